@@ -1,0 +1,113 @@
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+/// How many of a pool's servers must stay able to take traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum MinAvailable {
+    Count(usize),
+    /// Of all the pool's servers, rounded up.
+    Percent(usize),
+}
+
+/// A backend or a virtual service, around a planned change.
+pub struct Pool<'a> {
+    pub name: &'a str,
+    pub servers: usize,
+    pub serving_before: usize,
+    pub serving_after: usize,
+}
+
+impl MinAvailable {
+    /// False for the default, which refuses nothing and so needs no lock.
+    pub fn guards(self) -> bool {
+        !matches!(self, Self::Count(0) | Self::Percent(0))
+    }
+
+    /// Refuses a change that takes the pool under the floor. Returns a warning for one that is
+    /// allowed but takes out the last server.
+    pub fn check(self, pool: &Pool) -> Result<Option<String>> {
+        let Pool { name, servers, serving_before, serving_after } = *pool;
+        if serving_after >= serving_before {
+            return Ok(None);
+        }
+        let floor = match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => (servers * percent).div_ceil(100),
+        };
+        ensure!(
+            serving_after >= floor,
+            "refused by min_available ({self}): {name} would be left with {serving_after} of its {servers} \
+             servers taking traffic, and needs {floor}. Bring other servers back first, or lower min_available"
+        );
+        Ok((serving_after == 0).then(|| {
+            format!("{name} is left with no server that takes traffic; min_available: 1 would refuse this")
+        }))
+    }
+}
+
+impl TryFrom<String> for MinAvailable {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let parsed = match text.trim().strip_suffix('%') {
+            Some(percent) => {
+                percent.trim_end().parse().ok().filter(|percent| *percent <= 100).map(Self::Percent)
+            }
+            None => text.trim().parse().ok().map(Self::Count),
+        };
+        parsed.ok_or_else(|| {
+            format!("{text:.40?} is neither a count, such as 2, nor a percentage from 0% to 100%")
+        })
+    }
+}
+
+impl fmt::Display for MinAvailable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(
+        floor: &str,
+        servers: usize,
+        serving_before: usize,
+        serving_after: usize,
+    ) -> Result<Option<String>> {
+        let pool = Pool { name: "www", servers, serving_before, serving_after };
+        MinAvailable::try_from(floor.to_owned()).unwrap().check(&pool)
+    }
+
+    #[test]
+    fn a_percentage_rounds_up() {
+        assert!(check("50%", 3, 3, 2).is_ok());
+        assert!(check(" 50 % ", 3, 2, 1).unwrap_err().to_string().contains("needs 2"));
+    }
+
+    #[test]
+    fn a_change_that_takes_nothing_out_is_always_allowed() {
+        assert_eq!(check("5", 3, 0, 0).unwrap(), None);
+    }
+
+    #[test]
+    fn the_default_warns_only_of_the_last_server() {
+        assert_eq!(check("0", 3, 2, 1).unwrap(), None);
+        assert!(check("0", 3, 1, 0).unwrap().unwrap().contains("www"));
+    }
+
+    #[test]
+    fn refuses_nonsense() {
+        for text in ["", "-1", "101%", "1.5", "half", "%"] {
+            assert!(MinAvailable::try_from(text.to_owned()).is_err(), "{text}");
+        }
+    }
+}
