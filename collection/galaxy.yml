@@ -1,0 +1,12 @@
+---
+namespace: sluice
+name: lb
+version: 1.0.0
+readme: README.md
+authors:
+  - The sluice.lb authors
+description: Drain, deploy and restore servers behind HAProxy and IPVS without losing a request
+license:
+  - GPL-3.0-or-later
+tags: [networking, linux, haproxy, ipvs, lvs, loadbalancer]
+repository: https://example.org/sluice.lb

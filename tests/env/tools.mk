@@ -1,0 +1,38 @@
+# What the demo, tests and benchmarks run on. All of it lands in .build, except Debian packages.
+
+ANSIBLE := $(VENV)/.ansible
+TOOLS := $(VENV)/.tools
+THIRD_PARTY := $(BUILD)/third-party/.done
+
+# HAPROXY=/path/to/haproxy replaces all of Debian's builds.
+HAPROXY_SUITE_2.2 := bullseye
+HAPROXY_SUITE_2.6 := bookworm
+HAPROXY_SUITE_3.0 := trixie
+ifndef HAPROXY
+HAPROXY_DEFAULT := $(BUILD)/haproxy/2.6/usr/sbin/haproxy
+HAPROXY_ALL := $(foreach version,2.2 2.6 3.0,$(BUILD)/haproxy/$(version)/usr/sbin/haproxy)
+endif
+
+$(ANSIBLE): tests/env/requirements-ansible.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tests/env/need :python3-venv
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r $<
+	touch $@
+
+$(TOOLS): tests/env/requirements-tools.txt $(ANSIBLE)
+	$(VENV)/bin/pip install --quiet -r $<
+	touch $@
+
+$(THIRD_PARTY): tests/env/fetch_collections.py $(ANSIBLE)
+	$(VENV)/bin/python $< $(@D)
+	touch $@
+
+$(BUILD)/haproxy/%/usr/sbin/haproxy:
+	tests/env/unpack-haproxy $(HAPROXY_SUITE_$*) $(BUILD)/haproxy/$*
+
+.PHONY: packages setup
+packages:
+	@sed 's/#.*//' tests/env/packages.txt | xargs tests/env/need
+
+setup: packages $(TOOLS) $(THIRD_PARTY) $(HAPROXY_ALL) ## Install all that the tests need

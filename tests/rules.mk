@@ -1,0 +1,51 @@
+# Linters, tests and benchmarks.
+
+WORKERS ?= 4
+SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*\b(ba)?sh$$' .ci tests collection playbooks)
+INSTALLED := $(BUILD)/collections/ansible_collections/sluice/lb
+ANSIBLE_TEST_ROOT := $(BUILD)/ansible-test/ansible_collections/sluice/lb
+ANSIBLE_TEST_HOME := $(BUILD)/ansible-test-home
+PYTHON_VERSION = $(shell $(VENV)/bin/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+
+.PHONY: test lint unit sanity integration e2e bench ansible-test-tree
+
+test: setup lint unit sanity integration e2e ## Run the linters and every test
+
+lint: $(TOOLS) $(THIRD_PARTY) install ## Run the linters and the type checker
+	cargo fmt --check
+	cargo clippy --locked --all-targets --all-features -- -D warnings
+	ruff check
+	ruff format --check
+	cd $(BUILD)/collections && mypy --config-file $(CURDIR)/tests/pyproject.toml -p ansible_collections.sluice.lb.plugins
+	shellcheck $(SHELL_SCRIPTS)
+	ansible-lint --offline -c tests/ansible-lint.yml collection playbooks tests </dev/null 2>&1 | cat
+
+unit: ## Run the Rust tests
+	cargo test --locked
+
+# ansible-test wants the collection at a path that spells its name, and in a repository of its own.
+ansible-test-tree: install
+	rm -rf $(ANSIBLE_TEST_ROOT) && mkdir -p $(ANSIBLE_TEST_ROOT)/tests
+	cp -R $(INSTALLED)/. collection/galaxy.yml $(ANSIBLE_TEST_ROOT)
+	cp -R tests/integration tests/config.yml $(ANSIBLE_TEST_ROOT)/tests
+	cd $(ANSIBLE_TEST_ROOT) && rm MANIFEST.json FILES.json && git init --quiet && echo /tests/output/ >.gitignore
+
+sanity: ansible-test-tree ## Run ansible-test sanity
+	install -D tests/env/get_pip.py $(ANSIBLE_TEST_HOME)/.ansible/test/cache/get_pip_24_2.py
+	cd $(ANSIBLE_TEST_ROOT) && HOME=$(ANSIBLE_TEST_HOME) \
+	  ansible-test sanity --local --python $(PYTHON_VERSION) </dev/null 2>&1 | cat
+
+# ansible-test clears the environment, so a target sources $$JUNIT_OUTPUT_DIR/../../env.sh to find the fixtures.
+integration: setup ansible-test-tree ## Run ansible-test integration; TARGET=name picks one target
+	declare -p PYTHONPATH $(if $(HAPROXY),HAPROXY) >$(ANSIBLE_TEST_ROOT)/tests/env.sh
+	ln -sfn $(BUILD)/third-party/ansible_collections/amazon $(BUILD)/ansible-test/ansible_collections/amazon
+	cd $(ANSIBLE_TEST_ROOT) && HOME=$(ANSIBLE_TEST_HOME) \
+	  ansible-test integration --local --python $(PYTHON_VERSION) $(TARGET) </dev/null 2>&1 | cat
+
+e2e: setup install ## Run the end-to-end tests; ARGS goes to pytest
+	pytest -c tests/pyproject.toml -n $(WORKERS) $(or $(ARGS),tests/e2e)
+
+bench: setup install ## Measure against the peers; BENCH=name picks one file of tests/bench
+	for name in $(or $(BENCH),$(patsubst tests/bench/bench_%.py,%,$(wildcard tests/bench/bench_*.py))); do \
+	  python tests/bench/bench_$$name.py; \
+	done

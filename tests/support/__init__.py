@@ -1,0 +1,1 @@
+"""Fixtures that the tests, the demo and the benchmarks share."""
