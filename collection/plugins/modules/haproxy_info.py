@@ -1,0 +1,360 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# Documentation only, generated from the module's Rust spec by `make docs`. Do not edit.
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: haproxy_info
+short_description: "Read the state of HAProxy's frontends, backends and servers"
+version_added: 1.0.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - >-
+    Returns what C(show stat) knows, with numbers and booleans. A socket of any level will do.
+attributes:
+  check_mode:
+    description: Runs in check mode, and changes nothing there.
+    support: full
+  diff_mode:
+    description: Shows what changed, or would change, in diff mode.
+    support: none
+options:
+  backend:
+    description:
+      - >-
+        Only these backends. A name that matches nothing is a warning.
+    type: list
+    elements: str
+  host:
+    description:
+      - >-
+        Only these servers, and the backends that have them.
+    type: list
+    elements: str
+  socket:
+    description:
+      - >-
+        The C(stats socket), spelled and found as in M(sluice.lb.haproxy).
+    type: path
+  master_socket:
+    description:
+      - >-
+        The master socket, alone or beside O(socket). Adds the sessions that old workers hold.
+    type: path
+notes:
+  - >-
+    It reads one process. Under C(nbproc), loop over the sockets.
+"""
+
+EXAMPLES = r"""
+- name: Wait until a server takes traffic in all its backends
+  sluice.lb.haproxy_info:
+    host: web1
+  register: lb
+  until: lb.servers | length > 0 and lb.servers | rejectattr('takes_traffic') | list == []
+  retries: 30
+  delay: 1
+
+- name: Read one backend
+  sluice.lb.haproxy_info:
+    socket: /run/haproxy/admin.sock
+    backend: www
+  register: lb
+
+- name: See that it can spare a server
+  ansible.builtin.assert:
+    that: lb.backends.www.serving >= 2
+"""
+
+RETURN = r"""
+version:
+  description:
+    - >-
+      HAProxy's version.
+  type: str
+  returned: success
+socket:
+  description:
+    - >-
+      The socket that was used.
+  type: str
+  returned: success
+process:
+  description:
+    - >-
+      The process that answered.
+  type: dict
+  returned: success
+  contains:
+    pid:
+      description:
+        - >-
+          Its process id, which a reload changes.
+      type: int
+      returned: success
+    uptime:
+      description:
+        - >-
+          Seconds since it started.
+      type: int
+      returned: success
+    processes:
+      description:
+        - >-
+          The number of processes, C(nbproc).
+      type: int
+      returned: success
+    threads:
+      description:
+        - >-
+          Its threads.
+      type: int
+      returned: success
+    connections:
+      description:
+        - >-
+          Its current connections.
+      type: int
+      returned: success
+frontends:
+  description:
+    - >-
+      Every frontend, by its name.
+  type: dict
+  returned: success
+  contains:
+    status:
+      description:
+        - >-
+          The status in C(show stat).
+      type: str
+      returned: success
+    sessions:
+      description:
+        - >-
+          Current sessions.
+      type: int
+      returned: success
+    total_sessions:
+      description:
+        - >-
+          Sessions since the process started.
+      type: int
+      returned: success
+backends:
+  description:
+    - >-
+      Each backend, by its name. The figures cover all its servers.
+  type: dict
+  returned: success
+  contains:
+    status:
+      description:
+        - >-
+          The status in C(show stat).
+      type: str
+      returned: success
+    sessions:
+      description:
+        - >-
+          Current sessions.
+      type: int
+      returned: success
+    total_sessions:
+      description:
+        - >-
+          Sessions since the process started.
+      type: int
+      returned: success
+    queue:
+      description:
+        - >-
+          Queued requests.
+      type: int
+      returned: success
+    servers:
+      description:
+        - >-
+          How many servers it has.
+      type: int
+      returned: success
+    serving:
+      description:
+        - >-
+          How many of them take traffic.
+      type: int
+      returned: success
+servers:
+  description:
+    - >-
+      One entry for each backend and server.
+  type: list
+  elements: dict
+  returned: success
+  contains:
+    backend:
+      description:
+        - >-
+          The backend's name.
+      type: str
+      returned: success
+    host:
+      description:
+        - >-
+          The server's name.
+      type: str
+      returned: success
+    address:
+      description:
+        - >-
+          Its IP address, or null.
+      type: str
+      returned: success
+    port:
+      description:
+        - >-
+          Its port, or null.
+      type: int
+      returned: success
+    status:
+      description:
+        - >-
+          The status in C(show stat).
+      type: str
+      returned: success
+    admin_state:
+      description:
+        - >-
+          V(ready), V(drain) or V(maint), as set on this server.
+      type: str
+      returned: success
+    effective_admin_state:
+      description:
+        - >-
+          The same, counting a tracked server and failed resolution.
+      type: str
+      returned: success
+    operational_state:
+      description:
+        - >-
+          V(up), V(starting) (slowstart), V(stopping) or V(down).
+      type: str
+      returned: success
+    takes_traffic:
+      description:
+        - >-
+          Whether new clients are sent to it. Among backups, only the first, when no active server is left.
+      type: bool
+      returned: success
+    healthy:
+      description:
+        - >-
+          Up, with its checks passing. HAProxy also calls unchecked servers up.
+      type: bool
+      returned: success
+    backup:
+      description:
+        - >-
+          Whether it is a backup server.
+      type: bool
+      returned: success
+    tracks:
+      description:
+        - >-
+          The C(BACKEND/SERVER) that it tracks, or null.
+      type: str
+      returned: success
+    weight:
+      description:
+        - >-
+          The weight as set.
+      type: int
+      returned: success
+    initial_weight:
+      description:
+        - >-
+          The weight in the configuration.
+      type: int
+      returned: success
+    effective_weight:
+      description:
+        - >-
+          The weight in use, which is low during slowstart.
+      type: int
+      returned: success
+    sessions:
+      description:
+        - >-
+          Current sessions in this process.
+      type: int
+      returned: success
+    old_sessions:
+      description:
+        - >-
+          Sessions and queue in old workers. Null without O(master_socket).
+      type: int
+      returned: success
+    total_sessions:
+      description:
+        - >-
+          Sessions since the process started.
+      type: int
+      returned: success
+    queue:
+      description:
+        - >-
+          Queued requests.
+      type: int
+      returned: success
+    health:
+      description:
+        - >-
+          The health check: V(enabled), V(disabled) or V(none).
+      type: str
+      returned: success
+    agent:
+      description:
+        - >-
+          The agent check: V(enabled), V(disabled) or V(none).
+      type: str
+      returned: success
+    last_check:
+      description:
+        - >-
+          The last health check, or null.
+      type: dict
+      returned: success
+      contains:
+        status:
+          description:
+            - >-
+              Such as V(L7OK) or V(L4CON).
+          type: str
+          returned: success
+        passed:
+          description:
+            - >-
+              Whether it passed.
+          type: bool
+          returned: success
+        code:
+          description:
+            - >-
+              The protocol's status code, or null.
+          type: int
+          returned: success
+        duration_ms:
+          description:
+            - >-
+              How long it took, or null.
+          type: int
+          returned: success
+        detail:
+          description:
+            - >-
+              HAProxy's description.
+          type: str
+          returned: success
+"""

@@ -1,0 +1,171 @@
+//! Sends commands and frames the replies.
+//!
+//! Every exchange has its own connection: a held one would stay with the old worker after a reload.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, ToSocketAddrs};
+use std::time::Duration;
+
+use sluice_wait::Deadline;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::reply::{self, Framer};
+use crate::{Address, Cause, Fault};
+
+pub(crate) const SILENCE: Duration = Duration::from_secs(5);
+const LONGEST_EXCHANGE: Duration = Duration::from_secs(30);
+const MAX_REPLY_BYTES: usize = 128 << 20;
+/// HAProxy 3 runs nothing of a line that overflows its buffer, which is often tuned down to 8 kB.
+const MAX_LINE_BYTES: usize = 4000;
+
+/// One HAProxy process: behind a stats socket, or a worker behind a master socket.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Client {
+    address: Address,
+    /// What the master needs before each command to pass it on.
+    route: String,
+}
+
+impl Client {
+    pub fn new(address: Address) -> Self {
+        Client { address, route: String::new() }
+    }
+
+    /// Whichever worker has this number, from 1, at the time of each command.
+    pub(crate) fn current_worker(&self, number: usize) -> Self {
+        Client { address: self.address.clone(), route: format!("@{number} ") }
+    }
+
+    pub(crate) fn worker(&self, pid: u32) -> Self {
+        Client { address: self.address.clone(), route: format!("@!{pid} ") }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub(crate) fn fault(&self, cause: Cause) -> Fault {
+        Fault { address: self.address.clone(), cause }
+    }
+
+    /// Runs one command and parses its reply.
+    pub fn query<T>(&self, command: &str, parse: impl FnOnce(&[u8]) -> reply::Result<T>) -> Result<T, Fault> {
+        parse(&self.exchange(&[command])?[0]).map_err(|reason| self.fault(Cause::Unreadable(reason)))
+    }
+
+    /// Runs commands whose only good reply is an empty one, and stops at the first line with a
+    /// refusal. A group stays on one line, so that nothing can come between its commands.
+    /// `accepted` hears of each command that was carried out, or may have been.
+    pub(crate) fn change(&self, groups: &[Vec<String>], mut accepted: impl FnMut(&str)) -> Result<(), Fault> {
+        for commands in self.lines(groups) {
+            let socket = self.connect().map_err(|cause| self.fault(cause))?;
+            let (replies, outcome) = self.converse(socket, &commands);
+            let mut refusal = None;
+            for (i, command) in commands.iter().enumerate() {
+                match replies.get(i).filter(|reply| !reply.is_empty()).map(|reply| reply::excerpt(reply)) {
+                    None if refusal.is_some() && i >= replies.len() => {}
+                    None => accepted(command),
+                    Some(reply) if reply == "Proxy is disabled." => {
+                        _ = refusal.get_or_insert(Cause::Stopping)
+                    }
+                    Some(reply) => {
+                        _ = refusal.get_or_insert(Cause::Refused { command: (*command).into(), reply })
+                    }
+                }
+            }
+            refusal.map_or(outcome, Err).map_err(|cause| self.fault(cause))?;
+        }
+        Ok(())
+    }
+
+    /// Packs groups of commands into as few lines as fit.
+    pub(crate) fn lines<'a>(&self, groups: &'a [Vec<String>]) -> Vec<Vec<&'a str>> {
+        let mut lines: Vec<Vec<&str>> = Vec::new();
+        let mut room = 0;
+        for group in groups {
+            let size: usize = group.iter().map(|command| self.route.len() + command.len() + 1).sum();
+            if size > room || lines.is_empty() {
+                lines.push(Vec::new());
+                room = MAX_LINE_BYTES;
+            }
+            room = room.saturating_sub(size);
+            lines.last_mut().expect("a line was added").extend(group.iter().map(String::as_str));
+        }
+        lines
+    }
+
+    /// Runs commands on one connection, so on one process, and returns one reply for each.
+    pub(crate) fn exchange(&self, commands: &[&str]) -> Result<Vec<Vec<u8>>, Fault> {
+        let socket = self.connect().map_err(|cause| self.fault(cause))?;
+        let (replies, outcome) = self.converse(socket, commands);
+        outcome.map(|()| replies).map_err(|cause| self.fault(cause))
+    }
+
+    fn connect(&self) -> Result<Socket, Cause> {
+        let open = |domain| {
+            let socket = Socket::new(domain, Type::STREAM, None)?;
+            socket.set_read_timeout(Some(SILENCE))?;
+            socket.set_write_timeout(Some(SILENCE))?;
+            io::Result::Ok(socket)
+        };
+        match &self.address {
+            Address::Unix(path) => {
+                // Blocking, under the write timeout: a full backlog is then a wait and not an error.
+                let socket = open(Domain::UNIX)?;
+                socket.connect(&SockAddr::unix(path)?)?;
+                Ok(socket)
+            }
+            Address::Tcp { host, port } => {
+                let mut last = Cause::Stale;
+                for address in (host.as_str(), *port).to_socket_addrs().map_err(Cause::Io)? {
+                    let socket = open(Domain::for_address(address))?;
+                    match socket.connect_timeout(&address.into(), SILENCE) {
+                        Ok(()) => return Ok(socket),
+                        Err(error) => last = error.into(),
+                    }
+                }
+                Err(last)
+            }
+        }
+    }
+
+    /// Returns the replies that came whole, also when the rest did not.
+    fn converse(&self, mut socket: Socket, commands: &[&str]) -> (Vec<Vec<u8>>, Result<(), Cause>) {
+        let mut framer = Framer::default();
+        let mut talk = || {
+            let line: Vec<String> =
+                commands.iter().map(|command| format!("{}{command}", self.route)).collect();
+            socket.write_all((line.join(";") + "\n").as_bytes())?;
+            if !self.route.is_empty() {
+                // The master keeps a connection open until the client has finished with it.
+                socket.shutdown(Shutdown::Write)?;
+            }
+            let deadline = Deadline::after(LONGEST_EXCHANGE);
+            let (mut chunk, mut received) = (vec![0; 64 << 10], 0);
+            while framer.replies.len() < commands.len() {
+                let size = match socket.read(&mut chunk) {
+                    Ok(0) => return Err(Cause::Truncated),
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                    size => size?,
+                };
+                received += size;
+                if received > MAX_REPLY_BYTES {
+                    return Err(Cause::TooLarge(MAX_REPLY_BYTES));
+                }
+                framer.feed(&chunk[..size], commands.len());
+                if framer.worker_is_gone() {
+                    return Err(Cause::WorkerGone);
+                }
+                if deadline.remaining().is_zero() {
+                    return Err(Cause::Silent(LONGEST_EXCHANGE));
+                }
+            }
+            Ok(())
+        };
+        let outcome = talk();
+        if matches!(outcome, Err(Cause::WorkerGone)) {
+            framer.replies.clear();
+        }
+        (framer.replies, outcome)
+    }
+}

@@ -1,0 +1,123 @@
+//! What can go wrong on a socket, and which of it a reload explains.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use sluice_wait::Deadline;
+
+use crate::Address;
+
+#[derive(Debug)]
+pub struct Fault {
+    pub address: Address,
+    pub cause: Cause,
+}
+
+#[derive(Debug)]
+pub enum Cause {
+    Missing,
+    /// The socket exists, and nothing listens on it.
+    Stale,
+    Forbidden,
+    Silent(Duration),
+    Truncated,
+    TooLarge(usize),
+    /// A worker that is on its way out answered.
+    Stopping,
+    /// The master does not know the worker, or no longer does.
+    WorkerGone,
+    /// The master's workers are not the processes behind the stats sockets.
+    OtherMaster,
+    Refused {
+        command: String,
+        reply: String,
+    },
+    Unreadable(String),
+    Io(io::Error),
+}
+
+impl Fault {
+    /// Whether a reload in progress could be the reason.
+    pub fn is_transient(&self) -> bool {
+        use Cause::*;
+        matches!(self.cause, Missing | Stale | Truncated | Stopping | WorkerGone | OtherMaster)
+    }
+}
+
+/// Tries again, for at most `patience`, while a reload could explain the fault.
+pub fn patiently<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+    let mut last = None;
+    Deadline::after(patience).until(|| match last.insert(attempt()) {
+        Ok(_) => Ok::<_, Fault>(true),
+        Err(fault) => Ok(!fault.is_transient()),
+    })?;
+    last.expect("a wait probes at least once")
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::*;
+        match error.kind() {
+            NotFound => Cause::Missing,
+            ConnectionRefused => Cause::Stale,
+            PermissionDenied => Cause::Forbidden,
+            ConnectionReset | BrokenPipe => Cause::Truncated,
+            WouldBlock | TimedOut => Cause::Silent(crate::client::SILENCE),
+            _ => Cause::Io(error),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let socket = &self.address;
+        match &self.cause {
+            Cause::Missing => write!(
+                f,
+                "the socket {socket} does not exist. Check that HAProxy runs on this host, and that the path is \
+                 the one in its configuration"
+            ),
+            Cause::Stale => {
+                write!(f, "nothing listens on {socket} (connection refused). Check that HAProxy is running")
+            }
+            Cause::Forbidden => write!(
+                f,
+                "permission denied on {socket}. Use become, or give this user access with the socket's mode \
+                 and group"
+            ),
+            Cause::Silent(time) => write!(
+                f,
+                "no answer from {socket} within {time:?}. Check that it is HAProxy's command socket, that \
+                 HAProxy is not frozen, and that other clients do not use up `stats maxconn`"
+            ),
+            Cause::Truncated => write!(
+                f,
+                "the reply from {socket} was cut short (truncated). Check HAProxy's log, then run the task again"
+            ),
+            Cause::TooLarge(limit) => {
+                write!(f, "the reply from {socket} is over the limit of {} MiB", limit >> 20)
+            }
+            Cause::Stopping => {
+                write!(f, "the HAProxy behind {socket} is stopping, and no new process has taken over")
+            }
+            Cause::WorkerGone => {
+                write!(f, "the master at {socket} has no running worker. Check HAProxy's log")
+            }
+            Cause::OtherMaster => write!(
+                f,
+                "master_socket {socket} and socket belong to different HAProxy instances. Give both of the same one"
+            ),
+            Cause::Refused { command, reply } => {
+                write!(f, "HAProxy at {socket} refused `{command}`: {reply}")
+            }
+            Cause::Unreadable(reason) => write!(
+                f,
+                "cannot understand the reply from {socket}: {reason}. Check that socket names a `stats socket`, \
+                 and master_socket the one given to -S"
+            ),
+            Cause::Io(error) => write!(f, "cannot talk to {socket}: {error}"),
+        }
+    }
+}

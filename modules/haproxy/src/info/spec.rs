@@ -1,0 +1,75 @@
+use sluice_protocol::Type::{Bool, Int, List, Path, Str};
+use sluice_protocol::{Opt, Returned, Spec};
+
+#[rustfmt::skip]
+pub const SPEC: Spec = Spec {
+    name: "haproxy_info",
+    summary: "Read the state of HAProxy's frontends, backends and servers",
+    doc: &["Returns what C(show stat) knows, with numbers and booleans. A socket of any level will do."],
+    options: &[
+        Opt::new("backend", List(&Str), &["Only these backends. A name that matches nothing is a warning."]),
+        Opt::new("host", List(&Str), &["Only these servers, and the backends that have them."]),
+        Opt::new("socket", Path, &["The C(stats socket), spelled and found as in M(sluice.lb.haproxy)."]),
+        Opt::new("master_socket", Path, &[
+            "The master socket, alone or beside O(socket). Adds the sessions that old workers hold.",
+        ]),
+    ],
+    notes: &["It reads one process. Under C(nbproc), loop over the sockets."],
+    makes_changes: false,
+    examples: include_str!("examples.yml"),
+    returns: &[
+        Returned::new("version", Str, "HAProxy's version."),
+        Returned::new("socket", Str, "The socket that was used."),
+        Returned::dict("process", "The process that answered.", &[
+            Returned::new("pid", Int, "Its process id, which a reload changes."),
+            Returned::new("uptime", Int, "Seconds since it started."),
+            Returned::new("processes", Int, "The number of processes, C(nbproc)."),
+            Returned::new("threads", Int, "Its threads."),
+            Returned::new("connections", Int, "Its current connections."),
+        ]),
+        Returned::dict("frontends", "Every frontend, by its name.", &[
+            Returned::new("status", Str, "The status in C(show stat)."),
+            Returned::new("sessions", Int, "Current sessions."),
+            Returned::new("total_sessions", Int, "Sessions since the process started."),
+        ]),
+        Returned::dict("backends", "Each backend, by its name. The figures cover all its servers.", &[
+            Returned::new("status", Str, "The status in C(show stat)."),
+            Returned::new("sessions", Int, "Current sessions."),
+            Returned::new("total_sessions", Int, "Sessions since the process started."),
+            Returned::new("queue", Int, "Queued requests."),
+            Returned::new("servers", Int, "How many servers it has."),
+            Returned::new("serving", Int, "How many of them take traffic."),
+        ]),
+        Returned::dicts("servers", "One entry for each backend and server.", &[
+            Returned::new("backend", Str, "The backend's name."),
+            Returned::new("host", Str, "The server's name."),
+            Returned::new("address", Str, "Its IP address, or null."),
+            Returned::new("port", Int, "Its port, or null."),
+            Returned::new("status", Str, "The status in C(show stat)."),
+            Returned::new("admin_state", Str, "V(ready), V(drain) or V(maint), as set on this server."),
+            Returned::new("effective_admin_state", Str, "The same, counting a tracked server and failed resolution."),
+            Returned::new("operational_state", Str, "V(up), V(starting) (slowstart), V(stopping) or V(down)."),
+            Returned::new("takes_traffic", Bool,
+                "Whether new clients are sent to it. Among backups, only the first, when no active server is left."),
+            Returned::new("healthy", Bool, "Up, with its checks passing. HAProxy also calls unchecked servers up."),
+            Returned::new("backup", Bool, "Whether it is a backup server."),
+            Returned::new("tracks", Str, "The C(BACKEND/SERVER) that it tracks, or null."),
+            Returned::new("weight", Int, "The weight as set."),
+            Returned::new("initial_weight", Int, "The weight in the configuration."),
+            Returned::new("effective_weight", Int, "The weight in use, which is low during slowstart."),
+            Returned::new("sessions", Int, "Current sessions in this process."),
+            Returned::new("old_sessions", Int, "Sessions and queue in old workers. Null without O(master_socket)."),
+            Returned::new("total_sessions", Int, "Sessions since the process started."),
+            Returned::new("queue", Int, "Queued requests."),
+            Returned::new("health", Str, "The health check: V(enabled), V(disabled) or V(none)."),
+            Returned::new("agent", Str, "The agent check: V(enabled), V(disabled) or V(none)."),
+            Returned::dict("last_check", "The last health check, or null.", &[
+                Returned::new("status", Str, "Such as V(L7OK) or V(L4CON)."),
+                Returned::new("passed", Bool, "Whether it passed."),
+                Returned::new("code", Int, "The protocol's status code, or null."),
+                Returned::new("duration_ms", Int, "How long it took, or null."),
+                Returned::new("detail", Str, "HAProxy's description."),
+            ]),
+        ]),
+    ],
+};

@@ -1,0 +1,129 @@
+//! The master socket, and through it the old workers that still hold sessions after a reload.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::reply::{self, Kind, Stat, Workers};
+use crate::snapshot::stat_commands;
+use crate::{Address, Cause, Client, Fault, ServerId};
+
+pub(crate) struct Master {
+    client: Client,
+    old: Vec<OldWorker>,
+}
+
+struct OldWorker {
+    pid: u32,
+    client: Client,
+    /// For their numbers. Empty before HAProxy 2.5, whose old workers have no statistics.
+    servers: HashMap<ServerId, Stat>,
+    /// Each pointer with its server, so that a session that is slow to die counts once.
+    cut: HashSet<(u64, ServerId)>,
+}
+
+impl Master {
+    pub fn new(address: Address) -> Self {
+        Master { client: Client::new(address), old: Vec::new() }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn workers(&self) -> Result<Workers, Fault> {
+        let workers = self.client.query("show proc", reply::workers)?;
+        if workers.current.is_empty() { Err(self.client.fault(Cause::WorkerGone)) } else { Ok(workers) }
+    }
+
+    /// Adds the old workers' sessions on each server to its count, and returns the current workers.
+    /// A worker that exits meanwhile is a transient fault: only the master's list proves it gone.
+    pub fn count_old(&mut self, counts: &mut HashMap<ServerId, u64>) -> Result<Vec<u32>, Fault> {
+        let workers = self.workers()?;
+        self.old.retain(|worker| workers.old.contains(&worker.pid));
+        for pid in workers.old {
+            if self.old.iter().all(|worker| worker.pid != pid) {
+                let client = self.client.worker(pid);
+                let rows = client.query("show stat -1 4 -1", reply::stat)?;
+                let servers = rows.into_iter().map(|stat| (stat.id.clone(), stat)).collect();
+                self.old.push(OldWorker { pid, client, servers, cut: HashSet::new() });
+            }
+        }
+        self.old.iter().try_for_each(|worker| worker.count(counts))?;
+        Ok(workers.current)
+    }
+
+    /// Cuts the old workers' sessions on these servers, and tells `cut` of each.
+    pub fn cut_old(
+        &mut self,
+        servers: &HashSet<&ServerId>,
+        mut cut: impl FnMut(&ServerId, String),
+    ) -> Result<(), Fault> {
+        for worker in &mut self.old {
+            // An old worker refuses `shutdown sessions server`.
+            let mut sessions = worker.client.query("show sess", reply::sessions)?;
+            sessions.retain(|session| servers.contains(&session.server));
+            let commands: Vec<_> =
+                sessions.iter().map(|s| vec![format!("shutdown session {:#x}", s.pointer)]).collect();
+            let mut sessions = sessions.into_iter();
+            for line in worker.client.lines(&commands) {
+                let replies = worker.client.exchange(&line)?;
+                for ((command, reply), session) in line.into_iter().zip(replies).zip(sessions.by_ref()) {
+                    if !reply.is_empty() && !reply.starts_with(b"No such session") {
+                        let refusal =
+                            Cause::Refused { command: command.into(), reply: reply::excerpt(&reply) };
+                        return Err(worker.client.fault(refusal));
+                    }
+                    if reply.is_empty() && worker.cut.insert((session.pointer, session.server.clone())) {
+                        cut(&session.server, format!("@!{} {command}", worker.pid));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Clients that old workers hold without a backend yet. No command keeps them from any server.
+    pub fn undecided_clients(&self) -> Result<u64, Fault> {
+        let mut undecided = 0;
+        for worker in &self.old {
+            let rows = match worker.client.query("show stat -1 3 -1", reply::stat) {
+                Err(fault) if fault.is_transient() => continue,
+                rows => rows?,
+            };
+            let sum = |kind| rows.iter().filter(|row| row.kind == kind).map(|row| row.sessions).sum::<u64>();
+            undecided += sum(Kind::Frontend).saturating_sub(sum(Kind::Backend));
+        }
+        Ok(undecided)
+    }
+}
+
+impl OldWorker {
+    fn count(&self, counts: &mut HashMap<ServerId, u64>) -> Result<(), Fault> {
+        let Some(rows) = self.statistics(counts)? else {
+            for session in self.client.query("show sess", reply::sessions)? {
+                counts.entry(session.server).and_modify(|count| *count += 1);
+            }
+            return Ok(());
+        };
+        for (server, load) in rows {
+            counts.entry(server).and_modify(|count| *count += load);
+        }
+        Ok(())
+    }
+
+    /// `None` when they do not cover every server that is asked about and that this worker has.
+    fn statistics(&self, asked: &HashMap<ServerId, u64>) -> Result<Option<HashMap<ServerId, u64>>, Fault> {
+        if self.servers.is_empty() {
+            return Ok(None);
+        }
+        let known: Vec<&Stat> = asked.keys().filter_map(|id| self.servers.get(id)).collect();
+        let (commands, mut rows) = (stat_commands(&known), HashMap::new());
+        if !commands.is_empty() {
+            for reply in self.client.exchange(&commands.iter().map(String::as_str).collect::<Vec<_>>())? {
+                let stats =
+                    reply::stat(&reply).map_err(|reason| self.client.fault(Cause::Unreadable(reason)))?;
+                rows.extend(stats.into_iter().map(|stat| (stat.id, stat.sessions + stat.queue)));
+            }
+        }
+        Ok(known.iter().all(|stat| rows.contains_key(&stat.id)).then_some(rows))
+    }
+}

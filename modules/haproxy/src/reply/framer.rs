@@ -1,0 +1,31 @@
+use std::mem;
+
+const WORKER_GONE: &[u8] = b"Can't find the target PID";
+
+/// Splits a stream into replies. Each ends with an empty line, which is not kept.
+#[derive(Default)]
+pub struct Framer {
+    pub replies: Vec<Vec<u8>>,
+    unfinished: Vec<u8>,
+}
+
+impl Framer {
+    /// Takes more of the stream, up to the end of reply number `expected`.
+    pub fn feed(&mut self, bytes: &[u8], expected: usize) {
+        for line in bytes.split_inclusive(|byte| *byte == b'\n') {
+            if self.replies.len() >= expected {
+                return;
+            }
+            if line == b"\n" && self.unfinished.last().is_none_or(|byte| *byte == b'\n') {
+                self.replies.push(mem::take(&mut self.unfinished));
+            } else {
+                self.unfinished.extend_from_slice(line);
+            }
+        }
+    }
+
+    /// The master says this without the empty line, and may then say no more.
+    pub fn worker_is_gone(&self) -> bool {
+        self.replies.iter().chain([&self.unfinished]).any(|reply| reply.starts_with(WORKER_GONE))
+    }
+}

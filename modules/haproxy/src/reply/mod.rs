@@ -1,0 +1,34 @@
+//! Parsers of HAProxy's replies. Columns are found by their headers, which differ by version.
+
+mod framer;
+mod info;
+mod sessions;
+mod stat;
+mod state;
+mod workers;
+
+use std::str::FromStr;
+
+pub use framer::Framer;
+pub use info::{Info, info};
+pub use sessions::{Session, sessions};
+pub use stat::{Kind, Stat, stat};
+pub use state::{Operational, State, Switch, state};
+pub use workers::{Workers, workers};
+
+/// The error says what is wrong with the reply.
+pub type Result<T> = std::result::Result<T, String>;
+
+/// The first line of a reply, short enough for a message.
+pub fn excerpt(reply: &[u8]) -> String {
+    let line = reply.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    String::from_utf8_lossy(&line[..line.len().min(200)]).trim().to_owned()
+}
+
+fn unexpected(command: &str, reply: &[u8]) -> String {
+    format!("`{command}` gave {:?}", excerpt(reply))
+}
+
+fn number<T: FromStr>(field: &str, text: &str) -> Result<T> {
+    text.parse().map_err(|_| format!("{field} is {:?}, not a number", excerpt(text.as_bytes())))
+}

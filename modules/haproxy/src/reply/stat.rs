@@ -1,0 +1,120 @@
+use std::borrow::Cow;
+
+use csv::{ByteRecord, ReaderBuilder};
+
+use super::{Result, number, unexpected};
+use crate::ServerId;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Frontend,
+    Backend,
+    Server,
+}
+
+/// A row of `show stat`.
+#[derive(Clone, Debug)]
+pub struct Stat {
+    pub kind: Kind,
+    /// A proxy's own row has the name `FRONTEND` or `BACKEND`.
+    pub id: ServerId,
+    /// The proxy's and the server's numbers. They may change at a reload.
+    pub numbers: (i64, i64),
+    /// For people. Decisions rest on `show servers state`.
+    pub status: String,
+    pub sessions: u64,
+    pub queue: u64,
+    pub total_sessions: u64,
+    /// The effective weight, which is low during slowstart.
+    pub weight: u64,
+    pub backup: bool,
+    pub tracks: Option<ServerId>,
+    /// Such as `L7OK`; empty without a running check.
+    pub check_status: String,
+    pub check_code: Option<u32>,
+    pub check_milliseconds: Option<i64>,
+    pub check_detail: String,
+}
+
+impl Stat {
+    /// The status has a count, as in `UP 1/3`: the checks have not made up their mind.
+    pub fn in_transition(&self) -> bool {
+        self.status.split(' ').nth(1).is_some_and(|word| word.ends_with(|c: char| c.is_ascii_digit()))
+    }
+
+    pub fn check_passed(&self) -> bool {
+        matches!(self.check_status.as_str(), "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK")
+    }
+}
+
+const COLUMNS: [&str; 17] = [
+    "type",
+    "pxname",
+    "svname",
+    "iid",
+    "sid",
+    "status",
+    "scur",
+    "qcur",
+    "stot",
+    "weight",
+    "bck",
+    "tracked",
+    "check_status",
+    "check_code",
+    "check_duration",
+    "check_desc",
+    "last_chk",
+];
+
+pub fn stat(reply: &[u8]) -> Result<Vec<Stat>> {
+    let table = reply.strip_prefix(b"# ").ok_or_else(|| unexpected("show stat", reply))?;
+    let mut reader = ReaderBuilder::new().flexible(true).from_reader(table);
+    let header = reader.byte_headers().map_err(|error| error.to_string())?;
+    let mut places = [0; COLUMNS.len()];
+    for (place, column) in places.iter_mut().zip(COLUMNS) {
+        let found = header.iter().position(|name| name == column.as_bytes());
+        *place = found.ok_or_else(|| format!("`show stat` has no column {column}"))?;
+    }
+    let (mut record, mut rows) = (ByteRecord::new(), Vec::new());
+    while reader.read_byte_record(&mut record).map_err(|error| error.to_string())? {
+        if places.iter().any(|place| *place >= record.len()) {
+            return Err("a row of `show stat` is cut short".into());
+        }
+        rows.extend(row(places.map(|place| String::from_utf8_lossy(&record[place])))?);
+    }
+    Ok(rows)
+}
+
+fn row(fields: [Cow<str>; COLUMNS.len()]) -> Result<Option<Stat>> {
+    let [kind, proxy, name, iid, sid, status, scur, qcur, stot, weight, bck, tracked, check @ ..] = fields;
+    let [check_status, check_code, check_duration, check_desc, last_chk] = check;
+    let kind = match &*kind {
+        "0" => Kind::Frontend,
+        "1" => Kind::Backend,
+        "2" => Kind::Server,
+        _ => return Ok(None),
+    };
+    let unless_frontend = |field, text| if kind == Kind::Frontend { Ok(0) } else { number(field, text) };
+    Ok(Some(Stat {
+        kind,
+        id: ServerId::new(&proxy, &name)?,
+        numbers: (number("iid", &iid)?, number("sid", &sid)?),
+        status: status.into_owned(),
+        sessions: number("scur", &scur)?,
+        queue: unless_frontend("qcur", &qcur)?,
+        total_sessions: number("stot", &stot)?,
+        weight: unless_frontend("weight", &weight)?,
+        backup: kind == Kind::Server && bck == "1",
+        tracks: tracked.split_once('/').map(|(backend, name)| ServerId::new(backend, name)).transpose()?,
+        // The star marks a check in progress, before the result of the last one.
+        check_status: check_status.trim_start_matches("* ").to_owned(),
+        check_code: check_code.parse().ok(),
+        check_milliseconds: check_duration.parse().ok(),
+        check_detail: if last_chk.is_empty() {
+            check_desc.into_owned()
+        } else {
+            format!("{check_desc}: {last_chk}")
+        },
+    }))
+}

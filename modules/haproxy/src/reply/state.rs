@@ -1,0 +1,129 @@
+use serde::Serialize;
+
+use super::{Result, number, unexpected};
+use crate::{Admin, ServerId};
+
+/// A row of `show servers state`: the truth behind the status.
+#[derive(Clone, Debug)]
+pub struct State {
+    pub id: ServerId,
+    /// `None` for a Unix socket, or a name that is not resolved.
+    pub address: Option<String>,
+    pub port: Option<u16>,
+    pub operational: Operational,
+    /// What an operator has set on this very server.
+    pub admin: Admin,
+    /// What comes from the server that it tracks.
+    pub inherited: Admin,
+    /// In maintenance because its name does not resolve.
+    pub unresolved: bool,
+    pub weight: u16,
+    pub initial_weight: u16,
+    pub check: Switch,
+    /// Maintenance pauses checks, and HAProxy resumes only those that are switched on when it ends.
+    pub check_paused: bool,
+    pub agent: Switch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Operational {
+    Down,
+    /// Up, and in slowstart.
+    Starting,
+    Up,
+    /// NOLB: only sticky clients reach it.
+    Stopping,
+}
+
+/// A health check or an agent check.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Switch {
+    None,
+    Disabled,
+    Enabled,
+}
+
+const FORCED_MAINT: u32 = 0x01;
+const INHERITED_MAINT: u32 = 0x02;
+const FORCED_DRAIN: u32 = 0x08;
+const INHERITED_DRAIN: u32 = 0x10;
+const UNRESOLVED: u32 = 0x20;
+const CHECK_CONFIGURED: u32 = 0x02;
+const CHECK_ENABLED: u32 = 0x04;
+const CHECK_PAUSED: u32 = 0x08;
+
+const COLUMNS: [&str; 10] = [
+    "be_name",
+    "srv_name",
+    "srv_addr",
+    "srv_port",
+    "srv_op_state",
+    "srv_admin_state",
+    "srv_uweight",
+    "srv_iweight",
+    "srv_check_state",
+    "srv_agent_state",
+];
+
+pub fn state(reply: &[u8]) -> Result<Vec<State>> {
+    let text = String::from_utf8_lossy(reply);
+    let mut lines = text.lines().skip(1);
+    let header = lines.next().and_then(|line| line.strip_prefix("# "));
+    let header = header.ok_or_else(|| unexpected("show servers state", reply))?;
+    let mut places = [0; COLUMNS.len()];
+    for (place, column) in places.iter_mut().zip(COLUMNS) {
+        let found = header.split(' ').position(|name| name == column);
+        *place = found.ok_or_else(|| format!("`show servers state` has no column {column}"))?;
+    }
+    let width = places.iter().max().map_or(0, |last| last + 1);
+    let mut fields = Vec::new();
+    let parse = |line| {
+        fields.clear();
+        fields.extend(str::split_ascii_whitespace(line).take(width));
+        if fields.len() < width {
+            return Err("a row of `show servers state` is cut short".into());
+        }
+        row(places.map(|place| fields[place]))
+    };
+    lines.map(parse).collect()
+}
+
+fn row(fields: [&str; COLUMNS.len()]) -> Result<State> {
+    let [backend, name, address, port, operational, admin, weight, initial_weight, check, agent] = fields;
+    let (flags, check): (u32, u32) = (number("srv_admin_state", admin)?, number("srv_check_state", check)?);
+    let admin = |maint, drain| match (flags & maint != 0, flags & drain != 0) {
+        (true, _) => Admin::Maint,
+        (false, true) => Admin::Drain,
+        (false, false) => Admin::Ready,
+    };
+    Ok(State {
+        id: ServerId::new(backend, name)?,
+        address: (address != "-").then(|| address.to_owned()),
+        port: port.parse().ok().filter(|port| *port != 0),
+        operational: match operational {
+            "0" => Operational::Down,
+            "1" => Operational::Starting,
+            "2" => Operational::Up,
+            "3" => Operational::Stopping,
+            _ => return Err(unexpected("show servers state", fields.join(" ").as_bytes())),
+        },
+        admin: admin(FORCED_MAINT, FORCED_DRAIN),
+        inherited: admin(INHERITED_MAINT, INHERITED_DRAIN),
+        unresolved: flags & UNRESOLVED != 0,
+        weight: number("srv_uweight", weight)?,
+        initial_weight: number("srv_iweight", initial_weight)?,
+        check: switch(check),
+        check_paused: check & CHECK_PAUSED != 0,
+        agent: switch(number("srv_agent_state", agent)?),
+    })
+}
+
+fn switch(flags: u32) -> Switch {
+    match (flags & CHECK_CONFIGURED != 0, flags & CHECK_ENABLED != 0) {
+        (false, _) => Switch::None,
+        (true, false) => Switch::Disabled,
+        (true, true) => Switch::Enabled,
+    }
+}

@@ -1,0 +1,26 @@
+use super::{Result, number, unexpected};
+
+/// The master's `show proc`.
+#[derive(Debug, Default)]
+pub struct Workers {
+    pub current: Vec<u32>,
+    pub old: Vec<u32>,
+}
+
+pub fn workers(reply: &[u8]) -> Result<Workers> {
+    if !reply.starts_with(b"#<PID>") {
+        return Err(unexpected("show proc", reply));
+    }
+    let (mut workers, mut section) = (Workers::default(), "");
+    let text = String::from_utf8_lossy(reply);
+    for line in text.lines().map(str::trim) {
+        let pid = || number("a worker's pid", line.split(' ').next().unwrap_or_default());
+        match section {
+            _ if line.starts_with('#') => section = line,
+            "# workers" => workers.current.push(pid()?),
+            "# old workers" => workers.old.push(pid()?),
+            _ => {}
+        }
+    }
+    Ok(workers)
+}

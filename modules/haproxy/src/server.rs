@@ -1,0 +1,106 @@
+//! A server as HAProxy sees it.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::ServerId;
+use crate::reply::{Operational, Stat, State, Switch};
+
+/// In order of severity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Admin {
+    Ready,
+    Drain,
+    Maint,
+}
+
+impl fmt::Display for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Admin::Ready => "ready",
+            Admin::Drain => "drain",
+            Admin::Maint => "maint",
+        })
+    }
+}
+
+/// All that an operator sets on a server, and nothing that traffic changes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Setting {
+    pub admin_state: Admin,
+    pub weight: u16,
+    pub health: Switch,
+    pub agent: Switch,
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}, weight {}", self.admin_state, self.weight)?;
+        for (name, switch) in [("health", self.health), ("agent", self.agent)] {
+            match switch {
+                Switch::None => {}
+                Switch::Disabled => write!(f, ", {name} check off")?,
+                Switch::Enabled => write!(f, ", {name} check on")?,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub stat: Stat,
+    pub state: State,
+}
+
+impl Server {
+    pub fn id(&self) -> &ServerId {
+        &self.stat.id
+    }
+
+    pub fn setting(&self) -> Setting {
+        let State { admin, weight, check, agent, .. } = self.state;
+        Setting { admin_state: admin, weight, health: check, agent }
+    }
+
+    /// Sessions, and the queued requests that will become sessions.
+    pub fn load(&self) -> u64 {
+        self.stat.sessions.saturating_add(self.stat.queue)
+    }
+
+    /// The administrative state in effect, whoever set it.
+    pub fn effective_admin(&self) -> Admin {
+        if self.state.unresolved { Admin::Maint } else { self.state.admin.max(self.state.inherited) }
+    }
+
+    pub fn is_up(&self) -> bool {
+        matches!(self.state.operational, Operational::Up | Operational::Starting)
+    }
+
+    /// Whether the balancing algorithm may pick it.
+    pub fn is_usable(&self) -> bool {
+        self.is_up() && self.effective_admin() == Admin::Ready && self.state.weight > 0
+    }
+
+    pub fn has_running_check(&self) -> bool {
+        self.state.check == Switch::Enabled && !self.state.check_paused
+    }
+
+    /// Up on evidence. HAProxy also calls a server up that it has not checked yet.
+    pub fn is_healthy(&self) -> bool {
+        let proven = match self.has_running_check() {
+            true => self.stat.check_passed() && !self.stat.in_transition(),
+            false => self.stat.tracks.is_none() || !self.stat.in_transition(),
+        };
+        self.is_up() && proven
+    }
+}
+
+/// Those of one backend's usable servers that get traffic: the active ones, or else the first backup.
+pub(crate) fn serving<'a>(usable: impl Iterator<Item = &'a Server>) -> Vec<&'a Server> {
+    let (mut backups, active): (Vec<_>, Vec<_>) = usable.partition(|server| server.stat.backup);
+    backups.truncate(1);
+    if active.is_empty() { backups } else { active }
+}

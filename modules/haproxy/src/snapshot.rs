@@ -1,0 +1,88 @@
+//! One look at one process: everything, or only some servers.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::reply::{self, Info, Kind, Stat};
+use crate::{Cause, Client, Fault, Name, Server, ServerId};
+
+/// Past this many separate questions, one that covers them all costs HAProxy less.
+const MAX_QUESTIONS: usize = 16;
+const MAX_NAME_BYTES: usize = 2000;
+
+pub struct Snapshot {
+    pub info: Info,
+    /// The rows of frontends and backends themselves.
+    pub proxies: Vec<Stat>,
+    /// In HAProxy's order, so each backend's servers are together.
+    pub servers: Vec<Server>,
+}
+
+impl Snapshot {
+    pub fn take(client: &Client) -> Result<Self, Fault> {
+        Self::ask(client, &["show servers state".into()], &["show stat".into()])
+    }
+
+    /// Asks about these servers only. Some may be missing, since numbers change at a reload and a
+    /// proxy's name can look like one.
+    pub(crate) fn of(client: &Client, servers: &[&Stat]) -> Result<Self, Fault> {
+        let backends: BTreeSet<&Name> = servers.iter().map(|stat| &stat.id.backend).collect();
+        let bytes: usize = backends.iter().map(|name| name.as_str().len()).sum();
+        let states = match backends.len() <= MAX_QUESTIONS && bytes <= MAX_NAME_BYTES {
+            true => backends.iter().map(|backend| format!("show servers state {backend}")).collect(),
+            false => vec!["show servers state".into()],
+        };
+        Self::ask(client, &states, &stat_commands(servers))
+    }
+
+    fn ask(client: &Client, states: &[String], stats: &[String]) -> Result<Self, Fault> {
+        let commands: Vec<&str> =
+            ["show info"].into_iter().chain(states.iter().chain(stats).map(String::as_str)).collect();
+        let unreadable = |reason| client.fault(Cause::Unreadable(reason));
+        let mut replies = client.exchange(&commands)?.into_iter();
+        let info = reply::info(&replies.next().unwrap_or_default()).map_err(unreadable)?;
+        if info.stopping {
+            return Err(client.fault(Cause::Stopping));
+        }
+        let mut known = HashMap::<ServerId, _>::new();
+        for reply in
+            replies.by_ref().take(states.len()).filter(|reply| !reply.starts_with(b"Can't find backend"))
+        {
+            let rows = reply::state(&reply).map_err(unreadable)?;
+            known.extend(rows.into_iter().map(|state| (state.id.clone(), state)));
+        }
+        let (mut proxies, mut servers) = (Vec::new(), Vec::with_capacity(known.len()));
+        for reply in replies {
+            let rows = reply::stat(&reply).map_err(unreadable)?;
+            drop(reply);
+            for stat in rows {
+                match stat.kind {
+                    Kind::Server => {
+                        servers.extend(known.remove(&stat.id).map(|state| Server { stat, state }))
+                    }
+                    _ => proxies.push(stat),
+                }
+            }
+        }
+        Ok(Snapshot { info, proxies, servers })
+    }
+
+    /// Each backend's servers.
+    pub fn pools(&self) -> impl Iterator<Item = &[Server]> {
+        self.servers.chunk_by(|a, b| a.id().backend == b.id().backend)
+    }
+}
+
+/// The cheapest `show stat` commands that cover these servers. They go by number, as a name could
+/// be a frontend's. One host usually has the same number in all its backends.
+pub(crate) fn stat_commands(servers: &[&Stat]) -> Vec<String> {
+    let mut proxies_by_server = BTreeMap::<i64, BTreeSet<i64>>::new();
+    for &Stat { numbers: (proxy, server), .. } in servers.iter().copied() {
+        proxies_by_server.entry(server).or_default().insert(proxy);
+    }
+    let mut commands = Vec::new();
+    for (server, proxies) in proxies_by_server {
+        let proxies = if proxies.len() > MAX_QUESTIONS / 2 { BTreeSet::from([-1]) } else { proxies };
+        commands.extend(proxies.iter().map(|proxy| format!("show stat {proxy} 4 {server}")));
+    }
+    if commands.len() > MAX_QUESTIONS { vec!["show stat -1 4 -1".into()] } else { commands }
+}

@@ -1,0 +1,91 @@
+//! From the `socket` and `master_socket` options to the processes behind them.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::master::Master;
+use crate::{Address, Client, Fault, patiently};
+
+const DEFAULT: &str = "/var/run/haproxy.sock";
+const USUAL: [&str; 6] = [
+    "/run/haproxy/admin.sock",
+    "/var/lib/haproxy/stats",
+    "/var/run/haproxy.stat",
+    "/run/haproxy.sock",
+    "/run/haproxy/haproxy.sock",
+    "/var/lib/haproxy/haproxy.sock",
+];
+/// For the first contact, when a wrong path is likelier than a reload.
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+/// The master is deaf while it reads the configuration.
+const MASTER_PATIENCE: Duration = Duration::from_secs(8);
+
+pub struct Sockets {
+    /// One for each current process.
+    pub clients: Vec<Client>,
+    pub(crate) masters: Vec<Master>,
+}
+
+impl Sockets {
+    pub fn find(sockets: Option<Vec<Address>>, masters: Option<Vec<Address>>) -> Result<Self> {
+        let masters: Vec<Master> = distinct(masters.unwrap_or_default()).map(Master::new).collect();
+        let mut clients = Vec::new();
+        for master in &masters {
+            let count = patiently(MASTER_PATIENCE, || master.workers())?.current.len();
+            clients.extend((1..=count).map(|number| master.client().current_worker(number)));
+        }
+        match sockets {
+            Some(sockets) => clients = distinct(sockets).map(Client::new).collect(),
+            None if masters.is_empty() => clients.push(Client::new(usual_place()?)),
+            None => {}
+        }
+        ensure!(!clients.is_empty(), "option socket is an empty list; give at least one socket");
+        Ok(Sockets { clients, masters })
+    }
+}
+
+pub(crate) fn first_contact<T>(attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+    patiently(FIRST_PATIENCE, attempt)
+}
+
+/// Without those that are another spelling of an earlier one, whose sessions would count twice.
+fn distinct(addresses: Vec<Address>) -> impl Iterator<Item = Address> {
+    let mut seen = HashSet::new();
+    addresses.into_iter().filter(move |address| {
+        let file = match address {
+            Address::Unix(path) => fs::metadata(path).ok(),
+            Address::Tcp { .. } => None,
+        };
+        seen.insert(file.map(|file| (file.dev(), file.ino())).ok_or_else(|| address.to_string()))
+    })
+}
+
+fn usual_place() -> Result<Address> {
+    if fs::exists(DEFAULT).unwrap_or(true) {
+        return Ok(Address::Unix(DEFAULT.into()));
+    }
+    // A place that we may not look into is kept: connecting then says what to do.
+    let present = |path: &&str| match fs::metadata(path) {
+        Ok(file) => file.file_type().is_socket(),
+        Err(error) => error.kind() == ErrorKind::PermissionDenied,
+    };
+    let candidates = USUAL.into_iter().filter(present).map(|path| Address::Unix(path.into()));
+    let found: Vec<Address> = distinct(candidates.collect()).collect();
+    match found.as_slice() {
+        [only] => Ok(only.clone()),
+        [] => bail!(
+            "found no HAProxy socket at {DEFAULT} or {}. Set socket to the path after `stats socket` in \
+             HAProxy's configuration, and check that the task runs on the load balancer",
+            USUAL.join(", ")
+        ),
+        several => bail!(
+            "found several HAProxy sockets: {}. Set socket to the one that you mean",
+            several.iter().map(Address::to_string).collect::<Vec<_>>().join(", ")
+        ),
+    }
+}
