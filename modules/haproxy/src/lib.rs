@@ -21,4 +21,4 @@ pub use fault::{Cause, Fault, patiently};
 pub use name::{Name, ServerId};
 pub use server::{Admin, Server, Setting};
 pub use snapshot::Snapshot;
-pub use sockets::Sockets;
+pub use sockets::{Sockets, first_contact};

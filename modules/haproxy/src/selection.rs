@@ -13,6 +13,7 @@ const MAX_LISTED: usize = 8;
 pub(crate) struct Selection {
     hosts: Option<BTreeSet<Name>>,
     backends: Option<BTreeSet<Name>>,
+    pub only: Option<HashSet<ServerId>>,
 }
 
 impl Selection {
@@ -21,7 +22,7 @@ impl Selection {
             ensure!(names.as_ref().is_none_or(|names| !names.is_empty()), "option {option} is an empty list");
             Ok(names.map(BTreeSet::from_iter))
         };
-        Ok(Selection { hosts: set("host", hosts)?, backends: set("backend", backends)? })
+        Ok(Selection { hosts: set("host", hosts)?, backends: set("backend", backends)?, only: None })
     }
 
     pub fn names_hosts(&self) -> bool {
@@ -33,7 +34,9 @@ impl Selection {
     }
 
     pub fn has(&self, id: &ServerId) -> bool {
-        self.hosts.as_ref().is_none_or(|hosts| hosts.contains(&id.name)) && self.has_backend(&id.backend)
+        self.hosts.as_ref().is_none_or(|hosts| hosts.contains(&id.name))
+            && self.has_backend(&id.backend)
+            && self.only.as_ref().is_none_or(|only| only.contains(id))
     }
 
     /// Names each host found nowhere, and each named backend that has none of the hosts.

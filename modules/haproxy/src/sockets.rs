@@ -49,7 +49,7 @@ impl Sockets {
     }
 }
 
-pub(crate) fn first_contact<T>(attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+pub fn first_contact<T>(attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
     patiently(FIRST_PATIENCE, attempt)
 }
 

@@ -43,6 +43,12 @@ impl Report {
         self.changed = true;
     }
 
+    /// Takes over `changed` and the warnings of a module that ran inside this one.
+    pub fn absorb(&mut self, inner: Report) {
+        self.changed |= inner.changed;
+        inner.warnings.into_iter().for_each(|warning| self.warn(warning));
+    }
+
     pub(crate) fn set_diff(&mut self, changes: &[Change]) {
         let side = |state: fn(&Change) -> &Option<String>| -> String {
             changes.iter().filter_map(|c| Some(format!("{}: {}\n", c.subject, state(c).as_ref()?))).collect()

@@ -26,6 +26,7 @@ use self::ledger::{Entry, Ledger};
 pub use self::params::{Params, State, Weight};
 use self::process::Process;
 use self::state_file::StateFile;
+pub use self::waiting::{NotHealthy, why_not_serving};
 use crate::selection::{Selection, listed};
 use crate::sockets::first_contact;
 use crate::{Admin, Snapshot, Sockets, patiently};
@@ -45,7 +46,8 @@ impl Module for Task {
 
     fn plan(params: Params, report: &mut Report) -> Result<Self> {
         let (goal, floor) = (Goal::new(&params), params.min_available);
-        let selection = Selection::new(Some(params.host), params.backend)?;
+        let mut selection = Selection::new(Some(params.host), params.backend)?;
+        selection.only = params.only;
         let Sockets { clients, masters } = Sockets::find(params.socket, params.master_socket)?;
         report.set("socket", clients[0].address().to_string());
         let cutters =

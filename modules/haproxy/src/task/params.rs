@@ -1,9 +1,10 @@
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use serde::Deserialize;
 use sluice_capacity::MinAvailable;
 
-use crate::{Address, Name};
+use crate::{Address, Name, ServerId};
 
 const MAX_WEIGHT: u16 = 256;
 
@@ -27,6 +28,9 @@ pub struct Params {
     pub fail_on_not_found: bool,
     pub health: bool,
     pub agent: bool,
+    /// Not an option: lets another module narrow `host` and `backend` to exactly these servers.
+    #[serde(skip)]
+    pub only: Option<HashSet<ServerId>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]

@@ -1,5 +1,6 @@
 //! Waiting for servers to become empty or healthy, and what happens at the deadline.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -18,6 +19,16 @@ const CUT_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// The time left to sticky clients' last requests when the deadline would cut them.
 const STICKY_MARGIN: Duration = Duration::from_secs(5);
 
+/// The servers are enabled, but the time ran out before all were healthy.
+#[derive(Debug)]
+pub struct NotHealthy(String);
+
+impl fmt::Display for NotHealthy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 pub fn until_healthy(fleet: &mut Fleet, deadline: &Deadline) -> Result<()> {
     let is_healthy = |server: &Server| server.is_healthy() && server.effective_admin() == Admin::Ready;
     let done = |fleet: &Fleet, id: &ServerId| fleet.targets(id).all(|target| is_healthy(&target.server));
@@ -32,9 +43,11 @@ pub fn until_healthy(fleet: &mut Fleet, deadline: &Deadline) -> Result<()> {
     let sick = pending.iter().filter_map(|id| fleet.targets(id).find(|target| !is_healthy(&target.server)));
     ensure!(
         pending.is_empty(),
-        "not healthy after {:?}: {}. The state is ready, so traffic returns when HAProxy finds the server healthy",
-        deadline.budget(),
-        listed(sick, |target| why_not_serving(&target.server))
+        NotHealthy(format!(
+            "not healthy after {:?}: {}. The state is ready, so traffic returns when HAProxy finds the server healthy",
+            deadline.budget(),
+            listed(sick, |target| why_not_serving(&target.server))
+        ))
     );
     Ok(())
 }
