@@ -1,0 +1,165 @@
+//! Judges claims by a survey. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::{fmt, ptr};
+
+use serde::Serialize;
+
+use crate::address::{Binding, Protocol};
+use crate::claim::Claim;
+use crate::entry::Entry;
+use crate::haproxy::Haproxy;
+use crate::process::Process;
+use crate::sockets::{Socket, State};
+use crate::survey::Survey;
+
+/// Of two findings about a port, the later one here is its status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Skipped,
+    Free,
+    Haproxy,
+    Allowed,
+    Conflict,
+}
+
+pub struct Verdict {
+    pub status: Status,
+    pub conflicts: Vec<Conflict>,
+    /// Taken for HAProxy's by its name alone, because the owner of its socket cannot be seen.
+    pub unverified: bool,
+}
+
+pub struct Conflict {
+    pub address: SocketAddr,
+    pub cause: Cause,
+}
+
+pub enum Cause {
+    Held(Socket, Owner),
+    Answers,
+    /// Another entry, as errors point at it.
+    Duplicate(String),
+}
+
+pub enum Owner {
+    Known(Process),
+    NeedsRoot,
+    NoProcess,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (socket, owner) = match self {
+            Cause::Held(socket, owner) => (socket, owner),
+            Cause::Answers => {
+                return out.write_str("answers, but from no local socket: another host, or a NAT rule");
+            }
+            Cause::Duplicate(other) => return write!(out, "is also claimed by {other}"),
+        };
+        match owner {
+            Owner::Known(process) => write!(out, "is held by {} (pid {})", process.name, process.pid),
+            Owner::NeedsRoot => write!(out, "is held by uid {}, whose process needs root to see", socket.uid),
+            Owner::NoProcess => {
+                out.write_str("is held by the kernel, or by a process outside this container")
+            }
+        }?;
+        match socket.state {
+            State::Listening => write!(out, ", listening on {}", socket.binding.address),
+            State::Bound => write!(out, ", bound to {}", socket.binding.address),
+            State::Connected(peer) => write!(out, ", for a connection to {peer}"),
+        }
+    }
+}
+
+pub struct Judge<'a> {
+    pub survey: &'a Survey,
+    pub haproxy: &'a Haproxy,
+    pub allowed_processes: &'a [String],
+}
+
+impl Judge<'_> {
+    /// One verdict for each claim.
+    pub fn verdicts(&self, claims: &[Claim]) -> Vec<Verdict> {
+        let rivals = Rivals::among(claims);
+        claims.iter().map(|claim| self.verdict(claim, &rivals)).collect()
+    }
+
+    fn verdict(&self, claim: &Claim, rivals: &Rivals) -> Verdict {
+        let served = self.haproxy.serves(claim.entry);
+        let (mut status, mut unverified) = (if served { Status::Haproxy } else { Status::Free }, false);
+        let mut conflicts = Vec::from_iter(rivals.duplicate(claim));
+        // A server's workers may each have a socket, and a wildcard blocks each address of a name.
+        let mut listed = BTreeSet::new();
+        for binding @ &Binding { address, .. } in &claim.bindings {
+            for socket in self.survey.table.blocking(binding) {
+                let holders = self.survey.owners.of(socket.inode);
+                if let Some(expected) = self.expected(holders) {
+                    status = status.max(expected);
+                } else if served && holders.is_empty() && self.survey.haproxy_masters.is_empty() {
+                    unverified = true;
+                } else if listed.insert(holders.first().map(|process| process.master)) {
+                    conflicts.push(Conflict { address, cause: Cause::Held(*socket, self.owner(holders)) });
+                }
+            }
+            if claim.protocol == Protocol::Tcp && self.survey.probed.answered.contains(&address) {
+                conflicts.push(Conflict { address, cause: Cause::Answers });
+            }
+        }
+        Verdict {
+            status: if conflicts.is_empty() { status } else { Status::Conflict },
+            conflicts,
+            unverified,
+        }
+    }
+
+    fn expected(&self, holders: &[Process]) -> Option<Status> {
+        let allowed = |process: &Process| self.allowed_processes.iter().any(|name| process.is_called(name));
+        if holders.iter().any(|process| self.survey.haproxy_masters.contains(&process.master)) {
+            Some(Status::Haproxy)
+        } else {
+            holders.iter().any(allowed).then_some(Status::Allowed)
+        }
+    }
+
+    fn owner(&self, holders: &[Process]) -> Owner {
+        // The one to stop is the master rather than a worker, and the service rather than init.
+        match holders.iter().min_by_key(|process| (process.pid == 1, process.pid != process.master)) {
+            Some(process) => Owner::Known(process.clone()),
+            None if self.survey.as_root => Owner::NoProcess,
+            None => Owner::NeedsRoot,
+        }
+    }
+}
+
+/// Who claims what, indexed so that thousands of addresses on one port are not compared in pairs.
+struct Rivals<'a>(BTreeMap<(Protocol, u16), ByAddress<'a>>);
+type ByAddress<'a> = BTreeMap<IpAddr, Vec<(&'a Binding, &'a Entry)>>;
+
+impl<'a> Rivals<'a> {
+    fn among(claims: &'a [Claim]) -> Self {
+        let mut ports: BTreeMap<_, ByAddress> = BTreeMap::new();
+        for claim in claims {
+            for binding in &claim.bindings {
+                let port = ports.entry(binding.key()).or_default();
+                port.entry(binding.address.ip()).or_default().push((binding, claim.entry));
+            }
+        }
+        Rivals(ports)
+    }
+
+    /// Another entry that overlaps a claim.
+    fn duplicate(&self, claim: &Claim) -> Option<Conflict> {
+        claim.bindings.iter().find_map(|own| {
+            let (port, ip) = (&self.0[&own.key()], own.address.ip());
+            let near = [ip, Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+            let far = ip.is_unspecified().then(|| port.values()).into_iter().flatten();
+            let mut others = near.iter().filter_map(|ip| port.get(ip)).chain(far).flatten();
+            let (_, rival) =
+                others.find(|(other, entry)| !ptr::eq(*entry, claim.entry) && other.collides_with(own))?;
+            Some(Conflict { address: own.address, cause: Cause::Duplicate(rival.place.clone()) })
+        })
+    }
+}
