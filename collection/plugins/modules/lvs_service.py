@@ -1,0 +1,450 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# Documentation only, generated from the module's Rust spec by `make docs`. Do not edit.
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: lvs_service
+short_description: "Add, change or remove an IPVS virtual service, and its pool of servers"
+version_added: 1.0.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - >-
+    Manages one virtual service in the kernel's IPVS table, and reads the result back.
+  - >-
+    On a service or a server that exists, whatever is omitted stays as it is.
+  - >-
+    Servers are added before any is taken out. All that are draining are waited for under one deadline.
+attributes:
+  check_mode:
+    description: Runs in check mode, and changes nothing there.
+    support: full
+  diff_mode:
+    description: Shows what changed, or would change, in diff mode.
+    support: full
+options:
+  name:
+    description:
+      - >-
+        A label for RV(changes) and RV(msg). The default is the service's address.
+    type: str
+  protocol:
+    description:
+      - >-
+        The service's protocol, or V(fwmark) for a service chosen by firewall mark.
+    type: str
+    default: "tcp"
+    choices: ["tcp", "udp", "sctp", "fwmark"]
+  service_address:
+    description:
+      - >-
+        The service's address and port, such as V(192.0.2.1:80) or V([2001:db8::1]:80). Names are not looked
+        up.
+      - >-
+        With O(protocol=fwmark), the mark, such as V(5), or V(5 -6) for IPv6.
+    type: str
+    required: true
+  state:
+    description:
+      - >-
+        Whether the service exists. Its servers are removed with it.
+    type: str
+    default: "present"
+    choices: ["present", "absent"]
+  scheduler:
+    description:
+      - >-
+        How a server is chosen: V(rr), V(wrr), V(lc), V(wlc), V(lblc), V(lblcr), V(dh), V(sh), V(sed), V(nq),
+        V(fo), V(ovf), V(mh), V(twos), or another whose kernel module is loaded. A new service gets V(wlc).
+    type: str
+  scheduler_flags:
+    description:
+      - >-
+        All the flags that are to be on: V(sh-fallback) and V(sh-port) for V(sh), V(mh-fallback) and
+        V(mh-port) for V(mh), or V(flag-1) to V(flag-3).
+      - >-
+        Without their fallback flag, V(sh) and V(mh) refuse the clients of a server of weight 0.
+    type: list
+    elements: str
+  persistence_timeout:
+    description:
+      - >-
+        Seconds for which a client keeps going to the same server. V(0) turns persistence off.
+    type: int
+  persistence_netmask:
+    description:
+      - >-
+        Clients in one such network count as one. A prefix length, or for IPv4 a mask such as
+        V(255.255.255.0).
+    type: str
+  one_packet:
+    description:
+      - >-
+        Schedule each UDP datagram on its own, and keep no flows.
+    type: bool
+  servers:
+    description:
+      - >-
+        Real servers, as in M(sluice.lb.lvs_server). All are checked before the first change.
+    type: list
+    elements: dict
+    suboptions:
+      server_address:
+        description:
+          - >-
+            The real server's address, such as V(198.51.100.11:8080). Without a port it has the service's, or
+            0 under a firewall mark.
+          - >-
+            Only V(nat) can change the port. With V(dr) or V(tunnel) another port becomes the service's, with
+            a warning.
+        type: str
+        required: true
+      state:
+        description:
+          - >-
+            Whether the server is in the service.
+        type: str
+        default: "present"
+        choices: ["present", "absent"]
+      packet_forward_method:
+        description:
+          - >-
+            How packets reach the server: direct routing, a tunnel or NAT. A new server gets V(dr).
+        type: str
+        choices: ["dr", "tunnel", "nat"]
+      weight:
+        description:
+          - >-
+            The server's share of new connections. At V(0) it gets none, and keeps those it has. A new server
+            gets V(1).
+        type: int
+      upper_threshold:
+        description:
+          - >-
+            With this many connections, active and inactive, the server gets no new ones. V(0) is no limit.
+        type: int
+      lower_threshold:
+        description:
+          - >-
+            Below this many connections a full server gets new ones again. V(0) is three quarters of the upper
+            threshold.
+        type: int
+  exclusive:
+    description:
+      - >-
+        Remove the servers that are not in O(servers).
+    type: bool
+    default: false
+  zero_counters:
+    description:
+      - >-
+        Set the traffic counters of the service and its servers to zero. This always counts as a change.
+    type: bool
+    default: false
+  wait_connections:
+    description:
+      - >-
+        Wait until a server that ends at weight 0 has no sessions. A server that is to be removed gets weight
+        0 first, and is removed after the wait. At the deadline the task fails, and the server stays at weight
+        0.
+      - >-
+        Sessions are open TCP and SCTP connections, and UDP flows that have not timed out. On a persistent
+        service they include the clients tied to the server, unless the sysctl
+        C(net.ipv4.vs.expire_quiescent_template) is 1.
+    type: bool
+    default: false
+  wait_retries:
+    description:
+      - >-
+        The wait lasts at most O(wait_retries) times O(wait_interval) seconds.
+    type: int
+    default: 25
+  wait_interval:
+    description:
+      - >-
+        Seconds. It only sets the deadline: the task ends as soon as the last session does.
+    type: float
+    default: 5
+  shutdown_sessions:
+    description:
+      - >-
+        At the deadline of O(wait_connections), remove a server that is to be removed even though it has
+        sessions, which breaks them.
+      - >-
+        IPVS has no other way to cut sessions, so a server that stays, at weight 0, still fails the task.
+    type: bool
+    default: false
+  min_available:
+    description:
+      - >-
+        Refuse, before any change, to leave the service with fewer servers of a weight above 0 than this. A
+        count, or a percentage of all its servers such as V(50%), rounded up.
+      - >-
+        It holds among tasks that run on one director at the same time. IPVS does not know if a server is
+        healthy.
+    type: str
+    default: "0"
+notes:
+  - >-
+    Needs root and Linux 4.1 or later, but neither C(ipvsadm) nor Python. The first change loads C(ip_vs).
+  - >-
+    The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to save.
+  - >-
+    keepalived sets the weights of the servers in its own configuration, and may undo a change to one of
+    those.
+"""
+
+EXAMPLES = r"""
+- name: Make this the whole pool, and drain any other server before it goes
+  sluice.lb.lvs_service:
+    service_address: 192.0.2.1:80
+    scheduler: wrr
+    servers:
+      - {server_address: "198.51.100.11:8080", packet_forward_method: nat, weight: 10}
+      - {server_address: "198.51.100.12:8080", packet_forward_method: nat, weight: 20}
+    exclusive: true
+    wait_connections: true
+
+- name: Keep each IPv6 network on one server for ten minutes
+  sluice.lb.lvs_service:
+    service_address: "[2001:db8::1]:443"
+    persistence_timeout: 600
+    persistence_netmask: 64
+
+- name: Balance marked packets by Maglev hashing
+  sluice.lb.lvs_service:
+    protocol: fwmark
+    service_address: 5
+    scheduler: mh
+    scheduler_flags: [mh-fallback, mh-port]
+"""
+
+RETURN = r"""
+changes:
+  description:
+    - >-
+      Maps O(name) to V(Present) if the service was created, V(Absent) if it was removed, or V(Update) if it
+      or its servers changed. Empty if nothing did.
+  type: dict
+  returned: success
+msg:
+  description:
+    - >-
+      What was done, or in check mode would be.
+  type: str
+  returned: always
+before:
+  description:
+    - >-
+      The service as it was, or null if there was none.
+  type: dict
+  returned: success
+  contains:
+    protocol:
+      description:
+        - >-
+          V(tcp), V(udp), V(sctp) or V(fwmark).
+      type: str
+      returned: success
+    service_address:
+      description:
+        - >-
+          The address and port, or the mark.
+      type: str
+      returned: success
+    scheduler:
+      description:
+        - >-
+          The scheduler.
+      type: str
+      returned: success
+    scheduler_flags:
+      description:
+        - >-
+          The scheduler's flags that are on.
+      type: list
+      elements: str
+      returned: success
+    persistence_timeout:
+      description:
+        - >-
+          Seconds, or 0 if the service is not persistent.
+      type: int
+      returned: success
+    persistence_netmask:
+      description:
+        - >-
+          A dotted mask, or for IPv6 a prefix length.
+      type: str
+      returned: success
+    one_packet:
+      description:
+        - >-
+          Whether each UDP datagram is scheduled on its own.
+      type: bool
+      returned: success
+after:
+  description:
+    - >-
+      The service as it is now, or in check mode would be. Null if there is none.
+  type: dict
+  returned: success
+  contains:
+    protocol:
+      description:
+        - >-
+          V(tcp), V(udp), V(sctp) or V(fwmark).
+      type: str
+      returned: success
+    service_address:
+      description:
+        - >-
+          The address and port, or the mark.
+      type: str
+      returned: success
+    scheduler:
+      description:
+        - >-
+          The scheduler.
+      type: str
+      returned: success
+    scheduler_flags:
+      description:
+        - >-
+          The scheduler's flags that are on.
+      type: list
+      elements: str
+      returned: success
+    persistence_timeout:
+      description:
+        - >-
+          Seconds, or 0 if the service is not persistent.
+      type: int
+      returned: success
+    persistence_netmask:
+      description:
+        - >-
+          A dotted mask, or for IPv6 a prefix length.
+      type: str
+      returned: success
+    one_packet:
+      description:
+        - >-
+          Whether each UDP datagram is scheduled on its own.
+      type: bool
+      returned: success
+servers:
+  description:
+    - >-
+      Each of O(servers) in order, then the others that were to go.
+  type: list
+  elements: dict
+  returned: success
+  contains:
+    server_address:
+      description:
+        - >-
+          The address and port in the table.
+      type: str
+      returned: success
+    before:
+      description:
+        - >-
+          The server as it was, or null if there was none.
+      type: dict
+      returned: success
+      contains:
+        server_address:
+          description:
+            - >-
+              The address and port in the table.
+          type: str
+          returned: success
+        packet_forward_method:
+          description:
+            - >-
+              V(dr), V(tunnel) or V(nat).
+          type: str
+          returned: success
+        weight:
+          description:
+            - >-
+              The weight.
+          type: int
+          returned: success
+        upper_threshold:
+          description:
+            - >-
+              The upper connection threshold, or 0.
+          type: int
+          returned: success
+        lower_threshold:
+          description:
+            - >-
+              The lower connection threshold, or 0.
+          type: int
+          returned: success
+    after:
+      description:
+        - >-
+          The server as it is now, or in check mode would be. Null if there is none.
+      type: dict
+      returned: success
+      contains:
+        server_address:
+          description:
+            - >-
+              The address and port in the table.
+          type: str
+          returned: success
+        packet_forward_method:
+          description:
+            - >-
+              V(dr), V(tunnel) or V(nat).
+          type: str
+          returned: success
+        weight:
+          description:
+            - >-
+              The weight.
+          type: int
+          returned: success
+        upper_threshold:
+          description:
+            - >-
+              The upper connection threshold, or 0.
+          type: int
+          returned: success
+        lower_threshold:
+          description:
+            - >-
+              The lower connection threshold, or 0.
+          type: int
+          returned: success
+    previous_weight:
+      description:
+        - >-
+          The weight it had, or null if there was no such server.
+      type: int
+      returned: success
+    waited:
+      description:
+        - >-
+          Seconds spent waiting for its sessions.
+      type: float
+      returned: success
+    sessions_left:
+      description:
+        - >-
+          Sessions that still reach it at weight 0. For any other weight, 0.
+      type: int
+      returned: success
+    sessions_cut:
+      description:
+        - >-
+          Sessions that its removal broke.
+      type: int
+      returned: success
+"""

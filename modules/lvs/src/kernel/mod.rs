@@ -1,0 +1,249 @@
+//! The IPVS client. It speaks generic netlink, and knows nothing of Ansible.
+
+pub mod codec;
+pub mod flows;
+pub mod host;
+mod socket;
+pub mod wire;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::errno::Errno;
+
+use crate::address::ServiceKey;
+use crate::table::{Live, Server, Service};
+use flows::Flow;
+use socket::Socket;
+use wire::{Attributes, NLM_F_ACK, NLM_F_DUMP, Writer};
+
+const GENL_ID_CTRL: u16 = 16;
+const CTRL_CMD_GETFAMILY: u8 = 3;
+const CTRL_ATTR_FAMILY_ID: u16 = 1;
+const CTRL_ATTR_FAMILY_NAME: u16 = 2;
+
+const NEW_SERVICE: u8 = 1;
+const SET_SERVICE: u8 = 2;
+const DEL_SERVICE: u8 = 3;
+const GET_SERVICE: u8 = 4;
+const NEW_DEST: u8 = 5;
+const SET_DEST: u8 = 6;
+const DEL_DEST: u8 = 7;
+const GET_DEST: u8 = 8;
+const ZERO: u8 = 16;
+
+/// Commands in one system call. Few enough that the socket has room for a refusal of each.
+const BATCH: usize = 64;
+const NOT_ROOT: &str =
+    "IPVS needs root (CAP_NET_ADMIN, outside any user namespace), even to read: set become: true";
+
+/// A service's servers, by address.
+pub type Servers = BTreeMap<SocketAddr, Live<Server>>;
+
+/// A change to one service. An edit replaces every field, so start from the entry as it was read.
+#[derive(Clone, Copy, Debug)]
+pub enum Command<'a> {
+    AddService(&'a Service),
+    EditService(&'a Service),
+    DeleteService,
+    ZeroCounters,
+    AddServer(Server),
+    EditServer(Server),
+    DeleteServer(Server),
+}
+
+pub struct Ipvs {
+    socket: Socket,
+    /// `None` while `ip_vs` is not loaded.
+    family: Option<u16>,
+    changed: bool,
+}
+
+impl Ipvs {
+    /// While `ip_vs` is not loaded the table reads as empty, and the first change loads it.
+    pub fn open() -> Result<Self> {
+        let mut ipvs = Ipvs { socket: Socket::open()?, family: None, changed: false };
+        ipvs.family = ipvs.find_family()?;
+        if ipvs.family.is_none() {
+            ensure!(nix::unistd::geteuid().is_root(), NOT_ROOT);
+            host::find_ipvs()?;
+        }
+        Ok(ipvs)
+    }
+
+    /// Whether the kernel has, or may have, carried out any command of this client.
+    pub fn has_changed(&self) -> bool {
+        self.changed
+    }
+
+    pub fn service(&mut self, key: ServiceKey) -> Result<Option<Live<Service>>> {
+        let name = |writer: &mut Writer| codec::encode_key(writer, key);
+        let found = self.read(self.family, GET_SERVICE, NLM_F_ACK, name, codec::decode_service);
+        Ok(found.with_context(|| format!("cannot read the service {key}"))?.pop())
+    }
+
+    /// In the order of their keys.
+    pub fn services(&mut self) -> Result<Vec<Live<Service>>> {
+        let found = self.read(self.family, GET_SERVICE, NLM_F_DUMP, |_| {}, codec::decode_service);
+        let mut services = found.context("cannot list the services")?;
+        services.sort_unstable_by_key(|service| service.entry.key);
+        services.dedup_by_key(|service| service.entry.key);
+        Ok(services)
+    }
+
+    /// Empty for a service that does not exist.
+    ///
+    /// The kernel lists some 90 servers at a time, and finds its place again by counting. So the list
+    /// can miss one if another is deleted meanwhile: see [`servers_with`](Self::servers_with).
+    pub fn servers(&mut self, key: ServiceKey) -> Result<Servers> {
+        let name = |writer: &mut Writer| codec::encode_key(writer, key);
+        let found = self.read(self.family, GET_DEST, NLM_F_DUMP, name, codec::decode_server);
+        let mut servers = Servers::new();
+        for server in found.with_context(|| format!("cannot list the servers of {key}"))? {
+            servers.insert(server.entry.address, server);
+        }
+        Ok(servers)
+    }
+
+    /// As [`servers`](Self::servers), but believes that an expected server is gone only when two lists agree.
+    pub fn servers_with(&mut self, key: ServiceKey, expected: &[SocketAddr]) -> Result<Servers> {
+        const ATTEMPTS: usize = 50;
+        let mut previous: Option<Servers> = None;
+        for _ in 0..ATTEMPTS {
+            let servers = self.servers(key)?;
+            if expected.iter().all(|address| servers.contains_key(address))
+                || previous.is_some_and(|previous| previous.keys().eq(servers.keys()))
+            {
+                return Ok(servers);
+            }
+            previous = Some(servers);
+        }
+        bail!("cannot list the servers of {key}: something else keeps adding or deleting them")
+    }
+
+    /// Passes on the entries of the connection table until `visit` breaks.
+    pub fn flows(&self, visit: impl FnMut(Flow) -> ControlFlow<()>) -> Result<()> {
+        self.family.map_or(Ok(()), |_| flows::scan(visit))
+    }
+
+    /// Carries out commands in order. Some that follow a refused one may be carried out too.
+    pub fn execute(&mut self, key: ServiceKey, commands: &[Command]) -> Result<()> {
+        for batch in commands.chunks(BATCH) {
+            let family = self.loaded_family()?;
+            let write = |writer: &mut Writer, index: usize, sequence| {
+                let flags = if index + 1 == batch.len() { NLM_F_ACK } else { 0 };
+                let command = batch[index];
+                writer
+                    .message(family, flags, sequence, command.number(), |writer| command.encode(writer, key));
+            };
+            let outcome = self.socket.exchange(batch.len(), write, |_| Ok(()));
+            self.changed |= !outcome.as_ref().is_ok_and(|refusals| refusals.len() == batch.len());
+            if let Some(refusal) = outcome.with_context(|| format!("cannot change {key}"))?.first() {
+                bail!(batch[refusal.index].explain(key, refusal.errno));
+            }
+        }
+        Ok(())
+    }
+
+    fn loaded_family(&mut self) -> Result<u16> {
+        if self.family.is_none() {
+            host::load_ipvs()?;
+            self.family = self.find_family()?;
+        }
+        self.family.context(host::NO_IPVS)
+    }
+
+    fn find_family(&mut self) -> Result<Option<u16>> {
+        let name = |writer: &mut Writer| writer.put_text(CTRL_ATTR_FAMILY_NAME, "IPVS");
+        let id = |bytes: &[u8]| Attributes::parse(bytes)?.u16(CTRL_ATTR_FAMILY_ID);
+        let found = self.read(Some(GENL_ID_CTRL), CTRL_CMD_GETFAMILY, NLM_F_ACK, name, id);
+        Ok(found.context("cannot ask the kernel for IPVS")?.pop())
+    }
+
+    /// Asks one question. What does not exist has no answers.
+    fn read<T>(
+        &mut self,
+        family: Option<u16>,
+        command: u8,
+        flags: u16,
+        body: impl Fn(&mut Writer),
+        decode: impl Fn(&[u8]) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut answers = Vec::new();
+        let Some(family) = family else { return Ok(answers) };
+        let write =
+            |writer: &mut Writer, _, sequence| writer.message(family, flags, sequence, command, &body);
+        let refusals =
+            self.socket.exchange(1, write, |bytes| decode(bytes).map(|answer| answers.push(answer)))?;
+        let not_found = if family == GENL_ID_CTRL { Errno::ENOENT } else { Errno::ESRCH };
+        match refusals.first() {
+            Some(refusal) if refusal.errno != not_found => Err(anyhow!(advice(refusal.errno))),
+            _ => Ok(answers),
+        }
+    }
+}
+
+impl Command<'_> {
+    fn number(self) -> u8 {
+        match self {
+            Self::AddService(_) => NEW_SERVICE,
+            Self::EditService(_) => SET_SERVICE,
+            Self::DeleteService => DEL_SERVICE,
+            Self::ZeroCounters => ZERO,
+            Self::AddServer(_) => NEW_DEST,
+            Self::EditServer(_) => SET_DEST,
+            Self::DeleteServer(_) => DEL_DEST,
+        }
+    }
+
+    fn encode(self, writer: &mut Writer, key: ServiceKey) {
+        match self {
+            Self::AddService(service) | Self::EditService(service) => codec::encode_service(writer, service),
+            Self::DeleteService | Self::ZeroCounters => codec::encode_key(writer, key),
+            Self::AddServer(server) | Self::EditServer(server) | Self::DeleteServer(server) => {
+                codec::encode_key(writer, key);
+                codec::encode_server(writer, &server);
+            }
+        }
+    }
+
+    fn explain(self, key: ServiceKey, errno: Errno) -> String {
+        let action = match self {
+            Self::AddService(_) => "add the service".into(),
+            Self::EditService(_) => "update the service".into(),
+            Self::DeleteService => "remove the service".into(),
+            Self::ZeroCounters => "zero the counters of".into(),
+            Self::AddServer(server) => format!("add the server {} to", server.address),
+            Self::EditServer(server) => format!("update the server {} of", server.address),
+            Self::DeleteServer(server) => format!("remove the server {} from", server.address),
+        };
+        let cause = match (self, errno) {
+            (Self::AddService(service) | Self::EditService(service), Errno::ENOENT) => {
+                let name = service.scheduler.name();
+                format!(
+                    "this kernel lacks the scheduler {name}; install its module ip_vs_{name}, or choose another"
+                )
+            }
+            (Self::AddServer(_), Errno::EINVAL) => {
+                "it must be a unicast address, and of the service's own family \
+                                                    while a sync daemon runs"
+                    .into()
+            }
+            (_, Errno::EEXIST | Errno::ENOENT | Errno::ESRCH) => {
+                "something else, such as keepalived, changed the table meanwhile; run the task again".into()
+            }
+            _ => advice(errno),
+        };
+        format!("the kernel refused to {action} {key}: {cause}")
+    }
+}
+
+fn advice(errno: Errno) -> String {
+    match errno {
+        Errno::EPERM => NOT_ROOT.into(),
+        Errno::EAFNOSUPPORT => "this kernel's IPVS has no IPv6: enable IPv6 and CONFIG_IP_VS_IPV6".into(),
+        other => other.to_string(),
+    }
+}
