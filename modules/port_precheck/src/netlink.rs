@@ -12,21 +12,23 @@ use nix::sys::socket::{
 use nix::sys::time::TimeVal;
 use sluice_wait::Deadline;
 
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
+pub const TCPDIAG_GETSOCK: u16 = 18;
+pub const SOCK_DIAG_BY_FAMILY: u16 = 20;
+
 const HEADER_BYTES: usize = 16;
 const ATTRIBUTE_HEADER_BYTES: usize = 4;
 /// Twice the most that the kernel puts into one datagram of a dump.
 const DATAGRAM_BYTES: usize = 64 << 10;
 const MAX_DUMP_BYTES: usize = 256 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
-pub(crate) const CUT_SHORT: &str = "the kernel's reply is cut short";
+const CUT_SHORT: &str = "the kernel's reply is cut short";
 
 /// Sends a request, and hands the payload of each reply to `each`.
-pub fn dump(request: &[u8], mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+pub fn dump(kind: u16, request: &[u8], mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkSockDiag);
     let link = socket(family, SockType::Datagram, SockFlag::SOCK_CLOEXEC, protocol)?;
     setsockopt(&link, sockopt::ReceiveTimeout, &TimeVal::new(TIMEOUT.as_secs() as _, 0))?;
-    send(link.as_raw_fd(), &message(SOCK_DIAG_BY_FAMILY, request), MsgFlags::empty())?;
+    send(link.as_raw_fd(), &message(kind, request), MsgFlags::empty())?;
     let (deadline, mut buffer, mut total) = (Deadline::after(TIMEOUT), vec![0; DATAGRAM_BYTES], 0);
     loop {
         let length = match recv(link.as_raw_fd(), &mut buffer, MsgFlags::MSG_TRUNC) {
@@ -56,7 +58,7 @@ pub fn parse_datagram(mut bytes: &[u8], mut each: impl FnMut(&[u8]) -> Result<()
         let length = u32::from_ne_bytes(field(bytes, 0)?) as usize;
         let payload = bytes.get(HEADER_BYTES..length).context(CUT_SHORT)?;
         match u16::from_ne_bytes(field(bytes, 4)?) {
-            SOCK_DIAG_BY_FAMILY => each(payload)?,
+            TCPDIAG_GETSOCK | SOCK_DIAG_BY_FAMILY => each(payload)?,
             // A kernel that lacks the protocol's diag module says so in DONE, after an empty dump.
             kind if [NLMSG_DONE, NLMSG_ERROR].contains(&kind.into()) => {
                 return match i32::from_ne_bytes(field(payload, 0)?) {
@@ -108,8 +110,9 @@ mod tests {
         const UNASSIGNED_PROTOCOL: u8 = 253;
         let mut request = [0; 56];
         request[..2].copy_from_slice(&[AddressFamily::Inet as u8, UNASSIGNED_PROTOCOL]);
-        assert_eq!(dump(&request, |_| Ok(())).unwrap_err().downcast_ref(), Some(&Errno::ENOENT));
-        assert_eq!(dump(&request[..8], |_| Ok(())).unwrap_err().downcast_ref(), Some(&Errno::EINVAL));
+        let refusal = |request| dump(SOCK_DIAG_BY_FAMILY, request, |_| Ok(())).unwrap_err().downcast().ok();
+        assert_eq!(refusal(&request), Some(Errno::ENOENT));
+        assert_eq!(refusal(&request[..8]), Some(Errno::EINVAL));
     }
 
     proptest! {

@@ -149,10 +149,13 @@ pub fn report(entries: &[Entry], claims: &[Claim], verdicts: &[Verdict], report:
 }
 
 pub fn warn_of_unsent(probed: &Probed, report: &mut Report) {
-    for (address, cause) in &probed.unsent {
+    if let Some((first, cause)) = probed.unsent.first() {
+        let others = match probed.unsent.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
         report.warn(format!(
-            "cannot probe {} ({}), so only local sockets were checked for it",
-            address.ip(),
+            "cannot probe {first} ({}){others}; only local sockets were checked there",
             cause.desc()
         ));
     }

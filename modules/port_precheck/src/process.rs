@@ -1,14 +1,20 @@
 //! Which processes hold a socket, from /proc.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, DirEntry};
-use std::io::ErrorKind;
+use std::ffi::CStr;
+use std::fs;
+use std::mem::MaybeUninit;
+
+use rustix::fs::{Mode, OFlags, RawDir, open, readlinkat};
+use rustix::io::Errno;
 
 /// The kernel cuts a process's name to this length.
 const NAME_BYTES: usize = 15;
 /// Listeners are opened early, so each process's first files are searched before anyone's later
 /// ones. That spares reading the thousands of connections of a busy server.
-const PASSES: [usize; 4] = [0, 128, 2048, usize::MAX];
+const PASSES: [usize; 5] = [0, 32, 256, 2048, usize::MAX];
+/// The kernel works for every file that it lists, and `read_dir` would ask for over a thousand.
+const LISTING_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
@@ -83,14 +89,22 @@ impl Owners {
 
     /// Searches a stretch of a process's open files, and says whether it may have more.
     fn search(&mut self, pid: u32, from: usize, to: usize, inodes: &BTreeSet<u32>) -> bool {
-        let Ok(files) = fs::read_dir(format!("/proc/{pid}/fd")) else { return false };
-        let (mut held, mut count) = (BTreeSet::new(), from);
-        for file in files.map_while(Result::ok).take(to).skip(from) {
-            match socket_inode(&file) {
-                Err(ErrorKind::PermissionDenied) => return false,
-                inode => held.extend(inode.ok().flatten().filter(|inode| inodes.contains(inode))),
-            }
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let Ok(folder) = open(format!("/proc/{pid}/fd"), flags, Mode::empty()) else { return false };
+        let mut buffer = [MaybeUninit::uninit(); LISTING_BYTES];
+        let mut files = RawDir::new(&folder, &mut buffer);
+        let (mut held, mut count) = (BTreeSet::new(), 0);
+        while count < to
+            && let Some(Ok(file)) = files.next()
+        {
             count += 1;
+            if count > from {
+                match readlinkat(&folder, file.file_name(), Vec::new()) {
+                    Ok(link) => held.extend(socket_inode(&link).filter(|inode| inodes.contains(inode))),
+                    Err(Errno::ACCESS) => return false,
+                    Err(_) => {}
+                }
+            }
         }
         if !held.is_empty()
             && let Some(process) = Process::read(pid)
@@ -101,7 +115,6 @@ impl Owners {
     }
 }
 
-fn socket_inode(file: &DirEntry) -> Result<Option<u32>, ErrorKind> {
-    let link = fs::read_link(file.path()).map_err(|error| error.kind())?;
-    Ok(link.to_str().and_then(|text| text.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()))
+fn socket_inode(link: &CStr) -> Option<u32> {
+    link.to_str().ok()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }

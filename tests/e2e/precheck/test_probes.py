@@ -40,5 +40,5 @@ def test_a_probe_that_connects_to_itself_is_no_answer(host):
 def test_an_address_without_a_route_gives_one_warning(host):
     result = ok(host.precheck(host=PEER_ADDRESS, ports=["80-90"]))
     assert result["warnings"] == [
-        f"cannot probe {PEER_ADDRESS} (Network is unreachable), so only local sockets were checked for it"
+        f"cannot probe {PEER_ADDRESS}:80 (Network is unreachable) and 10 more; only local sockets were checked there"
     ]

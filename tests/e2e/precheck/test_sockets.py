@@ -128,6 +128,11 @@ def test_an_owner_is_found_behind_many_open_files(host):
     ]
 
 
+def test_a_table_that_cannot_be_read_is_not_an_empty_one(host):
+    forbidden = ["strace", "-o", "/dev/null", "-e", "inject=sendto:error=EPERM"]
+    failed(host.precheck(forbidden, ports=[80]), "cannot read the kernel's socket table", "tcp_diag")
+
+
 def test_allowed_processes_match_whole_names(host):
     for port, name in enumerate(["nginx", "nginx2", "systemd-resolve", "systemd"], 80):
         host.hold(name, at(port))

@@ -9,10 +9,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail};
-use nix::libc::{AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP};
+use nix::libc::{AF_INET, AF_INET6, IPPROTO_UDP};
 
 use crate::address::{Binding, Protocol};
-use crate::netlink::{self, field};
+use crate::netlink::{self, SOCK_DIAG_BY_FAMILY, TCPDIAG_GETSOCK, field};
 
 const LISTEN: u8 = 10;
 const CLOSE: u8 = 7;
@@ -21,6 +21,8 @@ const TIME_WAIT: u8 = 6;
 const NEW_SYN_RECV: u8 = 12;
 /// This includes the bit for TCP sockets that are only bound, which kernels before 6.8 ignore.
 const ALL_STATES: u32 = !0;
+
+const UNREADABLE: &str = "cannot read the kernel's socket table, which takes netlink and the module";
 
 const SOCKET_ID_BYTES: usize = 48;
 const MESSAGE_BYTES: usize = 72;
@@ -109,15 +111,21 @@ fn dump(
         return Ok(sockets);
     }
     let filter = netlink::attribute(INET_DIAG_REQ_BYTECODE, &filter::compile(ports, ephemeral));
-    let number = if protocol == Protocol::Tcp { IPPROTO_TCP } else { IPPROTO_UDP };
-    for family in [AF_INET, AF_INET6] {
-        let head = [family as u8, number as u8, 0, 0];
-        let request = [&head[..], &states.to_ne_bytes(), &[0; SOCKET_ID_BYTES], &filter].concat();
-        netlink::dump(&request, |payload| parse(protocol, payload).map(|socket| sockets.push(socket)))
-            .with_context(|| {
-                format!("cannot read the kernel's socket table, which takes netlink and the {protocol}_diag module")
-            })?;
+    let (states, any_socket) = (states.to_ne_bytes(), [0; SOCKET_ID_BYTES]);
+    let mut ask = |kind, request: &[&[u8]]| {
+        netlink::dump(kind, &request.concat(), |payload| parse(protocol, payload).map(|s| sockets.push(s)))
+    };
+    match protocol {
+        // This older request covers both families, so the kernel walks its connections only once.
+        Protocol::Tcp => ask(TCPDIAG_GETSOCK, &[&[0; 4], &any_socket, &states, &[0; 4], &filter]),
+        Protocol::Udp => [AF_INET, AF_INET6].into_iter().try_for_each(|family| {
+            ask(
+                SOCK_DIAG_BY_FAMILY,
+                &[&[family as u8, IPPROTO_UDP as u8, 0, 0], &states, &any_socket, &filter],
+            )
+        }),
     }
+    .with_context(|| format!("{UNREADABLE} {protocol}_diag"))?;
     Ok(sockets)
 }
 

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::libc::{AF_UNIX, makedev};
 
-use super::LISTEN;
-use crate::netlink::{self, field};
+use super::{LISTEN, UNREADABLE};
+use crate::netlink::{self, SOCK_DIAG_BY_FAMILY, field};
 
 const UDIAG_SHOW_VFS: u32 = 2;
 const UNIX_DIAG_VFS: u16 = 1;
@@ -25,11 +25,15 @@ pub fn listening_at(path: &Path) -> Result<Vec<u32>> {
     let Ok(file) = fs::metadata(path) else { return Ok(Vec::new()) };
     let words = [1 << LISTEN, 0, UDIAG_SHOW_VFS, 0, 0].map(u32::to_ne_bytes);
     let mut found = Vec::new();
-    netlink::dump(&[&[AF_UNIX as u8, 0, 0, 0], words.as_flattened()].concat(), |payload| {
-        found.extend(parse(payload)?.filter(|listener| listener.file_inode == file.ino() as u32));
-        Ok(())
-    })
-    .context("cannot read the kernel's socket table, which takes netlink and the unix_diag module")?;
+    netlink::dump(
+        SOCK_DIAG_BY_FAMILY,
+        &[&[AF_UNIX as u8, 0, 0, 0], words.as_flattened()].concat(),
+        |payload| {
+            found.extend(parse(payload)?.filter(|listener| listener.file_inode == file.ino() as u32));
+            Ok(())
+        },
+    )
+    .with_context(|| format!("{UNREADABLE} unix_diag"))?;
     // Btrfs and overlayfs give `stat` another device than they give the socket table.
     if found.iter().any(|listener| listener.file_device == file.dev()) {
         found.retain(|listener| listener.file_device == file.dev());
