@@ -1,0 +1,183 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: stack_teardown_probe
+short_description: Read a stack and its user's CloudTrail events, for the stack_teardown role
+version_added: 1.0.0
+description:
+  - A part of the role C(sluice.lb.stack_teardown), and not meant for other use. It changes nothing in AWS.
+  - It does the two reads that C(amazon.aws) lacks. One tells an absent stack from every API error, and returns neither
+    outputs nor parameters, which often hold passwords. The other looks up CloudTrail events.
+  - Credentials are found as boto3 finds them.
+author:
+  - The sluice.lb authors (@sluice)
+requirements:
+  - The collection amazon.aws
+  - boto3
+options:
+  name:
+    description: The stack's name or ID.
+    type: str
+    required: true
+  region:
+    description: The AWS region. Otherwise C(AWS_REGION), then boto3's own choice.
+    type: str
+  profile:
+    description: The AWS profile. Otherwise boto3's own choice.
+    type: str
+  endpoint_url:
+    description: An endpoint to use in place of AWS's. Otherwise C(AWS_URL), then boto3's own choice.
+    type: str
+  wait_while:
+    description: Statuses to wait out. At the deadline the stack is returned as it is.
+    type: list
+    elements: str
+    default: []
+  timeout:
+    description: Seconds allowed for the wait, and for reading the events.
+    type: int
+    default: 3600
+  poll_interval:
+    description: Seconds between two looks at the stack.
+    type: int
+    default: 10
+  user_output:
+    description: The stack output that names the user whose events to save.
+    type: str
+  events_dest:
+    description: A new file for that user's events since the stack's creation, one JSON object a line.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Read a stack once it is no longer being created
+  sluice.lb.stack_teardown_probe:
+    name: demo
+    wait_while: [CREATE_IN_PROGRESS]
+"""
+
+RETURN = r"""
+status:
+  description: The stack's status. An absent stack has C(DELETE_COMPLETE).
+  returned: success
+  type: str
+reason:
+  description: CloudFormation's reason for that status.
+  returned: success
+  type: str
+id:
+  description: The stack's ID.
+  returned: when the stack exists
+  type: str
+protected:
+  description: Whether termination protection is on.
+  returned: success
+  type: bool
+region:
+  description: The region that was asked.
+  returned: success
+  type: str
+endpoint_url:
+  description: The endpoint that was asked.
+  returned: success
+  type: str
+events:
+  description: The number of events saved.
+  returned: with I(events_dest)
+  type: int
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule, env_fallback, missing_required_lib
+from ansible_collections.sluice.lb.plugins.module_utils import aws_reader
+
+try:
+    from ansible_collections.amazon.aws.plugins.module_utils.botocore import HAS_BOTO3, boto3_conn
+
+    HAS_AMAZON_AWS = True
+except ImportError:
+    HAS_AMAZON_AWS = False
+
+try:
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.parsers import ResponseParserError
+
+    HAS_BOTOCORE = True
+except ImportError:
+    HAS_BOTOCORE = False
+
+
+def connect(module: AnsibleModule, service: str, **config: Any) -> Any:
+    params = module.params
+    return boto3_conn(
+        module,
+        conn_type="client",
+        resource=service,
+        region=params["region"] or None,
+        endpoint=params["endpoint_url"] or None,
+        profile_name=params["profile"] or None,
+        config=Config(**config),
+    )
+
+
+def probe(module: AnsibleModule) -> dict[str, Any]:
+    params = module.params
+    client = connect(module, "cloudformation")
+    timeout = params["timeout"]
+    stack = aws_reader.await_stack(client, params["name"], params["wait_while"], timeout, params["poll_interval"])
+    stack = stack or {"StackStatus": "DELETE_COMPLETE"}
+    result = {
+        "status": stack["StackStatus"],
+        "reason": stack.get("StackStatusReason", "no reason given"),
+        "id": stack.get("StackId"),
+        "protected": stack.get("EnableTerminationProtection", False),
+        "region": client.meta.region_name,
+        "endpoint_url": params["endpoint_url"] or None,
+    }
+    if params["events_dest"] and not module.check_mode:
+        user = aws_reader.user_in_output(stack, params["user_output"])
+        # CloudTrail allows two lookups a second; the adaptive mode slows down to that.
+        trail = connect(module, "cloudtrail", retries={"mode": "adaptive", "max_attempts": 10})
+        result["events"] = aws_reader.save_events(trail, user, stack["CreationTime"], params["events_dest"], timeout)
+    return result
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "name": {"type": "str", "required": True},
+            "region": {"type": "str", "fallback": (env_fallback, ["AWS_REGION"])},
+            "profile": {"type": "str"},
+            "endpoint_url": {"type": "str", "fallback": (env_fallback, ["AWS_URL"])},
+            "wait_while": {"type": "list", "elements": "str", "default": []},
+            "timeout": {"type": "int", "default": 3600},
+            "poll_interval": {"type": "int", "default": 10},
+            "user_output": {"type": "str"},
+            "events_dest": {"type": "str"},
+        },
+        required_together=[("user_output", "events_dest")],
+        supports_check_mode=True,
+    )
+    if not HAS_AMAZON_AWS:
+        module.fail_json(
+            msg="stack_teardown needs the collection amazon.aws, which is not installed. "
+            "Run: ansible-galaxy collection install amazon.aws"
+        )
+    if not (HAS_BOTO3 and HAS_BOTOCORE):
+        module.fail_json(msg=missing_required_lib("boto3"))
+    try:
+        result = probe(module)
+    except (BotoCoreError, ClientError, ResponseParserError, aws_reader.ReadError, OSError) as error:
+        job = "save the CloudTrail events of" if module.params["events_dest"] else "read"
+        module.fail_json(msg=f"Could not {job} stack {module.params['name']}: {error}")
+    module.exit_json(changed=bool(module.params["events_dest"]), **result)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Runs on the bastion. Relative paths, and those that begin with ~/, start at the home folder.
+#   STATE SECONDS archive PATH...         prints the archive's path, then each PATH that does not exist
+#   STATE SECONDS destroy FOLDER COMMAND  prints the outcome
+set -euo pipefail
+
+give_up() {
+  echo "$1"
+  exit 1
+}
+
+absolute() {
+  case $1 in
+    /*) printf %s "$1" ;;
+    \~ | \~/*) printf %s "$HOME${1:1}" ;;
+    *) printf %s "$HOME/$1" ;;
+  esac
+}
+
+# `test -e` alone also calls a path absent when a folder above it is closed to us.
+exists() {
+  local above=$1
+  [[ -e $1 ]] && return
+  until [[ -e $above ]]; do above=$(dirname -- "$above"); done
+  [[ ! -d $above || -x $above ]] || give_up "no permission to look in $above"
+  return 1
+}
+
+archive() {
+  local given path archive members=() status=0
+  archive=$(realpath -- "$state")/archive.tar.gz
+  echo "$archive"
+  for given; do
+    path=$(absolute "$given")
+    if exists "$path"; then members+=(".$(realpath -- "$path")"); else printf '%s\n' "$given"; fi
+  done
+  umask 077
+  timeout "$seconds" tar --create --gzip --file "$archive" --directory / --no-unquote \
+    --no-wildcards --exclude ".$archive" --files-from /dev/null -- ${members[@]+"${members[@]}"} || status=$?
+  ((status != 124)) || give_up "tar took more than $seconds s"
+  # 1 means that a file changed while it was read, as logs do.
+  ((status <= 1))
+}
+
+destroy() {
+  local folder mark=$state/destroyed status=0
+  folder=$(absolute "$1")
+  exec 9>"$state/lock" 2>>"$state/destroy.log"
+  command -v flock >/dev/null || give_up "flock is not installed"
+  flock --timeout "$seconds" 9 || give_up "an earlier run's command is still running"
+  # An installer removes what it needs to run again. A folder written to since may hold a new cluster.
+  if [[ -e $mark && $(<"$mark") == "$folder" && -z $(find -H "$folder" -newer "$mark" -print -quit 2>/dev/null) ]]; then
+    echo "destroyed before"
+  elif ! exists "$folder"; then
+    echo "no folder"
+  else
+    # Written first, so that a full disk cannot lose the record of a success.
+    printf %s "$folder" >"$mark.new" || give_up "cannot write in $state"
+    (cd -- "$folder" && exec timeout --kill-after 10 "$seconds" sh -c "$2") </dev/null >&2 9>&- || status=$?
+    case $status in
+      0) touch "$mark.new" && mv "$mark.new" "$mark" && echo destroyed ;;
+      124) give_up "stopped after $seconds s" ;;
+      *) give_up "exit status $status" ;;
+    esac
+  fi
+}
+
+state=$(absolute "$1") seconds=$2
+(umask 077 && mkdir -p -- "$state")
+case $3 in
+  archive) archive "${@:4}" ;;
+  destroy) destroy "${@:4}" ;;
+esac

@@ -1,0 +1,81 @@
+---
+argument_specs:
+  main:
+    short_description: Retire a CloudFormation stack, and the cluster that was built from its bastion
+    description:
+      - A stack that was built has its evidence saved and its cluster destroyed, and only then is it deleted.
+        A stack whose creation failed is only deleted.
+      - Run it on localhost. It needs the collection amazon.aws and boto3, and finds credentials as boto3 does.
+    author: The sluice.lb authors
+    options:
+      stack_teardown_name:
+        description: The stack's name or ID.
+        type: str
+        required: true
+      stack_teardown_cluster_tag:
+        description: The tag of the cluster's instances, as C(KEY) or C(KEY=VALUE). Needed for a built stack.
+        type: str
+      stack_teardown_cluster_dir:
+        description: The cluster's folder on the bastion. Needed for a built stack.
+        type: str
+      stack_teardown_destroy_command:
+        description:
+          - What destroys the cluster, run in its folder. Needed for a built stack.
+          - A list of words, which stay text, or a string, which is a line for C(sh).
+        type: raw
+      stack_teardown_region:
+        description: The AWS region. When empty, that of the environment or the profile.
+        type: str
+        default: ""
+      stack_teardown_profile:
+        description: The AWS profile. When empty, that of the environment.
+        type: str
+        default: ""
+      stack_teardown_endpoint_url:
+        description: An endpoint to use in place of AWS's.
+        type: str
+        default: ""
+      stack_teardown_owner:
+        description: Who the environment was for. When set, the CloudTrail events of the stack's user are saved.
+        type: str
+        default: ""
+      stack_teardown_user_output:
+        description: The stack output that holds that user's name or ARN.
+        type: str
+        default: UserName
+      stack_teardown_bastion_resource:
+        description: The bastion's logical ID in the stack's template.
+        type: str
+        default: Bastion
+      stack_teardown_bastion_vars:
+        description:
+          - The bastion's connection variables, such as C(ansible_user).
+          - C(ansible_host) defaults to its public address once it runs, or else its private one.
+        type: dict
+        default: {}
+      stack_teardown_hosts:
+        description: Inventory hosts or patterns to take out of their C(sluice_balancers).
+        type: list
+        elements: str
+        default: []
+      stack_teardown_archive_paths:
+        description: Files and folders on the bastion to fetch before the cluster is destroyed.
+        type: list
+        elements: str
+        default: []
+      stack_teardown_evidence_dir:
+        description: The folder on the controller in which each run makes a new folder for what it saves.
+        type: str
+        default: teardown-evidence
+      stack_teardown_timeout:
+        description: Seconds allowed for each of a busy stack, CloudTrail, an archive, the destroy command and the delete.
+        type: int
+        default: 3600
+      stack_teardown_start_timeout:
+        description: Seconds allowed for the instances to start, and again for the bastion to answer.
+        type: int
+        default: 600
+      stack_teardown_poll_interval:
+        description: Seconds between two looks at anything that is waited for.
+        type: int
+        default: 10

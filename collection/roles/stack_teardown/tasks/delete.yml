@@ -1,0 +1,35 @@
+---
+- name: Delete the stack and see it gone
+  delegate_to: localhost
+  become: false
+  module_defaults:
+    amazon.aws.cloudformation: "{{ _stack_teardown_aws }}"
+    sluice.lb.stack_teardown_probe: "{{ _stack_teardown_probe }}"
+  block:
+    # This module waits without limit, and reports a cancelled delete or an API error as success: hence async, and
+    # the probe's verdict. The ID spares a newer stack of the same name.
+    - name: Delete the stack
+      amazon.aws.cloudformation:
+        stack_name: "{{ _stack_teardown_stack.id }}"
+        state: absent
+      async: "{{ stack_teardown_timeout | int }}"
+      poll: "{{ stack_teardown_poll_interval | int }}"
+      vars:
+        # Where HOME is not the account's own, as in many containers, Ansible would look for the job in the wrong place.
+        ansible_async_dir: "{{ '~/.ansible_async' | expanduser }}"
+      register: _stack_teardown_delete
+      ignore_errors: true
+
+    - name: Read the stack again
+      sluice.lb.stack_teardown_probe:
+        name: "{{ _stack_teardown_stack.id }}"
+        wait_while: "{{ [] if _stack_teardown_delete is failed else ['DELETE_IN_PROGRESS'] }}"
+      register: _stack_teardown_after
+
+    - name: Stop unless the stack is gone
+      ansible.builtin.fail:
+        msg: >-
+          Stack {{ _stack_teardown_name }} was not deleted: it is {{ _stack_teardown_after.status }}
+          ({{ _stack_teardown_after.reason if 'output' in _stack_teardown_delete else _stack_teardown_delete.msg }}).
+          Mend the cause and run again.
+      when: _stack_teardown_after.status != 'DELETE_COMPLETE'

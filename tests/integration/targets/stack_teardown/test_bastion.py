@@ -1,0 +1,90 @@
+"""The script that runs on the bastion, called directly for the faults that need no Ansible."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+
+import pytest
+
+from support.teardown import ROLE, archived
+
+NOBODY = 65534
+
+
+@pytest.fixture(name="bastion")
+def bastion_script(folder):
+    """Runs without root's power to read anything."""
+    folder.chmod(0o777)
+    (folder / "cluster").mkdir()
+    (folder / "cluster").chmod(0o777)
+
+    def run(*arguments, seconds=100):
+        return subprocess.run(
+            ["bash", "-s", "--", "state", str(seconds), *arguments],
+            input=(ROLE / "files/bastion.sh").read_text(),
+            env={"HOME": str(folder), "PATH": "/usr/bin:/bin"},
+            cwd="/",
+            user=NOBODY if os.geteuid() == 0 else None,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    return run
+
+
+def test_a_folder_that_cannot_be_seen_is_not_absent(bastion, folder):
+    (folder / "closed/cluster").mkdir(parents=True)
+    (folder / "closed").chmod(0)
+    destroy, archive = bastion("destroy", "closed/cluster", "true"), bastion("archive", "closed/cluster")
+    assert (destroy.returncode, archive.returncode) == (1, 1)
+    assert "no permission to look in" in destroy.stdout
+    assert "no permission to look in" in archive.stdout
+    assert bastion("destroy", "no/such/folder", "true").stdout == "no folder\n"
+
+
+def test_an_unreadable_file_or_a_full_disk_fails_the_archive(bastion, folder):
+    (folder / "secret").write_text("x")
+    (folder / "secret").chmod(0)
+    unreadable = bastion("archive", "secret")
+    assert unreadable.returncode != 0
+    assert "Permission denied" in unreadable.stderr
+
+    (folder / "state/archive.tar.gz").unlink()
+    (folder / "state/archive.tar.gz").symlink_to("/dev/full")
+    full = bastion("archive", "cluster")
+    assert full.returncode != 0
+    assert "No space left" in full.stderr
+
+
+def test_the_command_is_not_run_if_its_success_could_not_be_recorded(bastion, folder):
+    bastion("archive")
+    (folder / "state/destroyed.new").symlink_to("/dev/full")
+    assert "cannot write in" in bastion("destroy", "cluster", "touch ran").stdout
+    assert not (folder / "cluster/ran").exists()
+
+
+def test_an_archive_follows_a_named_link_and_may_hold_the_home_folder(bastion, folder):
+    (folder / "cluster/log").write_text("text")
+    (folder / "link").symlink_to("cluster")
+    for path in ["link", "~"]:
+        assert bastion("archive", path).returncode == 0
+        assert archived(folder / "state/archive.tar.gz") == {f"{folder}/cluster/log": "text"}
+    assert bastion("archive", "absent").stdout.splitlines()[1:] == ["absent"]
+    assert archived(folder / "state/archive.tar.gz") == {}
+
+
+def test_an_endless_command_is_stopped(bastion):
+    assert bastion("destroy", "cluster", "sleep 600", seconds=1).stdout == "stopped after 1 s\n"
+    assert bastion("destroy", "cluster", "true").stdout == "destroyed\n"
+
+
+def test_a_success_is_remembered_only_for_that_folder_as_it_was(bastion, folder):
+    (folder / "other").mkdir()
+    assert bastion("destroy", "cluster", "true").stdout == "destroyed\n"
+    assert bastion("destroy", "cluster", "false").stdout == "destroyed before\n"
+    assert bastion("destroy", "other", "false").stdout == "exit status 1\n"
+    os.utime(folder / "cluster", (time.time() + 1,) * 2)
+    assert bastion("destroy", "cluster", "exit 3").stdout == "exit status 3\n"
