@@ -40,6 +40,17 @@ def at(address):
     return f"{address[0]}:{address[1]}"
 
 
+def _state_of(dump, server):
+    _, header, *lines = dump.strip().splitlines()
+    rows = (dict(zip(header.split()[1:], line.split(), strict=False)) for line in lines)
+    return next(row for row in rows if f"{row['be_name']}/{row['srv_name']}" == server)
+
+
+def saved_state(path, server):
+    """One server's line of a state file."""
+    return _state_of(path.read_text(), server)
+
+
 class HAProxy(contextlib.ExitStack):
     """`with HAProxy(proxies) as lb:` runs it in master-worker mode, with a socket of each level.
 
@@ -110,10 +121,7 @@ class HAProxy(contextlib.ExitStack):
 
     def state(self, server):
         """One server's line of `show servers state`."""
-        backend, name = server.split("/")
-        _, header, *lines = self.cli("show servers state").strip().splitlines()
-        rows = (dict(zip(header.split()[1:], line.split(), strict=False)) for line in lines)
-        return next(row for row in rows if (row["be_name"], row["srv_name"]) == (backend, name))
+        return _state_of(self.cli("show servers state"), server)
 
     def admin(self, server):
         """What an operator has set: ready, drain or maint."""

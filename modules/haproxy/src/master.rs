@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::reply::{self, Kind, Stat, Workers};
+use crate::reply::{self, Stat, Workers};
 use crate::snapshot::stat_commands;
 use crate::{Address, Cause, Client, Fault, ServerId};
 
@@ -81,18 +81,18 @@ impl Master {
         Ok(())
     }
 
-    /// Clients that old workers hold without a backend yet. No command keeps them from any server.
+    pub fn has_old_workers(&self) -> bool {
+        !self.old.is_empty()
+    }
+
+    /// Clients that old workers hold without a server yet. No command keeps them from any server.
     pub fn undecided_clients(&self) -> Result<u64, Fault> {
-        let mut undecided = 0;
-        for worker in &self.old {
-            let rows = match worker.client.query("show stat -1 3 -1", reply::stat) {
-                Err(fault) if fault.is_transient() => continue,
-                rows => rows?,
-            };
-            let sum = |kind| rows.iter().filter(|row| row.kind == kind).map(|row| row.sessions).sum::<u64>();
-            undecided += sum(Kind::Frontend).saturating_sub(sum(Kind::Backend));
-        }
-        Ok(undecided)
+        let count = |OldWorker { client, .. }: &OldWorker| {
+            // In this order, a client that leaves in between is not taken for an idle one.
+            let decided = client.query("show sess", reply::sessions)?.len() as u64;
+            Ok::<_, Fault>(client.query("show info", reply::info)?.connections.saturating_sub(decided))
+        };
+        self.old.iter().map(count).filter(|count| !count.as_ref().is_err_and(Fault::is_transient)).sum()
     }
 }
 

@@ -50,6 +50,10 @@ impl Fleet {
         self.targets(id).map(|target| target.server.load()).sum::<u64>() + self.ledger.entry(id).old_sessions
     }
 
+    pub fn undecided_clients(&self) -> Result<u64, Fault> {
+        self.masters.iter().map(Master::undecided_clients).sum()
+    }
+
     pub fn look(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
         patiently(PATIENCE, || {
             for process in &mut self.processes {

@@ -22,7 +22,7 @@ pub fn hidden_sessions(fleet: &Fleet) -> Option<String> {
 }
 
 pub fn undecided_clients(fleet: &Fleet) -> Result<Option<String>> {
-    let clients: u64 = fleet.masters.iter().map(|master| master.undecided_clients()).sum::<Result<_, _>>()?;
+    let clients = fleet.undecided_clients()?;
     Ok((clients > 0).then(|| {
         format!(
             "old workers hold {clients} idle client connection(s). An old worker takes no change of state, so it \

@@ -9,6 +9,7 @@ use sluice_wait::Deadline;
 
 use super::fleet::{Fleet, tolerate_reload};
 use super::goal::Leftovers;
+use crate::master::Master;
 use crate::reply::Switch;
 use crate::selection::listed;
 use crate::{Admin, Server, ServerId};
@@ -18,6 +19,8 @@ const CUT_TIMEOUT: Duration = Duration::from_secs(5);
 const CUT_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// The time left to sticky clients' last requests when the deadline would cut them.
 const STICKY_MARGIN: Duration = Duration::from_secs(5);
+/// A client that connected just before a reload speaks within this time. An idle one may never.
+const UNDECIDED_GRACE: Duration = Duration::from_secs(1);
 
 /// The servers are enabled, but the time ran out before all were healthy.
 #[derive(Debug)]
@@ -86,7 +89,14 @@ pub fn until_empty(fleet: &mut Fleet, deadline: &Deadline, report: &mut Report) 
         }
         Ok(())
     };
-    let pending = until(fleet, deadline, done, stop_sticky_clients)?;
+    let mut pending = until(fleet, deadline, done, stop_sticky_clients)?;
+    if pending.is_empty() && fleet.masters.iter().any(Master::has_old_workers) {
+        Deadline::after(UNDECIDED_GRACE.min(deadline.remaining()))
+            .until(|| fleet.undecided_clients().map(|n| n == 0))?;
+        fleet.look(&fleet.ledger.ids())?;
+        fleet.settle()?;
+        pending = until(fleet, deadline, done, stop_sticky_clients)?;
+    }
     if pending.is_empty() {
         return Ok(());
     }

@@ -1,0 +1,27 @@
+import contextlib
+
+import pytest
+
+from support.farm import WWW, Farm
+from support.paths import HAPROXIES
+
+
+@pytest.fixture(params=HAPROXIES)
+def haproxy(request):
+    return HAPROXIES[request.param]
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_farm(haproxy, stack):
+    return lambda proxies=WWW, **options: stack.enter_context(Farm(proxies, haproxy, **options))
+
+
+@pytest.fixture
+def farm(make_farm):
+    return make_farm()

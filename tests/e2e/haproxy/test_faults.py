@@ -1,0 +1,192 @@
+"""Bad input, and an HAProxy or a module that breaks half-way. Each ends in the truth, and a rerun converges."""
+
+import itertools
+import os
+import signal
+import socket
+import threading
+import time
+
+import pytest
+
+from support import fakes, modules
+from support.farm import Farm
+from support.haproxy import saved_state
+from support.modules import failed, ok
+
+DRAIN = {"state": "disabled", "wait_connections": True}
+
+
+@pytest.fixture
+def one_farm():
+    """For what does not depend on HAProxy's version."""
+    with Farm() as farm:
+        yield farm
+
+
+def test_bad_arguments_are_named_and_change_nothing(one_farm):
+    for arguments, *phrases in [
+        ({"wait_conections": True}, "unknown option", "Did you mean wait_connections?"),
+        ({"state": "off"}, "state", "enabled, disabled, drain"),
+        ({"state": None}, "missing required option state"),
+        ({"wait_retries": -1}, "wait_retries", "between 0"),
+        ({"wait_interval": "-0.5"}, "wait_interval", "between 0"),
+        ({"wait": "maybe"}, "wait", "true or false"),
+        ({"host": ""}, "host", "empty"),
+        ({"host": []}, "host", "empty"),
+        ({"backend": []}, "backend", "empty"),
+        ({"socket": []}, "socket", "empty"),
+        ({"host": ["web1", "web2;disable server www/web3"]}, "host[1]", "';'"),
+        ({"host": "web1 "}, "host", "' '"),
+        ({"backend": "www\ndisable server www/web3"}, "backend", "'\\n'"),
+        ({"weight": "1; disable server www/web3"}, "weight"),
+        ({"weight": 257}, "weight", "between 0 and 256"),
+        ({"weight": "-5%"}, "weight"),
+        ({"min_available": "half"}, "min_available"),
+        ({"socket": "127.0.0.1:9999"}, "tcp://HOST:PORT"),
+    ]:
+        assert not failed(one_farm.run(**{"state": "disabled"} | arguments), *phrases)["changed"]
+    assert {row["status"] for row in one_farm.lb.stats().values()} == {"UP", "OPEN"}
+
+
+@pytest.mark.parametrize("level", ["operator", "user"])
+def test_a_socket_below_admin(farm, level):
+    path = str(farm.lb.folder / f"{level}.sock")
+    failed(farm.run(state="disabled", socket=path), "Permission denied", f"level {level}", "level admin")
+
+
+def test_one_kind_of_socket_given_as_the_other(farm):
+    failed(farm.run(state="disabled", socket=farm.lb.master_socket), "cannot understand", "master_socket")
+    failed(farm.run(state="disabled", master_socket=farm.lb.socket), "cannot understand", "master_socket")
+
+
+def run_on(path, **options):
+    return modules.run("haproxy", {"state": "disabled", "host": "web1", "socket": str(path)}, **options)
+
+
+def test_missing_and_stale_sockets(folder):
+    failed(run_on(folder / "socket"), str(folder / "socket"), "does not exist")
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(str(folder / "socket"))
+    failed(run_on(folder / "socket"), "nothing listens")
+
+
+def test_a_silent_socket(folder):
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(str(folder / "socket"))
+        silent.listen()
+        failed(run_on(folder / "socket"), "no answer", "stats maxconn")
+
+
+def test_an_endless_reply_is_refused_under_a_memory_cap(folder):
+    def flood(connection):
+        for _ in range(1024):
+            connection.sendall(b"x" * (1 << 20))
+
+    with fakes.serving(folder / "socket", flood) as path:
+        failed(run_on(path, wrapper=["prlimit", f"--as={512 << 20}", "--cpu=10"]), "over the limit of 128 MiB")
+
+
+@pytest.mark.parametrize("keep", [lambda reply: reply[:-1], lambda reply: reply[: reply.rindex("www,web1")]])
+def test_a_truncated_reply_changes_nothing(one_farm, folder, keep):
+    def meddle(line, forward):
+        return keep(forward()) if "show stat" in line else forward()
+
+    with fakes.relay(folder / "relay", one_farm.lb.socket, meddle) as path:
+        assert not failed(run_on(path), "cut short")["changed"]
+    assert one_farm.lb.admin("www/web1") == "ready"
+
+
+def test_a_change_that_is_accepted_but_not_made_fails(one_farm, folder):
+    def meddle(line, forward):
+        return "\n" if line.startswith("disable") else forward()
+
+    with fakes.relay(folder / "relay", one_farm.lb.socket, meddle) as path:
+        failed(run_on(path), "is now (ready")
+
+
+TASKS = {
+    "out": ({**DRAIN, "weight": 3, "health": True, "shutdown_sessions": True, "wait_retries": 0}, ("MAINT", 3, 0)),
+    "back": ({"state": "enabled", "weight": 10, "health": True, "wait": True}, ("UP", 10, 0)),
+}
+
+
+@pytest.mark.parametrize("fault", ["kill before", "kill after", "cut the reply"])
+def test_a_fault_at_each_step(one_farm, folder, fault):
+    farm, state_file = one_farm, str(folder / "state")
+
+    def observed():
+        return farm.lb.status("www/web1"), farm.lb.weight("www/web1"), farm.lb.sessions("www/web1")
+
+    def meddle(_, forward):
+        started.wait()
+        if next(steps) != step:
+            return forward()
+        reply = "" if fault == "kill before" else forward()
+        if fault != "cut the reply":
+            running.process.kill()
+        return reply[: len(reply) // 2]
+
+    with fakes.relay(folder / "relay", farm.lb.socket, meddle) as path:
+        # Past the last step of both tasks, the fault no longer strikes.
+        for step in range(1, 18):  # noqa: B007
+            farm.request()
+            for task, expected in TASKS.values():
+                steps, started = itertools.count(1), threading.Event()
+                running = farm.start(**task, socket=path, state_file=state_file)
+                started.set()
+                if fault == "cut the reply":
+                    assert ok(running.result())["changed"]
+                else:
+                    running.process.wait(30)
+                    running.kill()
+                    ok(farm.run(**task, state_file=state_file))
+                assert observed() == expected
+                saved, live = saved_state(folder / "state", "www/web1"), farm.lb.state("www/web1")
+                assert all(saved[key] == live[key] for key in ("srv_op_state", "srv_admin_state", "srv_uweight"))
+
+
+@pytest.mark.parametrize(("fault", "phrase"), [(signal.SIGSTOP, "no answer"), (signal.SIGKILL, "nothing listens")])
+def test_haproxy_freezes_or_dies_during_the_wait(one_farm, fault, phrase):
+    one_farm.request()
+    task = one_farm.start(**DRAIN)
+    one_farm.await_admin("drain")
+    os.killpg(one_farm.lb.master.pid, fault)
+    result = failed(task.result(), phrase)
+    assert (result["changed"], result["drained"]) == (True, False)
+
+
+def test_a_short_freeze_is_ridden_out(one_farm):
+    one_farm.request()
+    task = one_farm.start(**DRAIN)
+    one_farm.await_admin("drain")
+    os.killpg(one_farm.lb.master.pid, signal.SIGSTOP)
+    one_farm.web1.release()
+    time.sleep(0.5)
+    os.killpg(one_farm.lb.master.pid, signal.SIGCONT)
+    assert ok(task.result())["drained"]
+
+
+def test_a_full_disk_under_the_state_file(one_farm, folder):
+    script = f"""
+        mount -t tmpfs -o size=8k none {folder}
+        echo old >{folder}/state
+        head -c 4096 /dev/zero >{folder}/filler
+        result=$("$@") || true
+        test "$(cat {folder}/state) $(ls -A {folder} | xargs)" = 'old filler state'
+        printf %s "$result"
+    """
+    task = {"state": "disabled", "host": "web1", "socket": one_farm.lb.socket, "state_file": f"{folder}/state"}
+    result = modules.run("haproxy", task, ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"])
+    assert not failed(result, "state_file", "No space left")["changed"]
+    assert one_farm.lb.admin("www/web1") == "ready"
+
+
+@pytest.mark.parametrize("option", ["socket", "master_socket"])
+def test_fifty_forks_on_a_socket_of_ten_connections(make_farm, option):
+    hosts = [f"s{n}" for n in range(50)]
+    farm = make_farm("backend big\n" + "".join(f" server {host} {{web1}}\n" for host in [*hosts, "last"]))
+    tasks = [farm.start(**DRAIN, host=host, **{"socket": None, option: getattr(farm.lb, option)}) for host in hosts]
+    assert all(ok(task.result())["drained"] for task in tasks)
+    stats = farm.lb.stats()
+    assert [stats[f"big/{host}"]["status"] for host in hosts] == ["MAINT"] * 50

@@ -1,0 +1,72 @@
+from support.farm import TRACKING, WWW
+from support.modules import ok
+from support.system import eventually
+
+
+def info(farm, **arguments):
+    result = ok(farm.run("haproxy_info", **{"socket": str(farm.lb.folder / "user.sock")} | arguments))
+    assert result["changed"] is False
+    return result
+
+
+def test_a_user_level_socket_gives_typed_facts(make_farm):
+    farm = make_farm(WWW + TRACKING + "backend empty")
+    farm.request()
+    farm.lb.cli("set weight www/web1 7; set server www/web2 state drain")
+    farm.web3.healthy = False
+    eventually(lambda: farm.lb.status("www/web3") == "DOWN")
+    result = info(farm)
+    assert (result["version"], result["process"]["pid"]) == (farm.lb.info()["Version"], farm.lb.pid)
+    assert result["frontends"]["www"] == {"status": "OPEN", "sessions": 1, "total_sessions": 1}
+    counts = {name: (backend["servers"], backend["serving"]) for name, backend in result["backends"].items()}
+    assert counts == {"www": (3, 1), "ssl": (1, 1), "empty": (0, 0)}
+    web1, web2, web3, tracker = result["servers"]
+    check = web1.pop("last_check")
+    assert (check["status"], check["passed"], check["code"]) == ("L7OK", True, 200)
+    assert web1 == {
+        "backend": "www",
+        "host": "web1",
+        "address": farm.web1.address[0],
+        "port": farm.web1.address[1],
+        "status": "UP",
+        "admin_state": "ready",
+        "effective_admin_state": "ready",
+        "operational_state": "up",
+        "takes_traffic": True,
+        "healthy": True,
+        "backup": False,
+        "tracks": None,
+        "weight": 7,
+        "initial_weight": 10,
+        "effective_weight": 7,
+        "sessions": 1,
+        "old_sessions": None,
+        "total_sessions": 1,
+        "queue": 0,
+        "health": "enabled",
+        "agent": "none",
+    }
+    assert (web2["admin_state"], web2["healthy"], web2["takes_traffic"]) == ("drain", True, False)
+    assert (web3["operational_state"], web3["takes_traffic"], web3["last_check"]["code"]) == ("down", False, 503)
+    assert (tracker["tracks"], tracker["last_check"]) == ("www/web1", None)
+
+
+def test_filters(make_farm):
+    farm = make_farm(WWW + TRACKING)
+
+    def names(**filters):
+        result = info(farm, **filters)
+        return list(result["backends"]), [f"{server['backend']}/{server['host']}" for server in result["servers"]]
+
+    assert names(host="web1") == (["ssl", "www"], ["www/web1", "ssl/web1"])
+    assert names(host=["web2", "web3"]) == (["www"], ["www/web2", "www/web3"])
+    assert names(backend="ssl") == (["ssl"], ["ssl/web1"])
+    assert names(host="web9") == ([], [])
+    assert "did you mean www" in info(farm, backend="ww")["warnings"][0]
+
+
+def test_old_sessions(farm):
+    farm.request()
+    farm.lb.reload()
+    servers = info(farm, socket=None, master_socket=farm.lb.master_socket)["servers"]
+    assert [(server["sessions"], server["old_sessions"]) for server in servers] == [(0, 1), (0, 0), (0, 0)]
