@@ -7,7 +7,7 @@ ANSIBLE_TEST_ROOT := $(BUILD)/ansible-test/ansible_collections/sluice/lb
 ANSIBLE_TEST_HOME := $(BUILD)/ansible-test-home
 PYTHON_VERSION = $(shell $(VENV)/bin/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 
-.PHONY: test lint unit sanity integration e2e bench ansible-test-tree
+.PHONY: test lint unit sanity integration e2e bench soak fuzz ansible-test-tree
 
 test: setup lint unit sanity integration e2e ## Run the linters and every test
 
@@ -25,7 +25,7 @@ unit: ## Run the Rust tests
 
 # ansible-test wants the collection at a path that spells its name, and in a repository of its own.
 ansible-test-tree: install
-	rm -rf $(ANSIBLE_TEST_ROOT) && mkdir -p $(ANSIBLE_TEST_ROOT)/tests
+	rm -rf $(ANSIBLE_TEST_ROOT) && mkdir -p $(ANSIBLE_TEST_ROOT)/tests/output/junit
 	cp -R $(INSTALLED)/. collection/galaxy.yml $(ANSIBLE_TEST_ROOT)
 	cp -R tests/integration tests/config.yml $(ANSIBLE_TEST_ROOT)/tests
 	cd $(ANSIBLE_TEST_ROOT) && rm MANIFEST.json FILES.json && git init --quiet && echo /tests/output/ >.gitignore
@@ -49,3 +49,6 @@ bench: setup install ## Measure against the peers; BENCH=name picks one file of 
 	for name in $(or $(BENCH),$(patsubst tests/bench/bench_%.py,%,$(wildcard tests/bench/bench_*.py))); do \
 	  python tests/bench/bench_$$name.py; \
 	done
+
+soak: install $(HAPROXY_DEFAULT) ## Run 1,000 out-and-back cycles under load, with reloads; ARGS=--help for options
+	python tests/soak/soak.py $(ARGS)

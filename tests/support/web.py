@@ -28,10 +28,12 @@ class _Handler(BaseHTTPRequestHandler):
         _, action, *rest = self.path.split("/")
         if action != "health":
             web.requests += 1
+            web.in_flight.add(self)
         if action == "sleep":
             time.sleep(float(rest[0]))
         elif action == "hold":
             web.released.wait(600)
+        web.in_flight.discard(self)
         self.send_response(200 if web.healthy else 503)
         self.send_header("Content-Length", str(len(web.name)))
         self.end_headers()
@@ -55,7 +57,7 @@ class Web:
 
     def __init__(self, name):
         self.name, self.address = name, free_address()
-        self.healthy, self.requests = True, 0
+        self.healthy, self.requests, self.in_flight = True, 0, set()
         self.released = threading.Event()
         self._server = None
 

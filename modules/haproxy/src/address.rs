@@ -46,7 +46,7 @@ fn tcp(text: &str, loopback: &str) -> Option<Address> {
     let (host, port) = text.rsplit_once(':')?;
     let host = host.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(host);
     let host = if matches!(host, "" | "*") { loopback } else { host };
-    let valid = host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:%".contains(c));
+    let valid = host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
     Some(Address::Tcp { host: host.into(), port: port.parse().ok().filter(|port| valid && *port != 0)? })
 }
 

@@ -3,7 +3,7 @@
 //! Every exchange has its own connection: a held one would stay with the old worker after a reload.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
 use sluice_wait::Deadline;
@@ -117,7 +117,10 @@ impl Client {
             }
             Address::Tcp { host, port } => {
                 let mut last = Cause::Stale;
-                for address in (host.as_str(), *port).to_socket_addrs().map_err(Cause::Io)? {
+                for ip in sluice_resolve::one(host)
+                    .map_err(|error| Cause::Io(io::Error::other(format!("{error:#}"))))?
+                {
+                    let address = SocketAddr::new(ip, *port);
                     let socket = open(Domain::for_address(address))?;
                     match socket.connect_timeout(&address.into(), SILENCE) {
                         Ok(()) => return Ok(socket),

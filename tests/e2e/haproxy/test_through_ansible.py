@@ -73,8 +73,9 @@ def test_ad_hoc_with_key_value_strings_then_check_and_diff(ansible):
 def test_delegation_to_two_balancers_over_ssh_and_async(ansible):
     with Farm() as one, Farm() as two, Sshd() as sshd:
         no_python = sshd.variables() | {"ansible_python_interpreter": "/no/python"}
+        with_python = sshd.variables() | {"ansible_async_dir": str(sshd.home / "async")}
         balancers = {"lb1": no_python | {"stats": one.lb.socket}, "lb2": no_python | {"stats": two.lb.socket}}
-        ansible.inventory(web={"web1": LOCAL}, balancers=balancers, other={"python": sshd.variables()})
+        ansible.inventory(web={"web1": LOCAL}, balancers=balancers, other={"python": with_python})
         drain = {"state": "disabled", "host": "{{ inventory_hostname }}", "wait_connections": "{{ 'yes' }}"}
         tasks = [
             {
