@@ -46,7 +46,7 @@ options:
     default: false
 notes:
   - >-
-    Needs root and Linux 4.1 or later. If C(ip_vs) is not loaded, the table is empty and it stays unloaded.
+    Needs root and Linux 4.1 or later. Loads C(ip_vs) if need be.
 """
 
 EXAMPLES = r"""

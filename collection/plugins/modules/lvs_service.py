@@ -188,7 +188,7 @@ options:
     default: "0"
 notes:
   - >-
-    Needs root and Linux 4.1 or later, but neither C(ipvsadm) nor Python. The first change loads C(ip_vs).
+    Needs root and Linux 4.1 or later, but neither C(ipvsadm) nor Python. Loads C(ip_vs) if need be.
   - >-
     The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to save.
   - >-

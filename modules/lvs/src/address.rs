@@ -44,7 +44,8 @@ impl ServiceKey {
             Protocol::Sctp => socket().map(Self::Sctp),
             Protocol::Fwmark => parse_mark(text).with_context(|| {
                 format!(
-                    "{text:.60?} is not a firewall mark; write a number from 1 to {}, with \" -6\" after it for IPv6",
+                    "{text:.60?} is not a firewall mark; write a number from 1 to {}, with \" -6\" after \
+                     it for IPv6",
                     u32::MAX
                 )
             }),
@@ -147,7 +148,8 @@ impl FromStr for Endpoint {
         };
         let Ok(ip) = ip else {
             bail!(
-                "{text:.60?} is not an IP address; write it like 192.0.2.1:80 or [2001:db8::1]:80 (names are not looked up)"
+                "{text:.60?} is not an IP address; write it like 192.0.2.1:80 or [2001:db8::1]:80 (names \
+                 are not looked up)"
             );
         };
         let Ok(port) = port.map(str::parse).transpose() else {

@@ -132,8 +132,8 @@ pub fn wait(
 
 pub(crate) fn revived(key: ServiceKey, Server { address, weight, .. }: &Server) -> String {
     format!(
-        "the server {address} of {key} got weight {weight} while it was draining: something else, such as keepalived, \
-         manages it. Take it out there"
+        "the server {address} of {key} got weight {weight} while it was draining: something else, such as \
+         keepalived, manages it. Take it out there"
     )
 }
 
@@ -147,7 +147,8 @@ pub fn refusal_warning(service: &Service) -> Option<String> {
         _ => return None,
     };
     Some(format!(
-        "the scheduler {name} of {} refuses new connections that hash to a server of weight 0; to avoid that, {cure}",
+        "the scheduler {name} of {} refuses new connections that hash to a server of weight 0; to avoid \
+         that, {cure}",
         service.key
     ))
 }

@@ -10,7 +10,7 @@ use sluice_wait::Deadline;
 use crate::address::ServiceKey;
 use crate::drain::{self, Drained, Sessions};
 use crate::kernel::{Command, Ipvs, Servers, host};
-use crate::plan::{Plan, Request, Step};
+use crate::plan::{Plan, Request, State, Step};
 use crate::rules;
 use crate::table::{Live, Server, Service};
 
@@ -58,7 +58,9 @@ impl Job {
         let mut ipvs = Ipvs::open()?;
         let lock = Some(lock(request.key)?);
         let service = ipvs.service(request.key)?.map(|service| service.entry);
-        let table = ipvs.servers(request.key)?;
+        // A server missed by the list would pass for absent. Adding it fails, but removing it would not.
+        let removes = request.exclusive || request.servers.iter().any(|server| server.state == State::Absent);
+        let table = ipvs.servers_until(request.key, |_| !removes)?;
         let mut plan = Plan::new(request, service.clone(), &table)?;
         let scheduler = plan.service.after.as_ref().map(|service| &service.scheduler);
         if scheduler != service.as_ref().map(|service| &service.scheduler) {
@@ -83,6 +85,9 @@ impl Job {
         self.service = self.plan.service.after.clone();
         for (progress, (_, step)) in self.progress.iter_mut().zip(&self.plan.servers) {
             progress.entry = step.after;
+            if is_removal(step) && self.wait.is_none() {
+                progress.cut = std::mem::take(&mut progress.left);
+            }
         }
         Ok(())
     }
@@ -162,8 +167,8 @@ impl Job {
             count => format!(", and {count} more of its servers are not empty"),
         };
         bail!(
-            "timed out after {:?}: the server {address} of {} still has {left}{others}. It stays at weight 0. Raise \
-             wait_retries, or set {}shutdown_sessions: true to remove it regardless",
+            "timed out after {:?}: the server {address} of {} still has {left}{others}. It stays at weight \
+             0. Raise wait_retries, or set {}shutdown_sessions: true to remove it regardless",
             wait.budget,
             service.key,
             if *stays { "state: absent and " } else { "" }
@@ -251,8 +256,8 @@ impl Job {
         let differs = |subject: String, found: Option<String>, wanted: Option<String>| {
             let [found, wanted] = [found, wanted].map(|options| options.unwrap_or("absent".into()));
             bail!(
-                "{subject} reads back as `{found}`, not `{wanted}`: something else, such as keepalived, may be \
-                 changing the table"
+                "{subject} reads back as `{found}`, not `{wanted}`: something else, such as keepalived, \
+                 may be changing the table"
             )
         };
         if self.service.as_ref() != service {
@@ -277,6 +282,7 @@ fn is_removal(step: &Step<Server>) -> bool {
 
 pub fn missing_service(key: ServiceKey) -> String {
     format!(
-        "the service {key} does not exist; check protocol and service_address, or add it with sluice.lb.lvs_service"
+        "the service {key} does not exist; check protocol and service_address, or add it with \
+         sluice.lb.lvs_service"
     )
 }

@@ -105,6 +105,14 @@ def test_protocols_and_families(director, server, protocol, service, address, me
     assert director.rules()[1:] == []
 
 
+def test_removing_a_nat_server_never_removes_the_dr_server_on_its_host(director, server):
+    director.restore(SERVICE, f"{WEB}:80 -g", f"{WEB}:8080 -m")
+    old = {"server_address": "198.51.100.11:8080", "state": "absent"}
+    failed(server(**old), "set packet_forward_method: nat")
+    assert [ok(server(**old, packet_forward_method="nat"))["changed"] for _ in range(2)] == [True, False]
+    assert director.rules() == [SERVICE, f"{WEB}:80 -g -w 1"]
+
+
 def test_a_missing_service(director, server):
     assert not failed(server(), "tcp 192.0.2.1:80 does not exist", "sluice.lb.lvs_service")["changed"]
     predicted = ok(server(**CHECK))

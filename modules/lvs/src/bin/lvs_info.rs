@@ -66,12 +66,14 @@ const SPEC: Spec = Spec {
         Opt::new(
             "service_address",
             Type::Str,
-            &["Only services at this address, on any port if it has none. Or a firewall mark, such as V(5) or V(5 -6)."],
+            &["Only services at this address, on any port if it has none. Or a firewall mark, such as V(5) \
+               or V(5 -6)."],
         ),
         Opt::new(
             "server_address",
             Type::Str,
-            &["Only servers at this address, on any port if it has none, and only the services that have one."],
+            &["Only servers at this address, on any port if it has none, and only the services that have \
+               one."],
         ),
         Opt::new(
             "connections",
@@ -80,7 +82,7 @@ const SPEC: Spec = Spec {
         )
         .default("false"),
     ],
-    notes: &["Needs root and Linux 4.1 or later. If C(ip_vs) is not loaded, the table is empty and it stays unloaded."],
+    notes: &["Needs root and Linux 4.1 or later. Loads C(ip_vs) if need be."],
     makes_changes: false,
     examples: r#"
 - name: Find every service that a machine serves in
@@ -99,19 +101,39 @@ const SPEC: Spec = Spec {
     mode: "0644"
 "#,
     returns: &[
-        Returned::dicts("services", "The virtual services.", &joined::<9>(&SERVICE_ENTRY, &[COUNTERS, SERVERS])),
-        Returned::new("rules", Type::List(&Type::Str), "The same services and servers, as lines for C(ipvsadm -R)."),
+        Returned::dicts(
+            "services",
+            "The virtual services.",
+            &joined::<9>(&SERVICE_ENTRY, &[COUNTERS, SERVERS]),
+        ),
+        Returned::new(
+            "rules",
+            Type::List(&Type::Str),
+            "The same services and servers, as lines for C(ipvsadm -R).",
+        ),
         Returned::dicts(
             "connections",
-            "The entries of the connection table. The kernel does not record a connection's mark, so for a service \
-             chosen by mark these are the connections to its servers.",
+            "The entries of the connection table. The kernel does not record a connection's mark, so for a \
+             service chosen by mark these are the connections to its servers.",
             &[
-                Returned::new("protocol", Type::Str, "V(tcp), V(udp) or V(sctp); V(fwmark) for a mark's persistent client."),
-                Returned::new("client_address", Type::Str, "The client. Port 0 marks the record of a persistent client."),
+                Returned::new(
+                    "protocol",
+                    Type::Str,
+                    "V(tcp), V(udp) or V(sctp); V(fwmark) for a mark's persistent client.",
+                ),
+                Returned::new(
+                    "client_address",
+                    Type::Str,
+                    "The client. Port 0 marks the record of a persistent client.",
+                ),
                 Returned::new("virtual_address", Type::Str, "The address that the client connected to."),
                 Returned::new("server_address", Type::Str, "The real server."),
                 Returned::new("state", Type::Str, "Such as V(ESTABLISHED) or V(TIME_WAIT)."),
-                Returned::new("expires", Type::Int, "Seconds until the kernel forgets it, unless more packets come."),
+                Returned::new(
+                    "expires",
+                    Type::Int,
+                    "Seconds until the kernel forgets it, unless more packets come.",
+                ),
             ],
         )
         .when("when O(connections=true)"),

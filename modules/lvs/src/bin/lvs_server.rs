@@ -19,7 +19,8 @@ const SPEC: Spec = Spec {
     summary: "Add, change, drain or remove a real server of an IPVS service",
     doc: &[
         "Manages one real server in the kernel's IPVS table, and reads the result back.",
-        "On a server that exists, whatever is omitted stays as it is, settings that have no option here included.",
+        "On a server that exists, whatever is omitted stays as it is, settings that have no option here \
+         included.",
     ],
     options: &[
         Opt::new(
@@ -80,7 +81,8 @@ const SPEC: Spec = Spec {
         &[
             Returned::dict(
                 "changes",
-                "Maps O(name) to V(Present) if the server was created, V(Update) or V(Absent). Empty if it is unchanged.",
+                "Maps O(name) to V(Present) if the server was created, V(Update) or V(Absent). Empty if it \
+                 is unchanged.",
                 &[],
             ),
             Returned::new("msg", Type::Str, "What was done, or in check mode would be.").when("always"),
@@ -146,7 +148,8 @@ impl Module for LvsServer {
         match step {
             Step { after: Some(server), .. } if wait.is_some() && server.weight > 0 && weight.is_none() => {
                 bail!(
-                    "wait_connections needs weight: 0 or state: absent, or {address} would go on taking connections"
+                    "wait_connections needs weight: 0 or state: absent, or {address} would go on taking \
+                     connections"
                 )
             }
             Step { before: None, after: Some(server) } if wait.is_some() && server.weight == 0 => {

@@ -26,7 +26,11 @@ const SPEC: Spec = Spec {
         "Servers are added before any is taken out. All that are draining are waited for under one deadline.",
     ],
     options: &[
-        Opt::new("name", Type::Str, &["A label for RV(changes) and RV(msg). The default is the service's address."]),
+        Opt::new(
+            "name",
+            Type::Str,
+            &["A label for RV(changes) and RV(msg). The default is the service's address."],
+        ),
         options::PROTOCOL,
         options::SERVICE_ADDRESS,
         Opt::new("state", Type::Str, &["Whether the service exists. Its servers are removed with it."])
@@ -35,17 +39,16 @@ const SPEC: Spec = Spec {
         Opt::new(
             "scheduler",
             Type::Str,
-            &[
-                "How a server is chosen: V(rr), V(wrr), V(lc), V(wlc), V(lblc), V(lblcr), V(dh), V(sh), V(sed), V(nq), \
-                 V(fo), V(ovf), V(mh), V(twos), or another whose kernel module is loaded. A new service gets V(wlc).",
-            ],
+            &["How a server is chosen: V(rr), V(wrr), V(lc), V(wlc), V(lblc), V(lblcr), V(dh), V(sh), \
+                 V(sed), V(nq), V(fo), V(ovf), V(mh), V(twos), or another whose kernel module is loaded. A \
+                 new service gets V(wlc)."],
         ),
         Opt::new(
             "scheduler_flags",
             Type::List(&Type::Str),
             &[
-                "All the flags that are to be on: V(sh-fallback) and V(sh-port) for V(sh), V(mh-fallback) and \
-                 V(mh-port) for V(mh), or V(flag-1) to V(flag-3).",
+                "All the flags that are to be on: V(sh-fallback) and V(sh-port) for V(sh), V(mh-fallback) \
+                 and V(mh-port) for V(mh), or V(flag-1) to V(flag-3).",
                 "Without their fallback flag, V(sh) and V(mh) refuse the clients of a server of weight 0.",
             ],
         ),
@@ -58,7 +61,8 @@ const SPEC: Spec = Spec {
         Opt::new(
             "persistence_netmask",
             Type::Str,
-            &["Clients in one such network count as one. A prefix length, or for IPv4 a mask such as V(255.255.255.0)."],
+            &["Clients in one such network count as one. A prefix length, or for IPv4 a mask such as \
+               V(255.255.255.0)."],
         ),
         Opt::new("one_packet", Type::Bool, &["Schedule each UDP datagram on its own, and keep no flows."]),
         Opt::new(
@@ -73,11 +77,13 @@ const SPEC: Spec = Spec {
             ])),
             &["Real servers, as in M(sluice.lb.lvs_server). All are checked before the first change."],
         ),
-        Opt::new("exclusive", Type::Bool, &["Remove the servers that are not in O(servers)."]).default("false"),
+        Opt::new("exclusive", Type::Bool, &["Remove the servers that are not in O(servers)."])
+            .default("false"),
         Opt::new(
             "zero_counters",
             Type::Bool,
-            &["Set the traffic counters of the service and its servers to zero. This always counts as a change."],
+            &["Set the traffic counters of the service and its servers to zero. This always counts as a \
+               change."],
         )
         .default("false"),
         options::WAIT_CONNECTIONS,
@@ -115,8 +121,8 @@ const SPEC: Spec = Spec {
     returns: &[
         Returned::dict(
             "changes",
-            "Maps O(name) to V(Present) if the service was created, V(Absent) if it was removed, or V(Update) if it or \
-             its servers changed. Empty if nothing did.",
+            "Maps O(name) to V(Present) if the service was created, V(Absent) if it was removed, or \
+             V(Update) if it or its servers changed. Empty if nothing did.",
             &[],
         ),
         Returned::new("msg", Type::Str, "What was done, or in check mode would be.").when("always"),
@@ -126,7 +132,11 @@ const SPEC: Spec = Spec {
             "The service as it is now, or in check mode would be. Null if there is none.",
             &SERVICE_ENTRY,
         ),
-        Returned::dicts("servers", "Each of O(servers) in order, then the others that were to go.", &SERVER_OUTCOME),
+        Returned::dicts(
+            "servers",
+            "Each of O(servers) in order, then the others that were to go.",
+            &SERVER_OUTCOME,
+        ),
     ],
 };
 

@@ -13,25 +13,13 @@ use crate::table::Scheduler;
 
 const MODPROBE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_COMPLAINT_BYTES: u64 = 1000;
-pub const NO_IPVS: &str = "this kernel has no IPVS: install its ip_vs module (CONFIG_IP_VS), or in a container \
-                           run `modprobe ip_vs` on the host";
 
-/// The kernel does not load `ip_vs` on demand, as it does the schedulers.
-pub fn load_ipvs() -> Result<()> {
-    modprobe(&["ip_vs"]).context(NO_IPVS)
-}
-
-/// Fails if [`load_ipvs`] would not find the module. Loads nothing.
-pub fn find_ipvs() -> Result<()> {
-    modprobe(&["-n", "ip_vs"]).context(NO_IPVS)
-}
-
-fn modprobe(arguments: &[&str]) -> Result<()> {
+pub(super) fn load_ipvs() -> Result<()> {
     // The kernel knows where modprobe is, even when a task's PATH lacks /sbin.
     let named = PathBuf::from(fs::read_to_string("/proc/sys/kernel/modprobe").unwrap_or_default().trim());
     let program = if named.is_file() { named } else { "modprobe".into() };
     let mut command = Command::new(&program);
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    command.arg("ip_vs").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
     if !Deadline::after(MODPROBE_TIMEOUT).until(|| child.try_wait().map(|status| status.is_some()))? {
         child.kill()?;

@@ -39,6 +39,9 @@ const BATCH: usize = 64;
 const NOT_ROOT: &str =
     "IPVS needs root (CAP_NET_ADMIN, outside any user namespace), even to read: set become: true";
 
+const NO_IPVS: &str = "this kernel has no IPVS: install its ip_vs module (CONFIG_IP_VS), or in a container \
+                       run `modprobe ip_vs` on the host";
+
 /// A service's servers, by address.
 pub type Servers = BTreeMap<SocketAddr, Live<Server>>;
 
@@ -56,21 +59,22 @@ pub enum Command<'a> {
 
 pub struct Ipvs {
     socket: Socket,
-    /// `None` while `ip_vs` is not loaded.
-    family: Option<u16>,
+    family: u16,
     changed: bool,
 }
 
 impl Ipvs {
-    /// While `ip_vs` is not loaded the table reads as empty, and the first change loads it.
+    /// Loads `ip_vs` if need be. That does nothing to traffic until there is a service.
     pub fn open() -> Result<Self> {
-        let mut ipvs = Ipvs { socket: Socket::open()?, family: None, changed: false };
-        ipvs.family = ipvs.find_family()?;
-        if ipvs.family.is_none() {
+        let mut controller = Ipvs { socket: Socket::open()?, family: GENL_ID_CTRL, changed: false };
+        // Newer kernels load the module when they are asked for it.
+        let mut family = controller.find_family()?;
+        if family.is_none() {
             ensure!(nix::unistd::geteuid().is_root(), NOT_ROOT);
-            host::find_ipvs()?;
+            host::load_ipvs().context(NO_IPVS)?;
+            family = controller.find_family()?;
         }
-        Ok(ipvs)
+        Ok(Ipvs { family: family.context(NO_IPVS)?, ..controller })
     }
 
     /// Whether the kernel has, or may have, carried out any command of this client.
@@ -80,13 +84,13 @@ impl Ipvs {
 
     pub fn service(&mut self, key: ServiceKey) -> Result<Option<Live<Service>>> {
         let name = |writer: &mut Writer| codec::encode_key(writer, key);
-        let found = self.read(self.family, GET_SERVICE, NLM_F_ACK, name, codec::decode_service);
+        let found = self.read(GET_SERVICE, NLM_F_ACK, name, codec::decode_service);
         Ok(found.with_context(|| format!("cannot read the service {key}"))?.pop())
     }
 
     /// In the order of their keys.
     pub fn services(&mut self) -> Result<Vec<Live<Service>>> {
-        let found = self.read(self.family, GET_SERVICE, NLM_F_DUMP, |_| {}, codec::decode_service);
+        let found = self.read(GET_SERVICE, NLM_F_DUMP, |_| {}, codec::decode_service);
         let mut services = found.context("cannot list the services")?;
         services.sort_unstable_by_key(|service| service.entry.key);
         services.dedup_by_key(|service| service.entry.key);
@@ -99,7 +103,7 @@ impl Ipvs {
     /// can miss one if another is deleted meanwhile: see [`servers_with`](Self::servers_with).
     pub fn servers(&mut self, key: ServiceKey) -> Result<Servers> {
         let name = |writer: &mut Writer| codec::encode_key(writer, key);
-        let found = self.read(self.family, GET_DEST, NLM_F_DUMP, name, codec::decode_server);
+        let found = self.read(GET_DEST, NLM_F_DUMP, name, codec::decode_server);
         let mut servers = Servers::new();
         for server in found.with_context(|| format!("cannot list the servers of {key}"))? {
             servers.insert(server.entry.address, server);
@@ -109,13 +113,16 @@ impl Ipvs {
 
     /// As [`servers`](Self::servers), but believes that an expected server is gone only when two lists agree.
     pub fn servers_with(&mut self, key: ServiceKey, expected: &[SocketAddr]) -> Result<Servers> {
+        self.servers_until(key, |servers| expected.iter().all(|address| servers.contains_key(address)))
+    }
+
+    /// Lists the servers until a list is `complete`, or two agree.
+    pub fn servers_until(&mut self, key: ServiceKey, complete: impl Fn(&Servers) -> bool) -> Result<Servers> {
         const ATTEMPTS: usize = 50;
         let mut previous: Option<Servers> = None;
         for _ in 0..ATTEMPTS {
             let servers = self.servers(key)?;
-            if expected.iter().all(|address| servers.contains_key(address))
-                || previous.is_some_and(|previous| previous.keys().eq(servers.keys()))
-            {
+            if complete(&servers) || previous.is_some_and(|previous| previous.keys().eq(servers.keys())) {
                 return Ok(servers);
             }
             previous = Some(servers);
@@ -125,13 +132,13 @@ impl Ipvs {
 
     /// Passes on the entries of the connection table until `visit` breaks.
     pub fn flows(&self, visit: impl FnMut(Flow) -> ControlFlow<()>) -> Result<()> {
-        self.family.map_or(Ok(()), |_| flows::scan(visit))
+        flows::scan(visit)
     }
 
     /// Carries out commands in order. Some that follow a refused one may be carried out too.
     pub fn execute(&mut self, key: ServiceKey, commands: &[Command]) -> Result<()> {
+        let family = self.family;
         for batch in commands.chunks(BATCH) {
-            let family = self.loaded_family()?;
             let write = |writer: &mut Writer, index: usize, sequence| {
                 let flags = if index + 1 == batch.len() { NLM_F_ACK } else { 0 };
                 let command = batch[index];
@@ -147,32 +154,22 @@ impl Ipvs {
         Ok(())
     }
 
-    fn loaded_family(&mut self) -> Result<u16> {
-        if self.family.is_none() {
-            host::load_ipvs()?;
-            self.family = self.find_family()?;
-        }
-        self.family.context(host::NO_IPVS)
-    }
-
     fn find_family(&mut self) -> Result<Option<u16>> {
         let name = |writer: &mut Writer| writer.put_text(CTRL_ATTR_FAMILY_NAME, "IPVS");
         let id = |bytes: &[u8]| Attributes::parse(bytes)?.u16(CTRL_ATTR_FAMILY_ID);
-        let found = self.read(Some(GENL_ID_CTRL), CTRL_CMD_GETFAMILY, NLM_F_ACK, name, id);
+        let found = self.read(CTRL_CMD_GETFAMILY, NLM_F_ACK, name, id);
         Ok(found.context("cannot ask the kernel for IPVS")?.pop())
     }
 
     /// Asks one question. What does not exist has no answers.
     fn read<T>(
         &mut self,
-        family: Option<u16>,
         command: u8,
         flags: u16,
         body: impl Fn(&mut Writer),
         decode: impl Fn(&[u8]) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut answers = Vec::new();
-        let Some(family) = family else { return Ok(answers) };
+        let (family, mut answers) = (self.family, Vec::new());
         let write =
             |writer: &mut Writer, _, sequence| writer.message(family, flags, sequence, command, &body);
         let refusals =
@@ -223,7 +220,8 @@ impl Command<'_> {
             (Self::AddService(service) | Self::EditService(service), Errno::ENOENT) => {
                 let name = service.scheduler.name();
                 format!(
-                    "this kernel lacks the scheduler {name}; install its module ip_vs_{name}, or choose another"
+                    "this kernel lacks the scheduler {name}; install its module ip_vs_{name}, or choose \
+                     another"
                 )
             }
             (Self::AddServer(_), Errno::EINVAL) => {

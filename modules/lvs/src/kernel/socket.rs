@@ -43,7 +43,7 @@ impl Socket {
 
     /// Sends `count` requests at once, and passes on each answer. The kernel tries them all, whatever fails.
     ///
-    /// `write` gets a request's index and sequence number. The last must be a dump or ask for an acknowledgement.
+    /// `write` gets a request's index and sequence number. The last must be a dump, or ask for an ack.
     pub fn exchange(
         &mut self,
         count: usize,

@@ -91,7 +91,8 @@ impl Plan {
             let (address, step) = wanted.step(key, table)?;
             if !listed.insert(address) {
                 bail!(
-                    "the server {address} is listed twice in servers (with dr or tunnel, the port is the service's)"
+                    "the server {address} is listed twice in servers (with dr or tunnel, the port is the \
+                     service's)"
                 );
             }
             moved_ports.extend(
@@ -103,7 +104,8 @@ impl Plan {
             let more =
                 if others.is_empty() { String::new() } else { format!(", and so for {} more", others.len()) };
             plan.warnings.push(format!(
-                "dr and tunnel cannot change the port, so the server {given} is taken as {used}{more}; only nat can"
+                "dr and tunnel cannot change the port, so the server {given} is taken as {used}{more}; \
+                 only nat can"
             ));
         }
         if request.exclusive || service_goes {

@@ -57,27 +57,31 @@ impl WantedServer {
         let Endpoint { ip, port } = self.server_address;
         let service_port = key.socket().map(|socket| socket.port());
         let given = SocketAddr::new(ip, port.or(service_port).unwrap_or(0));
-        if table.contains_key(&given) {
-            return Ok(given);
-        }
-        let method = self.packet_forward_method;
-        let mut same_host = table.range(SocketAddr::new(ip, 0)..=SocketAddr::new(ip, u16::MAX));
-        // Draining or removing a server that is not the one in use would be a false success.
-        if let (None, Some((other, _))) = (port, same_host.next()) {
+        let (exists, removes) = (table.contains_key(&given), self.state == State::Absent);
+
+        // Draining or removing a server other than the one in use would be a false success.
+        let same_host = table.range(SocketAddr::new(ip, 0)..=SocketAddr::new(ip, u16::MAX));
+        let other = same_host.map(|(address, _)| *address).find(|address| *address != given);
+        if let Some(other) = other.filter(|_| port.is_none() && (removes || !exists)) {
             bail!("the server {ip} has no port, which means {given}, but {key} has {other}; write the port");
         }
-        let Some(service_port) = service_port.filter(|_| method != Some(Method::Nat)) else {
+
+        let method = self.packet_forward_method;
+        let normal = SocketAddr::new(ip, service_port.unwrap_or(given.port()));
+        if normal == given || method == Some(Method::Nat) {
             return Ok(given);
-        };
-        let normal = SocketAddr::new(ip, service_port);
-        let is_other_nat_server = table.get(&normal).is_some_and(|server| server.entry.method == Method::Nat);
-        match (is_other_nat_server, self.state, method) {
-            (true, State::Absent, _) => Ok(given),
-            (true, State::Present, None) => bail!(
-                "{key} has no server {given}, and a new one would be dr, at the address of the nat server {normal}; \
-                 correct the port, or set packet_forward_method"
+        }
+        match table.get(&normal).map(|server| server.entry.method) {
+            Some(Method::Nat) if removes => Ok(given),
+            Some(Method::Nat) if !exists && method.is_none() => bail!(
+                "{key} has no server {given}, and a new one would be dr, at the address of the nat server \
+                 {normal}; correct the port, or set packet_forward_method"
             ),
-            _ => Ok(normal),
+            Some(direct) if exists && removes => bail!(
+                "once {given} is gone, a rerun would take it for the {direct} server {normal} and remove \
+                 that; set packet_forward_method: nat to keep them apart"
+            ),
+            _ => Ok(if exists { given } else { normal }),
         }
     }
 }
@@ -91,17 +95,19 @@ fn check(key: ServiceKey, before: Option<Server>, after: Server) -> Result<()> {
     );
     ensure!(
         lower_threshold <= upper_threshold,
-        "the server {address} would have lower_threshold {lower_threshold} above upper_threshold {upper_threshold}; \
-         set both"
+        "the server {address} would have lower_threshold {lower_threshold} above upper_threshold \
+         {upper_threshold}; set both"
     );
     ensure!(
         address.is_ipv6() == key.is_ipv6() || method == Method::Tunnel,
-        "the server {address} and the service {key} mix IPv4 and IPv6, which needs packet_forward_method: tunnel"
+        "the server {address} and the service {key} mix IPv4 and IPv6, which needs packet_forward_method: \
+         tunnel"
     );
     let leaves_nat = before.is_some_and(|before| before.method == Method::Nat) && method != Method::Nat;
     if let Some(service) = key.socket().filter(|service| leaves_nat && service.port() != address.port()) {
         bail!(
-            "the nat server {address} cannot become {method}, which keeps the service's port; add {} and remove this one",
+            "the nat server {address} cannot become {method}, which keeps the service's port; add {} and \
+             remove this one",
             SocketAddr::new(address.ip(), service.port())
         );
     }

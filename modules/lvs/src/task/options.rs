@@ -26,7 +26,8 @@ pub const SERVICE_ADDRESS: Opt = Opt::new(
     "service_address",
     Type::Str,
     &[
-        "The service's address and port, such as V(192.0.2.1:80) or V([2001:db8::1]:80). Names are not looked up.",
+        "The service's address and port, such as V(192.0.2.1:80) or V([2001:db8::1]:80). Names are not \
+         looked up.",
         "With O(protocol=fwmark), the mark, such as V(5), or V(5 -6) for IPv6.",
     ],
 )
@@ -36,9 +37,10 @@ pub const SERVER_ADDRESS: Opt = Opt::new(
     "server_address",
     Type::Str,
     &[
-        "The real server's address, such as V(198.51.100.11:8080). Without a port it has the service's, or 0 under a \
-         firewall mark.",
-        "Only V(nat) can change the port. With V(dr) or V(tunnel) another port becomes the service's, with a warning.",
+        "The real server's address, such as V(198.51.100.11:8080). Without a port it has the service's, or \
+         0 under a firewall mark.",
+        "Only V(nat) can change the port. With V(dr) or V(tunnel) another port becomes the service's, with \
+         a warning.",
     ],
 )
 .required();
@@ -57,7 +59,8 @@ pub const PACKET_FORWARD_METHOD: Opt = Opt::new(
 pub const WEIGHT: Opt = Opt::new(
     "weight",
     Type::Int,
-    &["The server's share of new connections. At V(0) it gets none, and keeps those it has. A new server gets V(1)."],
+    &["The server's share of new connections. At V(0) it gets none, and keeps those it has. A new server \
+       gets V(1)."],
 )
 .range(0, MAX);
 
@@ -71,7 +74,8 @@ pub const UPPER_THRESHOLD: Opt = Opt::new(
 pub const LOWER_THRESHOLD: Opt = Opt::new(
     "lower_threshold",
     Type::Int,
-    &["Below this many connections a full server gets new ones again. V(0) is three quarters of the upper threshold."],
+    &["Below this many connections a full server gets new ones again. V(0) is three quarters of the upper \
+       threshold."],
 )
 .range(0, MAX);
 
@@ -79,10 +83,12 @@ pub const WAIT_CONNECTIONS: Opt = Opt::new(
     "wait_connections",
     Type::Bool,
     &[
-        "Wait until a server that ends at weight 0 has no sessions. A server that is to be removed gets weight 0 \
-         first, and is removed after the wait. At the deadline the task fails, and the server stays at weight 0.",
-        "Sessions are open TCP and SCTP connections, and UDP flows that have not timed out. On a persistent service \
-         they include the clients tied to the server, unless the sysctl C(net.ipv4.vs.expire_quiescent_template) is 1.",
+        "Wait until a server that ends at weight 0 has no sessions. A server that is to be removed gets \
+         weight 0 first, and is removed after the wait. At the deadline the task fails, and the server \
+         stays at weight 0.",
+        "Sessions are open TCP and SCTP connections, and UDP flows that have not timed out. On a \
+         persistent service they include the clients tied to the server, unless the sysctl \
+         C(net.ipv4.vs.expire_quiescent_template) is 1.",
     ],
 )
 .default("false");
@@ -92,7 +98,7 @@ pub const WAIT_RETRIES: Opt = Opt::new(
     Type::Int,
     &["The wait lasts at most O(wait_retries) times O(wait_interval) seconds."],
 )
-.range(0, MAX)
+.range(0, 10_000_000)
 .default("25");
 
 pub const WAIT_INTERVAL: Opt = Opt::new(
@@ -100,15 +106,15 @@ pub const WAIT_INTERVAL: Opt = Opt::new(
     Type::Float,
     &["Seconds. It only sets the deadline: the task ends as soon as the last session does."],
 )
-.range(0, MAX)
+.range(0, 1_000_000)
 .default("5");
 
 pub const SHUTDOWN_SESSIONS: Opt = Opt::new(
     "shutdown_sessions",
     Type::Bool,
     &[
-        "At the deadline of O(wait_connections), remove a server that is to be removed even though it has sessions, \
-         which breaks them.",
+        "At the deadline of O(wait_connections), remove a server that is to be removed even though it has \
+         sessions, which breaks them.",
         "IPVS has no other way to cut sessions, so a server that stays, at weight 0, still fails the task.",
     ],
 )
@@ -118,17 +124,20 @@ pub const MIN_AVAILABLE: Opt = Opt::new(
     "min_available",
     Type::Str,
     &[
-        "Refuse, before any change, to leave the service with fewer servers of a weight above 0 than this. A count, or \
-         a percentage of all its servers such as V(50%), rounded up.",
-        "It holds among tasks that run on one director at the same time. IPVS does not know if a server is healthy.",
+        "Refuse, before any change, to leave the service with fewer servers of a weight above 0 than this. \
+         A count, or a percentage of all its servers such as V(50%), rounded up.",
+        "It holds among tasks that run on one director at the same time. IPVS does not know if a server is \
+         healthy.",
     ],
 )
 .default("0");
 
 pub const NOTES: &[&str] = &[
-    "Needs root and Linux 4.1 or later, but neither C(ipvsadm) nor Python. The first change loads C(ip_vs).",
-    "The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to save.",
-    "keepalived sets the weights of the servers in its own configuration, and may undo a change to one of those.",
+    "Needs root and Linux 4.1 or later, but neither C(ipvsadm) nor Python. Loads C(ip_vs) if need be.",
+    "The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to \
+     save.",
+    "keepalived sets the weights of the servers in its own configuration, and may undo a change to one of \
+     those.",
 ];
 
 pub fn service_key(protocol: Protocol, service_address: &str) -> Result<ServiceKey> {
