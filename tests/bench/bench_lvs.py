@@ -28,7 +28,7 @@ def prepare(director, size):
 def seconds(director, command, size):
     """Timed inside the guest. The network namespace is new, since deleted servers linger and slow the kernel."""
     script = f"""
-        set -e
+        set -e; ip link set lo up
         start=$EPOCHREALTIME; {command} >/run/output; echo $start $EPOCHREALTIME
         grep -c Route /proc/net/ip_vs; ipvsadm -C
     """
