@@ -1,0 +1,193 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# Documentation only, generated from the module's Rust spec by `make docs`. Do not edit.
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: rolling_step
+short_description: "One step of a rollout, on one balancer"
+version_added: 1.0.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - >-
+    The roles C(sluice.lb.take_out) and C(sluice.lb.put_back) are made of this module. Use them instead: its
+    options may change in any release.
+  - >-
+    It keeps a record on the balancer of the servers that it took out, and restores only those.
+attributes:
+  check_mode:
+    description: Runs in check mode, and changes nothing there.
+    support: full
+  diff_mode:
+    description: Shows what changed, or would change, in diff mode.
+    support: full
+options:
+  step:
+    description:
+      - >-
+        V(check) only sees that the servers can be taken out. V(stop) also records them and stops new traffic.
+        V(drain) also waits for their connections. V(undo) reverses what one O(run) did.
+      - >-
+        V(start) lets HAProxy begin to check the recorded servers. V(restore) also waits until they are
+        healthy, restores them and forgets them. V(hold) takes servers out without waiting.
+    type: str
+    required: true
+    choices: ["check", "stop", "drain", "undo", "start", "restore", "hold"]
+  balancer:
+    description:
+      - >-
+        The balancer on this machine.
+    type: dict
+    required: true
+    suboptions:
+      type:
+        description:
+          - >-
+            The kind of balancer.
+        type: str
+        default: "haproxy"
+        choices: ["haproxy", "ipvs"]
+      socket:
+        description:
+          - >-
+            As in M(sluice.lb.haproxy).
+        type: list
+        elements: str
+      master_socket:
+        description:
+          - >-
+            As in M(sluice.lb.haproxy).
+        type: list
+        elements: str
+      state_file:
+        description:
+          - >-
+            As in M(sluice.lb.haproxy).
+        type: path
+      agent:
+        description:
+          - >-
+            As in M(sluice.lb.haproxy).
+        type: bool
+        default: false
+      record_dir:
+        description:
+          - >-
+            The record's folder. By default C(/var/lib/sluice.lb) for root, and C(~/.local/state/sluice.lb)
+            for other users.
+        type: path
+  servers:
+    description:
+      - >-
+        The hosts to act on.
+    type: list
+    elements: dict
+    required: true
+    suboptions:
+      host:
+        description:
+          - >-
+            The host's name in the inventory.
+        type: str
+        required: true
+      server:
+        description:
+          - >-
+            Its name in HAProxy, or its address in IPVS, with or without a port.
+        type: str
+        required: true
+      backend:
+        description:
+          - >-
+            HAProxy's backends. By default, all that have the server.
+        type: list
+        elements: str
+      service_address:
+        description:
+          - >-
+            IPVS's services. By default, all that have the server.
+        type: list
+        elements: str
+      protocol:
+        description:
+          - >-
+            Only IPVS's services of this protocol.
+        type: str
+        choices: ["tcp", "udp", "sctp", "fwmark"]
+      probe:
+        description:
+          - >-
+            Whether to probe a server that the balancer does not check itself.
+        type: bool
+        default: true
+      probe_port:
+        description:
+          - >-
+            The TCP port to probe. By default, the server's.
+        type: int
+      probe_path:
+        description:
+          - >-
+            Makes the probe an HTTP GET of this path, which must give 2xx or 3xx.
+        type: str
+  run:
+    description:
+      - >-
+        Tells this taking out from earlier ones.
+    type: str
+    default: "none"
+  timeout:
+    description:
+      - >-
+        Seconds to wait for connections to end, or for health.
+    type: int
+    default: 120
+  shutdown_sessions:
+    description:
+      - >-
+        Go on when connections remain; HAProxy cuts them.
+    type: bool
+    default: false
+  min_available:
+    description:
+      - >-
+        As in M(sluice.lb.haproxy).
+    type: str
+    default: "1"
+  unhealthy:
+    description:
+      - >-
+        Hosts that failed on another balancer, and are not to be restored.
+    type: list
+    elements: str
+"""
+
+EXAMPLES = r"""
+- name: See that web1 can be taken out
+  sluice.lb.rolling_step:
+    step: check
+    balancer:
+      type: haproxy
+    servers:
+      - host: web1.example.org
+        server: web1
+  delegate_to: lb1
+"""
+
+RETURN = r"""
+unhealthy:
+  description:
+    - >-
+      O(unhealthy), and the hosts that did not become healthy here.
+  type: list
+  elements: str
+  returned: always
+others_are_back:
+  description:
+    - >-
+      True: all hosts but the unhealthy ones are restored.
+  type: bool
+  returned: O(step=restore) came to its end
+"""

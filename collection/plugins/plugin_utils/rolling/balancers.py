@@ -1,0 +1,106 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Reads `sluice_balancers`, and turns it into calls of the rolling_step module."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import yaml  # type: ignore[import-untyped]
+
+from .values import HostVars, Problems, given, is_list, names
+
+MAX_TEXT = 100_000
+PROBE_KEYS = ("probe", "probe_port", "probe_path")
+# By type: the keys that tell one balancer from another, and those that describe a server in it.
+BALANCER_KEYS = {"haproxy": ("socket", "master_socket", "state_file", "agent", "record_dir"), "ipvs": ("record_dir",)}
+SERVER_KEYS = {"haproxy": ("backend", *PROBE_KEYS), "ipvs": ("service_address", "protocol", *PROBE_KEYS)}
+
+
+class Balancer(NamedTuple):
+    """A machine's HAProxy or IPVS, and those of its servers that are being rolled."""
+
+    machine: str
+    options: dict[str, Any]
+    servers: list[dict[str, Any]]
+
+
+def _entries(value: Any) -> list[Mapping[str, Any]]:
+    value = given(value)
+    # INI files and cloud tags can only hold text.
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        try:
+            value = yaml.safe_load(value[:MAX_TEXT])
+        except (yaml.YAMLError, RecursionError):
+            raise ValueError(f"is neither JSON nor YAML: {value!r:.80}") from None
+    items = value if is_list(value) else [value] if isinstance(value, Mapping) else names(value)
+    return [item if isinstance(item, Mapping) else {"host": item} for item in items]
+
+
+def _machines(name: Any, hostvars: HostVars, groups: Mapping[str, list[str]]) -> list[str]:
+    if name is None:
+        raise ValueError("has an entry without a host")
+    name = str(name)
+    if name in hostvars:
+        return [name]
+    if not groups.get(name):
+        raise ValueError(f"names {name!r:.80}, which is neither a host of the inventory nor a group with hosts")
+    return list(groups[name])
+
+
+def _memberships(host: str, hostvars: HostVars) -> Iterator[Balancer]:
+    variables = hostvars[host]
+    for written in _entries(variables.get("sluice_balancers")):
+        entry = {key: value for key in written if (value := given(written[key])) is not None}
+        kind = str(entry.get("type", "haproxy")).lower()
+        if kind not in BALANCER_KEYS:
+            raise ValueError(f"has the type {kind!r:.80}; the types are haproxy and ipvs")
+        known = ("host", "type", "server", *BALANCER_KEYS[kind], *SERVER_KEYS[kind])
+        if unknown := [key for key in entry if key not in known]:
+            raise ValueError(f"has the unknown key {unknown[0]!r:.80}; for {kind} the keys are {', '.join(known)}")
+        options = {"type": kind, **{key: entry[key] for key in BALANCER_KEYS[kind] if key in entry}}
+        server = {"host": host, **{key: entry[key] for key in SERVER_KEYS[kind] if key in entry}}
+        if "server" in entry:
+            server["server"] = entry["server"]
+        else:
+            server["server"] = variables.get("ansible_host", host) if kind == "ipvs" else host
+        for machine in _machines(entry.get("host"), hostvars, variables["groups"]):
+            yield Balancer(machine, options, [server])
+
+
+def balancers(hosts: Iterable[str], hostvars: HostVars) -> list[Balancer]:
+    """Each balancer of these hosts once. HAProxy comes first: its checks know more than a probe does."""
+    problems = Problems()
+    found: dict[str, Balancer] = {}
+    for host in hosts:
+        try:
+            for machine, options, servers in _memberships(host, hostvars):
+                identity = json.dumps([machine, options], default=str)
+                found.setdefault(identity, Balancer(machine, options, [])).servers.extend(servers)
+        except ValueError as problem:
+            problems.add(f"sluice_balancers {problem}", host)
+    problems.raise_any()
+    return sorted(found.values(), key=lambda balancer: balancer.options["type"] == "ipvs")
+
+
+def _calls(step: str, on: Iterable[Balancer]) -> list[dict[str, Any]]:
+    return [{"step": step, **balancer._asdict()} for balancer in on]
+
+
+def take_out(found: list[Balancer]) -> list[dict[str, Any]]:
+    """Checks everywhere, then stops traffic everywhere, then waits.
+
+    Each step includes the ones before it, which saves the first balancer's check and the last one's stop.
+    """
+    calls = _calls("check", found[1:]) + _calls("stop", found[:-1]) + _calls("drain", reversed(found))
+    run = uuid.uuid4().hex
+    return [{**call, "run": run} for call in calls]
+
+
+def put_back(found: list[Balancer]) -> list[dict[str, Any]]:
+    """Starts every HAProxy's health checks before it waits for any."""
+    later_haproxies = [balancer for balancer in found[1:] if balancer.options["type"] == "haproxy"]
+    return _calls("start", later_haproxies) + _calls("restore", found)

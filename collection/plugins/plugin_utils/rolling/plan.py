@@ -1,0 +1,145 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Orders hosts into batches."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypedDict
+
+from .values import HostVars, Problems, given, listing
+
+LAST = math.inf
+NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]{1,15})?")
+SIZE = re.compile(r"([0-9]{1,15})(?:\.0+)? *(%?)")
+
+
+class Batch(TypedDict):
+    hosts: list[str]
+    order: float | None
+    strategy: str
+
+
+class Plan(TypedDict):
+    hosts: list[str]
+    serial: list[int]
+    batches: list[Batch]
+
+
+class BatchSize(NamedTuple):
+    amount: int
+    percent: bool
+
+    def of(self, hosts: int) -> int:
+        return max(1, hosts * self.amount // 100) if self.percent else self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount}{'%' if self.percent else ''}"
+
+
+class Host(NamedTuple):
+    name: str
+    order: float
+    target_order: float
+    strategy: str
+    batch_size: BatchSize
+
+
+def _position(value: Any) -> float:
+    if not NUMBER.fullmatch(str(value)):
+        raise ValueError("a number")
+    number = float(value)
+    return int(number) if number.is_integer() else number
+
+
+def _strategy(value: Any) -> str:
+    strategy = str(value).lower()
+    if strategy not in ("parallel", "sequential"):
+        raise ValueError("parallel or sequential")
+    return strategy
+
+
+def _batch_size(value: Any) -> BatchSize:
+    match = SIZE.fullmatch(str(value))
+    if not match or int(match[1]) < 1 or (match[2] and int(match[1]) > 100):
+        raise ValueError("a count of at least 1, or a percentage from 1% to 100%")
+    return BatchSize(int(match[1]), percent=bool(match[2]))
+
+
+# In the order of Host's fields: the variable, its parser and its default.
+VARIABLES: tuple[tuple[str, Callable[[Any], Any], Any], ...] = (
+    ("patching_order", _position, LAST),
+    ("patching_target_order", _position, LAST),
+    ("patching_order_strategy", _strategy, "parallel"),
+    ("patching_batch_size", _batch_size, BatchSize(100, percent=True)),
+)
+
+
+def _read(hosts: Iterable[str], hostvars: HostVars) -> list[Host]:
+    problems, read = Problems(), []
+    for name in hosts:
+        variables, fields = hostvars[name], []
+        for variable, parse, default in VARIABLES:
+            value = given(variables[variable]) if variable in variables else None
+            try:
+                fields.append(default if value is None else parse(value))
+            except ValueError as wanted:
+                problems.add(f"{variable} must be {wanted}, not {str(value)!r:.80}", name)
+                fields.append(default)
+        read.append(Host(name, *fields))
+    problems.raise_any()
+    return read
+
+
+def _require_agreement(group: list[Host], variable: str, value: Callable[[Host], object], problems: Problems) -> None:
+    camps: dict[object, list[str]] = {}
+    for host in group:
+        camps.setdefault(value(host), []).append(host.name)
+    if len(camps) > 1:
+        whose = "without a patching_order" if group[0].order == LAST else f"with patching_order {group[0].order}"
+        sides = "; ".join(f"{side} for {listing(hosts)}" for side, hosts in camps.items())
+        problems.add(f"The hosts {whose} disagree on {variable}: {sides}")
+
+
+def _batches(hosts: list[Host]) -> Iterator[Batch]:
+    groups: dict[float, list[Host]] = {}
+    for host in sorted(hosts, key=lambda host: (host.order, host.target_order)):
+        groups.setdefault(host.order, []).append(host)
+    problems = Problems()
+    for order, group in groups.items():
+        strategy = group[0].strategy
+        _require_agreement(group, "patching_order_strategy", lambda host: host.strategy, problems)
+        if strategy == "parallel":
+            _require_agreement(group, "patching_batch_size", lambda host: host.batch_size, problems)
+        size = 1 if strategy == "sequential" else group[0].batch_size.of(len(group))
+        for start in range(0, len(group), size):
+            members = [host.name for host in group[start : start + size]]
+            yield Batch(hosts=members, order=None if order == LAST else order, strategy=strategy)
+    problems.raise_any()
+
+
+def _resume(batches: list[Batch], start: list[str]) -> list[Batch]:
+    """Leaves out the batches before the first of `start`, and that batch's other hosts."""
+    place = {host: index for index, batch in enumerate(batches) for host in batch["hosts"]}
+    problems = Problems()
+    for host in start:
+        if host not in place:
+            problems.add("cannot resume from a host that is not in the plan", host)
+    problems.raise_any()
+    rest = batches[min(place[host] for host in start) :]
+    wanted = set(start)
+    rest[0]["hosts"] = [host for host in rest[0]["hosts"] if host in wanted]
+    return rest
+
+
+def plan(hosts: Iterable[str], hostvars: HostVars, start: list[str]) -> Plan:
+    batches = list(_batches(_read(hosts, hostvars)))
+    if start:
+        batches = _resume(batches, start)
+    return Plan(
+        hosts=[host for batch in batches for host in batch["hosts"]],
+        serial=[len(batch["hosts"]) for batch in batches],
+        batches=batches,
+    )

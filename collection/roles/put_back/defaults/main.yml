@@ -1,0 +1,3 @@
+---
+put_back_hosts: "{{ ansible_play_batch }}"
+put_back_timeout: 120

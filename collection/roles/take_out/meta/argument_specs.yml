@@ -1,0 +1,28 @@
+---
+argument_specs:
+  main:
+    short_description: Take hosts out of their balancers, and wait for their connections to end
+    description:
+      - Each host's inventory variable C(sluice_balancers) lists its balancers. Only those are contacted.
+      - Checks every balancer, stops new traffic on all of them, and then waits. If any of that fails,
+        what this call took out is put back.
+      - A record on the balancer lets the role C(sluice.lb.put_back) restore each server, in a later run too.
+      - Runs once for the whole batch, so it needs the linear strategy.
+    options:
+      take_out_hosts:
+        description: Hosts of the inventory; they need not be in the play. By default, the play's current batch.
+        type: list
+        elements: str
+      take_out_timeout:
+        description: Seconds that each balancer waits for connections to end.
+        type: int
+        default: 120
+      take_out_shutdown_sessions:
+        description: At the timeout, go on instead of failing. HAProxy cuts the sessions that are left.
+        type: bool
+        default: false
+      take_out_min_available:
+        description: How many servers of each pool must still take traffic, as a count or a percentage.
+          0 allows taking out the last one.
+        type: raw
+        default: 1
