@@ -1,36 +1,122 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The action behind every module: runs the module's binary on the target."""
+"""The action behind every module: runs the module's binary from a cache on the target."""
 
 from __future__ import annotations
 
-import platform
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from ansible.plugins.action import ActionBase
+from ansible import constants
+from ansible.errors import AnsibleActionFail
+from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.loader import module_loader
+from ansible.utils.display import Display
+from ansible_collections.sluice.lb.plugins.plugin_utils import scripts, wire
+from ansible_collections.sluice.lb.plugins.plugin_utils.binaries import Binaries, Binary
+from ansible_collections.sluice.lb.plugins.plugin_utils.target import Reply, TargetAction
 
-BINARIES = Path(__file__).resolve().parent.parent / "bin"
+CACHE_VARIABLE = "sluice_lb_cache"
+DEFAULT_CACHE = "~/.cache/sluice.lb"
 
 
-class BinaryAction(ActionBase):
+class CacheUnusableError(Exception):
+    """The module has not started."""
+
+
+class BinaryAction(TargetAction):
     """A subclass only sets MODULE."""
 
     MODULE: str
-    _supports_check_mode = True
-    _supports_async = True
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        # Not a class attribute, which ansible-core 2.14 would overwrite.
+        self._supports_async = True
         result: dict[str, Any] = super().run(tmp, task_vars)
-        module_loader.add_directory(str(BINARIES / platform.machine()))
-        result.update(
-            self._execute_module(
-                module_name=f"ansible.legacy.sluice_lb_{self.MODULE}",
+        task_vars = task_vars or {}
+        binaries = Binaries(self.MODULE)
+        if getattr(self._connection._shell, "_IS_WINDOWS", False):
+            binaries.obtain("Windows")
+        cache = self._cache(task_vars)
+        if cache and not self._task.async_val and not constants.DEFAULT_KEEP_REMOTE_FILES:
+            try:
+                return {**result, **self._run_from_cache(cache, binaries)}
+            except CacheUnusableError as reason:
+                host = self._task.delegate_to or task_vars.get("inventory_hostname")
+                Display().v(f"sluice.lb cannot use the cache {cache}, so every task uploads its module: {reason}", host)
+        return {**result, **self._run_by_upload(binaries, task_vars)}
+
+    def _cache(self, task_vars: dict[str, Any]) -> str | None:
+        """The folder, or None when turned off. Like a connection's variables, it is the delegate's that counts."""
+        if self._task.delegate_to:
+            task_vars = task_vars.get("ansible_delegated_vars", {}).get(self._task.delegate_to, task_vars)
+        if CACHE_VARIABLE not in task_vars:
+            return DEFAULT_CACHE
+        value = self._templar.copy_with_new_env(available_variables=task_vars).template(task_vars[CACHE_VARIABLE])
+        text = str(value).strip()
+        if text.startswith(("/", "~/")) and text.isprintable():
+            return text
+        try:
+            return DEFAULT_CACHE if boolean(text) else None
+        except TypeError:
+            raise AnsibleActionFail(
+                f"{CACHE_VARIABLE} must be false, or a folder that starts with / or ~/, not {text!r}"
+            ) from None
+
+    def _run_from_cache(self, cache: str, binaries: Binaries) -> dict[str, Any]:
+        candidates = binaries.at_hand()
+        reply = self._start(cache, candidates)
+        if reply.word == "missing":
+            candidates = [binaries.obtain(reply.detail)]
+            self._upload(cache, candidates[0])
+            reply = self._start(cache, candidates)
+        if reply.word == "missing":
+            raise CacheUnusableError(f"the uploaded copy does not start. {reply.stderr.strip()}")
+        result = wire.decode(reply.stdout)
+        if result is None:
+            # A crash of the machine can damage a file and leave its size and time alone.
+            self._script(scripts.verify(cache, candidates))
+            return {
+                "failed": True,
+                "changed": not self._task.check_mode,
+                "msg": f"sluice.lb.{self.MODULE} ended without a result (status {reply.detail}), perhaps halfway "
+                "through its change. Running the task again is safe.",
+                "module_stdout": reply.stdout,
+                "module_stderr": reply.stderr,
+            }
+        return result
+
+    def _start(self, cache: str, candidates: list[Binary]) -> Reply:
+        script = scripts.run(cache, candidates, self._compute_environment_string())
+        modes = {"_ansible_check_mode": bool(self._task.check_mode), "_ansible_diff": bool(self._task.diff)}
+        arguments = wire.encode({**self._task.args, **modes})
+        with self._at_most_once():
+            # A command line shows in `ps` and in sudo's log.
+            return self._script(script, arguments.encode(), inline=None if self._task.no_log else arguments)
+
+    def _upload(self, cache: str, binary: Binary) -> None:
+        reply = self._script(scripts.prepare(cache, binary))
+        if reply.word == "ready":
+            reply = self._script(scripts.store(cache, binary), binary.path.read_bytes())
+        if reply.word != "stored":
+            raise CacheUnusableError(reply.detail)
+
+    def _run_by_upload(self, binaries: Binaries, task_vars: dict[str, Any]) -> dict[str, Any]:
+        """Ansible's own delivery, through a temporary folder."""
+        size = max((binary.size for binary in binaries.at_hand()), default=0)
+        platform, folder = self._survey(size, executable=True)
+        binary = binaries.obtain(platform)
+        # The loader remembers a module by its name, and one loop may reach both architectures.
+        name = binary.name.replace("-", "_")
+        library = tempfile.mkdtemp(dir=constants.DEFAULT_LOCAL_TMP)
+        Path(library, name).symlink_to(binary.path)
+        module_loader.add_directory(library)
+        with self._temporary_files_in(folder), self._at_most_once():
+            result: dict[str, Any] = self._execute_module(
+                module_name=f"ansible.legacy.{name}",
+                module_args=dict(self._task.args),
                 task_vars=task_vars,
                 wrap_async=bool(self._task.async_val),
             )
-        )
-        if not self._task.async_val:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
         return result

@@ -1,0 +1,71 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Finds a module's binaries on the controller: shipped in the tarball, or compiled from a git install."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+from ansible.errors import AnsibleActionFail
+from ansible_collections.sluice.lb.plugins.plugin_utils.sources import Sources
+
+COLLECTION = Path(__file__).parents[2]
+SHIPPED = COLLECTION / "plugins" / "bin"
+# By what `uname -sm` prints.
+ARCHITECTURES = {"Linux x86_64": "x86_64", "Linux aarch64": "aarch64"}
+
+
+class Binary(NamedTuple):
+    path: Path
+    platform: str
+    size: int
+    sha256: str
+
+    @classmethod
+    def read(cls, path: Path, platform: str) -> Binary:
+        content = path.read_bytes()
+        return cls(path, platform, len(content), hashlib.sha256(content).hexdigest())
+
+    @property
+    def family(self) -> str:
+        """What the names of all its versions start with. Machines of both kinds may share a home."""
+        return f"{self.path.name}-{ARCHITECTURES[self.platform]}-"
+
+    @property
+    def name(self) -> str:
+        """Its name on a target."""
+        return self.family + self.sha256[:32]
+
+
+class Binaries:
+    """One module's binaries."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._sources = None if SHIPPED.is_dir() else Sources.find(COLLECTION)
+
+    def at_hand(self) -> list[Binary]:
+        """Those that need no compiling."""
+        paths = {platform: self._path(architecture) for platform, architecture in ARCHITECTURES.items()}
+        return [Binary.read(path, platform) for platform, path in paths.items() if path.is_file()]
+
+    def obtain(self, platform: str) -> Binary:
+        if platform not in ARCHITECTURES:
+            raise AnsibleActionFail(
+                f"sluice.lb.{self._module} runs on Linux on x86_64 or aarch64, and this target is {platform}. "
+                "If the task is meant for a load balancer, check its delegate_to."
+            )
+        architecture = ARCHITECTURES[platform]
+        if self._sources and not self._path(architecture).is_file():
+            self._sources.compile(architecture)
+        if not self._path(architecture).is_file():
+            raise AnsibleActionFail(
+                f"this copy of sluice.lb has no {self._module} binary for {architecture}. "
+                "Install a tarball made by `make release`, which has both x86_64 and aarch64."
+            )
+        return Binary.read(self._path(architecture), platform)
+
+    def _path(self, architecture: str) -> Path:
+        return (self._sources.output if self._sources else SHIPPED) / architecture / f"sluice_lb_{self._module}"

@@ -1,0 +1,143 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The shell scripts that run on a target. They need a POSIX shell, and coreutils or BusyBox.
+
+Each ends by printing one line, `MARK WORD DETAIL`, and exits with 0: ssh and sshpass give other
+statuses meanings of their own. Each is sent as one line, with braces around every variable,
+because `sudo -i` drops newlines and expands a bare `$name`.
+"""
+
+from __future__ import annotations
+
+import re
+from shlex import quote
+
+from ansible_collections.sluice.lb.plugins.plugin_utils.binaries import Binary
+
+MARK = "sluice.lb:"
+# A verified copy gets this time of modification, so that one `stat` shows any later write.
+SEAL_DATE, SEAL_SECONDS = "200001010000", 946684800
+
+# Input is read to its end, because Ansible takes a closed pipe for a lost connection.
+_SAY = f"""
+    say() {{ echo; printf "%s\\n" "{MARK} ${{*}}"; exit 0; }};
+    quit() {{ cat >/dev/null; say "${{@}}"; }};
+"""
+
+# `lineage PATH` describes a path that has no symlinks, then each of its parents.
+# `guarded UID DESCRIPTION...` holds if only that user and root can replace what is in those folders.
+_TRUST = """
+    lineage() {
+        up=${1}; set --;
+        while [ -n "${up}" ]; do set -- "${@}" "${up}"; up=${up%/*}; done;
+        stat -c %u:%A:%s:%Y "${@}" / 2>/dev/null;
+    };
+    guarded() {
+        me=${1}; shift; [ "${#}" -gt 0 ] || return;
+        for entry; do
+            case ${entry} in 0:*|"${me}":*) ;; *) return 1;; esac;
+            case ${entry#*:} in d????-??-?:*|d????????[tT]:*) ;; *) return 1;; esac;
+        done;
+    };
+    private() { case ${2} in "${1}":d????-??-?:*) guarded "${@}";; *) return 1;; esac; };
+"""
+
+# `holds FOLDER BYTES CHECK` writes a script of that size there; the check `command` runs it, `true` does not.
+_HOLDS = """
+    holds() {
+        probe=$(mktemp "${1}/.sluice_lb_part.XXXXXX") || return;
+        { echo exit; head -c "${2}" /dev/zero; } >"${probe}" && chmod 700 "${probe}" && "${3}" "${probe}";
+        held=${?}; rm -f "${probe}"; return "${held}";
+    };
+"""
+
+
+def run(cache: str, binaries: list[Binary], environment: str) -> str:
+    """Run the cached binary on standard input. Says `ran STATUS`, or else `missing PLATFORM`."""
+    choices = " ".join(f'"{binary.platform}") name={binary.name} size={binary.size};;' for binary in binaries)
+    find = f"""
+        platform=$(uname -sm);
+        case ${{platform}} in {choices} *) quit missing "${{platform}}";; esac;
+        file=$(cd -P "${{cache}}" 2>/dev/null && pwd)/${{name}};
+        set -- $(lineage "${{file}}"); me=${{1%%:*}};
+        [ -O "${{file}}" ] && [ "${{1}}" = "${{me}}:-r-x------:${{size}}:{SEAL_SECONDS}" ] &&
+            shift && private "${{me}}" "${{@}}" || quit missing "${{platform}}";
+        echo;
+    """
+    # The shell gives these two statuses for what it could not start, and no module does.
+    start = """
+        "${file}" -; status=${?};
+        case ${status} in 126|127) quit missing "${platform}";; esac;
+        say ran "${status}"
+    """
+    return f"cache={_path(cache)}; {_line(_SAY, _TRUST, find)} {environment} {_line(start)}"
+
+
+def prepare(cache: str, binary: Binary) -> str:
+    """Make the cache and clear it of old versions. Says `ready`, or else `unusable REASON`."""
+    steps = f"""
+        umask 077; me=$(id -u); base=${{cache}};
+        command -v sha256sum >/dev/null || say unusable "sha256sum is missing";
+        case ${{cache}} in /*) ;; *) say unusable "the user has no home";; esac;
+        until [ -d "${{base}}/" ]; do base=${{base%/*}}; done;
+        base=$(cd -P "${{base}}/" && pwd) && guarded "${{me}}" $(lineage "${{base}}") ||
+            say unusable "another user can write to it or to a parent";
+        error=$(mkdir -p "${{cache}}" 2>&1) || say unusable ${{error}};
+        cache=$(cd -P "${{cache}}" && pwd) && private "${{me}}" $(lineage "${{cache}}") ||
+            say unusable "it belongs to another user, or another user can write to it";
+        for old in "${{cache}}"/{binary.family}*; do
+            [ "${{old}}" = "${{cache}}/{binary.name}" ] || rm -f "${{old}}";
+        done;
+        find "${{cache}}" -maxdepth 1 -name ".sluice_lb_part.*" -cmin +60 -exec rm -f {{}} + 2>/dev/null;
+        error=$(holds "${{cache}}" {binary.size} command 2>&1) || say unusable ${{error}};
+        say ready
+    """
+    return f"cache={_path(cache)}; {_line(_SAY, _TRUST, _HOLDS, steps)}"
+
+
+def store(cache: str, binary: Binary) -> str:
+    """Move standard input into the cache if it is the binary. Says `stored`, or else `unusable REASON`."""
+    steps = f"""
+        cache=$(cd -P "${{cache}}" && pwd) && private "$(id -u)" $(lineage "${{cache}}") &&
+            part=$(mktemp "${{cache}}/.sluice_lb_part.XXXXXX") || quit unusable "it changed during the upload";
+        fail() {{ rm -f "${{part}}"; quit unusable "${{@}}"; }};
+        error=$(cat 2>&1 >"${{part}}") || fail ${{error}};
+        [ "$(sha256sum <"${{part}}")" = "{binary.sha256}  -" ] || fail "the upload arrived damaged";
+        chmod 500 "${{part}}" && TZ=UTC0 touch -t {SEAL_DATE} "${{part}}" &&
+            mv -f "${{part}}" "${{cache}}/{binary.name}" || fail "the upload could not be put in place";
+        say stored
+    """
+    return f"cache={_path(cache)}; {_line(_SAY, _TRUST, steps)}"
+
+
+def verify(cache: str, binaries: list[Binary]) -> str:
+    """Remove the cached copies whose content is wrong. Says `verified`."""
+    checks = [
+        f"""[ "$(sha256sum <"${{cache}}/{binary.name}")" = "{binary.sha256}  -" ] ||
+            rm -f "${{cache}}/{binary.name}";"""
+        for binary in binaries
+    ]
+    return f"cache={_path(cache)}; {_line(_SAY, *checks, 'say verified')}"
+
+
+def survey(folders: list[str], size: int, executable: bool) -> str:
+    """Says `found PLATFORM:FOLDER` for the first temporary folder that will do; FOLDER is empty if none does."""
+    # Ansible lets the shell expand these settings.
+    words = " ".join(folder if re.fullmatch(r"[\w./~${}-]+", folder) else _path(folder) for folder in folders)
+    steps = f"""
+        umask 077; platform=$(uname -sm);
+        for folder; do
+            mkdir -p "${{folder}}" && holds "${{folder}}" {size} {"command" if executable else "true"} &&
+                say found "${{platform}}:${{folder}}";
+        done;
+        say found "${{platform}}:"
+    """
+    return f"set -- {words}; {_line(_SAY, _HOLDS, steps)}"
+
+
+def _path(path: str) -> str:
+    return f'"${{HOME:-.}}"{quote(path[1:])}' if path.startswith("~/") else quote(path)
+
+
+def _line(*parts: str) -> str:
+    return " ".join(line.strip() for part in parts for line in part.strip().splitlines())

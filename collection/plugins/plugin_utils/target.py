@@ -1,0 +1,143 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Runs scripts on the target, whatever the connection and its settings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from shlex import quote
+from typing import Any, NamedTuple
+
+from ansible.errors import AnsibleActionFail, AnsibleAuthenticationFailure, AnsibleConnectionFailure
+from ansible.plugins.action import ActionBase
+from ansible_collections.sluice.lb.plugins.plugin_utils import scripts
+
+# Linux allows 128 KiB for one argument, and quoting adds to it.
+MAX_INLINE_BYTES = 16 << 10
+# What OpenSSH says when it fails before it has sent the command.
+NEVER_CONNECTED = re.compile(
+    r"ssh: connect to host|ssh: Could not resolve|_exchange_identification|during banner exchange"
+    r"|Permission denied \(|Host key verification failed"
+)
+ASKS_FOR_TERMINAL = re.compile(r"(^|\s)-[46AaCqvXx]*t|(?i:requesttty)")
+
+
+class Reply(NamedTuple):
+    """A script's last word, and all that it printed."""
+
+    word: str
+    detail: str
+    stdout: str
+    stderr: str
+
+
+class TargetAction(ActionBase):
+    _module_is_next = False
+
+    def _script(self, script: str, data: bytes | None = None, inline: str | None = None, become: bool = True) -> Reply:
+        """Run a script on `data`. Where that cannot be piped, `inline` may stand for it on the command line."""
+        command = f"/bin/sh -c {quote(script)}"
+        if data is None or self._can_pipe():
+            # Without input Ansible asks for a terminal, which only `become` can need.
+            sudoable = become and (data is not None or bool(self._connection.become))
+            done = self._low_level_execute_command(command, in_data=data, sudoable=sudoable)
+        elif inline is not None and len(inline) <= MAX_INLINE_BYTES:
+            done = self._low_level_execute_command(f"printf %s {quote(inline)} | {command}")
+        else:
+            with self._staged(data) as path:
+                done = self._low_level_execute_command(f"{command} <{quote(path)}")
+        said = re.findall(rf"^{re.escape(scripts.MARK)} (\w+) ?([^\r\n]*)", done["stdout"], re.MULTILINE)
+        if not said:
+            output = f"{done['stdout']}\n{done['stderr']}".strip()[-2000:]
+            raise AnsibleActionFail(
+                f"the target's shell did not finish the command (status {done['rc']}): {output or 'no output'}"
+            )
+        return Reply(said[-1][0], said[-1][1], done["stdout"], done["stderr"])
+
+    def _can_pipe(self) -> bool:
+        """Piping rules out a terminal, which `become` may need: there the pipelining setting decides."""
+        ssh_options = (self.get_connection_option(name) for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"))
+        if ASKS_FOR_TERMINAL.search(" ".join(filter(None, ssh_options))):
+            return False
+        if not self._connection.become and self._connection.transport in ("ssh", "local"):
+            return True
+        return bool(self._is_pipelining_enabled("new"))
+
+    def _survey(self, size: int, executable: bool) -> tuple[str, str]:
+        """The target's platform, and a temporary folder that takes such a file or else an empty string."""
+        reply = self._script(scripts.survey(self._temporary_folders(), size, executable), become=False)
+        platform, folder = reply.detail.split(":", 1)
+        return platform, folder
+
+    def _temporary_folders(self) -> list[str]:
+        shared = list(self.get_shell_option("system_tmpdirs"))
+        own = self.get_shell_option("remote_tmp")
+        return shared if self._is_become_unprivileged() and own.rstrip("/") not in shared else [own, *shared]
+
+    @contextmanager
+    def _temporary_files_in(self, folder: str) -> Iterator[None]:
+        if not folder:
+            raise AnsibleActionFail(
+                f"no folder on the target can take the module: {', '.join(self._temporary_folders())} are each "
+                "full, read-only or mounted noexec. Make room, or set sluice_lb_cache or ansible_remote_tmp."
+            )
+        with _option(self._connection._shell, "remote_tmp", folder):
+            yield
+
+    @contextmanager
+    def _staged(self, data: bytes) -> Iterator[str]:
+        """A temporary file on the target that only the login user and the `become` user can read."""
+        with self._temporary_files_in(self._survey(len(data), executable=False)[1]):
+            folder = self._make_tmp_path()
+        path = self._transfer_data(self._connection._shell.join_path(folder, "input"), data)
+        self._fixup_perms2([folder, path], execute=False)
+        yield path
+        self._remove_tmp_path(folder)
+
+    @contextmanager
+    def _at_most_once(self) -> Iterator[None]:
+        """Within this, the one command that may use `become` is the module, and is not sent twice."""
+        self._module_is_next = True
+        try:
+            yield
+        finally:
+            self._module_is_next = False
+
+    def _low_level_execute_command(self, cmd: str, sudoable: bool = True, **options: Any) -> Any:
+        if not (self._module_is_next and sudoable):
+            return super()._low_level_execute_command(cmd, sudoable=sudoable, **options)
+        try:
+            return self._execute_without_retries(cmd, options)
+        except AnsibleConnectionFailure as error:
+            if not (NEVER_CONNECTED.search(str(error)) and self.get_connection_option("reconnection_retries")):
+                raise
+        # Nothing was sent, so the user's retries may be spent on a harmless command.
+        super()._low_level_execute_command("true", sudoable=False)
+        return self._execute_without_retries(cmd, options)
+
+    def _execute_without_retries(self, command: str, options: dict[str, Any]) -> Any:
+        """Ansible's own retries repeat a command whose connection was lost halfway."""
+        try:
+            if not self.get_connection_option("reconnection_retries"):
+                return super()._low_level_execute_command(command, **options)
+            with _option(self._connection, "reconnection_retries", 0):
+                return super()._low_level_execute_command(command, **options)
+        except AnsibleConnectionFailure as error:
+            if isinstance(error, AnsibleAuthenticationFailure) or NEVER_CONNECTED.search(str(error)):
+                raise
+            raise AnsibleConnectionFailure(
+                "the connection failed and the module may have started, so it was not sent again. "
+                f"Running the task again is safe. {error}"
+            ) from None
+
+
+@contextmanager
+def _option(plugin: Any, name: str, value: object) -> Iterator[None]:
+    before = plugin.get_option(name)
+    plugin.set_option(name, value)
+    try:
+        yield
+    finally:
+        plugin.set_option(name, before)
