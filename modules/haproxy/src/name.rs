@@ -1,5 +1,7 @@
 use std::fmt;
+use std::str::FromStr;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 1000;
@@ -7,7 +9,7 @@ const MAX_BYTES: usize = 1000;
 /// A proxy's or server's name. It holds only what HAProxy allows in one, so it is safe in a command.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "String")]
-pub struct Name(String);
+pub struct Name(CompactString);
 
 impl Name {
     pub fn as_str(&self) -> &str {
@@ -19,17 +21,25 @@ impl TryFrom<String> for Name {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
         if text.is_empty() {
             return Err("the name is empty; check the variable that it comes from".into());
         }
         if text.len() > MAX_BYTES {
             return Err(format!("the name is longer than {MAX_BYTES} bytes"));
         }
-        match text.chars().find(|c| !c.is_ascii_alphanumeric() && !"-_.:".contains(*c)) {
+        match text.chars().find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_' | '.' | ':')) {
             Some(bad) => Err(format!(
                 "{text:?} holds {bad:?}; a name in HAProxy has only letters, digits, '-', '_', '.' and ':'"
             )),
-            None => Ok(Name(text)),
+            None => Ok(Name(text.into())),
         }
     }
 }
@@ -48,7 +58,7 @@ pub struct ServerId {
 
 impl ServerId {
     pub fn new(backend: &str, name: &str) -> Result<Self, String> {
-        Ok(ServerId { backend: backend.to_owned().try_into()?, name: name.to_owned().try_into()? })
+        Ok(ServerId { backend: backend.parse()?, name: name.parse()? })
     }
 }
 

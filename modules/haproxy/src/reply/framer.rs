@@ -11,11 +11,10 @@ pub struct Framer {
 
 impl Framer {
     /// Takes more of the stream, up to the end of reply number `expected`.
-    pub fn feed(&mut self, bytes: &[u8], expected: usize) {
-        for line in bytes.split_inclusive(|byte| *byte == b'\n') {
-            if self.replies.len() >= expected {
-                return;
-            }
+    pub fn feed(&mut self, mut bytes: &[u8], expected: usize) {
+        while !bytes.is_empty() && self.replies.len() < expected {
+            let line;
+            (line, bytes) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1));
             if line == b"\n" && self.unfinished.last().is_none_or(|byte| *byte == b'\n') {
                 self.replies.push(mem::take(&mut self.unfinished));
             } else {

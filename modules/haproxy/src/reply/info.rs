@@ -22,7 +22,7 @@ impl Info {
 }
 
 pub fn info(reply: &[u8]) -> Result<Info> {
-    let text = String::from_utf8_lossy(reply);
+    let text = super::text(reply);
     let optional = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
     let required = |key| optional(key).ok_or_else(|| unexpected("show info", reply));
     Ok(Info {

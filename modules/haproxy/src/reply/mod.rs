@@ -7,6 +7,7 @@ mod stat;
 mod state;
 mod workers;
 
+use std::borrow::Cow;
 use std::str::FromStr;
 
 pub use framer::Framer;
@@ -23,6 +24,11 @@ pub type Result<T> = std::result::Result<T, String>;
 pub fn excerpt(reply: &[u8]) -> String {
     let line = reply.split(|byte| *byte == b'\n').next().unwrap_or_default();
     String::from_utf8_lossy(&line[..line.len().min(200)]).trim().to_owned()
+}
+
+/// Replies need not be UTF-8. Nearly all are, and checking that is several times faster than mending.
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 fn unexpected(command: &str, reply: &[u8]) -> String {

@@ -15,7 +15,7 @@ pub struct Session {
 
 pub fn sessions(reply: &[u8]) -> Result<Vec<Session>> {
     let mut sessions = Vec::new();
-    for line in String::from_utf8_lossy(reply).lines() {
+    for line in super::text(reply).lines() {
         let field = |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key));
         let pointer =
             line.strip_prefix("0x").and_then(|rest| u64::from_str_radix(rest.split_once(':')?.0, 16).ok());

@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 
+use compact_str::CompactString;
 use csv::{ByteRecord, ReaderBuilder};
 
 use super::{Result, number, unexpected};
@@ -21,7 +22,7 @@ pub struct Stat {
     /// The proxy's and the server's numbers. They may change at a reload.
     pub numbers: (i64, i64),
     /// For people. Decisions rest on `show servers state`.
-    pub status: String,
+    pub status: CompactString,
     pub sessions: u64,
     pub queue: u64,
     pub total_sessions: u64,
@@ -30,7 +31,7 @@ pub struct Stat {
     pub backup: bool,
     pub tracks: Option<ServerId>,
     /// Such as `L7OK`; empty without a running check.
-    pub check_status: String,
+    pub check_status: CompactString,
     pub check_code: Option<u32>,
     pub check_milliseconds: Option<i64>,
     pub check_detail: String,
@@ -81,7 +82,7 @@ pub fn stat(reply: &[u8]) -> Result<Vec<Stat>> {
         if places.iter().any(|place| *place >= record.len()) {
             return Err("a row of `show stat` is cut short".into());
         }
-        rows.extend(row(places.map(|place| String::from_utf8_lossy(&record[place])))?);
+        rows.extend(row(places.map(|place| super::text(&record[place])))?);
     }
     Ok(rows)
 }
@@ -100,7 +101,7 @@ fn row(fields: [Cow<str>; COLUMNS.len()]) -> Result<Option<Stat>> {
         kind,
         id: ServerId::new(&proxy, &name)?,
         numbers: (number("iid", &iid)?, number("sid", &sid)?),
-        status: status.into_owned(),
+        status: status.into(),
         sessions: number("scur", &scur)?,
         queue: unless_frontend("qcur", &qcur)?,
         total_sessions: number("stot", &stot)?,
@@ -108,7 +109,7 @@ fn row(fields: [Cow<str>; COLUMNS.len()]) -> Result<Option<Stat>> {
         backup: kind == Kind::Server && bck == "1",
         tracks: tracked.split_once('/').map(|(backend, name)| ServerId::new(backend, name)).transpose()?,
         // The star marks a check in progress, before the result of the last one.
-        check_status: check_status.trim_start_matches("* ").to_owned(),
+        check_status: check_status.trim_start_matches("* ").into(),
         check_code: check_code.parse().ok(),
         check_milliseconds: check_duration.parse().ok(),
         check_detail: if last_chk.is_empty() {

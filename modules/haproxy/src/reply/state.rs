@@ -1,3 +1,4 @@
+use compact_str::CompactString;
 use serde::Serialize;
 
 use super::{Result, number, unexpected};
@@ -8,7 +9,7 @@ use crate::{Admin, ServerId};
 pub struct State {
     pub id: ServerId,
     /// `None` for a Unix socket, or a name that is not resolved.
-    pub address: Option<String>,
+    pub address: Option<CompactString>,
     pub port: Option<u16>,
     pub operational: Operational,
     /// What an operator has set on this very server.
@@ -68,7 +69,7 @@ const COLUMNS: [&str; 10] = [
 ];
 
 pub fn state(reply: &[u8]) -> Result<Vec<State>> {
-    let text = String::from_utf8_lossy(reply);
+    let text = super::text(reply);
     let mut lines = text.lines().skip(1);
     let header = lines.next().and_then(|line| line.strip_prefix("# "));
     let header = header.ok_or_else(|| unexpected("show servers state", reply))?;
@@ -100,7 +101,7 @@ fn row(fields: [&str; COLUMNS.len()]) -> Result<State> {
     };
     Ok(State {
         id: ServerId::new(backend, name)?,
-        address: (address != "-").then(|| address.to_owned()),
+        address: (address != "-").then(|| address.into()),
         port: port.parse().ok().filter(|port| *port != 0),
         operational: match operational {
             "0" => Operational::Down,

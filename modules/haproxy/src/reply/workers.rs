@@ -12,7 +12,7 @@ pub fn workers(reply: &[u8]) -> Result<Workers> {
         return Err(unexpected("show proc", reply));
     }
     let (mut workers, mut section) = (Workers::default(), "");
-    let text = String::from_utf8_lossy(reply);
+    let text = super::text(reply);
     for line in text.lines().map(str::trim) {
         let pid = || number("a worker's pid", line.split(' ').next().unwrap_or_default());
         match section {

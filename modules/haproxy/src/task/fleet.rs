@@ -198,6 +198,21 @@ impl Fleet {
         self.save_state()
     }
 
+    /// The file has a held server as down. A reload just before this save has brought that back.
+    pub fn save_state_and_see_a_reload(&mut self) -> Result<bool> {
+        let before = self.reloads();
+        if self.state_file.is_some() {
+            self.save_state()?;
+            self.look(&[])?;
+            self.settle()?;
+        }
+        Ok(self.reloads() > before)
+    }
+
+    pub fn reloads(&self) -> u32 {
+        self.processes.iter().map(|process| process.reloads).sum()
+    }
+
     pub fn save_state(&self) -> Result<()> {
         self.state_file.as_ref().map_or(Ok(()), |file| file.save(&self.processes[0].client))
     }

@@ -121,7 +121,7 @@ impl Module for Task {
             report.mark_changed();
         }
         let counts_sessions = fleet.goal.leftovers != Leftovers::Leave;
-        let was_reloaded = fleet.processes.iter().any(|process| process.reloads > 0);
+        let was_reloaded = fleet.reloads() > 0;
         let matters = counts_sessions || (was_reloaded && fleet.goal.admin != Admin::Ready);
         let hidden = matters.then(|| unseen::hidden_sessions(fleet)).flatten();
         outcome::write(fleet, hidden.is_none(), report);
@@ -153,11 +153,12 @@ impl Task {
         match goal.wait {
             Wait::Nothing => {}
             Wait::Empty => waiting::until_empty(fleet, &deadline, report)?,
-            Wait::Healthy => {
+            Wait::Healthy => loop {
                 waiting::until_healthy(fleet, &deadline)?;
-                // The file still has the server as down, which a reload would bring back.
-                fleet.save_state()?;
-            }
+                if !fleet.save_state_and_see_a_reload()? {
+                    break;
+                }
+            },
         }
         if goal.leftovers == Leftovers::Cut {
             waiting::cut(fleet)?;

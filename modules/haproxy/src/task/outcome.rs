@@ -53,7 +53,7 @@ pub fn write(fleet: &Fleet, all_seen: bool, report: &mut Report) {
     report.set("command", &fleet.ledger.commands);
     // HAProxy says nothing when a change works.
     report.set("output", vec![""; fleet.ledger.commands.len()]);
-    report.set("reloaded", fleet.processes.iter().any(|process| process.reloads > 0));
+    report.set("reloaded", fleet.reloads() > 0);
 }
 
 /// Moves every server to where the task would take it.
