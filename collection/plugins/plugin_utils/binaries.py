@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from pathlib import Path
 from typing import NamedTuple
@@ -18,15 +19,37 @@ ARCHITECTURES = {"Linux x86_64": "x86_64", "Linux aarch64": "aarch64"}
 
 
 class Binary(NamedTuple):
+    """A release holds PATH.xz, and its hash and size in PATH.sum: gzip alone would not fit in 10 MB."""
+
     path: Path
     platform: str
     size: int
     sha256: str
 
-    @classmethod
-    def read(cls, path: Path, platform: str) -> Binary:
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return path.is_file() or path.with_suffix(".xz").is_file()
+
+    @staticmethod
+    @functools.cache
+    def read(path: Path, platform: str) -> Binary:
+        if not path.is_file():
+            sha256, size = path.with_suffix(".sum").read_text().split()
+            return Binary(path, platform, int(size), sha256)
         content = path.read_bytes()
-        return cls(path, platform, len(content), hashlib.sha256(content).hexdigest())
+        return Binary(path, platform, len(content), hashlib.sha256(content).hexdigest())
+
+    def content(self) -> bytes:
+        if self.path.is_file():
+            return self.path.read_bytes()
+        try:
+            import lzma
+        except ImportError:
+            raise AnsibleActionFail(
+                "sluice.lb's binaries are packed with xz, and the controller's Python was built without lzma. "
+                "Run Ansible on a Python that has it."
+            ) from None
+        return lzma.decompress(self.path.with_suffix(".xz").read_bytes())
 
     @property
     def family(self) -> str:
@@ -44,12 +67,12 @@ class Binaries:
 
     def __init__(self, module: str) -> None:
         self._module = module
-        self._sources = None if SHIPPED.is_dir() else Sources.find(COLLECTION)
+        self._sources = _sources()
 
     def at_hand(self) -> list[Binary]:
         """Those that need no compiling."""
         paths = {platform: self._path(architecture) for platform, architecture in ARCHITECTURES.items()}
-        return [Binary.read(path, platform) for platform, path in paths.items() if path.is_file()]
+        return [Binary.read(path, platform) for platform, path in paths.items() if Binary.exists(path)]
 
     def obtain(self, platform: str) -> Binary:
         if platform not in ARCHITECTURES:
@@ -58,9 +81,9 @@ class Binaries:
                 "If the task is meant for a load balancer, check its delegate_to."
             )
         architecture = ARCHITECTURES[platform]
-        if self._sources and not self._path(architecture).is_file():
+        if self._sources and not Binary.exists(self._path(architecture)):
             self._sources.compile(architecture)
-        if not self._path(architecture).is_file():
+        if not Binary.exists(self._path(architecture)):
             raise AnsibleActionFail(
                 f"this copy of sluice.lb has no {self._module} binary for {architecture}. "
                 "Install a tarball made by `make release`, which has both x86_64 and aarch64."
@@ -69,3 +92,9 @@ class Binaries:
 
     def _path(self, architecture: str) -> Path:
         return (self._sources.output if self._sources else SHIPPED) / architecture / f"sluice_lb_{self._module}"
+
+
+@functools.cache
+def _sources() -> Sources | None:
+    from_git = not SHIPPED.is_dir() and (COLLECTION / "Cargo.lock").is_file()
+    return Sources(COLLECTION) if from_git else None

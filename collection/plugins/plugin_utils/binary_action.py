@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,12 @@ class BinaryAction(TargetAction):
     """A subclass only sets MODULE."""
 
     MODULE: str
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # Ansible loads the class once and then forks for every task, so hashing here spares each task.
+        with contextlib.suppress(OSError):
+            Binaries(cls.MODULE).at_hand()
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         # Not a class attribute, which ansible-core 2.14 would overwrite.
@@ -98,7 +105,7 @@ class BinaryAction(TargetAction):
     def _upload(self, cache: str, binary: Binary) -> None:
         reply = self._script(scripts.prepare(cache, binary))
         if reply.word == "ready":
-            reply = self._script(scripts.store(cache, binary), binary.path.read_bytes())
+            reply = self._script(scripts.store(cache, binary), binary.content())
         if reply.word != "stored":
             raise CacheUnusableError(reply.detail)
 
@@ -109,9 +116,7 @@ class BinaryAction(TargetAction):
         binary = binaries.obtain(platform)
         # The loader remembers a module by its name, and one loop may reach both architectures.
         name = binary.name.replace("-", "_")
-        library = tempfile.mkdtemp(dir=constants.DEFAULT_LOCAL_TMP)
-        Path(library, name).symlink_to(binary.path)
-        module_loader.add_directory(library)
+        module_loader.add_directory(str(_library(name, binary)))
         with self._temporary_files_in(folder), self._at_most_once():
             result: dict[str, Any] = self._execute_module(
                 module_name=f"ansible.legacy.{name}",
@@ -120,3 +125,14 @@ class BinaryAction(TargetAction):
                 wrap_async=bool(self._task.async_val),
             )
         return result
+
+
+def _library(name: str, binary: Binary) -> Path:
+    """A folder that holds the binary under that name. All forks share it, and Ansible removes it at its exit."""
+    library = Path(constants.DEFAULT_LOCAL_TMP, name)
+    if not (library / name).is_file():
+        library.mkdir(exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=library.parent, delete=False) as part:
+            part.write(binary.content())
+        Path(part.name).replace(library / name)
+    return library

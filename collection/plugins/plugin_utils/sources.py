@@ -30,10 +30,6 @@ class Sources:
         self._builds = (cache if cache.is_absolute() else Path.home() / ".cache") / "sluice.lb" / "builds"
         self.output = self._builds / self._digest()
 
-    @classmethod
-    def find(cls, root: Path) -> Sources | None:
-        return cls(root) if (root / "Cargo.lock").is_file() else None
-
     def compile(self, architecture: str) -> None:
         """Put every module's binary in `output/ARCHITECTURE`, so that no rollout stops midway to compile."""
         try:

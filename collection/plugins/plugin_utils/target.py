@@ -39,7 +39,10 @@ class TargetAction(ActionBase):
     def _script(self, script: str, data: bytes | None = None, inline: str | None = None, become: bool = True) -> Reply:
         """Run a script on `data`. Where that cannot be piped, `inline` may stand for it on the command line."""
         command = f"/bin/sh -c {quote(script)}"
-        if data is None or self._can_pipe():
+        if data is not None and self._can_pipe() and self._runs_plain_sh():
+            # Spares the target two processes, which are a twentieth of a task.
+            done = self._low_level_execute_command(script, in_data=data, executable="/bin/sh")
+        elif data is None or self._can_pipe():
             # Without input Ansible asks for a terminal, which only `become` can need.
             sudoable = become and (data is not None or bool(self._connection.become))
             done = self._low_level_execute_command(command, in_data=data, sudoable=sudoable)
@@ -55,6 +58,10 @@ class TargetAction(ActionBase):
                 f"the target's shell did not finish the command (status {done['rc']}): {output or 'no output'}"
             )
         return Reply(said[-1][0], said[-1][1], done["stdout"], done["stderr"])
+
+    def _runs_plain_sh(self) -> bool:
+        connection = self._connection
+        return bool(connection.allow_executable and not connection.become and connection._shell.executable == "/bin/sh")
 
     def _can_pipe(self) -> bool:
         """Piping rules out a terminal, which `become` may need: there the pipelining setting decides."""
