@@ -52,3 +52,14 @@ bench: setup install ## Measure against the peers; BENCH=name picks one file of 
 
 soak: install $(HAPROXY_DEFAULT) ## Run 1,000 out-and-back cycles under load, with reloads; ARGS=--help for options
 	python tests/soak/soak.py $(ARGS)
+
+FUZZ_SECONDS ?= 60
+COVERAGE := $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)
+fuzz: ## Fuzz each group of parsers for FUZZ_SECONDS
+	tests/env/need c++:g++
+	RUSTFLAGS='-Cpasses=sancov-module $(COVERAGE) -Copt-level=2' cargo build --locked -p sluice-fuzz \
+	  --features harness,libfuzzer-sys/link_libfuzzer --target $(NATIVE)-unknown-linux-gnu
+	for group in arguments replies addresses netlink files; do mkdir -p $(BUILD)/fuzz/$$group; \
+	  PARSERS=$$group target/$(NATIVE)-unknown-linux-gnu/debug/fuzz -verbosity=0 -print_final_stats=1 -timeout=5 \
+	    -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/$$group; \
+	done

@@ -62,10 +62,11 @@ class Farm(contextlib.ExitStack):
         return self.start(module, **arguments).result()
 
     def request(self, path="/hold", to="web1", address=None):
-        """A request that has reached its server."""
+        """A request that has reached its server. Its client stays until the farm ends."""
         web = getattr(self, to)
         before = web.requests
         request = Request(address or self.front, path, {"x-to": to})
+        self.callback(request.close)
         eventually(lambda: web.requests > before, "the request to arrive")
         return request
 

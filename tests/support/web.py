@@ -94,9 +94,12 @@ class Request:
         self._connection = http.client.HTTPConnection(*address, timeout=30)
         self._connection.request("GET", path, headers=headers or {})
 
+    def close(self):
+        self._connection.close()
+
     def answer(self):
         """The name of the server that answered, or None if the request failed."""
-        with contextlib.closing(self._connection), contextlib.suppress(OSError, http.client.HTTPException):
+        with contextlib.closing(self), contextlib.suppress(OSError, http.client.HTTPException):
             response = self._connection.getresponse()
             return response.read().decode() if response.status == 200 else None
         return None

@@ -105,10 +105,11 @@ def test_the_queue_counts(make_farm):
 
 
 def test_the_queue_is_cut_too(make_farm):
-    farm, _ = queue_up(make_farm)
+    farm, requests = queue_up(make_farm)
     ok(farm.run(state="disabled", shutdown_sessions=True))
     row = farm.lb.stats()["www/web1"]
     assert (row["scur"], row["qcur"]) == ("0", "0")
+    assert [request.answer() for request in requests] == [None] * 4
 
 
 def test_a_dead_server_goes_to_maintenance(farm):

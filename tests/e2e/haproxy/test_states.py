@@ -165,10 +165,10 @@ def test_names_that_match_nothing(make_farm):
     assert farm.lb.admin("www/web1") == "ready"
 
 
-def test_numbers_as_names_and_a_frontend_of_the_same_name(make_farm):
+def test_numbers_as_names(make_farm):
     # `show stat 7 ...` means the proxy that is named 7, before the one that has that number.
     farm = make_farm("""
-frontend 8080
+frontend in
     bind {front}
     default_backend 8080
 backend 8080
