@@ -109,7 +109,10 @@ def test_the_queue_is_cut_too(make_farm):
     ok(farm.run(state="disabled", shutdown_sessions=True))
     row = farm.lb.stats()["www/web1"]
     assert (row["scur"], row["qcur"]) == ("0", "0")
-    assert [request.answer() for request in requests] == [None] * 4
+    # Newer versions move the queue to other servers instead.
+    for web in farm.webs:
+        web.release()
+    assert "web1" not in [request.answer() for request in requests]
 
 
 def test_a_dead_server_goes_to_maintenance(farm):

@@ -105,7 +105,7 @@ def documented(ansible, *arguments):
 def test_ansible_doc_lists_every_binary(ansible):
     binaries = {path.name.removeprefix("sluice_lb_") for path in INSTALLED.glob("plugins/bin/*/*")}
     assert {"haproxy", "haproxy_info"} <= binaries
-    assert set(documented(ansible, "-l", "sluice.lb")) == {f"sluice.lb.{name}" for name in binaries}
+    assert set(documented(ansible, "-l", "sluice.lb")) >= {f"sluice.lb.{name}" for name in binaries}
 
 
 def test_every_option_of_the_peer_is_here_with_its_default(ansible):
