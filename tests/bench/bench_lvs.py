@@ -45,8 +45,10 @@ def main():
             prepare(director, size)
             runs["task", size] = f"{module} /run/{size}.json"
             runs["restore", size] = f"ipvsadm -R </run/{size}.rules"
-        # The first round reads the programs into the guest's cache.
-        rounds = [{run: seconds(director, runs[run], run[1]) for run in runs} for _ in range(ROUNDS + 1)][1:]
+        # This reads the programs into the guest's cache.
+        for kind in ("task", "restore"):
+            seconds(director, runs[kind, 1000], 1000)
+        rounds = [{run: seconds(director, runs[run], run[1]) for run in runs} for _ in range(ROUNDS)]
         calls = seconds(director, "sh -e /run/1000.sh", 1000)
     task, restore, large_task, large_restore = (statistics.median(timing[run] for timing in rounds) for run in runs)
     report(
