@@ -26,20 +26,23 @@
 
 - name: Roll a batch
   # The pattern tells this plan from that of an earlier import, when the play above matched no host.
-  hosts: >-
+  hosts: &planned_hosts >-
     {{ sluice_plan.hosts
        if hostvars.localhost.sluice_rollout.pattern | default(none) == rolling_hosts | default('all') else '!all' }}
   serial: "{{ sluice_plan.serial | default(1) }}"
   gather_facts: false
   strategy: linear
   any_errors_fatal: false
-  vars:
+  vars: &plan
     sluice_plan: "{{ hostvars.localhost.sluice_rollout.plan | default({}) }}"
   tasks:
-    # Ansible counts a host that fails and then goes silent twice, and so misses that its whole batch was lost.
-    - name: Go on only if no earlier host was lost
+    # Ansible goes on after a batch whose hosts all ended early, or failed and then became unreachable.
+    - name: Go on only if the batch before is back
       ansible.builtin.meta: end_play
-      when: ansible_play_hosts | length < ansible_play_hosts_all | length
+      when: >-
+        ansible_play_hosts | length < ansible_play_hosts_all | length
+        or inventory_hostname != ansible_play_hosts_all[0] and 'put_back_result' not in
+        hostvars[ansible_play_hosts_all[ansible_play_hosts_all.index(inventory_hostname) - 1]]
       tags: always
 
     - name: Roll the batch
@@ -80,3 +83,21 @@
     - name: Load the user's handlers
       ansible.builtin.import_tasks: >-
         {{ rolling_handlers | sluice.lb.rolling_file if rolling_handlers is defined else 'tasks/nothing.yml' }}
+
+- name: End the rollout
+  hosts: *planned_hosts
+  gather_facts: false
+  strategy: linear
+  tags: always
+  vars: *plan
+  tasks:
+    - name: Fail if a meta task ended a batch before it was put back # noqa: run-once[task]
+      ansible.builtin.fail:
+        msg: >-
+          {{ sluice_plan | sluice.lb.rolling_summary(
+               ansible_play_hosts | map('extract', hostvars) | rejectattr('put_back_result', 'defined')
+               | map(attribute='inventory_hostname') | first) }}
+      when:
+        - ansible_play_hosts | length == ansible_play_hosts_all | length
+        - "'put_back_result' not in hostvars[ansible_play_hosts[-1]]"
+      run_once: true

@@ -62,6 +62,8 @@ pub struct Entry {
     pub was: Setting,
     /// The taking out that made the entry, which alone may undo it.
     pub run: String,
+    /// The latest taking out. When it changes, an earlier run's putting back must give up.
+    pub last_run: String,
 }
 
 #[derive(Serialize, Deserialize)]

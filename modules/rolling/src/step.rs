@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_wait::Deadline;
 
@@ -96,18 +96,14 @@ impl RollingStep {
 
     fn put_back(self, report: &mut Report) -> Result<()> {
         let RollingStep { params, balancer, folder, record, moves } = self;
-        drop(record);
+        let claim = Claim::new(folder, record, moves.iter().map(|(seat, _)| &seat.key));
         let deadline = Deadline::after(Duration::from_secs(params.timeout));
-        let in_place: HashSet<Key> = moves
-            .iter()
-            .filter(|(seat, was)| seat.setting == *was)
-            .map(|(seat, _)| seat.key.clone())
-            .collect();
+        let in_place = moves.iter().filter(|(seat, was)| seat.setting == *was);
+        let in_place: HashSet<Key> = in_place.map(|(seat, _)| seat.key.clone()).collect();
         let mut enable = |seats: &[&Seat]| {
-            balancer.enable(
-                &Vec::from_iter(seats.iter().copied().filter(|seat| !in_place.contains(&seat.key))),
-                report,
-            )
+            let _record = claim.reopen()?;
+            let moving = seats.iter().copied().filter(|seat| !in_place.contains(&seat.key));
+            balancer.enable(&Vec::from_iter(moving), report)
         };
         let seats: Vec<Seat> = moves.into_iter().map(|(seat, setting)| Seat { setting, ..seat }).collect();
         // An undoing finds the servers as they were, and has nothing to probe for.
@@ -129,7 +125,7 @@ impl RollingStep {
 
         let back: HashSet<_> =
             seats.iter().filter(|seat| !unhealthy.contains_key(&seat.host)).map(|seat| &seat.key).collect();
-        let mut record = Record::open(&folder)?;
+        let mut record = claim.reopen()?;
         record
             .replace(record.entries.iter().filter(|entry| !back.contains(&entry.key)).cloned().collect())?;
         report.set("others_are_back", true);
@@ -144,6 +140,34 @@ impl RollingStep {
     }
 }
 
+/// The entries that a putting back began with.
+///
+/// The module outlives a playbook that is killed, and must not enable a server that the rerun is working on.
+struct Claim {
+    folder: PathBuf,
+    entries: Vec<Entry>,
+}
+
+impl Claim {
+    fn new<'a>(folder: PathBuf, record: Record, keys: impl Iterator<Item = &'a Key>) -> Self {
+        let keys: HashSet<&Key> = keys.collect();
+        Claim {
+            folder,
+            entries: record.entries.iter().filter(|entry| keys.contains(&entry.key)).cloned().collect(),
+        }
+    }
+
+    fn reopen(&self) -> Result<Record> {
+        let record = Record::open(&self.folder)?;
+        let now: HashMap<_, _> = record.entries.iter().map(|entry| (&entry.key, entry)).collect();
+        // An entry that is gone was restored by another putting back, which is no conflict.
+        match self.entries.iter().find(|entry| now.get(&entry.key).is_some_and(|now| now != entry)) {
+            Some(entry) => bail!("another rollout has taken {} out meanwhile", entry.key),
+            None => Ok(record),
+        }
+    }
+}
+
 /// The record once these seats are out.
 fn recorded(entries: &[Entry], seats: &[&Seat], out: Setting, run: &str) -> Vec<Entry> {
     let mut entries: BTreeMap<_, _> = entries.iter().map(|entry| (&entry.key, entry.clone())).collect();
@@ -151,7 +175,12 @@ fn recorded(entries: &[Entry], seats: &[&Seat], out: Setting, run: &str) -> Vec<
         // A server in service outdates its entry: somebody has put it back.
         let in_service = *setting != out && *setting != Setting::Drain;
         if in_service || (*setting != out && !entries.contains_key(key)) {
-            entries.insert(key, Entry { key: key.clone(), was: *setting, run: run.into() });
+            entries.insert(
+                key,
+                Entry { key: key.clone(), was: *setting, run: run.into(), last_run: run.into() },
+            );
+        } else if let Some(entry) = entries.get_mut(key) {
+            entry.last_run = run.into();
         }
     }
     entries.into_values().collect()

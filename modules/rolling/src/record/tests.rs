@@ -4,8 +4,10 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 const VERSION_1: &str = r#"{"version": 1, "servers": [
-    {"balancer": "/run/haproxy/admin.sock", "pool": "www", "server": "web1", "was": "ready", "run": "a"},
-    {"balancer": "ipvs", "pool": "tcp 192.0.2.1:80", "server": "10.0.0.1:80", "was": {"weight": 7}, "run": "a"}
+    {"balancer": "/run/haproxy/admin.sock", "pool": "www", "server": "web1", "was": "ready", "run": "a",
+     "last_run": "b"},
+    {"balancer": "ipvs", "pool": "tcp 192.0.2.1:80", "server": "10.0.0.1:80", "was": {"weight": 7}, "run": "a",
+     "last_run": "b"}
 ]}"#;
 
 fn error(text: &str) -> String {
@@ -51,10 +53,8 @@ fn outlasts_the_process_and_leaves_nothing_when_empty() {
 fn entries() -> impl Strategy<Value = Vec<Entry>> {
     let setting =
         prop_oneof![Just(Setting::Ready), Just(Setting::Drain), any::<u32>().prop_map(Setting::Weight)];
-    let entry = (any::<[String; 4]>(), setting).prop_map(|([balancer, pool, server, run], was)| Entry {
-        key: Key { balancer, pool, server },
-        was,
-        run,
+    let entry = (any::<[String; 5]>(), setting).prop_map(|([balancer, pool, server, run, last_run], was)| {
+        Entry { key: Key { balancer, pool, server }, was, run, last_run }
     });
     prop::collection::vec(entry, 0..5)
 }
