@@ -1,0 +1,49 @@
+import importlib
+import re
+import sys
+
+import pytest
+
+from support.fleet import Fleet
+from support.paths import COLLECTIONS
+
+
+@pytest.fixture(scope="session")
+def filters():
+    sys.path.append(str(COLLECTIONS))
+    return importlib.import_module("ansible_collections.sluice.lb.plugins.filter.rolling")
+
+
+@pytest.fixture
+def fleet():
+    with Fleet(["web1", "web2", "web3", "web4"]) as started:
+        yield started
+
+
+class Rolling:
+    """Runs the playbook on the group `web` with deploy.yml."""
+
+    COMMAND = ("sluice.lb.rolling", "-e", "rolling_hosts=web", "-e", "rolling_tasks=deploy.yml")
+
+    def __init__(self, ansible):
+        self.ansible = ansible
+
+    def __call__(self, *arguments, succeeds=True, **variables):
+        return self.ansible.playbook(*self.COMMAND, *arguments, variables=variables, succeeds=succeeds).stdout
+
+    def start(self, *arguments):
+        return self.ansible.start("ansible-playbook", *self.COMMAND, *arguments)
+
+    def stops(self, *arguments, **variables):
+        """Run it to its failure. Gives the output, and the last message's Done, Out, Untouched and rolling_from."""
+        output = self(*arguments, succeeds=False, **variables)
+        pattern = r"Done: (.*?)\. Out: (.*?)\. Untouched: (.*?)\. To resume.*? -e rolling_from=([\w,]+)"
+        messages = list(re.finditer(pattern, output))
+        assert messages, output
+        assert "fatal:" not in output[messages[-1].end() :], output
+        return output, messages[-1].groups()
+
+
+@pytest.fixture
+def rolling(ansible):
+    return Rolling(ansible)

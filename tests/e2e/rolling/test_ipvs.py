@@ -1,0 +1,146 @@
+"""Rollouts on a real IPVS kernel. The tests share one boot."""
+
+import json
+import threading
+
+import pytest
+
+from support.ansible import LOCAL
+from support.director import Network, boot
+from support.fleet import Fleet
+from support.modules import failed, ok
+from support.processes import owned
+from support.system import eventually
+
+pytestmark = pytest.mark.xdist_group("rolling-ipvs")
+
+WEIGHTS = {"web1": 5, "web2": 70000, "web3": 0}
+RECORD = "/var/lib/sluice.lb/rolling.json"
+
+
+@pytest.fixture(scope="module")
+def director():
+    with boot() as guest:
+        yield guest
+
+
+@pytest.fixture(scope="module")
+def network(director):
+    return Network(director, WEIGHTS)
+
+
+@pytest.fixture
+def rules(director, network):
+    """A web service and an echo service, whose web3 an operator has taken out."""
+    director.run(f"rm -f {RECORD}")
+    lines = [f"-A -t {network.VIP}:{port} -s rr" for port in (80, 7)]
+    for name, address in network.addresses.items():
+        lines += [f"-a -t {network.VIP}:{port} -r {address}:{port} -m -w {WEIGHTS[name]} -x 900" for port in (80, 7)]
+    director.restore(*lines)
+    return director.rules()
+
+
+def weights(director, address):
+    return {int(rule.split(" -w ")[1].split()[0]) for rule in director.rules() if f"-r {address}:" in rule}
+
+
+def step(director, name, *servers, **arguments):
+    servers = [{"host": server["server"], **server} for server in servers]
+    return director.module("rolling_step", {"step": name, "balancer": {"type": "ipvs"}, "servers": servers} | arguments)
+
+
+def test_a_rollout_behind_ipvs_and_haproxy_loses_no_request_even_when_killed(
+    ansible, rolling, director, network, rules
+):
+    with Fleet(WEIGHTS, balancers=["lb1"]) as fleet:
+        balancers = [{"host": "director", "type": "ipvs"}, fleet.entry("lb1")]
+        shared = {**LOCAL, "patching_order_strategy": "sequential", "sluice_balancers": balancers}
+        web = {name: {**shared, "ansible_host": address} for name, address in network.addresses.items()}
+        ansible.inventory(web=web, balancers={"lb1": LOCAL, "director": director.variables})
+        ansible.write("deploy.yml", [fleet.deploys.task])
+        starting, seen = [], []
+
+        def start_late(host):
+            # HAProxy is done by now, so only the probe keeps the weight back.
+            eventually(lambda: fleet.statuses(host) == ["UP", "UP"], timeout=120)
+            seen.append((host, network.ask(80, times=4).count("failed"), weights(director, network.addresses[host])))
+            network.start_web(host)
+
+        def deploy(host):
+            assert (weights(director, network.addresses[host]), fleet.admin(host)) == ({0}, {"maint"})
+            network.stop_web(host)
+            starting.append(threading.Thread(target=start_late, args=(host,)))
+            starting[-1].start()
+
+        fleet.deploys.deploy = deploy
+        held = next(each for each in iter(lambda: network.hold(7), None) if each.server == "web1" or each.close())
+        request = f"busybox wget -qO- http://{network.VIP}/cgi-bin/sleep?0.3 || echo failed"
+        load = director.start(f"ip netns exec client sh -c 'until [ -e /run/stop ]; do {request}; done' 2>&1")
+
+        with owned(rolling.start()):
+            eventually(lambda: weights(director, network.addresses["web1"]) == {0}, "web1's drain", timeout=120)
+            assert held.echoes()
+        assert fleet.deploys.hosts == []
+        assert {json.dumps(entry["was"]) for entry in json.loads(director.run(f"cat {RECORD}"))["servers"]} == {
+            '{"weight": 5}'
+        }
+        held.close()
+        output = rolling()
+        for thread in starting:
+            thread.join()
+
+        director.run("touch /run/stop")
+        assert set(load.stdout.read().split()) == {"web1", "web2"}
+        assert seen == [("web1", 0, {0}), ("web2", 0, {0}), ("web3", 0, {0})]
+        assert "198.51.100.13:80 stays disabled" in output
+        assert (director.rules(), fleet.out()) == (rules, [])
+        director.run(f"test ! -e {RECORD}")
+
+
+def test_a_batch_that_would_empty_a_service_changes_nothing(director, network, rules):
+    web1, web2, _ = ({"server": address} for address in network.addresses.values())
+    assert not failed(step(director, "stop", web1, web2), "refused by min_available")["changed"]
+    assert not ok(step(director, "check", web1))["changed"]
+    assert ok(step(director, "drain", web1, _ansible_check_mode=True))["changed"]
+    assert director.rules() == rules
+    director.run(f"test ! -e {RECORD}")
+
+
+def test_a_server_that_fails_its_probe_stays_out_and_its_mate_goes_back(director, network, rules):
+    web1, web2, _ = network.addresses.values()
+    sick, well = {"server": web1, "probe_path": "/missing"}, {"server": web2, "probe_path": "/"}
+    sick, well = ({**each, "probe_port": 80} for each in (sick, well))
+    ok(step(director, "drain", sick, well, min_available=0))
+    result = failed(step(director, "restore", sick, well, timeout=2), "kept out", "/missing answered 404")
+    assert (result["unhealthy"], weights(director, web1), weights(director, web2)) == ([web1], {0}, {70000})
+    ok(step(director, "restore", {"server": web1}))
+    assert director.rules() == rules
+
+
+def test_connections_that_outlast_the_timeout(director, network, rules):
+    held = network.hold(7)
+    server = {"server": network.addresses[held.server], "service_address": f"{network.VIP}:7"}
+    failed(step(director, "drain", server, timeout=0, run="a"), "1 active connection", "take_out_timeout")
+    assert weights(director, server["server"]) == {0, WEIGHTS[held.server]}
+    assert "Going on" in ok(step(director, "drain", server, timeout=0, shutdown_sessions=True))["warnings"][0]
+    assert not ok(step(director, "undo", server, run="b"))["changed"]
+    ok(step(director, "undo", server, run="a"))
+    assert (director.rules(), held.echoes()) == (rules, True)
+    held.close()
+
+
+def test_bad_input_names_the_cause_and_changes_nothing(director, network, rules):
+    web1 = network.addresses["web1"]
+    director.run(f"ipvsadm -A -u {network.VIP}:53; ipvsadm -a -u {network.VIP}:53 -r {web1} -m")
+    rules = director.rules()
+    for server, message in [
+        ({"server": "web1"}, "check server and service_address in the sluice_balancers of web1"),
+        ({"server": "198.51.100.99"}, "unable to find server 198.51.100.99 in any IPVS service"),
+        ({"server": web1, "service_address": f"{network.VIP}:81"}, f"in the IPVS service {network.VIP}:81"),
+        ({"server": web1, "service_address": network.VIP}, "has no port"),
+        ({"server": web1}, "set probe_port, or probe: false"),
+    ]:
+        failed(step(director, "stop", server, min_available=0), message)
+    ok(step(director, "check", {"server": web1, "protocol": "tcp"}))
+    ok(step(director, "check", {"server": web1, "probe": False}, min_available=0))
+    assert director.rules() == rules

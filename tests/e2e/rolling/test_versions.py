@@ -1,0 +1,39 @@
+"""The oldest and the newest ansible-core, whose handling of failures differs most."""
+
+import pytest
+
+from support.ansible import Ansible
+from support.fleet import Fleet
+from support.paths import BUILD
+from support.system import free_address
+
+
+@pytest.fixture(params=["oldest", "newest"])
+def ansible(folder, request):
+    return Ansible(folder, venv=BUILD / f"venv-{request.param}")
+
+
+def test_a_rollout_stops_in_every_way_and_resumes(ansible, rolling):
+    with Fleet([f"web{number}" for number in range(1, 8)]) as fleet:
+        host, port = free_address()
+        unreachable = {"ansible_connection": "ssh", "ansible_host": host, "ansible_port": port}
+        fleet.write_inventory(ansible, {"web7": unreachable}, patching_batch_size=2)
+        ansible.write("handlers.yml", [fleet.deploys.task])
+        ansible.write("deploy.yml", [{"debug": {}, "changed_when": True, "notify": "Deploy"}])
+
+        def stops(start, **variables):
+            return rolling.stops(rolling_handlers="handlers.yml", rolling_from=start, **variables)[1]
+
+        assert stops("web5,web6", take_out_min_available=6) == ("none", "none", "web5, web6, web7", "web5,web6")
+
+        fleet.deploys.deploy = lambda host: {"web2": None}[host]
+        assert stops("web1,web2") == ("web2", "web1", "web3, web4, web5, web6, web7", "web1")
+        assert fleet.out() == ["web1"]
+
+        fleet.deploys.deploy = lambda _: fleet.webs["web4"].stop()
+        assert stops("web1", put_back_timeout=3) == ("web1, web3", "web4", "web5, web6, web7", "web4")
+        assert fleet.out() == ["web4"]
+
+        fleet.deploys.deploy = lambda host: host == "web4" and fleet.webs[host].start()
+        assert stops("web4") == ("web4, web5, web6", "web7", "none", "web7")
+        assert fleet.out() == ["web7"]
