@@ -24,13 +24,13 @@ _SAY = f"""
     quit() {{ cat >/dev/null; say "${{@}}"; }};
 """
 
-# `lineage PATH` describes a path that has no symlinks, then each of its parents.
+# `$(lineage PATH)` describes a path that has no symlinks, then each of its parents.
 # `guarded UID DESCRIPTION...` holds if only that user and root can replace what is in those folders.
 _TRUST = """
     lineage() {
         up=${1}; set --;
         while [ -n "${up}" ]; do set -- "${@}" "${up}"; up=${up%/*}; done;
-        stat -c %u:%A:%s:%Y "${@}" / 2>/dev/null;
+        exec stat -c %u:%A:%s:%Y "${@}" / 2>/dev/null;
     };
     guarded() {
         me=${1}; shift; [ "${#}" -gt 0 ] || return;

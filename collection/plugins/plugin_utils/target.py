@@ -19,8 +19,9 @@ MAX_INLINE_BYTES = 16 << 10
 # What OpenSSH says when it fails before it has sent the command.
 NEVER_CONNECTED = re.compile(
     r"ssh: connect to host|ssh: Could not resolve|_exchange_identification|during banner exchange"
-    r"|Permission denied \(|Host key verification failed"
+    r"|Permission denied \((publickey|password|keyboard|gssapi|hostbased)|Host key verification failed"
 )
+LAST_WORD = re.compile(rf"^{re.escape(scripts.MARK)} (\w+) ?([^\r\n]*)", re.MULTILINE)
 ASKS_FOR_TERMINAL = re.compile(r"(^|\s)-[46AaCqvXx]*t|(?i:requesttty)")
 
 
@@ -35,6 +36,7 @@ class Reply(NamedTuple):
 
 class TargetAction(ActionBase):
     _module_is_next = False
+    _needs_terminal = False
 
     def _script(self, script: str, data: bytes | None = None, inline: str | None = None, become: bool = True) -> Reply:
         """Run a script on `data`. Where that cannot be piped, `inline` may stand for it on the command line."""
@@ -51,7 +53,11 @@ class TargetAction(ActionBase):
         else:
             with self._staged(data) as path:
                 done = self._low_level_execute_command(f"{command} <{quote(path)}")
-        said = re.findall(rf"^{re.escape(scripts.MARK)} (\w+) ?([^\r\n]*)", done["stdout"], re.MULTILINE)
+        said = LAST_WORD.findall(done["stdout"])
+        if not said and "must have a tty to run sudo" in done["stderr"] and self._can_pipe():
+            # sudo refused, so nothing ran.
+            self._needs_terminal = True
+            return self._script(script, data, inline, become)
         if not said:
             output = f"{done['stdout']}\n{done['stderr']}".strip()[-2000:]
             raise AnsibleActionFail(
@@ -66,7 +72,7 @@ class TargetAction(ActionBase):
     def _can_pipe(self) -> bool:
         """Piping rules out a terminal, which `become` may need: there the pipelining setting decides."""
         ssh_options = (self.get_connection_option(name) for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"))
-        if ASKS_FOR_TERMINAL.search(" ".join(filter(None, ssh_options))):
+        if self._needs_terminal or ASKS_FOR_TERMINAL.search(" ".join(filter(None, ssh_options))):
             return False
         if not self._connection.become and self._connection.transport in ("ssh", "local"):
             return True

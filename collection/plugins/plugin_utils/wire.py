@@ -12,12 +12,13 @@ from typing import Any
 
 # No module returns these, and they would let a target change the controller's inventory or variables.
 RESERVED_KEYS = ("_ansible_", "ansible_", "add_host", "add_group")
+SHELL_SPECIALS = re.compile(r"\\\\|[$'!`]")
 
 
 def encode(arguments: dict[str, Any]) -> str:
     """ASCII, without the characters that some shell or `sudo -i` would touch even between quotes."""
     text = json.dumps(arguments, default=_plain, separators=(",", ":"))
-    return re.sub(r"\\\\|[$'!`]", lambda match: f"\\u{ord(match.group()[0]):04x}", text)
+    return SHELL_SPECIALS.sub(lambda match: f"\\u{ord(match.group()[0]):04x}", text)
 
 
 def decode(output: str) -> dict[str, Any] | None:
