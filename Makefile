@@ -8,9 +8,11 @@ BUILD := $(CURDIR)/.build
 VENV := $(BUILD)/venv
 PYTHON ?= python3
 VERSION := $(shell sed -n 's/^version: //p' collection/galaxy.yml)
-TARBALL := dist/sluice-lb-$(VERSION).tar.gz
+DIST ?= dist
+TARBALL := $(DIST)/sluice-lb-$(VERSION).tar.gz
 MODULES := $(basename $(notdir $(wildcard modules/*/src/bin/*.rs)))
 NATIVE := $(shell uname -m)
+FOREIGN := $(if $(filter aarch64,$(NATIVE)),x86_64,aarch64)
 
 export PATH := $(VENV)/bin:$(PATH):/usr/sbin:/sbin
 export PYTHONPATH := $(CURDIR)/tests
@@ -20,34 +22,52 @@ export ANSIBLE_HOME := $(BUILD)/ansible-home
 include tests/env/tools.mk
 include tests/rules.mk
 
-.PHONY: help binaries collection install docs demo clean
+.PHONY: help binaries cross-binaries collection release install docs links demo clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14
 
-# Naming the target keeps the static flag away from build scripts and macros.
+# $(call compile,ARCHITECTURE). Naming the target keeps the static flag away from build scripts and macros.
+compile = RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(1)-unknown-linux-gnu
+
 binaries: ## Build the static module binaries for this machine
 	@tests/env/need cc:gcc
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(NATIVE)-unknown-linux-gnu
+	$(call compile,$(NATIVE))
 
-# $(call pack,ARCHITECTURES) writes the tarball with those architectures' binaries.
+cross-binaries:
+	rust=$$($(CROSS_RUST)); PATH=$$rust:$$PATH $(call compile,$(FOREIGN)) \
+	  --config 'target.$(FOREIGN)-unknown-linux-gnu.linker="$(FOREIGN)-linux-gnu-gcc"'
+
+# $(call pack,ARCHITECTURES[,COMMAND]) writes the tarball with those architectures' binaries, after a command on them.
 define pack
 	rm -rf $(BUILD)/stage && mkdir -p $(BUILD)/stage
 	cp -R collection/. playbooks docs README.md LICENSE $(BUILD)/stage
 	for arch in $(1); do for module in $(MODULES); do \
 	  install -D target/$$arch-unknown-linux-gnu/release/$$module $(BUILD)/stage/plugins/bin/$$arch/sluice_lb_$$module; \
 	done; done
-	ansible-galaxy collection build --force --output-path dist $(BUILD)/stage </dev/null 2>&1 | cat
+	$(if $(2),$(2) $(BUILD)/stage/plugins/bin/*/*)
+	ansible-galaxy collection build --force --output-path $(DIST) $(BUILD)/stage </dev/null 2>&1 | cat
 endef
 
 collection: binaries $(ANSIBLE) ## Write dist/sluice-lb-VERSION.tar.gz for this machine's architecture
 	$(call pack,$(NATIVE))
+
+release: binaries cross-binaries $(ANSIBLE) ## Write that tarball with binaries for both x86-64 and aarch64
+	@tests/env/need xz:xz-utils
+	$(call pack,$(NATIVE) $(FOREIGN),tests/env/compress)
 
 install: collection
 	ansible-galaxy collection install --force -p $(BUILD)/collections $(TARBALL) </dev/null 2>&1 | cat
 
 docs: ## Regenerate the ansible-doc pages from the modules' specs
 	UPDATE_DOCS=1 cargo test --locked --bins docs
+
+# An install from git starts at the root. ansible-core 2.14 would turn a link to a folder into an empty folder.
+links: ## Link each file of collection/ at the root, for installs from git
+	for part in $$(ls collection); do [[ ! -e $$part ]] || find $$part \( -type l -o -type d -empty \) -delete; done
+	git -C collection ls-files --cached --others --exclude-standard | while read -r file; do \
+	  if [[ -e collection/$$file ]]; then mkdir -p "$$(dirname "$$file")" && ln -sr "collection/$$file" "$$file"; fi; \
+	done
 
 demo: install $(HAPROXY_DEFAULT) ## Roll three servers behind HAProxy under load, and count failed requests
 	python tests/demo/demo.py $(ARGS)

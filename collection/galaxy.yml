@@ -10,3 +10,5 @@ license:
   - GPL-3.0-or-later
 tags: [networking, linux, haproxy, ipvs, lvs, loadbalancer]
 repository: https://example.org/sluice.lb
+# An install from git starts at the repository's root, where `make links` mirrors this folder.
+build_ignore: [.build, .ci, dist, target, tests]

@@ -31,8 +31,26 @@ $(THIRD_PARTY): tests/env/fetch_collections.py $(ANSIBLE)
 $(BUILD)/haproxy/%/usr/sbin/haproxy:
 	tests/env/unpack-haproxy $(HAPROXY_SUITE_$*) $(BUILD)/haproxy/$*
 
-.PHONY: packages setup
+# The oldest and the newest ansible-core, each on a Python that it supports, and Galaxy's own check.
+OTHER_VENVS := $(foreach name,oldest newest importer,$(BUILD)/venv-$(name)/.done)
+PYTHONS_oldest := 3.9 3.10 3.11
+PYTHONS_newest := 3.13 3.14
+PYTHONS_importer := 3.11 3.12 3.13
+
+$(BUILD)/venv-%/.done: tests/env/requirements-%.txt
+	python=$$(tests/env/find-python $(BUILD)/python-$* $(PYTHONS_$*)); "$$python" -m venv --clear --without-pip $(@D)
+	$(VENV)/bin/pip --python $(@D)/bin/python install --quiet -r $<
+	touch $@
+$(OTHER_VENVS): | $(ANSIBLE)
+
+# Prints where the Rust for the other architecture is, after installing it if need be.
+CROSS_RUST := tests/env/find-cross-rust $(BUILD)/cross-rust $(FOREIGN)
+
+.PHONY: packages cross-rust setup
+cross-rust:
+	@$(CROSS_RUST) >/dev/null
+
 packages:
 	@sed 's/#.*//' tests/env/packages.txt | xargs tests/env/need
 
-setup: packages $(TOOLS) $(THIRD_PARTY) $(HAPROXY_ALL) ## Install all that the tests need
+setup: packages $(TOOLS) $(THIRD_PARTY) $(HAPROXY_ALL) $(OTHER_VENVS) cross-rust ## Install all that the tests need
