@@ -12,12 +12,12 @@ from support.system import answers, daemon, eventually, free_address, scratch
 class Sshd(contextlib.ExitStack):
     """`with Sshd() as sshd:`; `sshd.variables()` are a host's inventory variables.
 
-    Sessions get `sshd.home` as HOME. `wrapper` is a command to run sshd under.
+    Sessions get `sshd.home` as HOME, and `path` as PATH if given. `wrapper` is a command to run sshd under.
     """
 
-    def __init__(self, config="", wrapper=()):
+    def __init__(self, config="", wrapper=(), path=None):
         super().__init__()
-        self._config, self._wrapper = config, wrapper
+        self._config, self._wrapper, self._path = config, wrapper, path
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
@@ -39,7 +39,8 @@ class Sshd(contextlib.ExitStack):
                 PidFile none
                 MaxSessions 100
                 MaxStartups 100
-                SetEnv HOME={self.home}
+                SetEnv HOME={self.home} {f"PATH={self._path}" if self._path else ""}
+                LogLevel VERBOSE
                 Subsystem sftp internal-sftp
             """)
             if os.geteuid() == 0:
@@ -52,6 +53,10 @@ class Sshd(contextlib.ExitStack):
             eventually(lambda: answers(self.address), "sshd to listen")
             self.push(stack.pop_all())
         return self
+
+    def sessions(self):
+        """How many commands and file transfers clients have started."""
+        return self.log.read_text().count("Starting session:")
 
     def close_shared_connections(self):
         for control in self.folder.glob("control-*"):
@@ -76,5 +81,6 @@ class Sshd(contextlib.ExitStack):
             "ansible_ssh_private_key_file": str(self.folder / "key"),
             "ansible_ssh_args": "-F none " + " ".join(f"-o {name}={value}" for name, value in options.items()),
             "ansible_remote_tmp": str(self.home / "tmp"),
+            "ansible_async_dir": str(self.home / "async"),
             "ansible_python_interpreter": "/usr/bin/python3",
         }

@@ -1,0 +1,109 @@
+"""The target's scripts on their own: under each shell, and with faults that a connection will not produce."""
+
+import importlib
+import json
+import os
+import platform
+import shutil
+import subprocess
+
+import pytest
+
+from support.paths import COLLECTIONS, binary
+
+
+@pytest.fixture
+def utils(monkeypatch):
+    monkeypatch.syspath_prepend(COLLECTIONS)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    return lambda name: importlib.import_module(f"ansible_collections.sluice.lb.plugins.plugin_utils.{name}")
+
+
+@pytest.fixture
+def module(utils):
+    return utils("binaries").Binary.read(binary("haproxy"), f"Linux {platform.machine()}")
+
+
+@pytest.fixture(params=["dash", "bash", "busybox"])
+def shell(request, folder):
+    """Runs a script, and returns all its lines. BusyBox brings its own tools too."""
+    command, path = [shutil.which(request.param)], os.defpath
+    if request.param == "busybox":
+        path = folder / "applets"
+        path.mkdir()
+        subprocess.run([*command, "--install", "-s", path], check=True)
+        command = [path / "sh"]
+
+    def run(script, data=b""):
+        environment = {"HOME": str(folder), "PATH": str(path)}
+        done = subprocess.run([*command, "-c", script], input=data, env=environment, capture_output=True, check=True)
+        return done.stdout.decode().splitlines()
+
+    return run
+
+
+def test_from_an_empty_cache_to_a_result(utils, module, shell, folder):
+    scripts, cache = utils("scripts"), "~/a cache"
+    run = scripts.run(cache, [module], "")
+    assert shell(run, b" " * 1_000_000)[-1] == f"sluice.lb: missing {module.platform}"
+    assert shell(scripts.prepare(cache, module))[-1] == "sluice.lb: ready"
+
+    content = module.path.read_bytes()
+    for damaged in (content[:-1], content[:-1] + bytes([content[-1] ^ 1]), b""):
+        assert shell(scripts.store(cache, module), damaged)[-1] == "sluice.lb: unusable the upload arrived damaged"
+        assert os.listdir(folder / "a cache") == []
+    assert shell(scripts.store(cache, module), content)[-1] == "sluice.lb: stored"
+
+    assert shell(scripts.verify(cache, [module]))[-1] == "sluice.lb: verified"
+    lines = shell(run, b'{"wiat": true}')
+    assert lines[-1] == "sluice.lb: ran 1"
+    assert "wiat" in utils("wire").decode("\n".join(lines))["msg"]
+    found = shell(scripts.survey(["/proc", "$HOME/tmp"], 10, True))[-1]
+    assert found == f"sluice.lb: found {module.platform}:{folder}/tmp"
+
+
+def test_a_disk_that_fills_during_the_upload_leaves_nothing(utils, module, shell, folder):
+    scripts = utils("scripts")
+    assert shell(scripts.prepare("~/cache", module))[-1] == "sluice.lb: ready"
+    # A limit on file size fails the write midway, as a full disk does.
+    reply = shell(f"trap '' XFSZ; ulimit -f 100; {scripts.store('~/cache', module)}", module.content())[-1]
+    assert reply.startswith("sluice.lb: unusable")
+    assert "File too large" in reply
+    assert os.listdir(folder / "cache") == []
+
+
+def test_the_scripts_are_posix_and_fit_any_login_shell(utils, module):
+    scripts = utils("scripts")
+    for script in (
+        scripts.run("/cache", [module], "A=b"),
+        scripts.prepare("/cache", module),
+        scripts.store("/cache", module),
+        scripts.verify("/cache", [module]),
+        scripts.survey(["/tmp"], 10, True),
+    ):
+        assert not set(script) & set("\n!`")
+        # Word splitting of stat's output is intended.
+        check = ["shellcheck", "--shell=dash", "--severity=warning", "--exclude=SC2046", "-"]
+        done = subprocess.run(check, input=script, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout
+
+
+def test_arguments_survive_encoding(utils):
+    arguments = {"text": ["\\", "\\\\$", "\\'", '\\"!', "`\n\N{SNOWMAN}"], "none": None}
+    encoded = utils("wire").encode(arguments)
+    assert json.loads(encoded) == arguments
+    assert not set(encoded) & set("$'!`\n")
+
+
+@pytest.mark.parametrize(
+    ("output", "result"),
+    [
+        ('Welcome\r\n{"motd": 1}\r\n{"changed": true}\r\n\r\nsluice.lb: ran 0\r\n', {"changed": True}),
+        ('{"changed": true, "ansible_facts": {}, "_ansible_no_log": false, "add_host": {}}', {"changed": True}),
+        ('{"changed": false, "state": "ena', None),
+        ('{"motd": 1}\nKilled\n', None),
+        ("", None),
+    ],
+)
+def test_only_a_whole_result_counts(utils, output, result):
+    assert utils("wire").decode(output) == result
