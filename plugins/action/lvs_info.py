@@ -1,0 +1,1 @@
+../../collection/plugins/action/lvs_info.py

@@ -1,0 +1,1 @@
+../../collection/plugins/action/port_precheck.py

@@ -1,0 +1,1 @@
+../../collection/plugins/action/rolling_step.py

@@ -1,0 +1,1 @@
+../../collection/plugins/filter/rolling_plan.yml

@@ -1,0 +1,1 @@
+../../collection/plugins/modules/lvs_info.py

@@ -1,0 +1,1 @@
+../../collection/plugins/modules/port_precheck.py

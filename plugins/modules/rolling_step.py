@@ -1,0 +1,1 @@
+../../collection/plugins/modules/rolling_step.py

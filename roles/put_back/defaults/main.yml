@@ -1,0 +1,1 @@
+../../../collection/roles/put_back/defaults/main.yml

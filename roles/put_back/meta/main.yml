@@ -1,0 +1,1 @@
+../../../collection/roles/put_back/meta/main.yml
