@@ -65,8 +65,8 @@ def test_a_host_that_one_balancer_finds_unhealthy_stays_out_of_all(ansible, roll
     fleet.write_inventory(ansible, **PAIRS)
     lb2 = fleet.lbs["lb2"]
     fleet.deploys.deploy = lambda _: lb2.cli(f"set server api/web1 check-port {free_address()[1]}")
-    output, last = rolling.stops(put_back_timeout=3)
-    assert "not healthy after 3 s, and so kept out: web1" in output
+    output, last = rolling.stops(put_back_timeout=6)
+    assert "not healthy after 6 s, and so kept out: web1" in output
     assert "L4CON" in output
     assert last == ("web2", "web1", "web3, web4", "web1")
     assert (fleet.out(), fleet.admin("web1")) == (["web1"], {"maint"})

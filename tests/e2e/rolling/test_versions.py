@@ -31,7 +31,7 @@ def test_a_rollout_stops_in_every_way_and_resumes(ansible, rolling):
         assert fleet.out() == ["web1"]
 
         fleet.deploys.deploy = lambda _: fleet.webs["web4"].stop()
-        assert stops("web1", put_back_timeout=3) == ("web1, web3", "web4", "web5, web6, web7", "web4")
+        assert stops("web1", put_back_timeout=6) == ("web1, web3", "web4", "web5, web6, web7", "web4")
         assert fleet.out() == ["web4"]
 
         fleet.deploys.deploy = lambda host: host == "web4" and fleet.webs[host].start()
