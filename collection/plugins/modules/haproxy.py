@@ -298,7 +298,7 @@ servers:
     sessions_left:
       description:
         - >-
-          Sessions and queued requests. Null if unseen old workers may hold some.
+          Sessions and queued requests. Null if an unseen process may hold some.
       type: int
       returned: success
     sessions_cut:

@@ -14,7 +14,7 @@ pub(crate) struct Master {
 struct OldWorker {
     pid: u32,
     client: Client,
-    /// For their numbers. Empty before HAProxy 2.5, whose old workers have no statistics.
+    /// For their numbers. Before HAProxy 2.5, a proxy that has stopped has no statistics.
     servers: HashMap<ServerId, Stat>,
     /// Each pointer with its server, so that a session that is slow to die counts once.
     cut: HashSet<(u64, ServerId)>,
@@ -110,12 +110,11 @@ impl OldWorker {
         Ok(())
     }
 
-    /// `None` when they do not cover every server that is asked about and that this worker has.
+    /// `None` unless they cover every server that is asked about: one that is missing from them may
+    /// still have sessions, in a proxy that has stopped.
     fn statistics(&self, asked: &HashMap<ServerId, u64>) -> Result<Option<HashMap<ServerId, u64>>, Fault> {
-        if self.servers.is_empty() {
-            return Ok(None);
-        }
-        let known: Vec<&Stat> = asked.keys().filter_map(|id| self.servers.get(id)).collect();
+        let known: Option<Vec<&Stat>> = asked.keys().map(|id| self.servers.get(id)).collect();
+        let Some(known) = known else { return Ok(None) };
         let (commands, mut rows) = (stat_commands(&known), HashMap::new());
         if !commands.is_empty() {
             for reply in self.client.exchange(&commands.iter().map(String::as_str).collect::<Vec<_>>())? {

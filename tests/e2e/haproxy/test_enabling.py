@@ -107,3 +107,12 @@ def test_a_reload_does_not_let_a_sick_server_through(farm):
     farm.web1.healthy = True
     assert ok(task.result())["reloaded"]
     assert farm.lb.status("www/web1") == "UP"
+
+
+@pytest.mark.parametrize("wait", [False, True])
+def test_trackers_that_only_inherited_the_state_come_back_with_it(make_farm, wait):
+    farm = make_farm(WWW + TRACKING + "backend api\n server web1 {web1} track ssl/web1")
+    ok(farm.run(state="disabled", backend="www"))
+    result = ok(farm.run(state="enabled", wait=wait))
+    assert "warnings" not in result
+    assert [row["after"]["status"].split()[0] for row in result["servers"]] == ["UP"] * 3

@@ -46,7 +46,9 @@ if "2.2" in HAPROXIES:
             def out():
                 return ["MAINT" in ask(socket, "show stat") for socket in sockets]
 
-            assert "nbproc" in ok(farm.run(state="disabled", socket=sockets[0]))["warnings"][0]
+            result = ok(farm.run(state="disabled", socket=sockets[0], wait_connections=True))
+            assert "nbproc" in result["warnings"][0]
+            assert (result["drained"], result["servers"][0]["sessions_left"]) == (False, None)
             assert out() == [True, False]
             assert ok(farm.run(state="disabled", socket=sockets, wait_connections=True))["drained"]
             assert out() == [True, True]

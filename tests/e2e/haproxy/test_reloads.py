@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from support import fakes
 from support.farm import WWW, Farm
 from support.haproxy import saved_state
 from support.modules import failed, ok
@@ -57,6 +58,34 @@ def test_exactly_the_servers_sessions_are_cut_in_old_workers(make_farm):
     assert (result["drained"], result["servers"][0]["sessions_cut"]) == (True, 4)
     farm.web1.release(), farm.web2.release()
     assert [request.answer() for request in doomed + spared] == [None] * 4 + ["web2", "web1"]
+
+
+def test_an_old_worker_that_has_statistics_of_other_backends_only(make_farm, folder):
+    def meddle(_, forward):
+        return "".join(row for row in forward().splitlines(keepends=True) if not row.startswith("www,"))
+
+    farm = make_farm(WWW + "backend other\n server web2 {web2}")
+    farm.request()
+    farm.lb.reload()
+    with fakes.relay(folder / "relay", farm.lb.master_socket, meddle) as path:
+        failed(farm.run(**DRAIN, **BRIEF, master_socket=path), "1 in old workers")
+
+
+def test_a_reload_moves_the_sessions_of_a_server_that_needed_no_change(stateful, folder):
+    def meddle(line, forward):
+        reply = forward()
+        if line == "disable server www/web1" and farm.lb.pid == first:
+            farm.lb.reload()
+        return reply
+
+    farm, first = stateful, stateful.lb.pid
+    request = farm.request(to="web2")
+    task = {"state": "disabled", "state_file": str(farm.state_file), "master_socket": farm.lb.master_socket}
+    ok(farm.run(**task, host="web2"))
+    with fakes.relay(folder / "relay", farm.lb.socket, meddle) as path:
+        result = ok(farm.run(**task, host=["web1", "web2"], socket=path, shutdown_sessions=True))
+    farm.web2.release()
+    assert (result["reloaded"], result["drained"], request.answer()) == (True, True, None)
 
 
 def test_old_workers_out_of_sight_are_no_clean_drain(farm):

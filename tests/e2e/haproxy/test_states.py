@@ -104,9 +104,11 @@ def test_slowstart_is_not_a_change_of_weight(make_farm):
     assert not ok(farm.run(state="enabled", weight=10))["changed"]
 
 
-def test_a_refused_weight_fails_in_haproxys_words_and_undoes_the_others(make_farm):
+@pytest.mark.parametrize("backend", [None, ["static", "zone"]])
+def test_a_refused_weight_fails_in_haproxys_words_and_undoes_the_others(make_farm, backend):
     farm = make_farm(WWW + MORE + "backend zone\n server web1 {web1} weight 10")
-    result = failed(farm.run(state="disabled", weight=5), "static LB algorithm", "set weight static/web1 5")
+    result = farm.run(state="disabled", backend=backend, weight=5)
+    failed(result, "static LB algorithm", "set weight static/web1 5")
     assert not result["changed"]
     for server in ("www/web1", "static/web1", "zone/web1"):
         assert (farm.lb.admin(server), farm.lb.weight(server)) == ("ready", 10)

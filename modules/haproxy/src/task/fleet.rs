@@ -50,11 +50,18 @@ impl Fleet {
         self.targets(id).map(|target| target.server.load()).sum::<u64>() + self.ledger.entry(id).old_sessions
     }
 
+    /// `nbproc`, if that is more processes than the task reaches.
+    pub fn short_of_processes(&self) -> Option<usize> {
+        let configured = self.processes.iter().map(|process| process.info.processes).max();
+        configured.filter(|configured| *configured > self.processes.len())
+    }
+
     pub fn undecided_clients(&self) -> Result<u64, Fault> {
         self.masters.iter().map(Master::undecided_clients).sum()
     }
 
     pub fn look(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
+        let reloads_before = self.reloads();
         patiently(PATIENCE, || {
             for process in &mut self.processes {
                 let reloads = process.reloads;
@@ -63,7 +70,11 @@ impl Fleet {
                     process.targets.values().for_each(|target| self.ledger.enrol(&target.server));
                 }
             }
-            self.look_at_old_workers(ids)
+            // A reload moves every server's sessions to an old worker, not only those asked about.
+            match self.reloads() > reloads_before {
+                true => self.look_at_old_workers(&self.ledger.ids()),
+                false => self.look_at_old_workers(ids),
+            }
         })
     }
 

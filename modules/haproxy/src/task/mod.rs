@@ -109,7 +109,7 @@ impl Module for Task {
             report.mark_changed();
         }
         outcome::predict(fleet);
-        outcome::write(fleet, true, report);
+        outcome::write(fleet, fleet.short_of_processes().is_none(), report);
         report.set("drained", false);
         Ok(())
     }
@@ -124,12 +124,13 @@ impl Module for Task {
         let was_reloaded = fleet.reloads() > 0;
         let matters = counts_sessions || (was_reloaded && fleet.goal.admin != Admin::Ready);
         let hidden = matters.then(|| unseen::hidden_sessions(fleet)).flatten();
-        outcome::write(fleet, hidden.is_none(), report);
+        let all_seen = hidden.is_none() && fleet.short_of_processes().is_none();
+        outcome::write(fleet, all_seen, report);
         let undecided =
             if counts_sessions && outcome.is_ok() { unseen::undecided_clients(fleet)? } else { None };
         let doubts: Vec<String> = hidden.into_iter().chain(undecided).collect();
         let ids = fleet.ledger.ids();
-        let is_empty = !ids.is_empty() && ids.iter().all(|id| fleet.load(id) == 0);
+        let is_empty = all_seen && !ids.is_empty() && ids.iter().all(|id| fleet.load(id) == 0);
         report.set("drained", outcome.is_ok() && counts_sessions && is_empty && doubts.is_empty());
         doubts.into_iter().for_each(|doubt| report.warn(doubt));
         outcome

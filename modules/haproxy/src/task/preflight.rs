@@ -54,8 +54,7 @@ pub fn warn_before(fleet: &Fleet, report: &mut Report) {
                       it off while the server is out";
         warn_of(fleet, report, |server| server.state.agent == Switch::Enabled, advice);
     }
-    let configured = fleet.processes.iter().map(|process| process.info.processes).max().unwrap_or_default();
-    if configured > fleet.processes.len() {
+    if let Some(configured) = fleet.short_of_processes() {
         report.warn(format!(
             "HAProxy runs {configured} processes (nbproc) and this task reaches {}. List each process's socket in \
              socket, or give master_socket alone",

@@ -27,7 +27,7 @@ impl Process {
         Process { client, info: snapshot.info.clone(), targets, reloads: 0, next_listing: Instant::now() }
     }
 
-    /// Reads these servers again; after a reload, all of them.
+    /// Reads these servers again, and those that track them; after a reload, all of them.
     pub fn look(&mut self, ids: &[ServerId], selection: &Selection, goal: &Goal) -> Result<(), Fault> {
         let asked = ids.iter().filter_map(|id| self.targets.get(id)).flat_map(Target::with_followers);
         let asked: Vec<&Stat> = asked.map(|server| &server.stat).collect();
@@ -52,7 +52,10 @@ impl Process {
         let seen: HashMap<&ServerId, &Server> =
             snapshot.servers.iter().map(|server| (server.id(), server)).collect();
         let refresh = |server: &mut Server| seen.get(server.id()).map(|now| server.clone_from(now)).is_some();
-        for id in ids {
+        // A follower may be a target too, and what it inherits has changed with the server it tracks.
+        let followers = ids.iter().filter_map(|id| self.targets.get(id)).flat_map(|target| &target.followers);
+        let followers: Vec<ServerId> = followers.map(|server| server.id().clone()).collect();
+        for id in ids.iter().chain(&followers) {
             let Some(target) = self.targets.get_mut(id) else { continue };
             target.followers.retain_mut(refresh);
             if !refresh(&mut target.server) {
