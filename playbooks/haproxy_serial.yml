@@ -1,12 +1,12 @@
 ---
 # A play written for community.general.haproxy, moved over by the `collections` keyword alone.
 # It takes each host of the group `web` out of two backends on the host `lb`, and puts it back.
-- name: Take each server out of HAProxy and put it back
+- name: Take each server out of HAProxy and put it back # noqa: fqcn[keyword]
   hosts: web
   become: true
   serial: 1
   gather_facts: false
-  collections: # noqa: fqcn[keyword]
+  collections:
     - sluice.lb
   tasks:
     - name: Stop new traffic

@@ -18,7 +18,7 @@ lint: $(TOOLS) $(THIRD_PARTY) install ## Run the linters and the type checker
 	ruff format --check
 	cd $(BUILD)/collections && mypy --config-file $(CURDIR)/tests/pyproject.toml -p ansible_collections.sluice.lb.plugins
 	shellcheck $(SHELL_SCRIPTS)
-	ansible-lint --offline -c tests/ansible-lint.yml collection playbooks tests </dev/null 2>&1 | cat
+	ansible-lint --nocolor --offline -c tests/ansible-lint.yml collection playbooks tests </dev/null 2>&1 | cat
 
 unit: ## Run the Rust tests
 	cargo test --locked

@@ -55,6 +55,15 @@ def test_a_socket_below_admin(farm, level):
     failed(farm.run(state="disabled", socket=path), "Permission denied", f"level {level}", "level admin")
 
 
+@pytest.mark.parametrize("form", ["number", "string"])
+def test_replies_with_a_severity_before_them(make_farm, form):
+    sockets = [f"stats socket {{folder}}/{level} level {level} severity-output {form}" for level in ("admin", "user")]
+    farm = make_farm(global_lines="\n".join(sockets))
+    failed(farm.run(state="disabled", socket=str(farm.lb.folder / "user")), "level user")
+    assert ok(farm.run(**DRAIN, socket=str(farm.lb.folder / "admin")))["drained"]
+    assert farm.lb.admin("www/web1") == "maint"
+
+
 def test_one_kind_of_socket_given_as_the_other(farm):
     failed(farm.run(state="disabled", socket=farm.lb.master_socket), "cannot understand", "master_socket")
     failed(farm.run(state="disabled", master_socket=farm.lb.socket), "cannot understand", "master_socket")

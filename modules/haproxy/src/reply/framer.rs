@@ -16,7 +16,7 @@ impl Framer {
             let line;
             (line, bytes) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1));
             if line == b"\n" && self.unfinished.last().is_none_or(|byte| *byte == b'\n') {
-                self.replies.push(mem::take(&mut self.unfinished));
+                self.replies.push(without_severity(mem::take(&mut self.unfinished)));
             } else {
                 self.unfinished.extend_from_slice(line);
             }
@@ -27,4 +27,15 @@ impl Framer {
     pub fn worker_is_gone(&self) -> bool {
         self.replies.iter().chain([&self.unfinished]).any(|reply| reply.starts_with(WORKER_GONE))
     }
+}
+
+/// Under `severity-output`, a message begins with `[3]: ` or `[err]: `.
+fn without_severity(mut reply: Vec<u8>) -> Vec<u8> {
+    const LONGEST: usize = "[warning]: ".len();
+    if reply.starts_with(b"[")
+        && let Some(end) = memchr::memmem::find(&reply[..reply.len().min(LONGEST)], b"]: ")
+    {
+        reply.drain(..end + "]: ".len());
+    }
+    reply
 }
