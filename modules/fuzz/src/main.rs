@@ -8,7 +8,7 @@ use serde_json::Value;
 use sluice_haproxy::task::{Params, Task};
 use sluice_haproxy::{Address, reply};
 use sluice_lvs::address::{Endpoint, Netmask, Protocol, ServiceKey};
-use sluice_lvs::kernel::{codec, flows::Flow, wire};
+use sluice_lvs::kernel::{codec, flows::Flow};
 use sluice_port_precheck as precheck;
 use sluice_protocol::input::Input;
 use sluice_protocol::{Module, Opt, Type, parse, validate};
@@ -83,13 +83,10 @@ fn addresses(bytes: &[u8]) {
 
 fn netlink(bytes: &[u8]) {
     let mut datagram = bytes;
-    while !datagram.is_empty() && wire::next_reply(&mut datagram).is_ok() {}
+    while !datagram.is_empty() && sluice_netlink::next_reply(&mut datagram).is_ok() {}
     let _ = (codec::decode_service(bytes), codec::decode_server(bytes));
-    let socket = |payload: &[u8]| {
-        let _ = precheck::sockets::parse("tcp".parse().unwrap(), payload);
-        precheck::sockets::unix::parse(payload).map(drop)
-    };
-    let _ = (socket(bytes), precheck::netlink::parse_datagram(bytes, socket));
+    let _ = precheck::sockets::parse("tcp".parse().unwrap(), bytes);
+    let _ = precheck::sockets::unix::parse(bytes);
 }
 
 fn files(bytes: &[u8]) {

@@ -11,10 +11,10 @@ use proptest::test_runner::RngSeed;
 use sluice_capacity::MinAvailable;
 use sluice_lvs::address::{Endpoint, Netmask, Protocol, ServiceKey};
 use sluice_lvs::kernel::flows::{Flow, scan_table};
-use sluice_lvs::kernel::wire::{Attributes, Writer, next_reply};
 use sluice_lvs::kernel::{Servers, codec};
 use sluice_lvs::plan::{Plan, Request, State, WantedServer, WantedService};
 use sluice_lvs::table::{Live, Method, SchedulerFlags, Server, Service, Tunnel};
+use sluice_netlink::{Attributes, Writer};
 
 fn socket() -> impl Strategy<Value = SocketAddr> {
     any::<(IpAddr, u16)>().prop_map(SocketAddr::from)
@@ -160,11 +160,6 @@ proptest! {
         }
         if codec::decode_server(&bytes).is_ok() || codec::decode_service(&bytes).is_ok() {
             prop_assert!(Attributes::parse(&bytes).is_ok());
-        }
-        let (mut rest, mut left) = (bytes.as_slice(), bytes.len());
-        while next_reply(&mut rest).is_ok() {
-            prop_assert!(rest.len() < left);
-            left = rest.len();
         }
     }
 

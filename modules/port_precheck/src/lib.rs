@@ -8,7 +8,6 @@ pub mod address;
 pub mod claim;
 pub mod entry;
 pub mod haproxy;
-pub mod netlink;
 pub mod outcome;
 pub mod probe;
 pub mod process;

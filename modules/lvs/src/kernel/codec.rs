@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use anyhow::{Result, bail};
+use sluice_netlink::{Attributes, Writer};
 
-use super::wire::{Attributes, Writer};
 use crate::address::{Netmask, ServiceKey};
 use crate::table::{Connections, Counters, Live, Method, Scheduler, SchedulerFlags, Server, Service, Tunnel};
 

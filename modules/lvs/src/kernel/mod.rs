@@ -3,8 +3,6 @@
 pub mod codec;
 pub mod flows;
 pub mod host;
-mod socket;
-pub mod wire;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -12,12 +10,12 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
+use nix::sys::socket::SockProtocol;
+use sluice_netlink::{Attributes, Expect, Socket, Writer, field};
 
 use crate::address::ServiceKey;
 use crate::table::{Live, Server, Service};
 use flows::Flow;
-use socket::Socket;
-use wire::{Attributes, NLM_F_ACK, NLM_F_DUMP, Writer};
 
 const GENL_ID_CTRL: u16 = 16;
 const CTRL_CMD_GETFAMILY: u8 = 3;
@@ -66,7 +64,8 @@ pub struct Ipvs {
 impl Ipvs {
     /// Loads `ip_vs` if need be. That does nothing to traffic until there is a service.
     pub fn open() -> Result<Self> {
-        let mut controller = Ipvs { socket: Socket::open()?, family: GENL_ID_CTRL, changed: false };
+        let socket = Socket::open(SockProtocol::NetlinkGeneric)?;
+        let mut controller = Ipvs { socket, family: GENL_ID_CTRL, changed: false };
         // Newer kernels load the module when they are asked for it.
         let mut family = controller.find_family()?;
         if family.is_none() {
@@ -84,13 +83,13 @@ impl Ipvs {
 
     pub fn service(&mut self, key: ServiceKey) -> Result<Option<Live<Service>>> {
         let name = |writer: &mut Writer| codec::encode_key(writer, key);
-        let found = self.read(GET_SERVICE, NLM_F_ACK, name, codec::decode_service);
+        let found = self.read(GET_SERVICE, Expect::Ack, name, codec::decode_service);
         Ok(found.with_context(|| format!("cannot read the service {key}"))?.pop())
     }
 
     /// In the order of their keys.
     pub fn services(&mut self) -> Result<Vec<Live<Service>>> {
-        let found = self.read(GET_SERVICE, NLM_F_DUMP, |_| {}, codec::decode_service);
+        let found = self.read(GET_SERVICE, Expect::Dump, |_| {}, codec::decode_service);
         let mut services = found.context("cannot list the services")?;
         services.sort_unstable_by_key(|service| service.entry.key);
         services.dedup_by_key(|service| service.entry.key);
@@ -103,7 +102,7 @@ impl Ipvs {
     /// can miss one if another is deleted meanwhile: see [`servers_with`](Self::servers_with).
     pub fn servers(&mut self, key: ServiceKey) -> Result<Servers> {
         let name = |writer: &mut Writer| codec::encode_key(writer, key);
-        let found = self.read(GET_DEST, NLM_F_DUMP, name, codec::decode_server);
+        let found = self.read(GET_DEST, Expect::Dump, name, codec::decode_server);
         let mut servers = Servers::new();
         for server in found.with_context(|| format!("cannot list the servers of {key}"))? {
             servers.insert(server.entry.address, server);
@@ -137,15 +136,12 @@ impl Ipvs {
 
     /// Carries out commands in order. Some that follow a refused one may be carried out too.
     pub fn execute(&mut self, key: ServiceKey, commands: &[Command]) -> Result<()> {
-        let family = self.family;
         for batch in commands.chunks(BATCH) {
-            let write = |writer: &mut Writer, index: usize, sequence| {
-                let flags = if index + 1 == batch.len() { NLM_F_ACK } else { 0 };
-                let command = batch[index];
-                writer
-                    .message(family, flags, sequence, command.number(), |writer| command.encode(writer, key));
+            let write = |writer: &mut Writer, index: usize| {
+                writer.0.extend(generic_header(batch[index].number()));
+                batch[index].encode(writer, key);
             };
-            let outcome = self.socket.exchange(batch.len(), write, |_| Ok(()));
+            let outcome = self.socket.exchange(self.family, Expect::Ack, batch.len(), write, |_| Ok(()));
             self.changed |= !outcome.as_ref().is_ok_and(|refusals| refusals.len() == batch.len());
             if let Some(refusal) = outcome.with_context(|| format!("cannot change {key}"))?.first() {
                 bail!(batch[refusal.index].explain(key, refusal.errno));
@@ -157,7 +153,7 @@ impl Ipvs {
     fn find_family(&mut self) -> Result<Option<u16>> {
         let name = |writer: &mut Writer| writer.put_text(CTRL_ATTR_FAMILY_NAME, "IPVS");
         let id = |bytes: &[u8]| Attributes::parse(bytes)?.u16(CTRL_ATTR_FAMILY_ID);
-        let found = self.read(CTRL_CMD_GETFAMILY, NLM_F_ACK, name, id);
+        let found = self.read(CTRL_CMD_GETFAMILY, Expect::Ack, name, id);
         Ok(found.context("cannot ask the kernel for IPVS")?.pop())
     }
 
@@ -165,15 +161,19 @@ impl Ipvs {
     fn read<T>(
         &mut self,
         command: u8,
-        flags: u16,
+        expect: Expect,
         body: impl Fn(&mut Writer),
         decode: impl Fn(&[u8]) -> Result<T>,
     ) -> Result<Vec<T>> {
         let (family, mut answers) = (self.family, Vec::new());
-        let write =
-            |writer: &mut Writer, _, sequence| writer.message(family, flags, sequence, command, &body);
-        let refusals =
-            self.socket.exchange(1, write, |bytes| decode(bytes).map(|answer| answers.push(answer)))?;
+        let write = |writer: &mut Writer, _| {
+            writer.0.extend(generic_header(command));
+            body(writer);
+        };
+        let refusals = self.socket.exchange(family, expect, 1, write, |payload| {
+            let header: GenericHeader = field(payload, 0)?;
+            decode(&payload[header.len()..]).map(|answer| answers.push(answer))
+        })?;
         let not_found = if family == GENL_ID_CTRL { Errno::ENOENT } else { Errno::ESRCH };
         match refusals.first() {
             Some(refusal) if refusal.errno != not_found => Err(anyhow!(advice(refusal.errno))),
@@ -236,6 +236,14 @@ impl Command<'_> {
         };
         format!("the kernel refused to {action} {key}: {cause}")
     }
+}
+
+/// What comes before the attributes in every message of generic netlink.
+type GenericHeader = [u8; 4];
+
+fn generic_header(command: u8) -> GenericHeader {
+    const VERSION: u8 = 1;
+    [command, VERSION, 0, 0]
 }
 
 fn advice(errno: Errno) -> String {

@@ -10,9 +10,13 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail};
 use nix::libc::{AF_INET, AF_INET6, IPPROTO_UDP};
+use nix::sys::socket::SockProtocol;
+use sluice_netlink::{Attributes, Writer, field};
 
 use crate::address::{Binding, Protocol};
-use crate::netlink::{self, SOCK_DIAG_BY_FAMILY, TCPDIAG_GETSOCK, field};
+
+const TCPDIAG_GETSOCK: u16 = 18;
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
 
 const LISTEN: u8 = 10;
 const CLOSE: u8 = 7;
@@ -110,23 +114,28 @@ fn dump(
     if ports.is_empty() {
         return Ok(sockets);
     }
-    let filter = netlink::attribute(INET_DIAG_REQ_BYTECODE, &filter::compile(ports, ephemeral));
+    let mut filter = Writer::default();
+    filter.put(INET_DIAG_REQ_BYTECODE, &filter::compile(ports, ephemeral));
     let (states, any_socket) = (states.to_ne_bytes(), [0; SOCKET_ID_BYTES]);
     let mut ask = |kind, request: &[&[u8]]| {
-        netlink::dump(kind, &request.concat(), |payload| parse(protocol, payload).map(|s| sockets.push(s)))
+        ask_kernel(kind, request, |payload| parse(protocol, payload).map(|s| sockets.push(s)))
     };
     match protocol {
         // This older request covers both families, so the kernel walks its connections only once.
-        Protocol::Tcp => ask(TCPDIAG_GETSOCK, &[&[0; 4], &any_socket, &states, &[0; 4], &filter]),
+        Protocol::Tcp => ask(TCPDIAG_GETSOCK, &[&[0; 4], &any_socket, &states, &[0; 4], &filter.0]),
         Protocol::Udp => [AF_INET, AF_INET6].into_iter().try_for_each(|family| {
             ask(
                 SOCK_DIAG_BY_FAMILY,
-                &[&[family as u8, IPPROTO_UDP as u8, 0, 0], &states, &any_socket, &filter],
+                &[&[family as u8, IPPROTO_UDP as u8, 0, 0], &states, &any_socket, &filter.0],
             )
         }),
     }
     .with_context(|| format!("{UNREADABLE} {protocol}_diag"))?;
     Ok(sockets)
+}
+
+fn ask_kernel(kind: u16, request: &[&[u8]], answer: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    sluice_netlink::Socket::open(SockProtocol::NetlinkSockDiag)?.dump(kind, &request.concat(), answer)
 }
 
 /// Parses an `inet_diag_msg` and its attributes.
@@ -141,7 +150,7 @@ pub fn parse(protocol: Protocol, payload: &[u8]) -> Result<Socket> {
         };
         Ok(SocketAddr::new(ip, u16::from_be_bytes(field(payload, port_offset)?)))
     };
-    let v6_only = netlink::find_attribute(payload, MESSAGE_BYTES, INET_DIAG_SKV6ONLY)? == Some(&[1]);
+    let v6_only = Attributes::after(MESSAGE_BYTES, payload)?.get(INET_DIAG_SKV6ONLY) == Some(&[1]);
     Ok(Socket {
         binding: Binding { protocol, address: address(8, 4)?, interface: number(40)?, v6_only },
         state: match state {

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::libc::{AF_UNIX, makedev};
+use sluice_netlink::{Attributes, field};
 
-use super::{LISTEN, UNREADABLE};
-use crate::netlink::{self, SOCK_DIAG_BY_FAMILY, field};
+use super::{LISTEN, SOCK_DIAG_BY_FAMILY, UNREADABLE, ask_kernel};
 
 const UDIAG_SHOW_VFS: u32 = 2;
 const UNIX_DIAG_VFS: u16 = 1;
@@ -25,14 +25,10 @@ pub fn listening_at(path: &Path) -> Result<Vec<u32>> {
     let Ok(file) = fs::metadata(path) else { return Ok(Vec::new()) };
     let words = [1 << LISTEN, 0, UDIAG_SHOW_VFS, 0, 0].map(u32::to_ne_bytes);
     let mut found = Vec::new();
-    netlink::dump(
-        SOCK_DIAG_BY_FAMILY,
-        &[&[AF_UNIX as u8, 0, 0, 0], words.as_flattened()].concat(),
-        |payload| {
-            found.extend(parse(payload)?.filter(|listener| listener.file_inode == file.ino() as u32));
-            Ok(())
-        },
-    )
+    ask_kernel(SOCK_DIAG_BY_FAMILY, &[&[AF_UNIX as u8, 0, 0, 0], words.as_flattened()], |payload| {
+        found.extend(parse(payload)?.filter(|listener| listener.file_inode == file.ino() as u32));
+        Ok(())
+    })
     .with_context(|| format!("{UNREADABLE} unix_diag"))?;
     // Btrfs and overlayfs give `stat` another device than they give the socket table.
     if found.iter().any(|listener| listener.file_device == file.dev()) {
@@ -43,7 +39,7 @@ pub fn listening_at(path: &Path) -> Result<Vec<u32>> {
 
 /// Parses a `unix_diag_msg` and its attributes. A socket without a file gives `None`.
 pub fn parse(payload: &[u8]) -> Result<Option<Listener>> {
-    let Some(file) = netlink::find_attribute(payload, MESSAGE_BYTES, UNIX_DIAG_VFS)? else {
+    let Some(file) = Attributes::after(MESSAGE_BYTES, payload)?.get(UNIX_DIAG_VFS) else {
         return Ok(None);
     };
     // The kernel's own encoding, with 20 bits of minor number, is not that of `stat`.

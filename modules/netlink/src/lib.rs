@@ -1,0 +1,7 @@
+//! Netlink's framing and socket. What the messages mean is up to the client of each family.
+
+mod socket;
+mod wire;
+
+pub use socket::{Expect, Refusal, Socket};
+pub use wire::{Attributes, Reply, Writer, field, next_reply};
