@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::option;
@@ -15,6 +16,7 @@ use sluice_lvs::kernel::{Servers, codec};
 use sluice_lvs::plan::{Plan, Request, State, WantedServer, WantedService};
 use sluice_lvs::table::{Live, Method, SchedulerFlags, Server, Service, Tunnel};
 use sluice_netlink::{Attributes, Writer};
+use sluice_wait::Deadline;
 
 fn socket() -> impl Strategy<Value = SocketAddr> {
     any::<(IpAddr, u16)>().prop_map(SocketAddr::from)
@@ -198,6 +200,15 @@ proptest! {
 #[test]
 fn an_endless_line_of_the_connection_table_is_refused() {
     let endless = std::io::BufReader::new(std::io::repeat(b'0'));
-    let error = scan_table(endless, |_| ControlFlow::Continue(())).unwrap_err();
+    let error =
+        scan_table(endless, &Deadline::after(Duration::MAX), |_| ControlFlow::Continue(())).unwrap_err();
     assert!(error.to_string().contains("over the limit of 4096 bytes"));
+}
+
+#[test]
+fn an_endless_connection_table_stops_at_the_deadline() {
+    let endless = std::io::BufReader::new(std::io::repeat(b'\n'));
+    let deadline = Deadline::after(Duration::from_millis(10));
+    let error = scan_table(endless, &deadline, |_| ControlFlow::Continue(())).unwrap_err();
+    assert!(error.to_string().contains("too large to read within 10ms"));
 }

@@ -4,15 +4,18 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use sluice_wait::Deadline;
 
 use crate::address::Protocol;
 
 const PATH: &str = "/proc/net/ip_vs_conn";
 const MAX_LINE_BYTES: u64 = 4096;
-const MAX_LINES: usize = 100_000_000;
+/// The kernel finds its place again for each page, so a table of millions can take hours.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A connection, a UDP flow, or the record that ties a persistent client to a server.
 #[derive(Debug, PartialEq, Serialize)]
@@ -60,13 +63,19 @@ fn ip(word: &str) -> Option<IpAddr> {
 
 pub(super) fn scan(visit: impl FnMut(Flow) -> ControlFlow<()>) -> Result<()> {
     let table = File::open(PATH).map(BufReader::new).map_err(Into::into);
-    table.and_then(|table| scan_table(table, visit)).with_context(|| format!("cannot read {PATH}"))
+    table
+        .and_then(|table| scan_table(table, &Deadline::after(TIMEOUT), visit))
+        .with_context(|| format!("cannot read {PATH}"))
 }
 
 /// Passes on the entries one by one, since a busy director has millions.
-pub fn scan_table(mut table: impl BufRead, mut visit: impl FnMut(Flow) -> ControlFlow<()>) -> Result<()> {
+pub fn scan_table(
+    mut table: impl BufRead,
+    deadline: &Deadline,
+    mut visit: impl FnMut(Flow) -> ControlFlow<()>,
+) -> Result<()> {
     let mut line = Vec::new();
-    for _ in 0..MAX_LINES {
+    while !deadline.remaining().is_zero() {
         line.clear();
         if table.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
             return Ok(());
@@ -76,5 +85,5 @@ pub fn scan_table(mut table: impl BufRead, mut visit: impl FnMut(Flow) -> Contro
             return Ok(());
         }
     }
-    anyhow::bail!("it is over the limit of {MAX_LINES} lines")
+    anyhow::bail!("the connection table is too large to read within {:?}", deadline.budget())
 }
