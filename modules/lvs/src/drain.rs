@@ -70,13 +70,13 @@ pub fn sessions(ipvs: &Ipvs, service: &Service, servers: &[&Live<Server>]) -> Re
     let sticky = service.persistence.is_some() && !host::expires_quiescent_templates();
     // A mark may carry any protocol, and "inactive" mixes UDP flows with closed TCP connections.
     let mixed = protocol == Protocol::Fwmark && servers.iter().any(|server| server.connections.inactive > 0);
-    let marked_flows = if mixed { udp_flows(ipvs, servers)? } else { BTreeMap::new() };
+    let marked_flows = if mixed { udp_flows(ipvs, service, servers)? } else { BTreeMap::new() };
     let count = |server: &&Live<Server>| Sessions {
         connections: server.connections.active,
         udp_flows: match protocol {
             Protocol::Udp => server.connections.inactive,
             _ => marked_flows
-                .get(&server.entry.address)
+                .get(&service.destination(server.entry.address))
                 .map_or(0, |flows| server.connections.inactive.min(*flows)),
         },
         persistent_clients: if sticky { server.connections.persistent } else { 0 },
@@ -85,12 +85,11 @@ pub fn sessions(ipvs: &Ipvs, service: &Service, servers: &[&Live<Server>]) -> Re
 }
 
 /// The connection table does not name a flow's service, so these may be too many but never too few.
-fn udp_flows(ipvs: &Ipvs, servers: &[&Live<Server>]) -> Result<BTreeMap<SocketAddr, u32>> {
+fn udp_flows(ipvs: &Ipvs, service: &Service, servers: &[&Live<Server>]) -> Result<BTreeMap<SocketAddr, u32>> {
     let mut counts = BTreeMap::new();
-    counts.extend(servers.iter().map(|server| (server.entry.address, 0)));
+    counts.extend(servers.iter().map(|server| (service.destination(server.entry.address), 0)));
     ipvs.flows(|flow| {
         if flow.protocol == Protocol::Udp && !flow.is_template() {
-            // A server of port 0 takes every port.
             for address in [flow.server_address, SocketAddr::new(flow.server_address.ip(), 0)] {
                 counts.entry(address).and_modify(|count| *count += 1);
             }

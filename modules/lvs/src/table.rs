@@ -70,6 +70,14 @@ impl Service {
             one_packet: false,
         }
     }
+
+    /// Where the flows to one of its servers go. Port 0 stands for any.
+    ///
+    /// Under a persistent mark the kernel keeps the client's port, whichever the server has.
+    pub fn destination(&self, server: SocketAddr) -> SocketAddr {
+        let keeps_port = self.persistence.is_some() && self.key.socket().is_none();
+        if keeps_port { SocketAddr::new(server.ip(), 0) } else { server }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

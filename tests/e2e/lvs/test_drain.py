@@ -73,6 +73,19 @@ def test_a_held_connection_survives_new_ones_go_elsewhere_and_the_task_waits(poo
     assert pool.weights() == left
 
 
+def test_a_connection_that_is_still_opening_counts(director, pool):
+    director.run(f"""
+        nft 'add table ip slow; add chain ip slow acks {{ type filter hook prerouting priority -150; }}
+             add rule ip slow acks tcp dport {pool.port} tcp flags & syn == 0 drop'
+    """)
+    try:
+        director.run(f"ip netns exec client bash -c ': <>/dev/tcp/{pool.network.VIP}/{pool.port}'")
+        assert "SYN_RECV" in director.run(f"ipvsadm -Lnc | grep -F {pool.network.VIP}:{pool.port}")
+        failed(pool.web1(state="absent", **BRIEFLY), "1 active connection")
+    finally:
+        director.run("nft delete table ip slow")
+
+
 def test_at_the_deadline_only_shutdown_sessions_removes(pool):
     held = pool.hold()
     predicted = ok(pool.web1(state="absent", **PATIENTLY, _ansible_check_mode=True))
@@ -169,6 +182,15 @@ def test_under_a_mark_udp_flows_count_and_closed_connections_do_not(director, ne
     ok(director.module("lvs_server", server | {"weight": 1}))
     send_datagram(director, port)
     assert failed(director.module("lvs_server", server | {"weight": 0} | BRIEFLY), "1 UDP flow")["sessions_left"] == 1
+
+    # With persistence, the flow goes to the client's port rather than the server's.
+    persistent = server | {"server_address": "198.51.100.11:80"}
+    director.restore("-A -f 9 -p 600", "-a -f 9 -r 198.51.100.11:80 -m")
+    send_datagram(director, port)
+    assert f"198.51.100.11:{port}" in director.run("ipvsadm -Lnc")
+    failed(director.module("lvs_server", persistent | {"weight": 0} | BRIEFLY), "1 UDP flow")
+    listed = ok(director.module("lvs_info", {"service_address": 9, "connections": True}))["connections"]
+    assert f"198.51.100.11:{port}" in [flow["server_address"] for flow in listed]
     director.run("nft delete table ip lvs")
 
 

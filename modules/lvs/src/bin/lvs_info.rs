@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sluice_lvs::address::{Endpoint, Protocol, ServiceKey};
 use sluice_lvs::kernel::flows::Flow;
-use sluice_lvs::table::{Connections, Counters};
+use sluice_lvs::table::{Connections, Counters, Service};
 use sluice_lvs::task::options;
 use sluice_lvs::task::results::{SERVER_ENTRY, SERVICE_ENTRY, ServerEntry, ServiceEntry, joined};
 use sluice_lvs::{Ipvs, rules};
@@ -178,7 +178,7 @@ impl Params {
 #[derive(Serialize)]
 struct ServiceInfo<'a> {
     #[serde(skip)]
-    key: ServiceKey,
+    service: &'a Service,
     #[serde(flatten)]
     entry: ServiceEntry<'a>,
     counters: Counters,
@@ -195,11 +195,12 @@ struct ServerInfo {
 
 impl ServiceInfo<'_> {
     fn carries(&self, flow: &Flow) -> bool {
-        match self.key.socket() {
-            Some(socket) => flow.protocol == self.key.protocol() && covers(socket, flow.virtual_address),
-            None => {
-                self.servers.iter().any(|server| covers(server.entry.server_address, flow.server_address))
-            }
+        let key = self.service.key;
+        match key.socket() {
+            Some(socket) => flow.protocol == key.protocol() && covers(socket, flow.virtual_address),
+            None => self.servers.iter().any(|server| {
+                covers(self.service.destination(server.entry.server_address), flow.server_address)
+            }),
         }
     }
 }
@@ -236,7 +237,12 @@ impl Module for LvsInfo {
                 counters: server.counters,
             });
             let (entry, counters) = ((&service.entry).into(), service.counters);
-            services.push(ServiceInfo { key, entry, counters, servers: servers.collect() });
+            services.push(ServiceInfo {
+                service: &service.entry,
+                entry,
+                counters,
+                servers: servers.collect(),
+            });
         }
         if params.connections {
             list_connections(&ipvs, &params, &services, report)?;
