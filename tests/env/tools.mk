@@ -29,7 +29,7 @@ $(THIRD_PARTY): tests/env/fetch_collections.py $(ANSIBLE)
 	touch $@
 
 $(BUILD)/haproxy/%/usr/sbin/haproxy:
-	tests/env/unpack-haproxy $(HAPROXY_SUITE_$*) $(BUILD)/haproxy/$*
+	tests/env/unpack-debian $(HAPROXY_SUITE_$*) $(BUILD)/haproxy/$* usr/sbin/haproxy
 
 # The oldest and the newest ansible-core, each on a Python that it supports, and Galaxy's own check.
 OTHER_VENVS := $(foreach name,oldest newest importer,$(BUILD)/venv-$(name)/.done)
