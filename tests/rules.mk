@@ -60,6 +60,6 @@ fuzz: ## Fuzz each group of parsers for FUZZ_SECONDS
 	RUSTFLAGS='-Cpasses=sancov-module $(COVERAGE) -Copt-level=2' cargo build --locked -p sluice-fuzz \
 	  --features harness,libfuzzer-sys/link_libfuzzer --target $(NATIVE)-unknown-linux-gnu
 	for group in arguments replies addresses netlink files; do mkdir -p $(BUILD)/fuzz/$$group; \
-	  PARSERS=$$group target/$(NATIVE)-unknown-linux-gnu/debug/fuzz -verbosity=0 -print_final_stats=1 -timeout=5 \
+	  PARSERS=$$group target/$(NATIVE)-unknown-linux-gnu/debug/fuzz -verbosity=0 -print_funcs=0 -print_final_stats=1 -timeout=5 \
 	    -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/$$group; \
 	done

@@ -45,6 +45,7 @@ fn replies(bytes: &[u8]) {
                           check_code,check_duration,check_desc,last_chk\n";
     const STATE: &[u8] = b"1\n# be_name srv_name srv_addr srv_port srv_op_state srv_admin_state srv_uweight \
                            srv_iweight srv_check_state srv_agent_state\n";
+    let _ = sluice_rolling::probe::status(bytes);
     let mut framer = reply::Framer::default();
     framer.feed(bytes, 3);
     assert!(framer.replies.len() <= 3);
