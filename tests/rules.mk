@@ -9,7 +9,8 @@ PYTHON_VERSION = $(shell $(VENV)/bin/python -c 'import sys; print("%d.%d" % sys.
 
 .PHONY: test lint unit sanity integration e2e bench soak fuzz ansible-test-tree
 
-test: setup lint unit sanity integration e2e ## Run the linters and every test
+# The release test would build the other architecture too, while starving the emulated machines.
+test: setup lint unit sanity integration cross-binaries e2e ## Run the linters and every test
 
 lint: $(TOOLS) $(THIRD_PARTY) install ## Run the linters and the type checker
 	cargo fmt --check

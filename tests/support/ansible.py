@@ -51,7 +51,7 @@ class Ansible:
             **options,
         )
 
-    def run(self, program, *arguments, succeeds=True, timeout=280):
+    def run(self, program, *arguments, succeeds=True, timeout=600):
         with self.start(program, *arguments) as process:
             try:
                 output = process.communicate(timeout=timeout)[0]

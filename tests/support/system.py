@@ -19,7 +19,7 @@ def free_address():
         return probe.getsockname()
 
 
-def eventually(condition, what=None, timeout=20):
+def eventually(condition, what=None, timeout=60):
     """Poll until the condition gives a true value, and return that."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 
@@ -62,7 +63,7 @@ def test_a_rollout_behind_ipvs_and_haproxy_loses_no_request_even_when_killed(
 
         def start_late(host):
             # HAProxy is done by now, so only the probe keeps the weight back.
-            eventually(lambda: fleet.statuses(host) == ["UP", "UP"], timeout=120)
+            eventually(lambda: fleet.statuses(host) == ["UP", "UP"], timeout=400)
             seen.append((host, network.ask(80, times=4).count("failed"), weights(director, network.addresses[host])))
             network.start_web(host)
 
@@ -73,12 +74,19 @@ def test_a_rollout_behind_ipvs_and_haproxy_loses_no_request_even_when_killed(
             starting[-1].start()
 
         fleet.deploys.deploy = deploy
+        # The emulated machine is slow, so the upload must not compete with the load.
+        rolling("--check", "--limit", "web1")
         held = next(each for each in iter(lambda: network.hold(7), None) if each.server == "web1" or each.close())
         request = f"busybox wget -qO- http://{network.VIP}/cgi-bin/sleep?0.3 || echo failed"
         load = director.start(f"ip netns exec client sh -c 'until [ -e /run/stop ]; do {request}; done' 2>&1")
 
-        with owned(rolling.start()):
-            eventually(lambda: weights(director, network.addresses["web1"]) == {0}, "web1's drain", timeout=120)
+        def is_out():
+            assert playbook.poll() is None, playbook.stdout.read()
+            time.sleep(1)
+            return weights(director, network.addresses["web1"]) == {0}
+
+        with owned(playbook := rolling.start()):
+            eventually(is_out, "web1's drain", timeout=400)
             assert held.echoes()
         assert fleet.deploys.hosts == []
         assert {json.dumps(entry["was"]) for entry in json.loads(director.run(f"cat {RECORD}"))["servers"]} == {
