@@ -73,7 +73,10 @@ class Sshd(contextlib.ExitStack):
             "UserKnownHostsFile": self.folder / "known_hosts",
             "IdentitiesOnly": "yes",
         }
+        # Unless it is root, sshd drops a session whose terminal it cannot give to the group tty.
+        terminal = {} if os.geteuid() == 0 or self._wrapper else {"ansible_ssh_use_tty": False}
         return {
+            **terminal,
             "ansible_connection": "ssh",
             "ansible_host": host,
             "ansible_port": port,
