@@ -1,6 +1,5 @@
 """The haproxy module beside community.general.haproxy, and beside HAProxy's own cost."""
 
-import os
 import random
 import statistics
 import subprocess
@@ -153,9 +152,8 @@ def main():
         ansible.inventory(balancers={"lb": LOCAL})
         scale(web)
         long_wait(web)
-        if not os.environ.get("QUICK"):
-            end_of_the_last_session(ansible)
-            many_backends(ansible, web)
+        end_of_the_last_session(ansible)
+        many_backends(ansible, web)
 
 
 main()
