@@ -54,7 +54,7 @@ def call(command, arguments, folder, **options):
 
 
 def as_understood(host, program, arguments, folder):
-    result = call([*host.wrapper, program], arguments | {"_ansible_check_mode": True}, folder)
+    result = call([*host.wrapper, f"--wd={folder}", program], arguments | {"_ansible_check_mode": True}, folder)
     assert "invocation" in result, result
     return result["invocation"]["module_args"]
 
