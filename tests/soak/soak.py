@@ -1,6 +1,6 @@
 """Out-and-back cycles under load, with reloads at random. Exits non-zero on a failed request or a false ok.
 
-Each cycle drains a server, kills it, and starts it again only after the task that enables it has begun.
+Each cycle drains a server, kills it, and starts it again only after the task that enables it has seen it dead.
 """
 
 import argparse
@@ -69,10 +69,11 @@ def cycle(farm, web, chance):
         yield f"false ok: {web.name} was not out and empty"
     web.stop()
     time.sleep(chance.uniform(0, 0.1))
-    enabling = farm.start(state="enabled", **common)
-    time.sleep(chance.uniform(0, 0.2))
-    if enabling.done:
-        yield f"false ok: {web.name} was called healthy while it was dead"
+    enabling = farm.watch(state="enabled", **common)
+    try:
+        enabling.still_waiting(times=chance.randint(1, 6))
+    except AssertionError:
+        yield f"false ok: the task that enables {web.name} ended while it was dead"
     web.start()
     if (back := enabling.result()).get("failed"):
         yield f"not enabled: {back['msg']}"

@@ -6,6 +6,7 @@ from support import modules
 from support.haproxy import HAProxy, at
 from support.paths import DEFAULT_HAPROXY
 from support.system import eventually, free_address
+from support.waiting import Watched
 from support.web import Request, Web
 
 # `{extra}` is more lines for the backend, and `{options}` more words for each server.
@@ -53,10 +54,14 @@ class Farm(contextlib.ExitStack):
     def await_checks(self):
         eventually(lambda: all("/" not in row["status"].split("(")[0] for row in self.lb.stats().values()), "checks")
 
-    def start(self, module="haproxy", **arguments):
+    def start(self, module="haproxy", launch=modules.Running, **arguments):
         """Start a task on web1. An argument of None is left out."""
         defaults = {"socket": self.lb.socket} | ({"host": "web1"} if module == "haproxy" else {})
-        return modules.Running(module, {k: v for k, v in (defaults | arguments).items() if v is not None})
+        return launch(module, {k: v for k, v in (defaults | arguments).items() if v is not None})
+
+    def watch(self, **arguments):
+        """Start a task that can show it is still waiting."""
+        return self.start(launch=Watched, **arguments)
 
     def run(self, module="haproxy", **arguments):
         return self.start(module, **arguments).result()

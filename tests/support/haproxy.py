@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import itertools
 import os
 import signal
 import socket
@@ -98,6 +99,10 @@ class HAProxy(contextlib.ExitStack):
 
     def info(self):
         return dict(line.split(": ", 1) for line in self.cli("show info").splitlines() if ": " in line)
+
+    def others_requests(self):
+        """An endless count of requests and socket connections, less its own. CumConns would include health checks."""
+        return (int(self.info()["CumReq"]) - own for own in itertools.count())
 
     @property
     def pid(self):

@@ -28,18 +28,20 @@ def test_sessions_finish_before_the_task_does(make_farm, waiting, options):
     farm = make_farm(options=options)
     request = farm.request()
     # One interval of ten minutes: the task must not sleep through it.
-    task = farm.start(state="disabled", wait_retries=1, wait_interval=600, **waiting)
+    task = farm.watch(state="disabled", wait_retries=1, wait_interval=600, **waiting)
     farm.await_admin("drain")
     assert {Request(farm.front).answer() for _ in range(6)} == {"web2", "web3"}
-    time.sleep(0.3)
-    assert not task.done
+    task.still_waiting()
+    began = time.monotonic()
+    task.still_waiting()
+    watched = time.monotonic() - began
     farm.web1.release()
     result = ok(task.result())
     assert request.answer() == "web1"
     assert farm.lb.admin("www/web1") == "maint"
     (row,) = result["servers"]
     assert (result["drained"], row["sessions_left"], row["sessions_cut"]) == (True, 0, 0)
-    assert row["waited"] >= 0.3
+    assert row["waited"] >= watched
 
 
 def test_state_drain_waits_and_stays_in_drain(farm):
@@ -126,12 +128,12 @@ def test_a_dead_server_goes_to_maintenance(farm):
 
 def test_hosts_go_out_together_under_one_deadline(farm):
     farm.request(), farm.request(to="web2")
-    task = farm.start(state="disabled", host=["web1", "web2"], wait_connections=True)
+    task = farm.watch(state="disabled", host=["web1", "web2"], wait_connections=True)
     farm.await_admin("drain", "www/web2")
     assert farm.lb.admin("www/web1") == "drain"
     farm.web2.release()
     farm.await_admin("maint", "www/web2")
-    time.sleep(0.2)
+    task.still_waiting()
     farm.web1.release()
     first, second = ok(task.result())["servers"]
     assert first["waited"] > second["waited"]

@@ -1,7 +1,5 @@
 """`state: enabled` with `wait`."""
 
-import time
-
 import pytest
 
 from support.farm import TRACKING, WWW
@@ -32,11 +30,12 @@ def test_no_traffic_until_it_is_healthy(make_farm, out):
     ok(farm.run(state=out))
     farm.web1.healthy = False
     with Load([farm.front, farm.side], paths=["/"]) as load:
-        task = farm.start(**ENABLE)
+        task = farm.watch(**ENABLE)
         farm.await_admin("ready")
         sent = load.sent
         eventually(lambda: load.sent > sent + 30)
-        assert (task.done, farm.web1.requests) == (False, 0)
+        task.still_waiting()
+        assert farm.web1.requests == 0
         farm.web1.healthy = True
         ok(task.result())
         assert (farm.lb.status("www/web1"), farm.lb.status("ssl/web1")) == ("UP", "UP")
@@ -99,11 +98,10 @@ def test_resolution_maintenance_is_named(make_farm):
 def test_a_reload_does_not_let_a_sick_server_through(farm):
     ok(farm.run(state="disabled"))
     farm.web1.healthy = False
-    task = farm.start(**ENABLE)
+    task = farm.watch(**ENABLE)
     farm.await_admin("ready")
     farm.lb.reload()
-    time.sleep(0.5)
-    assert not task.done
+    task.still_waiting()
     farm.web1.healthy = True
     assert ok(task.result())["reloaded"]
     assert farm.lb.status("www/web1") == "UP"

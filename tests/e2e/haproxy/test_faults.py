@@ -13,6 +13,7 @@ from support import fakes, modules
 from support.farm import Farm
 from support.haproxy import saved_state
 from support.modules import failed, ok
+from support.system import eventually
 
 DRAIN = {"state": "disabled", "wait_connections": True}
 
@@ -167,11 +168,12 @@ def test_haproxy_freezes_or_dies_during_the_wait(one_farm, fault, phrase):
 
 def test_a_short_freeze_is_ridden_out(one_farm):
     one_farm.request()
-    task = one_farm.start(**DRAIN)
+    task = one_farm.watch(**DRAIN)
     one_farm.await_admin("drain")
     os.killpg(one_farm.lb.master.pid, signal.SIGSTOP)
     one_farm.web1.release()
-    time.sleep(0.5)
+    eventually(task.is_reading, "a question to the frozen HAProxy")
+    time.sleep(0.5)  # How long the answer is kept back.
     os.killpg(one_farm.lb.master.pid, signal.SIGCONT)
     assert ok(task.result())["drained"]
 

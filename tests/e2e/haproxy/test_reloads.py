@@ -38,9 +38,8 @@ def test_old_workers_sessions_count(farm, master):
         farm.lb.reload()
     assert farm.lb.sessions("www/web1") == 0
     failed(farm.run(**DRAIN, **master, **BRIEF), "2 sessions left, 2 in old workers")
-    task = farm.start(**DRAIN, **master)
-    time.sleep(0.3)
-    assert not task.done
+    task = farm.watch(**DRAIN, **master)
+    task.still_waiting()
     # The workers exit as their sessions end.
     farm.web1.release()
     assert ok(task.result())["drained"]
@@ -109,7 +108,7 @@ def test_a_reload_during_the_wait_without_the_master(farm):
 
 def test_reloads_during_the_wait_with_the_master(farm, master):
     request = farm.request()
-    task = farm.start(**DRAIN, **master)
+    task = farm.watch(**DRAIN, **master)
     farm.await_admin("drain")
     # The proxy's number changes, and a second backend gains the host.
     farm.lb.configure(farm.render("backend new\n server web1 {web1}\n" + WWW))
@@ -117,7 +116,7 @@ def test_reloads_during_the_wait_with_the_master(farm, master):
         farm.lb.reload()
         farm.await_admin("maint")
     farm.await_admin("maint", "new/web1")
-    assert not task.done
+    task.still_waiting()
     farm.web1.release()
     result = ok(task.result())
     assert (result["reloaded"], result["drained"], request.answer()) == (True, True, "web1")
@@ -138,12 +137,12 @@ def test_a_reload_does_not_restart_the_deadline(farm, master):
 
 def test_a_master_that_is_briefly_unreachable(farm):
     farm.request()
-    task = farm.start(**DRAIN, master_socket=farm.lb.master_socket)
+    task = farm.watch(**DRAIN, master_socket=farm.lb.master_socket)
     farm.await_admin("drain")
     os.rename(farm.lb.master_socket, farm.lb.folder / "away")
     farm.web1.release()
-    time.sleep(0.5)
-    assert not task.done
+    eventually(lambda: farm.lb.sessions("www/web1") == 0, "the session to end")
+    task.still_waiting()
     os.rename(farm.lb.folder / "away", farm.lb.master_socket)
     assert ok(task.result())["drained"]
 

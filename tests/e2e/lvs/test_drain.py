@@ -7,6 +7,7 @@ import pytest
 from support.director import module_command
 from support.modules import failed, ok
 from support.system import eventually
+from support.waiting import WatchedInGuest
 
 pytestmark = pytest.mark.xdist_group("lvs")
 
@@ -65,7 +66,8 @@ def test_a_held_connection_survives_new_ones_go_elsewhere_and_the_task_waits(poo
     task = pool.start("lvs_server", server_address=WEB1, **goal, **PATIENTLY)
     pool.hold("web2").close()
     assert held.echoes()
-    assert (task.poll(), pool.weights()) == (None, {WEB1: 0, WEB2: 1})
+    WatchedInGuest(pool.director).still_waiting()
+    assert pool.weights() == {WEB1: 0, WEB2: 1}
     held.close()
     done = ok(result(task))
     assert (done["changed"], done["previous_weight"], done["sessions_left"], done["sessions_cut"]) == (True, 5, 0, 0)
@@ -117,7 +119,8 @@ def test_a_whole_pool_drains_together(pool, goal):
     held = pool.hold()
     task = pool.start("lvs_service", **goal, **PATIENTLY)
     assert held.echoes()
-    assert (task.poll(), pool.weights()) == (None, {WEB1: 0, WEB2: 0})
+    WatchedInGuest(pool.director).still_waiting()
+    assert pool.weights() == {WEB1: 0, WEB2: 0}
     held.close()
     busy, idle = ok(result(task))["servers"]
     assert (busy["previous_weight"], idle["previous_weight"]) == (5, 1)

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from support.modules import failed, ok
-from support.system import eventually
+from support.waiting import Watched
 
 LOCAL = "127.0.0.1"
 
@@ -157,9 +157,9 @@ def test_entries_that_claim_one_address_conflict_at_once(host):
 def test_timeout_waits_until_the_port_is_free(host):
     holder = host.hold("leaving", at(80))
     host.drop(81)
-    task = host.start_precheck(ports=[80, 81], timeout=3600, connect_timeout=0.01)
-    eventually(lambda: host.dropped() > 1, "a second round of checks")
-    assert not task.done
+    task = Watched("port_precheck", {"ports": [80, 81], "timeout": 3600, "connect_timeout": 0.01}, host.wrapper)
+    task.still_waiting()
+    assert host.dropped() > 1
     holder.stdin.close()
     assert statuses(ok(task.result())) == ["free", "free"]
 

@@ -12,6 +12,7 @@ from support.fleet import Fleet
 from support.modules import failed, ok
 from support.processes import owned
 from support.system import eventually
+from support.waiting import WatchedInGuest
 
 pytestmark = pytest.mark.xdist_group("rolling-ipvs")
 
@@ -82,11 +83,12 @@ def test_a_rollout_behind_ipvs_and_haproxy_loses_no_request_even_when_killed(
 
         def is_out():
             assert playbook.poll() is None, playbook.stdout.read()
-            time.sleep(1)
+            time.sleep(1)  # Leaves the emulated machine time for the rollout.
             return weights(director, network.addresses["web1"]) == {0}
 
         with owned(playbook := rolling.start()):
             eventually(is_out, "web1's drain", timeout=400)
+            WatchedInGuest(director).still_waiting()
             assert held.echoes()
         assert fleet.deploys.hosts == []
         assert {json.dumps(entry["was"]) for entry in json.loads(director.run(f"cat {RECORD}"))["servers"]} == {

@@ -9,6 +9,7 @@ from support.fleet import BACKENDS, Fleet
 from support.load import Load
 from support.sshd import Sshd
 from support.system import eventually
+from support.waiting import still_waiting
 from support.web import Request
 
 SEQUENTIAL = {"patching_order_strategy": "sequential"}
@@ -59,6 +60,9 @@ def test_traffic_stops_on_every_balancer_before_the_wait_on_any(ansible, rolling
         try:
             eventually(lambda: run.done() or "ready" not in fleet.admin("web1"), "web1 to be out", timeout=120)
             assert not run.done(), run.result()
+            # A look takes several connections, and either balancer may be the first to wait.
+            counters = [lb.others_requests() for lb in fleet.lbs.values()]
+            still_waiting(lambda: sum(map(next, counters)), run.done, times=30)
             assert fleet.deploys.hosts == []
         finally:
             fleet.webs["web1"].release()
