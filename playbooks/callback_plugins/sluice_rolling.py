@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from ansible.plugins.callback import CallbackBase
-from ansible_collections.sluice.lb.plugins.plugin_utils.rolling.summary import stopped
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.summary import stopped
 
 DOCUMENTATION = """
 name: sluice_rolling

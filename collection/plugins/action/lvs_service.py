@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from ansible_collections.sluice.lb.plugins.plugin_utils.binary_action import BinaryAction
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.action import BinaryAction
 
 
 class ActionModule(BinaryAction):

@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure
-from ansible_collections.sluice.lb.plugins.plugin_utils.binary_action import BinaryAction
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.action import BinaryAction
 
 
 class ActionModule(BinaryAction):

@@ -13,9 +13,9 @@ from ansible.errors import AnsibleFilterError
 from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
 
-from ..plugin_utils.rolling import balancers, summary
-from ..plugin_utils.rolling.plan import Plan, plan
-from ..plugin_utils.rolling.values import HostVars, Problems, names
+from ..plugin_utils.rollout import balancers, summary
+from ..plugin_utils.rollout.plan import Plan, plan
+from ..plugin_utils.rollout.values import HostVars, Problems, names
 
 ROLES = {"take_out": balancers.take_out, "put_back": balancers.put_back}
 

@@ -16,7 +16,7 @@ from support.paths import COLLECTIONS, binary
 def utils(monkeypatch):
     monkeypatch.syspath_prepend(COLLECTIONS)
     monkeypatch.setattr("sys.dont_write_bytecode", True)
-    return lambda name: importlib.import_module(f"ansible_collections.sluice.lb.plugins.plugin_utils.{name}")
+    return lambda name: importlib.import_module(f"ansible_collections.sluice.lb.plugins.plugin_utils.delivery.{name}")
 
 
 @pytest.fixture

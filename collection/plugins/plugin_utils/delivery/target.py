@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ansible.errors import AnsibleActionFail, AnsibleAuthenticationFailure, AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
-from ansible_collections.sluice.lb.plugins.plugin_utils import scripts
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery import scripts
 
 # Linux allows 128 KiB for one argument, and quoting adds to it.
 MAX_INLINE_BYTES = 16 << 10

@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 from shlex import quote
 
-from ansible_collections.sluice.lb.plugins.plugin_utils.binaries import Binary
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.binaries import Binary
 
 MARK = "sluice.lb:"
 # A verified copy gets this time of modification, so that one `stat` shows any later write.

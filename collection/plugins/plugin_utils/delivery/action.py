@@ -14,9 +14,9 @@ from ansible.errors import AnsibleActionFail
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.loader import module_loader
 from ansible.utils.display import Display
-from ansible_collections.sluice.lb.plugins.plugin_utils import scripts, wire
-from ansible_collections.sluice.lb.plugins.plugin_utils.binaries import Binaries, Binary
-from ansible_collections.sluice.lb.plugins.plugin_utils.target import Reply, TargetAction
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery import scripts, wire
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.binaries import Binaries, Binary
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.target import Reply, TargetAction
 
 CACHE_VARIABLE = "sluice_lb_cache"
 DEFAULT_CACHE = "~/.cache/sluice.lb"

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ansible.errors import AnsibleActionFail
-from ansible_collections.sluice.lb.plugins.plugin_utils.sources import Sources
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.sources import Sources
 
-COLLECTION = Path(__file__).parents[2]
+COLLECTION = Path(__file__).parents[3]
 SHIPPED = COLLECTION / "plugins" / "bin"
 # By what `uname -sm` prints.
 ARCHITECTURES = {"Linux x86_64": "x86_64", "Linux aarch64": "aarch64"}
