@@ -10,7 +10,6 @@ PYTHON ?= python3
 VERSION := $(shell sed -n 's/^version: //p' collection/galaxy.yml)
 DIST ?= dist
 TARBALL := $(DIST)/sluice-lb-$(VERSION).tar.gz
-MODULES := $(basename $(notdir $(wildcard modules/*/src/bin/*.rs)))
 NATIVE := $(shell uname -m)
 FOREIGN := $(if $(filter aarch64,$(NATIVE)),x86_64,aarch64)
 
@@ -30,22 +29,30 @@ help: ## List the targets
 # $(call compile,ARCHITECTURE). Naming the target keeps the static flag away from build scripts and macros.
 compile = RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(1)-unknown-linux-gnu
 
-binaries: ## Build the static module binaries for this machine
+# $(call output,ARCHITECTURE) is cargo's folder.
+output = target/$(1)-unknown-linux-gnu/release
+
+# $(call link_modules,PATH) makes PATH + NAME a link to the `sluice` beside it, in place of any file, for each module.
+link_modules = modules=$$($(call output,$(NATIVE))/sluice --list); for name in $$modules; do ln -sfn sluice $(1)$$name; done
+
+binaries: ## Build the static binary for this machine, and a link to it for each module
 	@tests/env/need cc:gcc
 	$(call compile,$(NATIVE))
+	$(call link_modules,$(call output,$(NATIVE))/)
 
-cross-binaries:
+cross-binaries: binaries
 	rust=$$($(CROSS_RUST)); PATH=$$rust:$$PATH $(call compile,$(FOREIGN)) \
 	  --config 'target.$(FOREIGN)-unknown-linux-gnu.linker="$(FOREIGN)-linux-gnu-gcc"'
+	$(call link_modules,$(call output,$(FOREIGN))/)
 
-# $(call pack,ARCHITECTURES[,COMMAND]) writes the tarball with those architectures' binaries, after a command on them.
+# $(call pack,ARCHITECTURES) writes the tarball with those architectures' binaries.
 define pack
 	rm -rf $(BUILD)/stage && mkdir -p $(BUILD)/stage
 	cp -R collection/. playbooks docs README.md LICENSE $(BUILD)/stage
-	for arch in $(1); do for module in $(MODULES); do \
-	  install -D target/$$arch-unknown-linux-gnu/release/$$module $(BUILD)/stage/plugins/bin/$$arch/sluice_lb_$$module; \
-	done; done
-	$(if $(2),$(2) $(BUILD)/stage/plugins/bin/*/*)
+	for arch in $(1); do \
+	  install -D $(call output,$$arch)/sluice $(BUILD)/stage/plugins/bin/$$arch/sluice; \
+	  $(call link_modules,$(BUILD)/stage/plugins/bin/$$arch/sluice_lb_); \
+	done
 	ansible-galaxy collection build --force --output-path $(DIST) $(BUILD)/stage </dev/null 2>&1 | cat
 endef
 
@@ -53,14 +60,13 @@ collection: binaries $(ANSIBLE) ## Write dist/sluice-lb-VERSION.tar.gz for this 
 	$(call pack,$(NATIVE))
 
 release: binaries cross-binaries $(ANSIBLE) ## Write that tarball with binaries for both x86-64 and aarch64
-	@tests/env/need xz:xz-utils
-	$(call pack,$(NATIVE) $(FOREIGN),tests/env/compress)
+	$(call pack,$(NATIVE) $(FOREIGN))
 
 install: collection
 	ansible-galaxy collection install --force -p $(BUILD)/collections $(TARBALL) </dev/null 2>&1 | cat
 
-docs: ## Regenerate the ansible-doc pages from the modules' specs
-	UPDATE_DOCS=1 cargo test --locked --bins docs
+docs: ## Regenerate the ansible-doc pages and modules.json from the modules' options
+	UPDATE_DOCS=1 cargo test --locked -p sluice --test docs
 
 # An install from git starts at the root. ansible-core 2.14 would turn a link to a folder into an empty folder.
 links: ## Link each file of collection/ at the root, for installs from git

@@ -3,12 +3,15 @@
 import base64
 import json
 import re
+import shutil
 
 from support.haproxy import HAProxy, at
-from support.paths import BUILD, VENV
+from support.paths import BUILD, COLLECTIONS, INSTALLED, ROOT, VENV
 from support.system import free_address
 
 VENVS = {"2.14": BUILD / "venv-oldest", "2.19": VENV, "2.22": BUILD / "venv-newest"}
+MODULES_FILE = "plugins/plugin_utils/delivery/modules.json"
+MODULES = sorted(json.loads((ROOT / "collection" / MODULES_FILE).read_text()))
 
 
 class Balancer(HAProxy):
@@ -26,6 +29,11 @@ class Balancer(HAProxy):
         """By default it takes out the server that is named like the inventory host."""
         common = {"socket": self.tcp, "backend": "www", "host": "{{ inventory_hostname }}", "state": state}
         return {"sluice.lb.haproxy": {**common, **dict(arguments)}, **keywords}
+
+
+def copy_of_the_collection(collections):
+    """Installs a copy in that folder, for a test to alter, and returns the copy's root."""
+    return shutil.copytree(INSTALLED, collections / INSTALLED.relative_to(COLLECTIONS), symlinks=True)
 
 
 def play(*tasks, hosts="all", **keywords):

@@ -10,6 +10,7 @@ VENV = BUILD / "venv"
 COLLECTIONS = BUILD / "collections"
 THIRD_PARTY = BUILD / "third-party"
 INSTALLED = COLLECTIONS / "ansible_collections/sluice/lb"
+PROGRAM = INSTALLED / "plugins/bin" / platform.machine() / "sluice"
 
 if os.environ.get("HAPROXY"):
     HAPROXIES = {"custom": Path(os.environ["HAPROXY"])}
@@ -20,5 +21,5 @@ else:
 
 
 def binary(module):
-    """A module's binary, as installed from the tarball."""
-    return INSTALLED / "plugins/bin" / platform.machine() / f"sluice_lb_{module}"
+    """The link that makes PROGRAM that module."""
+    return PROGRAM.with_name(f"sluice_lb_{module}")

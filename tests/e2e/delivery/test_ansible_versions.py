@@ -1,13 +1,19 @@
 """What a task can ask for, on the oldest ansible-core, the newest and one between."""
 
+import json
 import os
+import platform
+import shutil
 
 import pytest
 
 from support.accounts import PASSWORD
 from support.ansible import LOCAL, Ansible
-from support.delivery import VENVS, Balancer, changed, play, results
+from support.delivery import MODULES, VENVS, Balancer, changed, play, results
 from support.modules import failed
+from support.paths import COLLECTIONS, INSTALLED, PROGRAM, ROOT
+
+VERSION = json.loads((INSTALLED / "MANIFEST.json").read_text())["collection_info"]["version"]
 
 
 @pytest.fixture(params=VENVS)
@@ -65,6 +71,28 @@ def test_task_keywords(ansible, sshd):
     assert len(os.listdir(sshd.home / "of-lb1")) == len(os.listdir(ansible.folder / ".cache/sluice.lb")) == 1
 
 
+def test_the_tarball_installs_a_link_for_each_module_and_a_copy_works_in_a_library(ansible, folder):
+    tarball = ROOT / f"dist/sluice-lb-{VERSION}.tar.gz"
+    ansible.environment["ANSIBLE_COLLECTIONS_PATH"] = str(folder / "collections")
+    ansible.run("ansible-galaxy", "collection", "install", tarball)
+    ansible.run("ansible-galaxy", "collection", "verify", "--offline", "sluice.lb")
+    binaries = folder / "collections" / PROGRAM.parent.relative_to(COLLECTIONS)
+    links = {path.name: os.readlink(path) for path in binaries.glob("sluice_*")}
+    assert links == {f"sluice_lb_{name}": "sluice" for name in MODULES}
+
+    (folder / "library").mkdir()
+    shutil.copy(binaries / "sluice_lb_haproxy", folder / "library")
+    shutil.copy(ROOT / f"target/{platform.machine()}-unknown-linux-gnu/release/haproxy_info", folder / "library")
+    shutil.rmtree(folder / "collections")
+    ansible.inventory(lb={"web1": LOCAL})
+    with Balancer(["web1"]) as lb:
+        tasks = {"sluice_lb_haproxy": lb.task()["sluice.lb.haproxy"]}, {"haproxy_info": {"socket": lb.tcp}}
+        disabled, info = results(ansible.playbook(play(*tasks)).stdout)["web1"]
+        assert lb.admin("www/web1") == "maint"
+    assert (changed(disabled), changed(info)) == (True, False)
+    assert "web1" in str(info)
+
+
 def test_become_and_fallback(ansible, accounts):
     typed = {"ansible_become_password": PASSWORD}
     hosts = {
@@ -77,4 +105,4 @@ def test_become_and_fallback(ansible, accounts):
         outcome = results(ansible.playbook(play(lb.task()), "--check", "--diff").stdout)
         assert {lb.admin(f"www/{name}") for name in hosts} == {"ready"}
     assert all(changed(outcome[name][0]) and outcome[name][0]["diff"] for name in hosts)
-    assert sorted(accounts.shell("find /home -name 'sluice_lb_*' -printf '%u '").split()) == ["app", "root"]
+    assert sorted(accounts.shell("find /home -name 'sluice-*' -printf '%u '").split()) == ["app", "root"]

@@ -2,15 +2,14 @@
 
 import hashlib
 import os
-import shutil
 import subprocess
 
 import pytest
 
 from support.ansible import Ansible
-from support.delivery import Balancer, changed, play, results
-from support.modules import failed
-from support.paths import INSTALLED, binary
+from support.delivery import MODULES, Balancer, changed, copy_of_the_collection, play, results
+from support.modules import failed, run
+from support.paths import INSTALLED, PROGRAM
 
 CACHE = ".cache/sluice.lb"
 NO_PYTHON = {"ansible_python_interpreter": "/no/python/here"}
@@ -18,7 +17,7 @@ NO_PYTHON = {"ansible_python_interpreter": "/no/python/here"}
 
 def only_copy(cache):
     (copy,) = cache.iterdir()
-    content = binary("haproxy").read_bytes()
+    content = PROGRAM.read_bytes()
     assert copy.read_bytes() == content
     assert hashlib.sha256(content).hexdigest().startswith(copy.name.rsplit("-", 1)[1])
     return copy
@@ -86,25 +85,40 @@ def test_a_damaged_copy_heals(ansible, sshd):
         assert not only_copy(caches[name]).is_symlink()
 
 
-def test_a_new_version_replaces_the_old_one_and_nothing_else(ansible, sshd, folder):
-    older = folder / "older/ansible_collections/sluice/lb"
-    shutil.copytree(INSTALLED, older)
-    with (older / binary("haproxy").relative_to(INSTALLED)).open("ab") as file:
-        file.write(b"an older build")
+def test_one_upload_serves_every_module(ansible, sshd):
+    ansible.inventory(lb={"web1": sshd.variables() | NO_PYTHON})
+    with Balancer(["web1"]) as lb:
+        ansible.playbook(play(lb.task()))
+    before = sshd.sessions()
+
+    output = ansible.playbook(play(*({f"sluice.lb.{name}": {"no_such_option": 1}} for name in MODULES))).stdout
+
+    assert sshd.sessions() - before == len(MODULES)
+    for name, result in zip(MODULES, results(output)["web1"], strict=True):
+        assert result["msg"] == failed(run(name, {"no_such_option": 1}), "no_such_option")["msg"]
+    only_copy(sshd.home / CACHE)
+
+
+def test_two_versions_share_a_cache_and_each_task_stays_one_command(ansible, sshd, folder):
+    with (copy_of_the_collection(folder / "other") / PROGRAM.relative_to(INSTALLED)).open("ab") as file:
+        file.write(b"another build")
+    other = Ansible(folder, collections=[folder / "other"])
     ansible.inventory(lb={"web1": sshd.variables()})
     with Balancer(["web1"]) as lb:
-        Ansible(folder, collections=[folder / "older"]).playbook(play(lb.task()))
-        (old,) = (sshd.home / CACHE).iterdir()
-        assert old.read_bytes().endswith(b"an older build")
-        neighbours = [old.with_name(name) for name in ("notes", old.name.replace("haproxy", "haproxy_info"))]
-        for neighbour in neighbours:
-            neighbour.touch()
 
-        assert changed(results(ansible.playbook(play(lb.task("enabled"))).stdout)["web1"][0])
+        def take_turns():
+            for controller, state in ((other, "disabled"), (ansible, "enabled")):
+                assert changed(results(controller.playbook(play(lb.task(state))).stdout)["web1"][0])
 
-    for neighbour in neighbours:
-        neighbour.unlink()
-    only_copy(sshd.home / CACHE)
+        take_turns()
+        before = sshd.sessions()
+        take_turns()
+
+    assert sshd.sessions() - before == 2
+    assert sorted(path.read_bytes().endswith(b"another build") for path in (sshd.home / CACHE).iterdir()) == [
+        False,
+        True,
+    ]
 
 
 def test_the_variable_moves_the_cache_or_turns_it_off(ansible, sshd):

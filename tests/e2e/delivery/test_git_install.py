@@ -92,7 +92,7 @@ def test_it_compiles_once_then_serves_every_install_of_that_commit(url, folder):
             assert f"sluice.lb.{role.parents[1].name}" in listing
     assert notices == [1, 0, 0]
     (build,) = filter(Path.is_dir, (folder / "cache/sluice.lb/builds").iterdir())
-    assert len(list(build.glob("*/sluice_lb_*"))) == len(list(ROOT.glob("modules/*/src/bin/*.rs")))
+    assert [path.name for path in build.glob("*/*")] == ["sluice"]
     assert not list(folder.glob("*/collections/**/target")), "the installed collection is left as it was"
 
 

@@ -18,7 +18,7 @@ def test_the_example_runs(ansible, folder):
     with Balancer(["web1"]) as lb:
         ansible.playbook(ansible.write("example.yml", example), variables={"haproxy_socket": lb.socket})
         assert lb.admin("www/web1") == "maint"
-    assert len(list(folder.glob(".local/lib/sluice.lb/sluice_lb_haproxy-*"))) == 1
+    assert len(list(folder.glob(".local/lib/sluice.lb/sluice-*"))) == 1
 
 
 def test_the_versions_are_current():

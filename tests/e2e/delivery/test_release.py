@@ -1,7 +1,6 @@
 """The release tarball, and the choice between its binaries."""
 
 import json
-import lzma
 import os
 import platform
 import subprocess
@@ -10,9 +9,9 @@ import tarfile
 import pytest
 
 from support.ansible import Ansible
-from support.delivery import Balancer, play, results
+from support.delivery import MODULES, Balancer, play, results
 from support.modules import failed, ok
-from support.paths import BUILD, COLLECTIONS, INSTALLED, ROOT, binary
+from support.paths import BUILD, COLLECTIONS, INSTALLED, PROGRAM, ROOT
 from support.sshd import Sshd
 from support.system import eventually, scratch
 from support.web import Request, Web
@@ -22,7 +21,6 @@ pytestmark = [pytest.mark.xdist_group("release"), pytest.mark.timeout(1500)]
 NATIVE = platform.machine()
 FOREIGN = "x86_64" if NATIVE == "aarch64" else "aarch64"
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
-MODULES = sorted(path.stem for path in ROOT.glob("modules/*/src/bin/*.rs"))
 COLLECTION = INSTALLED.relative_to(COLLECTIONS)
 
 
@@ -52,19 +50,25 @@ def claiming(folder, uname):
     return Sshd(path=f"{shim.parent}:{os.defpath}")
 
 
-def test_it_is_under_10_mb_with_static_binaries_for_both_architectures(tarball, folder):
-    assert tarball.stat().st_size < 10_000_000
+def test_it_has_one_static_binary_for_each_architecture_and_links_to_it(tarball, folder):
     with tarfile.open(tarball) as archive:
         for architecture, machine in ELF_MACHINES.items():
+            program = folder / architecture
+            program.write_bytes(archive.extractfile(f"plugins/bin/{architecture}/sluice").read())
+            assert int.from_bytes(program.read_bytes()[18:20], "little") == machine
+            headers = subprocess.run(["readelf", "-ld", program], capture_output=True, check=True).stdout
+            assert b"INTERP" not in headers
+            assert b"NEEDED" not in headers
             for module in MODULES:
-                content = lzma.decompress(
-                    archive.extractfile(f"plugins/bin/{architecture}/sluice_lb_{module}.xz").read()
-                )
-                assert int.from_bytes(content[18:20], "little") == machine
-                (folder / module).write_bytes(content)
-                headers = subprocess.run(["readelf", "-ld", folder / module], capture_output=True, check=True).stdout
-                assert b"INTERP" not in headers
-                assert b"NEEDED" not in headers
+                assert archive.getmember(f"plugins/bin/{architecture}/sluice_lb_{module}").linkname == "sluice"
+                assert os.readlink(ROOT / f"target/{architecture}-unknown-linux-gnu/release/{module}") == "sluice"
+
+
+def test_the_sizes_are_within_their_limits(tarball):
+    assert tarball.stat().st_size < 10_000_000
+    with tarfile.open(tarball) as archive:
+        for architecture in ELF_MACHINES:
+            assert archive.getmember(f"plugins/bin/{architecture}/sluice").size < 4_000_000, architecture
 
 
 def test_galaxy_importer_accepts_it(tarball, folder):
@@ -79,9 +83,7 @@ def test_galaxy_importer_accepts_it(tarball, folder):
 
 
 def test_the_aarch64_binary_drains_real_haproxy_under_qemu(released, folder):
-    program = folder / "haproxy"
-    program.write_bytes(lzma.decompress((released[1] / "aarch64/sluice_lb_haproxy.xz").read_bytes()))
-    program.chmod(0o755)
+    program = released[1] / "aarch64/sluice_lb_haproxy"
     with Web("web1") as web, Balancer(["web1"], web.address) as lb:
         request = Request(lb.front, "/hold")
         eventually(lambda: lb.sessions("www/web1") == 1)
@@ -99,8 +101,8 @@ def test_the_aarch64_binary_drains_real_haproxy_under_qemu(released, folder):
 def test_each_target_of_one_loop_gets_the_binary_for_its_architecture(released, folder, sshd):
     ansible, binaries = released
     # This kernel cannot start a foreign binary, so a marked native one takes its place.
-    native = binary("haproxy").read_bytes()
-    (binaries / FOREIGN / "sluice_lb_haproxy").write_bytes(native + b"foreign")
+    native = PROGRAM.read_bytes()
+    (binaries / FOREIGN / "sluice").write_bytes(native + b"foreign")
     with claiming(folder, f"Linux {FOREIGN}") as foreign, Balancer(["native", "foreign"]) as lb:
         ansible.inventory(lb={"native": sshd.variables(), "foreign": foreign.variables()})
         task = lb.task(arguments={"host": "{{ item }}"}, delegate_to="{{ item }}", loop=["native", "foreign"])
@@ -110,7 +112,7 @@ def test_each_target_of_one_loop_gets_the_binary_for_its_architecture(released, 
         ansible.playbook(play(task, hosts="native"))
         assert {lb.admin("www/native"), lb.admin("www/foreign")} == {"maint"}
         for server, content in ((sshd, native), (foreign, native + b"foreign")):
-            assert [path.read_bytes() == content for path in server.home.rglob("*sluice_lb_*")] == [True, True]
+            assert [path.read_bytes() == content for path in server.home.rglob("*sluice[-_]*")] == [True, True]
 
 
 def test_a_target_without_a_binary_gets_a_clear_message(ansible, folder):

@@ -6,10 +6,11 @@ import os
 import platform
 import shutil
 import subprocess
+import time
 
 import pytest
 
-from support.paths import COLLECTIONS, binary
+from support.paths import COLLECTIONS, PROGRAM
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def utils(monkeypatch):
 
 @pytest.fixture
 def module(utils):
-    return utils("binaries").Binary.read(binary("haproxy"), f"Linux {platform.machine()}")
+    return utils("binaries").Binary.read(PROGRAM, f"Linux {platform.machine()}")
 
 
 @pytest.fixture(params=["dash", "bash", "busybox"])
@@ -44,7 +45,7 @@ def shell(request, folder):
 
 def test_from_an_empty_cache_to_a_result(utils, module, shell, folder):
     scripts, cache = utils("scripts"), "~/a cache"
-    run = scripts.run(cache, [module], "")
+    run = scripts.run(cache, "haproxy", [module], "")
     assert shell(run, b" " * 1_000_000)[-1] == f"sluice.lb: missing {module.platform}"
     assert shell(scripts.prepare(cache, module))[-1] == "sluice.lb: ready"
 
@@ -62,11 +63,30 @@ def test_from_an_empty_cache_to_a_result(utils, module, shell, folder):
     assert found == f"sluice.lb: found {module.platform}:{folder}/tmp"
 
 
+@pytest.mark.parametrize(("days_later", "idle_stay"), [(29, True), (31, False)])
+def test_an_upload_clears_idle_versions_and_the_old_names(utils, module, shell, folder, days_later, idle_stay):
+    scripts, cache, digest = utils("scripts"), folder / "a cache", "0123456789abcdef" * 2
+    then = int(time.time()) + days_later * 24 * 3600
+    in_use = f"sluice-x86_64-{digest[::-1]}"
+    idle = {f"sluice-x86_64-{digest}", f"sluice-aarch64-{digest}"}
+    old_names = {f"sluice_lb_haproxy-x86_64-{digest}", f"sluice_lb_lvs_info-aarch64-{digest}"}
+    not_ours = {"notes", "sluice", "sluice-x86_64-mine", "sluice_lb_haproxy"}
+    cache.mkdir(0o700)
+    for name in {in_use} | idle | old_names | not_ours:
+        (cache / name).touch()
+        os.utime(cache / name, (then - 3600 if name == in_use else scripts.SEAL_SECONDS, scripts.SEAL_SECONDS))
+
+    # No call sets a file's time of status change, so the clock moves instead.
+    assert shell(f"date() {{ echo {then}; }}; {scripts.prepare(str(cache), module)}")[-1] == "sluice.lb: ready"
+
+    assert set(os.listdir(cache)) == {in_use} | not_ours | (idle if idle_stay else set())
+
+
 def test_a_disk_that_fills_during_the_upload_leaves_nothing(utils, module, shell, folder):
     scripts = utils("scripts")
     assert shell(scripts.prepare("~/cache", module))[-1] == "sluice.lb: ready"
     # A limit on file size fails the write midway, as a full disk does.
-    reply = shell(f"trap '' XFSZ; ulimit -f 100; {scripts.store('~/cache', module)}", module.content())[-1]
+    reply = shell(f"trap '' XFSZ; ulimit -f 100; {scripts.store('~/cache', module)}", PROGRAM.read_bytes())[-1]
     assert reply.startswith("sluice.lb: unusable")
     assert "File too large" in reply
     assert os.listdir(folder / "cache") == []
@@ -75,7 +95,7 @@ def test_a_disk_that_fills_during_the_upload_leaves_nothing(utils, module, shell
 def test_the_scripts_are_posix_and_fit_any_login_shell(utils, module):
     scripts = utils("scripts")
     for script in (
-        scripts.run("/cache", [module], "A=b"),
+        scripts.run("/cache", "haproxy", [module], "A=b"),
         scripts.prepare("/cache", module),
         scripts.store("/cache", module),
         scripts.verify("/cache", [module]),
@@ -86,6 +106,14 @@ def test_the_scripts_are_posix_and_fit_any_login_shell(utils, module):
         check = ["shellcheck", "--shell=dash", "--severity=warning", "--exclude=SC2046", "-"]
         done = subprocess.run(check, input=script, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout
+
+
+def test_a_binary_that_another_task_has_compiled_is_at_hand(utils, module, folder, monkeypatch):
+    binaries = utils("binaries")
+    monkeypatch.setattr(binaries, "SHIPPED", folder)
+    assert binaries.at_hand() == []
+    (folder / platform.machine()).symlink_to(PROGRAM.parent)
+    assert [binary.sha256 for binary in binaries.at_hand()] == [module.sha256]
 
 
 def test_arguments_survive_encoding(utils):

@@ -5,7 +5,7 @@ import hashlib
 from support.accounts import PASSWORD
 from support.delivery import Balancer, changed, play, results
 from support.modules import failed
-from support.paths import binary
+from support.paths import PROGRAM
 
 PIPED, UNPIPED = {"ansible_pipelining": True}, {"ansible_pipelining": False}
 TYPED = {"ansible_become_password": PASSWORD}
@@ -13,9 +13,9 @@ TYPED = {"ansible_become_password": PASSWORD}
 
 def copies(accounts):
     """The owner of each home's cached copy."""
-    digest = hashlib.sha256(binary("haproxy").read_bytes()).hexdigest()
+    digest = hashlib.sha256(PROGRAM.read_bytes()).hexdigest()
     lines = accounts.shell(
-        "find /home -name 'sluice_lb_*' -path '*/.cache/sluice.lb/*' -printf '%u ' -exec sha256sum {} ';'"
+        "find /home -name 'sluice-*' -path '*/.cache/sluice.lb/*' -printf '%u ' -exec sha256sum {} ';'"
     )
     rows = [line.split() for line in lines.splitlines()]
     assert {row[1] for row in rows} <= {digest}
@@ -60,7 +60,7 @@ def test_become_in_every_form_uses_the_cache_of_the_user_it_becomes(ansible, acc
         assert changed(later[name][0])
         failed(later[name][1], odd)
     assert copies(accounts) == {"root": "root", "app": "app", "plain": "plain"}
-    assert accounts.shell("find /home -name 'sluice_lb_*' | wc -l").strip() == str(len(hosts))
+    assert accounts.shell("find /home -name 'sluice-*' | wc -l").strip() == str(len(hosts))
     assert leftovers(accounts) == []
 
 
@@ -76,7 +76,7 @@ def test_root_keeps_out_of_folders_that_the_login_user_owns(ansible, accounts):
         output = ansible.playbook(play(lb.task()), "-v").stdout
     assert all(changed(result) for (result,) in results(output).values())
     assert output.count("another user can write to it or to a parent") == len(hosts)
-    assert accounts.shell("find /home -name 'sluice_lb_*' -o -name new") == ""
+    assert accounts.shell("find /home -name 'sluice-*' -o -name new") == ""
 
 
 def test_where_the_cache_cannot_be_used_ansible_delivers(ansible, accounts):
@@ -108,7 +108,7 @@ def test_where_the_cache_cannot_be_used_ansible_delivers(ansible, accounts):
 def test_a_disk_that_fills_up_does_not_stop_a_cached_module(ansible, accounts):
     ansible.inventory(lb={"web1": accounts.login("full")})
     with Balancer(["web1"]) as lb:
-        accounts.shell("mount -o remount,size=8m /home/full")
+        accounts.shell(f"mount -o remount,size={PROGRAM.stat().st_size + 2**20} /home/full")
         ansible.playbook(play(lb.task()))
         assert copies(accounts) == {"full": "full"}
         assert "No space" in accounts.shell("cat /dev/zero 2>&1 >/home/full/filler; :")
@@ -118,6 +118,18 @@ def test_a_disk_that_fills_up_does_not_stop_a_cached_module(ansible, accounts):
 
         assert lb.admin("www/web1") == "ready"
     assert accounts.sessions() - before == 1
+
+
+def test_a_task_marks_the_copy_as_in_use(ansible, accounts):
+    """Here, because these homes are mounted as Linux does by default, whatever the machine's own are."""
+    ansible.inventory(lb={"web1": accounts.login("plain")})
+    copy = "/home/plain/.cache/sluice.lb/*"
+    with Balancer(["web1"]) as lb:
+        ansible.playbook(play(lb.task()))
+        accounts.shell(f"touch -a -d '40 days ago' {copy}")
+        ansible.playbook(play(lb.task("enabled")))
+    changed_at, accessed_at = map(int, accounts.shell(f"stat -c '%Z %X' {copy}").split())
+    assert accessed_at >= changed_at
 
 
 def test_no_log_and_large_arguments_stay_off_the_command_line(ansible, accounts):

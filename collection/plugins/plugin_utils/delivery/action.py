@@ -1,10 +1,11 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The action behind every module: runs the module's binary from a cache on the target."""
+"""The action behind every module: runs the binary from a cache on the target."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,18 @@ from ansible.errors import AnsibleActionFail
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.loader import module_loader
 from ansible.utils.display import Display
-from ansible_collections.sluice.lb.plugins.plugin_utils.delivery import scripts, wire
-from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.binaries import Binaries, Binary
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery import binaries, scripts, wire
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.binaries import Binary
 from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.target import Reply, TargetAction
 
 CACHE_VARIABLE = "sluice_lb_cache"
 DEFAULT_CACHE = "~/.cache/sluice.lb"
+# `make docs` writes it from the modules' options.
+MODULES = json.loads(Path(__file__).with_name("modules.json").read_text())
+
+# Ansible loads an action once and then forks for every task, so hashing here spares each task.
+with contextlib.suppress(OSError):
+    binaries.at_hand()
 
 
 class CacheUnusableError(Exception):
@@ -27,32 +34,38 @@ class CacheUnusableError(Exception):
 
 
 class BinaryAction(TargetAction):
-    """A subclass only sets MODULE."""
+    """A subclass only sets MODULE.
+
+    Each module has a file in plugins/action, because neither route in meta/runtime.yml will do. With `action_plugin`
+    every task imports this code anew, and with `redirect` the modules share one another's module_defaults.
+    """
 
     MODULE: str
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        # Ansible loads the class once and then forks for every task, so hashing here spares each task.
-        with contextlib.suppress(OSError):
-            Binaries(cls.MODULE).at_hand()
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         # Not a class attribute, which ansible-core 2.14 would overwrite.
         self._supports_async = True
         result: dict[str, Any] = super().run(tmp, task_vars)
-        task_vars = task_vars or {}
-        binaries = Binaries(self.MODULE)
         if getattr(self._connection._shell, "_IS_WINDOWS", False):
-            binaries.obtain("Windows")
+            binaries.obtain("Windows", self.MODULE)
+        with self._keeping_secrets(self._given_a_secret()):
+            result.update(self._deliver(task_vars or {}))
+        for key in result.keys() & {"module_stdout", "module_stderr"}:
+            result[key] = self._shown(result[key])
+        return result
+
+    def _given_a_secret(self) -> bool:
+        return any(self._task.args.get(option) is not None for option in MODULES[self.MODULE]["secret_options"])
+
+    def _deliver(self, task_vars: dict[str, Any]) -> dict[str, Any]:
         cache = self._cache(task_vars)
         if cache and not self._task.async_val and not constants.DEFAULT_KEEP_REMOTE_FILES:
             try:
-                return {**result, **self._run_from_cache(cache, binaries)}
+                return self._run_from_cache(cache)
             except CacheUnusableError as reason:
                 host = self._task.delegate_to or task_vars.get("inventory_hostname")
                 Display().v(f"sluice.lb cannot use the cache {cache}, so every task uploads its module: {reason}", host)
-        return {**result, **self._run_by_upload(binaries, task_vars)}
+        return self._run_by_upload(task_vars)
 
     def _cache(self, task_vars: dict[str, Any]) -> str | None:
         """The folder, or None when turned off. Like a connection's variables, it is the delegate's that counts."""
@@ -71,15 +84,15 @@ class BinaryAction(TargetAction):
                 f"{CACHE_VARIABLE} must be false, or a folder that starts with / or ~/, not {text!r}"
             ) from None
 
-    def _run_from_cache(self, cache: str, binaries: Binaries) -> dict[str, Any]:
+    def _run_from_cache(self, cache: str) -> dict[str, Any]:
         candidates = binaries.at_hand()
         reply = self._start(cache, candidates)
         if reply.word == "missing":
-            candidates = [binaries.obtain(reply.detail)]
+            candidates = [binaries.obtain(reply.detail, self.MODULE)]
             self._upload(cache, candidates[0])
             reply = self._start(cache, candidates)
         if reply.word == "missing":
-            raise CacheUnusableError(f"the uploaded copy does not start. {reply.stderr.strip()}")
+            raise CacheUnusableError(f"the uploaded copy does not start. {self._shown(reply.stderr.strip())}")
         result = wire.decode(reply.stdout)
         if result is None:
             # A crash of the machine can damage a file and leave its size and time alone.
@@ -95,27 +108,25 @@ class BinaryAction(TargetAction):
         return result
 
     def _start(self, cache: str, candidates: list[Binary]) -> Reply:
-        script = scripts.run(cache, candidates, self._compute_environment_string())
+        script = scripts.run(cache, self.MODULE, candidates, self._compute_environment_string())
         modes = {"_ansible_check_mode": bool(self._task.check_mode), "_ansible_diff": bool(self._task.diff)}
         arguments = wire.encode({**self._task.args, **modes})
         with self._at_most_once():
-            # A command line shows in `ps` and in sudo's log.
-            return self._script(script, arguments.encode(), inline=None if self._task.no_log else arguments)
+            return self._script(script, arguments.encode(), inline=arguments)
 
     def _upload(self, cache: str, binary: Binary) -> None:
         reply = self._script(scripts.prepare(cache, binary))
         if reply.word == "ready":
-            reply = self._script(scripts.store(cache, binary), binary.content())
+            reply = self._script(scripts.store(cache, binary), binary.path.read_bytes())
         if reply.word != "stored":
             raise CacheUnusableError(reply.detail)
 
-    def _run_by_upload(self, binaries: Binaries, task_vars: dict[str, Any]) -> dict[str, Any]:
+    def _run_by_upload(self, task_vars: dict[str, Any]) -> dict[str, Any]:
         """Ansible's own delivery, through a temporary folder."""
         size = max((binary.size for binary in binaries.at_hand()), default=0)
         platform, folder = self._survey(size, executable=True)
-        binary = binaries.obtain(platform)
-        # The loader remembers a module by its name, and one loop may reach both architectures.
-        name = binary.name.replace("-", "_")
+        binary = binaries.obtain(platform, self.MODULE)
+        name = binary.name_as(self.MODULE)
         module_loader.add_directory(str(_library(name, binary)))
         with self._temporary_files_in(folder), self._at_most_once():
             result: dict[str, Any] = self._execute_module(
@@ -133,6 +144,6 @@ def _library(name: str, binary: Binary) -> Path:
     if not (library / name).is_file():
         library.mkdir(exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=library.parent, delete=False) as part:
-            part.write(binary.content())
+            part.write(binary.path.read_bytes())
         Path(part.name).replace(library / name)
     return library

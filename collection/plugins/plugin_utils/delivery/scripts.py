@@ -12,11 +12,13 @@ from __future__ import annotations
 import re
 from shlex import quote
 
-from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.binaries import Binary
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.binaries import ARCHITECTURES, Binary
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.sources import PROGRAM
 
 MARK = "sluice.lb:"
 # A verified copy gets this time of modification, so that one `stat` shows any later write.
 SEAL_DATE, SEAL_SECONDS = "200001010000", 946684800
+KEEP_SECONDS = 30 * 24 * 3600
 
 # Input is read to its end, because Ansible takes a closed pipe for a lost connection.
 _SAY = f"""
@@ -52,29 +54,35 @@ _HOLDS = """
 """
 
 
-def run(cache: str, binaries: list[Binary], environment: str) -> str:
-    """Run the cached binary on standard input. Says `ran STATUS`, or else `missing PLATFORM`."""
+def run(cache: str, module: str, binaries: list[Binary], environment: str) -> str:
+    """Run a module of the cached binary on standard input. Says `ran STATUS`, or else `missing PLATFORM`."""
     choices = " ".join(f'"{binary.platform}") name={binary.name} size={binary.size};;' for binary in binaries)
+    # Each process costs every task time. So one subshell gives both the real folder and its lineage, which has no
+    # slash, and `uname` runs only where the kernel's own word (since Linux 6.1) leads to no copy.
     find = f"""
-        platform=$(uname -sm);
-        case ${{platform}} in {choices} *) quit missing "${{platform}}";; esac;
-        file=$(cd -P "${{cache}}" 2>/dev/null && pwd)/${{name}};
-        set -- $(lineage "${{file}}"); me=${{1%%:*}};
-        [ -O "${{file}}" ] && [ "${{1}}" = "${{me}}:-r-x------:${{size}}:{SEAL_SECONDS}" ] &&
-            shift && private "${{me}}" "${{@}}" || quit missing "${{platform}}";
+        cached() {{
+            platform=${{1}};
+            case ${{platform}} in {choices} *) return 1;; esac;
+            found=$(cd -P "${{cache}}" 2>/dev/null && printf %s/ "${{PWD}}" && lineage "${{PWD}}/${{name}}");
+            file=${{found%/*}}/${{name}}; set -- ${{found##*/}}; me=${{1%%:*}};
+            [ -O "${{file}}" ] && [ "${{1}}" = "${{me}}:-r-x------:${{size}}:{SEAL_SECONDS}" ] &&
+                shift && private "${{me}}" "${{@}}";
+        }};
+        read -r machine 2>/dev/null </proc/sys/kernel/arch && cached "Linux ${{machine}}" ||
+            cached "$(uname -sm)" || quit missing "${{platform}}";
         echo;
     """
     # The shell gives these two statuses for what it could not start, and no module does.
-    start = """
-        "${file}" -; status=${?};
-        case ${status} in 126|127) quit missing "${platform}";; esac;
-        say ran "${status}"
+    start = f"""
+        "${{file}}" {module} -; status=${{?}};
+        case ${{status}} in 126|127) quit missing "${{platform}}";; esac;
+        say ran "${{status}}"
     """
     return f"cache={_path(cache)}; {_line(_SAY, _TRUST, find)} {environment} {_line(start)}"
 
 
 def prepare(cache: str, binary: Binary) -> str:
-    """Make the cache and clear it of old versions. Says `ready`, or else `unusable REASON`."""
+    """Make the cache and clear it of what is no longer used. Says `ready`, or else `unusable REASON`."""
     steps = f"""
         umask 077; me=$(id -u); base=${{cache}};
         command -v sha256sum >/dev/null || say unusable "sha256sum is missing";
@@ -85,14 +93,31 @@ def prepare(cache: str, binary: Binary) -> str:
         error=$(mkdir -p "${{cache}}" 2>&1) || say unusable ${{error}};
         cache=$(cd -P "${{cache}}" && pwd) && private "${{me}}" $(lineage "${{cache}}") ||
             say unusable "it belongs to another user, or another user can write to it";
-        for old in "${{cache}}"/{binary.family}*; do
-            [ "${{old}}" = "${{cache}}/{binary.name}" ] || rm -f "${{old}}";
-        done;
-        find "${{cache}}" -maxdepth 1 -name ".sluice_lb_part.*" -cmin +60 -exec rm -f {{}} + 2>/dev/null;
+        {_sweep()}
         error=$(holds "${{cache}}" {binary.size} command 2>&1) || say unusable ${{error}};
         say ready
     """
     return f"cache={_path(cache)}; {_line(_SAY, _TRUST, _HOLDS, steps)}"
+
+
+def _sweep() -> str:
+    """Remove versions that have been neither run nor uploaded for KEEP_SECONDS, and what 1.0.0 cached.
+
+    The time of modification is the seal, but the kernel notes a run as an access and an upload as a change of
+    status, at no cost to a task. 1.0.0 cached a file for each module: a controller still on it uploads those
+    once more, and its own sweep matches none of today's names.
+    """
+    return f"""
+        limit=$(($(date +%s) - {KEEP_SECONDS}));
+        for architecture in {" ".join(ARCHITECTURES.values())}; do
+            rm -f "${{cache}}"/sluice_lb_*-"${{architecture}}"-{"?" * 32};
+            for other in "${{cache}}/{PROGRAM}-${{architecture}}"-{"?" * 32}; do
+                [ -f "${{other}}" ] && times=$(stat -c %X:%Z "${{other}}") &&
+                    [ "${{times%:*}}" -lt "${{limit}}" ] && [ "${{times#*:}}" -lt "${{limit}}" ] && rm -f "${{other}}";
+            done;
+        done;
+        find "${{cache}}" -maxdepth 1 -name ".sluice_lb_part.*" -cmin +60 -exec rm -f {{}} + 2>/dev/null;
+    """
 
 
 def store(cache: str, binary: Binary) -> str:

@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Compiles the Rust sources that an install from git brings in place of binaries."""
+"""Compiles the Rust sources that an install from git brings in place of a binary."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from pathlib import Path
 from ansible.errors import AnsibleActionFail
 from ansible.utils.display import Display
 
+PROGRAM = "sluice"
 COMPILE_SECONDS = 3600
 # Several installs of different commits may share the cache, so a new build spares recent ones.
 KEEP_SECONDS = 30 * 24 * 3600
@@ -31,7 +32,7 @@ class Sources:
         self.output = self._builds / self._digest()
 
     def compile(self, architecture: str) -> None:
-        """Put every module's binary in `output/ARCHITECTURE`, so that no rollout stops midway to compile."""
+        """Put the binary in `output/ARCHITECTURE`, unless another task has."""
         try:
             self._builds.parent.mkdir(0o700, parents=True, exist_ok=True)
             self._builds.mkdir(0o700, exist_ok=True)
@@ -69,8 +70,7 @@ class Sources:
             built = self._run_cargo(cargo, architecture, Path(work, "target"))
             staged = Path(work, architecture)
             staged.mkdir(0o700)
-            for main in self._root.glob("modules/*/src/bin/*.rs"):
-                shutil.copy(built / main.stem, staged / f"sluice_lb_{main.stem}")
+            shutil.copy(built / PROGRAM, staged)
             self.output.mkdir(0o700, exist_ok=True)
             staged.rename(self.output / architecture)
 

@@ -23,6 +23,7 @@ NEVER_CONNECTED = re.compile(
 )
 LAST_WORD = re.compile(rf"^{re.escape(scripts.MARK)} (\w+) ?([^\r\n]*)", re.MULTILINE)
 ASKS_FOR_TERMINAL = re.compile(r"(^|\s)-[46AaCqvXx]*t|(?i:requesttty)")
+WITHHELD = "(withheld, because the task has a secret option)"
 
 
 class Reply(NamedTuple):
@@ -37,6 +38,7 @@ class Reply(NamedTuple):
 class TargetAction(ActionBase):
     _module_is_next = False
     _needs_terminal = False
+    _has_secret = False
 
     def _script(self, script: str, data: bytes | None = None, inline: str | None = None, become: bool = True) -> Reply:
         """Run a script on `data`. Where that cannot be piped, `inline` may stand for it on the command line."""
@@ -48,7 +50,7 @@ class TargetAction(ActionBase):
             # Without input Ansible asks for a terminal, which only `become` can need.
             sudoable = become and (data is not None or bool(self._connection.become))
             done = self._low_level_execute_command(command, in_data=data, sudoable=sudoable)
-        elif inline is not None and len(inline) <= MAX_INLINE_BYTES:
+        elif inline is not None and self._fits_command_line(inline):
             done = self._low_level_execute_command(f"printf %s {quote(inline)} | {command}")
         else:
             with self._staged(data) as path:
@@ -59,11 +61,33 @@ class TargetAction(ActionBase):
             self._needs_terminal = True
             return self._script(script, data, inline, become)
         if not said:
-            output = f"{done['stdout']}\n{done['stderr']}".strip()[-2000:]
+            output = self._shown(f"{done['stdout']}\n{done['stderr']}".strip()[-2000:])
             raise AnsibleActionFail(
                 f"the target's shell did not finish the command (status {done['rc']}): {output or 'no output'}"
             )
         return Reply(said[-1][0], said[-1][1], done["stdout"], done["stderr"])
+
+    def _fits_command_line(self, text: str) -> bool:
+        """A command line shows in `ps`, in sudo's log and with -vvv."""
+        return len(text) <= MAX_INLINE_BYTES and not self._task.no_log and not self._has_secret
+
+    def _shown(self, output: str) -> str:
+        """Raw output, as a result may quote it. It can end anywhere, so a secret in it cannot be masked."""
+        return WITHHELD if output and self._has_secret else output
+
+    @contextmanager
+    def _keeping_secrets(self, has_secret: bool) -> Iterator[None]:
+        """With -vvv, a connection quotes the target's raw output unless it is told `no_log`."""
+        self._has_secret = has_secret
+        if not has_secret:
+            yield
+            return
+        context = self._connection._play_context
+        before, context.no_log = context.no_log, True
+        try:
+            yield
+        finally:
+            context.no_log = before
 
     def _runs_plain_sh(self) -> bool:
         connection = self._connection
@@ -142,7 +166,7 @@ class TargetAction(ActionBase):
                 raise
             raise AnsibleConnectionFailure(
                 "the connection failed and the module may have started, so it was not sent again. "
-                f"Running the task again is safe. {error}"
+                f"Running the task again is safe. {self._shown(str(error))}"
             ) from None
 
 
