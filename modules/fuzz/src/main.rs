@@ -5,14 +5,13 @@
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use sluice_haproxy::task::{Params, Task};
 use sluice_haproxy::{Address, reply};
-use sluice_lvs::address::{Endpoint, Netmask, Protocol, ServiceKey};
-use sluice_lvs::kernel::{codec, flows::Flow};
-use sluice_port_precheck as precheck;
+use sluice_ipvs::address::{Endpoint, Netmask, Protocol, ServiceKey};
+use sluice_ipvs::kernel::{codec, flows::Flow};
+use sluice_ports as precheck;
 use sluice_protocol::input::Input;
-use sluice_protocol::{Module, Opt, Type, parse, validate};
-use sluice_rolling::record;
+use sluice_protocol::{Opt, validate};
+use sluice_rollout::record;
 
 static GROUP: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PARSERS").as_deref() {
     Ok("arguments") => arguments,
@@ -26,17 +25,27 @@ static GROUP: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PARSER
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| GROUP(bytes));
 
 fn arguments(bytes: &[u8]) {
-    const NESTED: &[Opt] = &[Opt::new("it", Type::Dict(Task::SPEC.options), &[])];
-    let _ = Input::parse(bytes).and_then(|input| validate(Task::SPEC.options, input.arguments));
+    static DECLARED: LazyLock<Vec<Vec<Opt>>> =
+        LazyLock::new(|| sluice::MODULES.iter().map(|module| (module.options)()).collect());
+    // Valid values for the options that some module requires.
+    const REQUIRED: &str = r#"{"state": "drain", "host": "a", "service_address": "1", "server_address": "::1",
+        "ports": [], "step": "check", "balancer": {}, "servers": []}"#;
+    let required: Value = serde_json::from_str(REQUIRED).unwrap();
     // Chance would rarely spell an option's name, so each gets the input as its value.
     let value = serde_json::from_slice(bytes).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(bytes)));
-    for option in Task::SPEC.options {
-        let given = [("state", "drain".into()), ("host", "a".into()), (option.name, value.clone())];
-        let given = given.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let _ = validate(Task::SPEC.options, given).and_then(|valid| parse::<Params>(&valid.into()));
+    for (module, options) in sluice::MODULES.iter().zip(&*DECLARED) {
+        let _ = Input::parse(bytes).and_then(|input| validate(options, input.arguments));
+        for option in options {
+            let others = options
+                .iter()
+                .filter(|other| other.required)
+                .map(|other| (other.name, &required[other.name]));
+            let given =
+                others.chain([(option.name, &value)]).map(|(name, value)| (name.to_owned(), value.clone()));
+            let _ = validate(options, given.collect()).and_then(|valid| (module.accepts)(&valid.into()));
+        }
     }
-    let _ = validate(NESTED, [("it".to_owned(), value.clone())].into_iter().collect());
-    let _ = precheck::entry::parse(vec![value], &"::".parse().unwrap());
+    let _ = sluice::parse_port_entries(vec![value], &"::".parse().unwrap());
 }
 
 fn replies(bytes: &[u8]) {
@@ -45,7 +54,7 @@ fn replies(bytes: &[u8]) {
                           check_code,check_duration,check_desc,last_chk\n";
     const STATE: &[u8] = b"1\n# be_name srv_name srv_addr srv_port srv_op_state srv_admin_state srv_uweight \
                            srv_iweight srv_check_state srv_agent_state\n";
-    let _ = sluice_rolling::probe::status(bytes);
+    let _ = sluice_rollout::probe::status(bytes);
     let mut framer = reply::Framer::default();
     framer.feed(bytes, 3);
     assert!(framer.replies.len() <= 3);
@@ -84,14 +93,14 @@ fn addresses(bytes: &[u8]) {
 
 fn netlink(bytes: &[u8]) {
     let mut datagram = bytes;
-    while !datagram.is_empty() && sluice_netlink::next_reply(&mut datagram).is_ok() {}
+    while !datagram.is_empty() && sluice_sys::netlink::next_reply(&mut datagram).is_ok() {}
     let _ = (codec::decode_service(bytes), codec::decode_server(bytes));
     let _ = precheck::sockets::parse("tcp".parse().unwrap(), bytes);
     let _ = precheck::sockets::unix::parse(bytes);
 }
 
 fn files(bytes: &[u8]) {
-    let _ = (Flow::parse(bytes), sluice_resolve::parse_hosts(bytes, Some("a")));
+    let _ = (Flow::parse(bytes), sluice_sys::resolve::parse_hosts(bytes, Some("a")));
     let entry = br#"{"version":1,"servers":[{"balancer":"a","pool":"b","server":"c","run":"d","was":"#;
     for text in [bytes, &[entry, bytes, b"}]}"].concat()] {
         if let Ok(entries) = record::parse(text) {

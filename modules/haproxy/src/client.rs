@@ -6,11 +6,11 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
-use sluice_wait::Deadline;
+use sluice_sys::wait::Deadline;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::reply::{self, Framer};
-use crate::{Address, Cause, Fault};
+use crate::{Address, Cause, Command, Fault};
 
 pub(crate) const SILENCE: Duration = Duration::from_secs(5);
 const LONGEST_EXCHANGE: Duration = Duration::from_secs(30);
@@ -49,28 +49,29 @@ impl Client {
     }
 
     /// Runs one command and parses its reply.
-    pub fn query<T>(&self, command: &str, parse: impl FnOnce(&[u8]) -> reply::Result<T>) -> Result<T, Fault> {
+    pub fn query<T>(
+        &self,
+        command: Command,
+        parse: impl FnOnce(&[u8]) -> reply::Result<T>,
+    ) -> Result<T, Fault> {
         parse(&self.exchange(&[command])?[0]).map_err(|reason| self.fault(Cause::Unreadable(reason)))
     }
 
-    /// Runs commands whose only good reply is an empty one, and stops at the first line with a
-    /// refusal. A group stays on one line, so that nothing can come between its commands.
-    /// `accepted` hears of each command that was carried out, or may have been.
-    pub(crate) fn change(&self, groups: &[Vec<String>], mut accepted: impl FnMut(&str)) -> Result<(), Fault> {
+    /// Runs changes, and stops at the first line with a refusal. A group stays on one line where it
+    /// can, so that nothing comes between its commands. `accepted` hears of each command that was
+    /// carried out, or may have been.
+    pub fn change(&self, groups: &[Vec<Command>], mut accepted: impl FnMut(&Command)) -> Result<(), Fault> {
         for commands in self.lines(groups) {
             let socket = self.connect().map_err(|cause| self.fault(cause))?;
             let (replies, outcome) = self.converse(socket, &commands);
             let mut refusal = None;
             for (i, command) in commands.iter().enumerate() {
-                match replies.get(i).filter(|reply| !reply.is_empty()).map(|reply| reply::excerpt(reply)) {
-                    None if refusal.is_some() && i >= replies.len() => {}
-                    None => accepted(command),
-                    Some(reply) if reply == "Proxy is disabled." => {
-                        _ = refusal.get_or_insert(Cause::Stopping)
+                match replies.get(i) {
+                    None if refusal.is_some() => {}
+                    Some(reply) if !command.succeeded(reply) => {
+                        refusal.get_or_insert_with(|| Cause::refusal(command, reply));
                     }
-                    Some(reply) => {
-                        _ = refusal.get_or_insert(Cause::Refused { command: (*command).into(), reply })
-                    }
+                    _ => accepted(command),
                 }
             }
             refusal.map_or(outcome, Err).map_err(|cause| self.fault(cause))?;
@@ -79,23 +80,26 @@ impl Client {
     }
 
     /// Packs groups of commands into as few lines as fit.
-    pub(crate) fn lines<'a>(&self, groups: &'a [Vec<String>]) -> Vec<Vec<&'a str>> {
-        let mut lines: Vec<Vec<&str>> = Vec::new();
+    pub(crate) fn lines(&self, groups: &[Vec<Command>]) -> Vec<Vec<Command>> {
+        let mut lines: Vec<Vec<Command>> = Vec::new();
         let mut room = 0;
-        for group in groups {
-            let size: usize = group.iter().map(|command| self.route.len() + command.len() + 1).sum();
-            if size > room || lines.is_empty() {
+        for run in groups.iter().flat_map(|group| group.chunk_by(|a, b| !a.goes_alone() && !b.goes_alone())) {
+            let size = match run[0].goes_alone() {
+                true => usize::MAX,
+                false => run.iter().map(|command| self.route.len() + command.size() + 1).sum(),
+            };
+            if size > room {
                 lines.push(Vec::new());
                 room = MAX_LINE_BYTES;
             }
             room = room.saturating_sub(size);
-            lines.last_mut().expect("a line was added").extend(group.iter().map(String::as_str));
+            lines.last_mut().expect("a line was added").extend_from_slice(run);
         }
         lines
     }
 
     /// Runs commands on one connection, so on one process, and returns one reply for each.
-    pub(crate) fn exchange(&self, commands: &[&str]) -> Result<Vec<Vec<u8>>, Fault> {
+    pub(crate) fn exchange(&self, commands: &[Command]) -> Result<Vec<Vec<u8>>, Fault> {
         let socket = self.connect().map_err(|cause| self.fault(cause))?;
         let (replies, outcome) = self.converse(socket, commands);
         outcome.map(|()| replies).map_err(|cause| self.fault(cause))
@@ -117,7 +121,7 @@ impl Client {
             }
             Address::Tcp { host, port } => {
                 let mut last = Cause::Stale;
-                for ip in sluice_resolve::one(host)
+                for ip in sluice_sys::resolve::one(host)
                     .map_err(|error| Cause::Io(io::Error::other(format!("{error:#}"))))?
                 {
                     let address = SocketAddr::new(ip, *port);
@@ -133,12 +137,15 @@ impl Client {
     }
 
     /// Returns the replies that came whole, also when the rest did not.
-    fn converse(&self, mut socket: Socket, commands: &[&str]) -> (Vec<Vec<u8>>, Result<(), Cause>) {
+    fn converse(&self, mut socket: Socket, commands: &[Command]) -> (Vec<Vec<u8>>, Result<(), Cause>) {
         let mut framer = Framer::default();
         let mut talk = || {
-            let line: Vec<String> =
-                commands.iter().map(|command| format!("{}{command}", self.route)).collect();
-            socket.write_all((line.join(";") + "\n").as_bytes())?;
+            let mut line = String::new();
+            for command in commands {
+                line.extend([if line.is_empty() { "" } else { ";" }, &self.route]);
+                command.write_to(&mut line);
+            }
+            socket.write_all((line + "\n").as_bytes())?;
             if !self.route.is_empty() {
                 // The master keeps a connection open until the client has finished with it.
                 socket.shutdown(Shutdown::Write)?;
@@ -147,6 +154,7 @@ impl Client {
             let (mut chunk, mut received) = (vec![0; 64 << 10], 0);
             while framer.replies.len() < commands.len() {
                 let size = match socket.read(&mut chunk) {
+                    Ok(0) if commands[0].goes_alone() && framer.finish() => break,
                     Ok(0) => return Err(Cause::Truncated),
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                     size => size?,

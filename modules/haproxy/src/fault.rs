@@ -3,9 +3,9 @@
 use std::time::Duration;
 use std::{fmt, io};
 
-use sluice_wait::Deadline;
+use sluice_sys::wait::Deadline;
 
-use crate::Address;
+use crate::{Address, Command};
 
 #[derive(Debug)]
 pub struct Fault {
@@ -34,6 +34,15 @@ pub enum Cause {
     },
     Unreadable(String),
     Io(io::Error),
+}
+
+impl Cause {
+    pub(crate) fn refusal(command: &Command, reply: &[u8]) -> Self {
+        match reply.starts_with(b"Proxy is disabled.") {
+            true => Cause::Stopping,
+            false => Cause::Refused { command: command.to_string(), reply: command.quote(reply) },
+        }
+    }
 }
 
 impl Fault {
@@ -82,11 +91,7 @@ impl fmt::Display for Fault {
             Cause::Stale => {
                 write!(f, "nothing listens on {socket} (connection refused). Check that HAProxy is running")
             }
-            Cause::Forbidden => write!(
-                f,
-                "permission denied on {socket}. Use become, or give this user access with the socket's mode \
-                 and group"
-            ),
+            Cause::Forbidden => write!(f, "permission denied on {socket}"),
             Cause::Silent(time) => write!(
                 f,
                 "no answer from {socket} within {time:?}. Check that it is HAProxy's command socket, that \
@@ -105,18 +110,14 @@ impl fmt::Display for Fault {
             Cause::WorkerGone => {
                 write!(f, "the master at {socket} has no running worker. Check HAProxy's log")
             }
-            Cause::OtherMaster => write!(
-                f,
-                "master_socket {socket} and socket belong to different HAProxy instances. Give both of the same one"
-            ),
+            Cause::OtherMaster => write!(f, "the master at {socket} belongs to another HAProxy"),
+            Cause::Refused { command, reply } if reply.is_empty() => {
+                write!(f, "HAProxy at {socket} did not confirm `{command}`")
+            }
             Cause::Refused { command, reply } => {
                 write!(f, "HAProxy at {socket} refused `{command}`: {reply}")
             }
-            Cause::Unreadable(reason) => write!(
-                f,
-                "cannot understand the reply from {socket}: {reason}. Check that socket names a `stats socket`, \
-                 and master_socket the one given to -S"
-            ),
+            Cause::Unreadable(reason) => write!(f, "cannot understand the reply from {socket}: {reason}"),
             Cause::Io(error) => write!(f, "cannot talk to {socket}: {error}"),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::reply::{self, Stat, Workers};
 use crate::snapshot::stat_commands;
-use crate::{Address, Cause, Client, Fault, ServerId};
+use crate::{Address, Cause, Client, Command, Fault, ServerId};
 
 pub(crate) struct Master {
     client: Client,
@@ -30,7 +30,7 @@ impl Master {
     }
 
     pub fn workers(&self) -> Result<Workers, Fault> {
-        let workers = self.client.query("show proc", reply::workers)?;
+        let workers = self.client.query(Command::new("show proc"), reply::workers)?;
         if workers.current.is_empty() { Err(self.client.fault(Cause::WorkerGone)) } else { Ok(workers) }
     }
 
@@ -42,7 +42,7 @@ impl Master {
         for pid in workers.old {
             if self.old.iter().all(|worker| worker.pid != pid) {
                 let client = self.client.worker(pid);
-                let rows = client.query("show stat -1 4 -1", reply::stat)?;
+                let rows = client.query(Command::new("show stat -1 4 -1"), reply::stat)?;
                 let servers = rows.into_iter().map(|stat| (stat.id.clone(), stat)).collect();
                 self.old.push(OldWorker { pid, client, servers, cut: HashSet::new() });
             }
@@ -59,18 +59,16 @@ impl Master {
     ) -> Result<(), Fault> {
         for worker in &mut self.old {
             // An old worker refuses `shutdown sessions server`.
-            let mut sessions = worker.client.query("show sess", reply::sessions)?;
+            let mut sessions = worker.client.query(Command::new("show sess"), reply::sessions)?;
             sessions.retain(|session| servers.contains(&session.server));
             let commands: Vec<_> =
-                sessions.iter().map(|s| vec![format!("shutdown session {:#x}", s.pointer)]).collect();
+                sessions.iter().map(|s| vec![Command::new("shutdown session").pointer(s.pointer)]).collect();
             let mut sessions = sessions.into_iter();
             for line in worker.client.lines(&commands) {
                 let replies = worker.client.exchange(&line)?;
                 for ((command, reply), session) in line.into_iter().zip(replies).zip(sessions.by_ref()) {
                     if !reply.is_empty() && !reply.starts_with(b"No such session") {
-                        let refusal =
-                            Cause::Refused { command: command.into(), reply: reply::excerpt(&reply) };
-                        return Err(worker.client.fault(refusal));
+                        return Err(worker.client.fault(Cause::refusal(&command, &reply)));
                     }
                     if reply.is_empty() && worker.cut.insert((session.pointer, session.server.clone())) {
                         cut(&session.server, format!("@!{} {command}", worker.pid));
@@ -89,8 +87,10 @@ impl Master {
     pub fn undecided_clients(&self) -> Result<u64, Fault> {
         let count = |OldWorker { client, .. }: &OldWorker| {
             // In this order, a client that leaves in between is not taken for an idle one.
-            let decided = client.query("show sess", reply::sessions)?.len() as u64;
-            Ok::<_, Fault>(client.query("show info", reply::info)?.connections.saturating_sub(decided))
+            let decided = client.query(Command::new("show sess"), reply::sessions)?.len() as u64;
+            Ok::<_, Fault>(
+                client.query(Command::new("show info"), reply::info)?.connections.saturating_sub(decided),
+            )
         };
         self.old.iter().map(count).filter(|count| !count.as_ref().is_err_and(Fault::is_transient)).sum()
     }
@@ -99,7 +99,7 @@ impl Master {
 impl OldWorker {
     fn count(&self, counts: &mut HashMap<ServerId, u64>) -> Result<(), Fault> {
         let Some(rows) = self.statistics(counts)? else {
-            for session in self.client.query("show sess", reply::sessions)? {
+            for session in self.client.query(Command::new("show sess"), reply::sessions)? {
                 counts.entry(session.server).and_modify(|count| *count += 1);
             }
             return Ok(());
@@ -117,7 +117,7 @@ impl OldWorker {
         let Some(known) = known else { return Ok(None) };
         let (commands, mut rows) = (stat_commands(&known), HashMap::new());
         if !commands.is_empty() {
-            for reply in self.client.exchange(&commands.iter().map(String::as_str).collect::<Vec<_>>())? {
+            for reply in self.client.exchange(&commands)? {
                 let stats =
                     reply::stat(&reply).map_err(|reason| self.client.fault(Cause::Unreadable(reason)))?;
                 rows.extend(stats.into_iter().map(|stat| (stat.id, stat.sessions + stat.queue)));

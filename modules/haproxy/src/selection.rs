@@ -1,97 +1,87 @@
 //! Which servers a task is about, and what to say of names that match none.
 
 use std::collections::{BTreeSet, HashSet};
+use std::fmt;
 
-use anyhow::{Result, ensure};
-use sluice_protocol::close_matches;
+use sluice_sys::text::{close_matches, listed};
 
 use crate::{Name, Server, ServerId, Snapshot};
 
-const MAX_LISTED: usize = 8;
+#[derive(Clone)]
+pub enum Selection {
+    /// Every server that has one of the names, in one of the backends. `None` matches all.
+    Named {
+        names: Option<BTreeSet<Name>>,
+        backends: Option<BTreeSet<Name>>,
+    },
+    Exactly(BTreeSet<ServerId>),
+}
 
-/// `None` matches every name.
-pub(crate) struct Selection {
-    hosts: Option<BTreeSet<Name>>,
-    backends: Option<BTreeSet<Name>>,
-    pub only: Option<HashSet<ServerId>>,
+/// What was selected and does not exist, with any names that come close.
+#[derive(Debug)]
+pub struct Misses(String);
+
+impl fmt::Display for Misses {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
 impl Selection {
-    pub fn new(hosts: Option<Vec<Name>>, backends: Option<Vec<Name>>) -> Result<Self> {
-        let set = |option, names: Option<Vec<Name>>| {
-            ensure!(names.as_ref().is_none_or(|names| !names.is_empty()), "option {option} is an empty list");
-            Ok(names.map(BTreeSet::from_iter))
-        };
-        Ok(Selection { hosts: set("host", hosts)?, backends: set("backend", backends)?, only: None })
-    }
-
-    pub fn names_hosts(&self) -> bool {
-        self.hosts.is_some()
-    }
-
-    pub fn has_backend(&self, backend: &Name) -> bool {
-        self.backends.as_ref().is_none_or(|backends| backends.contains(backend))
-    }
-
     pub fn has(&self, id: &ServerId) -> bool {
-        self.hosts.as_ref().is_none_or(|hosts| hosts.contains(&id.name))
-            && self.has_backend(&id.backend)
-            && self.only.as_ref().is_none_or(|only| only.contains(id))
+        let among =
+            |names: &Option<BTreeSet<Name>>, name| names.as_ref().is_none_or(|names| names.contains(name));
+        match self {
+            Self::Named { names, backends } => among(names, &id.name) && among(backends, &id.backend),
+            Self::Exactly(ids) => ids.contains(id),
+        }
     }
 
-    /// Names each host found nowhere, and each named backend that has none of the hosts.
-    pub fn misses(&self, snapshots: &[Snapshot]) -> Option<String> {
-        let all = || snapshots.iter().flat_map(|snapshot| &snapshot.servers).map(Server::id);
-        let (found_backends, found_hosts): (HashSet<_>, HashSet<_>) =
-            all().filter(|id| self.has(id)).map(|id| (&id.backend, &id.name)).unzip();
+    /// Each name that is found nowhere, and each named backend that has none of the names.
+    pub fn misses(&self, snapshots: &[Snapshot]) -> Option<Misses> {
+        let all: Vec<&ServerId> =
+            snapshots.iter().flat_map(|snapshot| &snapshot.servers).map(Server::id).collect();
+        let found: HashSet<&ServerId> = all.iter().copied().filter(|id| self.has(id)).collect();
         let mut misses = BTreeSet::new();
-        let first = |names: &Option<BTreeSet<Name>>| names.as_ref().and_then(|names| names.first().cloned());
-        for host in self.hosts.iter().flatten().filter(|host| !found_hosts.contains(host)) {
-            misses.insert((first(&self.backends), Some(host.clone())));
-        }
-        for backend in self.backends.iter().flatten().filter(|backend| !found_backends.contains(backend)) {
-            misses.insert((Some(backend.clone()), first(&self.hosts)));
-        }
-        let describe = |(backend, host): (Option<Name>, Option<Name>)| {
-            let exists = |backend: &Name| all().any(|id| id.backend == *backend);
-            let hint = match (&backend, &host) {
-                (Some(backend), _) if !exists(backend) => {
-                    let close = close_matches(backend.as_str(), all().map(|id| id.backend.as_str()));
-                    format!("no backend of that name has servers{}", suggestion(&close))
+        match self {
+            Self::Exactly(ids) => {
+                misses.extend(
+                    ids.iter().filter(|id| !found.contains(id)).map(|id| (Some(&id.backend), Some(&id.name))),
+                );
+            }
+            Self::Named { names, backends } => {
+                let (found_backends, found_names): (HashSet<_>, HashSet<_>) =
+                    found.iter().map(|id| (&id.backend, &id.name)).unzip();
+                for name in names.iter().flatten().filter(|name| !found_names.contains(name)) {
+                    misses.insert((backends.iter().flatten().next(), Some(name)));
                 }
-                (_, Some(host)) => {
-                    let beside =
-                        all().filter(|id| backend.as_ref().is_none_or(|backend| id.backend == *backend));
-                    let close = close_matches(host.as_str(), beside.map(|id| id.name.as_str()));
-                    format!(
-                        "host is the name after `server` in HAProxy's configuration{}",
-                        suggestion(&close)
-                    )
-                }
-                _ => String::new(),
-            };
-            match (backend, host) {
-                (Some(backend), Some(host)) => format!("unable to find server {backend}/{host} ({hint})"),
-                (None, Some(host)) => format!("unable to find server {host} in any backend ({hint})"),
-                (backend, None) => {
-                    format!("unable to find backend {} ({hint})", backend.expect("one is named"))
+                for backend in backends.iter().flatten().filter(|backend| !found_backends.contains(backend)) {
+                    misses.insert((Some(backend), names.iter().flatten().next()));
                 }
             }
-        };
-        (!misses.is_empty()).then(|| listed(misses, describe))
+        }
+        (!misses.is_empty()).then(|| Misses(listed(misses, |(backend, name)| describe(backend, name, &all))))
     }
 }
 
-fn suggestion(close: &[&str]) -> String {
-    if close.is_empty() { String::new() } else { format!("; did you mean {}?", close.join(" or ")) }
-}
-
-/// The first few items, for a message.
-pub(crate) fn listed<T>(items: impl IntoIterator<Item = T>, describe: impl FnMut(T) -> String) -> String {
-    let mut items = items.into_iter();
-    let shown = items.by_ref().take(MAX_LISTED).map(describe).collect::<Vec<_>>().join("; ");
-    match items.count() {
-        0 => shown,
-        more => format!("{shown}; and {more} more"),
-    }
+fn describe(backend: Option<&Name>, name: Option<&Name>, all: &[&ServerId]) -> String {
+    let beside = || all.iter().filter(|id| backend.is_none_or(|backend| id.backend == *backend));
+    let (hint, close) = match (backend, name) {
+        (Some(backend), _) if beside().next().is_none() => (
+            "no backend of that name has servers",
+            close_matches(backend.as_str(), all.iter().map(|id| id.backend.as_str())),
+        ),
+        _ => (
+            "a server goes by the name after `server` in HAProxy's configuration",
+            close_matches(name.map_or("", Name::as_str), beside().map(|id| id.name.as_str())),
+        ),
+    };
+    let what = match (backend, name) {
+        (Some(backend), Some(name)) => format!("server {backend}/{name}"),
+        (None, Some(name)) => format!("server {name} in any backend"),
+        (backend, None) => format!("backend {}", backend.map_or("", Name::as_str)),
+    };
+    let suggestion =
+        if close.is_empty() { String::new() } else { format!("; did you mean {}?", close.join(" or ")) };
+    format!("unable to find {what} ({hint}{suggestion})")
 }

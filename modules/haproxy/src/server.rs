@@ -96,10 +96,32 @@ impl Server {
         };
         self.is_up() && proven
     }
+
+    pub fn why_not_serving(&self) -> String {
+        let Server { stat, state } = self;
+        let cause = match &stat.tracks {
+            _ if state.unresolved => "its name does not resolve (resolution maintenance)".into(),
+            Some(tracked) if state.inherited != Admin::Ready => {
+                format!(
+                    "it inherits {} from {tracked}, which it tracks; enable that server too",
+                    state.inherited
+                )
+            }
+            Some(tracked) => format!("it tracks {tracked}, which is not healthy"),
+            None if stat.status.ends_with("(agent)") => "its agent check says so".into(),
+            None if state.check == Switch::Disabled => "its health check is switched off".into(),
+            None if !self.has_running_check() => "it has no running health check to bring it up".into(),
+            None => {
+                let code = stat.check_code.map(|code| format!("/{code}")).unwrap_or_default();
+                format!("last check {}{code}, {}", stat.check_status, stat.check_detail)
+            }
+        };
+        format!("{} is {}: {cause}", stat.id, stat.status)
+    }
 }
 
 /// Those of one backend's usable servers that get traffic: the active ones, or else the first backup.
-pub(crate) fn serving<'a>(usable: impl Iterator<Item = &'a Server>) -> Vec<&'a Server> {
+pub fn serving<'a>(usable: impl Iterator<Item = &'a Server>) -> Vec<&'a Server> {
     let (mut backups, active): (Vec<_>, Vec<_>) = usable.partition(|server| server.stat.backup);
     backups.truncate(1);
     if active.is_empty() { backups } else { active }

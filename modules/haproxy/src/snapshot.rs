@@ -1,9 +1,9 @@
-//! One look at one process: everything, or only some servers.
+//! One observation of one process: everything, or only some servers.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::reply::{self, Info, Kind, Stat};
-use crate::{Cause, Client, Fault, Name, Server, ServerId};
+use crate::{Cause, Client, Command, Fault, Name, Server, ServerId};
 
 /// Past this many separate questions, one that covers them all costs HAProxy less.
 const MAX_QUESTIONS: usize = 16;
@@ -19,7 +19,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(client: &Client) -> Result<Self, Fault> {
-        Self::ask(client, &["show servers state".into()], &["show stat".into()])
+        Self::ask(client, &[Command::new("show servers state")], &[Command::new("show stat")])
     }
 
     /// Asks about these servers only. Some may be missing, since numbers change at a reload and a
@@ -28,15 +28,14 @@ impl Snapshot {
         let backends: BTreeSet<&Name> = servers.iter().map(|stat| &stat.id.backend).collect();
         let bytes: usize = backends.iter().map(|name| name.as_str().len()).sum();
         let states = match backends.len() <= MAX_QUESTIONS && bytes <= MAX_NAME_BYTES {
-            true => backends.iter().map(|backend| format!("show servers state {backend}")).collect(),
-            false => vec!["show servers state".into()],
+            true => backends.iter().map(|backend| Command::new("show servers state").arg(*backend)).collect(),
+            false => vec![Command::new("show servers state")],
         };
         Self::ask(client, &states, &stat_commands(servers))
     }
 
-    fn ask(client: &Client, states: &[String], stats: &[String]) -> Result<Self, Fault> {
-        let commands: Vec<&str> =
-            ["show info"].into_iter().chain(states.iter().chain(stats).map(String::as_str)).collect();
+    fn ask(client: &Client, states: &[Command], stats: &[Command]) -> Result<Self, Fault> {
+        let commands: Vec<Command> = [&[Command::new("show info")], states, stats].concat();
         let unreadable = |reason| client.fault(Cause::Unreadable(reason));
         let mut replies = client.exchange(&commands)?.into_iter();
         let info = reply::info(&replies.next().unwrap_or_default()).map_err(unreadable)?;
@@ -74,7 +73,7 @@ impl Snapshot {
 
 /// The cheapest `show stat` commands that cover these servers. They go by number, as a name could
 /// be a frontend's. One host usually has the same number in all its backends.
-pub(crate) fn stat_commands(servers: &[&Stat]) -> Vec<String> {
+pub(crate) fn stat_commands(servers: &[&Stat]) -> Vec<Command> {
     let mut proxies_by_server = BTreeMap::<i64, BTreeSet<i64>>::new();
     for &Stat { numbers: (proxy, server), .. } in servers.iter().copied() {
         proxies_by_server.entry(server).or_default().insert(proxy);
@@ -82,7 +81,8 @@ pub(crate) fn stat_commands(servers: &[&Stat]) -> Vec<String> {
     let mut commands = Vec::new();
     for (server, proxies) in proxies_by_server {
         let proxies = if proxies.len() > MAX_QUESTIONS / 2 { BTreeSet::from([-1]) } else { proxies };
-        commands.extend(proxies.iter().map(|proxy| format!("show stat {proxy} 4 {server}")));
+        commands
+            .extend(proxies.iter().map(|proxy| Command::new("show stat").arg(proxy).words("4").arg(&server)));
     }
-    if commands.len() > MAX_QUESTIONS { vec!["show stat -1 4 -1".into()] } else { commands }
+    if commands.len() > MAX_QUESTIONS { vec![Command::new("show stat -1 4 -1")] } else { commands }
 }

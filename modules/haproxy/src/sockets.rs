@@ -1,4 +1,4 @@
-//! From the `socket` and `master_socket` options to the processes behind them.
+//! From the addresses of stats and master sockets to the processes behind them.
 
 use std::collections::HashSet;
 use std::fs;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use crate::master::Master;
-use crate::{Address, Client, Fault, patiently};
+use crate::{Address, Client, Fault, Refusal, patiently};
 
 const DEFAULT: &str = "/var/run/haproxy.sock";
 const USUAL: [&str; 6] = [
@@ -32,6 +32,7 @@ pub struct Sockets {
 }
 
 impl Sockets {
+    /// With neither kind of address, it looks in the usual places.
     pub fn find(sockets: Option<Vec<Address>>, masters: Option<Vec<Address>>) -> Result<Self> {
         let masters: Vec<Master> = distinct(masters.unwrap_or_default()).map(Master::new).collect();
         let mut clients = Vec::new();
@@ -44,7 +45,7 @@ impl Sockets {
             None if masters.is_empty() => clients.push(Client::new(usual_place()?)),
             None => {}
         }
-        ensure!(!clients.is_empty(), "option socket is an empty list; give at least one socket");
+        ensure!(!clients.is_empty(), "the list of sockets is empty; give at least one");
         Ok(Sockets { clients, masters })
     }
 }
@@ -78,14 +79,7 @@ fn usual_place() -> Result<Address> {
     let found: Vec<Address> = distinct(candidates.collect()).collect();
     match found.as_slice() {
         [only] => Ok(only.clone()),
-        [] => bail!(
-            "found no HAProxy socket at {DEFAULT} or {}. Set socket to the path after `stats socket` in \
-             HAProxy's configuration, and check that the task runs on the load balancer",
-            USUAL.join(", ")
-        ),
-        several => bail!(
-            "found several HAProxy sockets: {}. Set socket to the one that you mean",
-            several.iter().map(Address::to_string).collect::<Vec<_>>().join(", ")
-        ),
+        [] => bail!(Refusal::NoSocket([&[DEFAULT], &USUAL[..]].concat())),
+        _ => bail!(Refusal::SeveralSockets(found)),
     }
 }

@@ -1,6 +1,5 @@
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 use sluice_haproxy::reply::{self, Framer};
 use sluice_haproxy::{Address, Name};
 
@@ -39,7 +38,7 @@ fn each_reply_has_one_parser() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(sluice_sys::testing::seeded())]
 
     #[test]
     fn a_checks_text_cannot_shift_the_columns(sessions: u64, detail: Vec<u8>) {

@@ -1,14 +1,11 @@
 //! Renders a module's `ansible-doc` page from its spec, and checks the examples against the spec.
 
-use std::path::Path;
-use std::{env, fs};
-
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
-use crate::{Module, Opt, Returned, Spec, Type, parse, validate};
+use crate::opt::Type;
+use crate::{Opt, Program, Returned, Shape, validate};
 
-const PAGES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../collection/plugins/modules");
 const WIDTH: usize = 110;
 const HEADER: &str = "#!/usr/bin/python
 # Copyright (c) The sluice.lb authors
@@ -18,30 +15,20 @@ const HEADER: &str = "#!/usr/bin/python
 from __future__ import annotations
 ";
 
-/// A module's documentation test. Under `make docs` it writes the page instead of comparing it.
-pub fn check<M: Module>() {
-    check_examples::<M>().unwrap();
-    let path = Path::new(PAGES).join(M::SPEC.name).with_extension("py");
-    let page = page(M::SPEC);
-    if env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(&path, &page).unwrap();
-    }
-    assert!(fs::read_to_string(&path).is_ok_and(|kept| kept == page), "{path:?} is stale: run `make docs`");
-}
-
-fn check_examples<M: Module>() -> Result<()> {
-    let tasks: Vec<Map<String, Value>> = serde_saphyr::from_str(M::SPEC.examples)?;
-    let action = format!("sluice.lb.{}", M::SPEC.name);
+pub fn check_examples(program: &Program) -> Result<()> {
+    let tasks: Vec<Map<String, Value>> = serde_saphyr::from_str(program.spec.examples)?;
+    let action = format!("sluice.lb.{}", program.spec.name);
     let calls: Vec<&Value> = tasks.iter().filter_map(|task| task.get(&action)).collect();
     ensure!(!calls.is_empty(), "no example uses {action}");
+    let options = (program.options)();
     for call in calls {
         let mut arguments = call.as_object().cloned().unwrap_or_default();
         let templated = arguments.values().any(is_template);
-        fill_templates(M::SPEC.options, &mut arguments);
-        let validated = validate(M::SPEC.options, arguments).with_context(|| call.to_string())?;
+        fill_templates(&options, &mut arguments);
+        let validated = validate(&options, arguments).with_context(|| call.to_string())?;
         // A stand-in has the right type, but need not be a valid name or address.
         if !templated {
-            parse::<M::Params>(&validated.into()).with_context(|| call.to_string())?;
+            (program.accepts)(&validated.into()).with_context(|| call.to_string())?;
         }
     }
     Ok(())
@@ -59,18 +46,16 @@ fn is_template(value: &Value) -> bool {
 fn fill_templates(options: &[Opt], arguments: &mut Map<String, Value>) {
     for option in options {
         if let Some(value) = arguments.get_mut(option.name) {
-            fill_template(option, option.kind, value);
+            fill_template(option, option.is_list, value);
         }
     }
 }
 
-fn fill_template(option: &Opt, kind: Type, value: &mut Value) {
-    match (kind, &mut *value) {
+fn fill_template(option: &Opt, is_list: bool, value: &mut Value) {
+    match (&option.kind, &mut *value) {
+        (_, Value::Array(items)) => items.iter_mut().for_each(|item| fill_template(option, false, item)),
         (Type::Dict(options), Value::Object(map)) => fill_templates(options, map),
-        (Type::List(element), Value::Array(items)) => {
-            items.iter_mut().for_each(|item| fill_template(option, *element, item));
-        }
-        (Type::List(_), Value::String(text)) if text.contains("{{") => *value = json!([]),
+        (_, Value::String(text)) if is_list && text.contains("{{") => *value = json!([]),
         (_, Value::String(text)) if text.contains("{{") => {
             *value = json!(option.choices.first().unwrap_or(&"1"))
         }
@@ -78,18 +63,19 @@ fn fill_template(option: &Opt, kind: Type, value: &mut Value) {
     }
 }
 
-fn page(spec: &Spec) -> String {
+pub fn page(program: &Program) -> String {
+    let spec = program.spec;
     let mut doc = Yaml::default();
     doc.line(0, &format!("module: {}", spec.name));
     doc.line(0, &format!("short_description: {}", json!(spec.summary)));
-    doc.line(0, "version_added: 1.0.0");
+    doc.line(0, &format!("version_added: {}", spec.version_added));
     doc.line(0, "author: The sluice.lb authors (!UNKNOWN)");
     doc.paragraphs(0, "description", spec.doc);
     doc.line(0, "attributes:");
     let diff = if spec.makes_changes { "full" } else { "none" };
     doc.attribute("check_mode", "Runs in check mode, and changes nothing there.", "full");
     doc.attribute("diff_mode", "Shows what changed, or would change, in diff mode.", diff);
-    doc.options(0, "options", spec.options);
+    doc.options(0, "options", &(program.options)());
     doc.paragraphs(0, "notes", spec.notes);
     let mut returns = Yaml::default();
     returns.returns(0, spec.returns);
@@ -98,6 +84,29 @@ fn page(spec: &Spec) -> String {
     blocks
         .iter()
         .fold(HEADER.into(), |page, (name, text)| format!("{page}\n{name} = r\"\"\"\n{text}\"\"\"\n"))
+}
+
+fn type_name(kind: &Type) -> &'static str {
+    match kind {
+        Type::Str => "str",
+        Type::Bool => "bool",
+        Type::Int => "int",
+        Type::Float => "float",
+        Type::Path => "path",
+        Type::Raw => "raw",
+        Type::Dict(_) => "dict",
+    }
+}
+
+fn shape_name(shape: Shape) -> &'static str {
+    match shape {
+        Shape::Str => "str",
+        Shape::Bool => "bool",
+        Shape::Int => "int",
+        Shape::Float => "float",
+        Shape::Dict => "dict",
+        Shape::List(_) => "list",
+    }
 }
 
 #[derive(Default)]
@@ -127,23 +136,38 @@ impl Yaml {
         self.line(2, &format!("support: {support}"));
     }
 
-    fn entry(&mut self, depth: usize, name: &str, doc: &[&str], kind: Type) {
+    /// `types` are its own and, for a list, its elements'.
+    fn entry(
+        &mut self,
+        depth: usize,
+        name: &str,
+        doc: &[&str],
+        types: (&str, Option<&str>),
+        added: Option<&str>,
+    ) {
         self.line(depth, &format!("{name}:"));
         self.paragraphs(depth + 1, "description", doc);
-        self.line(depth + 1, &format!("type: {}", kind.name()));
-        if let Type::List(element) = kind {
-            self.line(depth + 1, &format!("elements: {}", element.name()));
+        for (key, value) in [("type", Some(types.0)), ("elements", types.1), ("version_added", added)] {
+            value.inspect(|value| self.line(depth + 1, &format!("{key}: {value}")));
         }
     }
 
     fn options(&mut self, depth: usize, key: &str, options: &[Opt]) {
         self.line(depth, &format!("{key}:"));
         for option in options {
-            self.entry(depth + 1, option.name, option.doc, option.kind);
+            let paragraphs =
+                option.doc.split("\n\n").map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
+            let secrecy =
+                option.no_log.then(|| "Secret: it never shows in a result or on a command line.".into());
+            let paragraphs: Vec<String> = paragraphs.chain(secrecy).collect();
+            let paragraphs: Vec<&str> = paragraphs.iter().map(String::as_str).collect();
+            let kind = type_name(&option.kind);
+            let types = if option.is_list { ("list", Some(kind)) } else { (kind, None) };
+            self.entry(depth + 1, option.name, &paragraphs, types, option.version_added);
             if option.required {
                 self.line(depth + 2, "required: true");
             }
-            match (option.default, option.kind) {
+            match (option.default, &option.kind) {
                 (None, _) => {}
                 (Some(default), Type::Bool | Type::Int | Type::Float) => {
                     self.line(depth + 2, &format!("default: {default}"));
@@ -154,7 +178,7 @@ impl Yaml {
                 let choices: Vec<String> = option.choices.iter().map(|c| json!(c).to_string()).collect();
                 self.line(depth + 2, &format!("choices: [{}]", choices.join(", ")));
             }
-            if let Type::Dict(inner) | Type::List(&Type::Dict(inner)) = option.kind {
+            if let Type::Dict(inner) = &option.kind {
                 self.options(depth + 2, "suboptions", inner);
             }
         }
@@ -162,7 +186,9 @@ impl Yaml {
 
     fn returns(&mut self, depth: usize, returns: &[Returned]) {
         for returned in returns {
-            self.entry(depth, returned.name, &[returned.doc], returned.kind);
+            let element = if let Shape::List(item) = returned.kind { Some(shape_name(*item)) } else { None };
+            let types = (shape_name(returned.kind), element);
+            self.entry(depth, returned.name, &[returned.doc], types, returned.version_added);
             self.line(depth + 1, &format!("returned: {}", returned.when));
             if !returned.contains.is_empty() {
                 self.line(depth + 1, "contains:");

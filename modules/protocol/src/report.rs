@@ -1,8 +1,12 @@
 //! What a module has to say. It reaches Ansible on failure too.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use std::collections::BTreeMap;
+
+use crate::secrets::Secrets;
 
 /// One planned step, for `changed` and `--diff`. Live counters never belong here.
 #[derive(Debug, PartialEq)]
@@ -12,6 +16,17 @@ pub struct Change {
     /// One line; `None` when the subject does not exist.
     pub before: Option<String>,
     pub after: Option<String>,
+}
+
+impl Change {
+    /// Of a subject that exists before and after.
+    pub fn of(subject: impl Display, before: impl Display, after: impl Display) -> Self {
+        Change {
+            subject: subject.to_string(),
+            before: Some(before.to_string()),
+            after: Some(after.to_string()),
+        }
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -43,10 +58,11 @@ impl Report {
         self.changed = true;
     }
 
-    /// Takes over `changed` and the warnings of a module that ran inside this one.
-    pub fn absorb(&mut self, inner: Report) {
-        self.changed |= inner.changed;
-        inner.warnings.into_iter().for_each(|warning| self.warn(warning));
+    pub(crate) fn mask(&mut self, secrets: &Secrets) {
+        self.warnings = self.warnings.drain(..).map(|warning| secrets.mask_text(warning)).collect();
+        for (key, text) in std::mem::take(&mut self.fields) {
+            self.set(key, secrets.mask(serde_json::from_str(text.get()).unwrap_or_default()));
+        }
     }
 
     pub(crate) fn set_diff(&mut self, changes: &[Change]) {

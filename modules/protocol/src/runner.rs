@@ -1,25 +1,27 @@
 //! The way through a module, and its one exit.
 
 use std::collections::BTreeMap;
+use std::error::Error;
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::input::Input;
-use crate::{Change, Report, Spec, parse, validate};
+use crate::secrets::Secrets;
+use crate::{Change, Opt, Options, Report, Spec, validate};
 
 /// A value of this type is a plan: what was observed, and what to do about it.
 pub trait Module: Sized {
     const SPEC: &'static Spec;
-    type Params: DeserializeOwned;
+    type Options: Options;
 
     /// Observes and decides. Changes nothing. A module that only reads does all its work here.
-    fn plan(params: Self::Params, report: &mut Report) -> Result<Self>;
+    fn plan(options: Self::Options, report: &mut Report) -> Result<Self>;
 
     /// The planned steps. `changed` and `diff` come from them.
     fn changes(&self) -> Vec<Change> {
@@ -35,41 +37,81 @@ pub trait Module: Sized {
     fn apply(self, _report: &mut Report) -> Result<()> {
         Ok(())
     }
+
+    /// Words an engine's error with its cure, in the terms of this module's options. `None` leaves it as it is.
+    fn explain(_error: &(dyn Error + 'static)) -> Option<String> {
+        None
+    }
 }
 
-/// The whole of a module's `main`.
-pub fn run<M: Module>() -> ExitCode {
-    let (report, succeeded) =
-        execute::<M>(|| match std::env::args_os().skip(1).collect::<Vec<_>>().as_slice() {
+/// A module with its type erased, for a registry.
+pub struct Program {
+    pub spec: &'static Spec,
+    pub options: fn() -> Vec<Opt>,
+    /// Whether validated arguments make typed options. It touches nothing.
+    pub accepts: fn(&Value) -> Result<()>,
+    steps: fn(Input, &mut Report, &mut Secrets) -> Result<()>,
+    explain: fn(&(dyn Error + 'static)) -> Option<String>,
+}
+
+impl Program {
+    pub const fn of<M: Module>() -> Self {
+        Program {
+            spec: M::SPEC,
+            options: M::Options::declared,
+            accepts: |validated| M::Options::parse(validated).map(drop),
+            steps: steps::<M>,
+            explain: M::explain,
+        }
+    }
+
+    /// The whole of a module's `main`, given what follows its name on the command line.
+    pub fn run(&self, arguments: &[OsString]) -> ExitCode {
+        // The report carries a panic's message, with secrets masked.
+        panic::set_hook(Box::new(|_| {}));
+        let (report, succeeded) = self.execute(&|| match arguments {
             [path] => Input::read(Path::new(path)),
             _ => bail!(
                 "this is the Ansible module sluice.lb.{}; it takes the path of a JSON file",
-                M::SPEC.name
+                self.spec.name
             ),
         });
-    if print(&report).is_ok() && succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-/// Runs a module, turning every error and panic into a failed report. Also says if it succeeded.
-pub fn execute<M: Module>(input: impl FnOnce() -> Result<Input>) -> (Report, bool) {
-    let mut report = Report::default();
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| steps::<M>(input()?, &mut report)));
-    let outcome = outcome.unwrap_or_else(|panic| {
-        let cause =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(anyhow!("bug in sluice.lb.{}, please report it: {}", M::SPEC.name, cause.unwrap_or("panic")))
-    });
-    if let Err(error) = &outcome {
-        report.fail(format!("{error:#}"));
+        if print(&report).is_ok() && succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
-    (report, outcome.is_ok())
+
+    /// Runs the module, turning every error and panic into a failed report. Also says if it succeeded.
+    pub fn execute(&self, input: &dyn Fn() -> Result<Input>) -> (Report, bool) {
+        let (mut report, mut secrets) = (Report::default(), Secrets::default());
+        let outcome =
+            panic::catch_unwind(AssertUnwindSafe(|| (self.steps)(input()?, &mut report, &mut secrets)));
+        let outcome = outcome.unwrap_or_else(|panic| {
+            let cause =
+                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(anyhow!(
+                "bug in sluice.lb.{}, please report it: {}",
+                self.spec.name,
+                cause.unwrap_or("panic")
+            ))
+        });
+        if let Err(error) = &outcome {
+            let causes =
+                error.chain().map(|cause| (self.explain)(cause).unwrap_or_else(|| cause.to_string()));
+            report.fail(causes.collect::<Vec<_>>().join(": "));
+        }
+        if !secrets.is_empty() {
+            report.mask(&secrets);
+        }
+        (report, outcome.is_ok())
+    }
 }
 
-fn steps<M: Module>(input: Input, report: &mut Report) -> Result<()> {
-    let arguments = Value::Object(validate(M::SPEC.options, input.arguments)?);
-    let params = parse(&arguments);
+fn steps<M: Module>(input: Input, report: &mut Report, secrets: &mut Secrets) -> Result<()> {
+    let declared = M::Options::declared();
+    let mut arguments = Value::Object(validate(&declared, input.arguments)?);
+    let options = M::Options::parse(&arguments);
+    secrets.take_from(&declared, arguments.as_object_mut().expect("it was made from a map"));
     report.set("invocation", BTreeMap::from([("module_args", arguments)]));
-    let plan = M::plan(params?, report)?;
+    let plan = M::plan(options?, report)?;
     let changes = plan.changes();
     if input.check_mode { plan.predict(report) } else { plan.apply(report) }?;
     if !changes.is_empty() {

@@ -2,15 +2,27 @@
 
 use anyhow::{Result, bail};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use sluice_protocol::input::Input;
-use sluice_protocol::{Change, Module, Opt, Report, Spec, Type, execute};
+use sluice_protocol::{Change, Module, Program, Report, Secret, Spec, opt, options};
 
-#[derive(Deserialize)]
-struct Obedient {
-    apply: String,
+options! {
+    struct Obedient {
+        apply: String = opt::string().default("work").choices(&["work", "refuse", "panic", "blab"]),
+        path: Option<String> = opt::path(),
+        items: Option<Vec<Item>> = opt::list(opt::dict::<Item>()),
+        key: Option<Secret<String>> = opt::string().no_log(),
+        vault: Option<Vault> = opt::dict::<Vault>(),
+    }
+
+    struct Item {
+        size: u8 = opt::int().required(),
+        label: Option<String> = opt::string(),
+    }
+
+    struct Vault {
+        pin: Secret<u16> = opt::int().required().no_log(),
+    }
 }
 
 impl Module for Obedient {
@@ -18,40 +30,54 @@ impl Module for Obedient {
         name: "obedient",
         summary: "",
         doc: &[],
-        options: &[
-            Opt::new("apply", Type::Str, &[]).default("work"),
-            Opt::new("path", Type::Path, &[]),
-            Opt::new("items", Type::List(&Type::Dict(ITEM)), &[]),
-        ],
+        version_added: "1.0.0",
         notes: &[],
         makes_changes: true,
         examples: "",
         returns: &[],
     };
-    type Params = Self;
+    type Options = Self;
 
-    fn plan(params: Self, _: &mut Report) -> Result<Self> {
-        Ok(params)
+    fn plan(options: Self, report: &mut Report) -> Result<Self> {
+        report.set("path", &options.path);
+        report.set(
+            "items",
+            Vec::from_iter(options.items.iter().flatten().map(|item| (item.size, &item.label))),
+        );
+        Ok(options)
     }
 
     fn changes(&self) -> Vec<Change> {
-        vec![Change { subject: "lamp".into(), before: None, after: Some("on".into()) }]
+        vec![Change { subject: "lamp".into(), before: None, after: Some(self.key().unwrap_or("on").into()) }]
     }
 
     fn apply(self, report: &mut Report) -> Result<()> {
-        if self.apply == "refuse" {
-            bail!("refused");
+        let key = self.key().unwrap_or_default();
+        match self.apply.as_str() {
+            "refuse" => bail!("refused {key:?}"),
+            "blab" => {
+                report.warn(format!("line one is {}", key.lines().next().unwrap_or_default()));
+                report.set(
+                    "nested",
+                    json!({key: [key], "pin": self.vault.as_ref().map(|vault| vault.pin.expose())}),
+                );
+                return Ok(());
+            }
+            _ => report.mark_changed(),
         }
-        report.mark_changed();
-        assert!(self.apply == "work", "told to {}", self.apply);
+        assert!(self.apply == "work", "told to {} {key}", self.apply);
         Ok(())
     }
 }
 
-const ITEM: &[Opt] = &[Opt::new("size", Type::Int, &[]).required(), Opt::new("label", Type::Str, &[])];
+impl Obedient {
+    fn key(&self) -> Option<&str> {
+        self.key.as_ref().map(|key| key.expose().as_str())
+    }
+}
 
 fn run_bytes(bytes: &[u8]) -> Value {
-    serde_json::to_value(execute::<Obedient>(|| Input::parse(bytes)).0).unwrap()
+    serde_json::to_value(Program::of::<Obedient>().execute(&|| Input::parse(bytes)).0).unwrap()
 }
 
 fn run(arguments: Value) -> Value {
@@ -85,6 +111,40 @@ fn suboptions_are_coerced_and_errors_say_where() {
     assert!(run(json!({"items": [{"szie": 1}]}))["msg"].as_str().unwrap().contains("Did you mean size?"));
 }
 
+#[test]
+fn a_value_that_the_field_refuses_is_named_by_its_place() {
+    let result = run(json!({"items": [{"size": 1}, {"size": 300}]}));
+    assert!(result["msg"].as_str().unwrap().starts_with("option items[1].size: "), "{result}");
+}
+
+#[test]
+fn a_choice_takes_any_letter_case() {
+    assert_eq!(run(json!({"apply": " WoRK"}))["invocation"]["module_args"]["apply"], "work");
+    assert!(run(json!({"apply": "rest"}))["msg"].as_str().unwrap().contains("one of work, refuse"));
+}
+
+#[test]
+fn a_secret_shows_nowhere() {
+    let key = "sesame \"one\"\nsesame\\two\n";
+    for (arguments, evidence) in [
+        (json!({"key": key}), "NO_LOG_PARAMETER"),
+        (json!({"key": key, "_ansible_diff": true}), "lamp: ********"),
+        (json!({"key": key, "apply": "refuse"}), "refused \\\"********"),
+        (json!({"key": key, "apply": "panic"}), "told to panic ********"),
+        (json!({"key": key, "apply": "blab", "vault": {"pin": "4321"}}), "line one is ********"),
+        (json!({"key": key, "path": key}), "********"),
+        (json!({"key": [key]}), "option key must be a string"),
+        (json!({"kye": key}), "Did you mean key?"),
+        (json!({"vault": ["sesame"]}), "option vault must be a dictionary"),
+        (json!({"vault": "pin=1 sesame=2"}), "unknown option"),
+        (json!({"vault": {"pin": "sesame"}}), "option vault.pin must be a whole number"),
+        (json!({"vault": {"pin": 432_100}}), "option vault.pin: its secret value is not valid"),
+    ] {
+        let said = run(arguments).to_string();
+        assert!(said.contains(evidence) && !said.contains("sesame") && !said.contains("4321"), "{said}");
+    }
+}
+
 fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::Null),
@@ -102,7 +162,7 @@ fn any_json() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(sluice_sys::testing::seeded())]
 
     #[test]
     fn any_value_is_accepted_or_refused_by_name(option in "path|items", value in any_json()) {

@@ -23,6 +23,13 @@ impl Framer {
         }
     }
 
+    /// At the end of the stream, takes whole lines for a reply though no empty one followed. Says if it did.
+    pub fn finish(&mut self) -> bool {
+        let is_whole = self.unfinished.ends_with(b"\n");
+        self.replies.extend(is_whole.then(|| without_severity(mem::take(&mut self.unfinished))));
+        is_whole
+    }
+
     /// The master says this without the empty line, and may then say no more.
     pub fn worker_is_gone(&self) -> bool {
         self.replies.iter().chain([&self.unfinished]).any(|reply| reply.starts_with(WORKER_GONE))

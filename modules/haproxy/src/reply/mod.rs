@@ -31,6 +31,20 @@ fn text(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
+/// The place of each wanted column in a table's header.
+fn columns<'a, const N: usize>(
+    command: &str,
+    header: impl IntoIterator<Item = &'a [u8]>,
+    wanted: [&str; N],
+) -> Result<[usize; N]> {
+    let (header, mut places) = (Vec::from_iter(header), [0; N]);
+    for (place, column) in places.iter_mut().zip(wanted) {
+        let found = header.iter().position(|name| *name == column.as_bytes());
+        *place = found.ok_or_else(|| format!("`{command}` has no column {column}"))?;
+    }
+    Ok(places)
+}
+
 fn unexpected(command: &str, reply: &[u8]) -> String {
     format!("`{command}` gave {:?}", excerpt(reply))
 }

@@ -72,11 +72,7 @@ pub fn stat(reply: &[u8]) -> Result<Vec<Stat>> {
     let table = reply.strip_prefix(b"# ").ok_or_else(|| unexpected("show stat", reply))?;
     let mut reader = ReaderBuilder::new().flexible(true).from_reader(table);
     let header = reader.byte_headers().map_err(|error| error.to_string())?;
-    let mut places = [0; COLUMNS.len()];
-    for (place, column) in places.iter_mut().zip(COLUMNS) {
-        let found = header.iter().position(|name| name == column.as_bytes());
-        *place = found.ok_or_else(|| format!("`show stat` has no column {column}"))?;
-    }
+    let places = super::columns("show stat", header, COLUMNS)?;
     let (mut record, mut rows) = (ByteRecord::new(), Vec::new());
     while reader.read_byte_record(&mut record).map_err(|error| error.to_string())? {
         if places.iter().any(|place| *place >= record.len()) {

@@ -73,11 +73,7 @@ pub fn state(reply: &[u8]) -> Result<Vec<State>> {
     let mut lines = text.lines().skip(1);
     let header = lines.next().and_then(|line| line.strip_prefix("# "));
     let header = header.ok_or_else(|| unexpected("show servers state", reply))?;
-    let mut places = [0; COLUMNS.len()];
-    for (place, column) in places.iter_mut().zip(COLUMNS) {
-        let found = header.split(' ').position(|name| name == column);
-        *place = found.ok_or_else(|| format!("`show servers state` has no column {column}"))?;
-    }
+    let places = super::columns("show servers state", header.split(' ').map(str::as_bytes), COLUMNS)?;
     let width = places.iter().max().map_or(0, |last| last + 1);
     let mut fields = Vec::new();
     let parse = |line| {

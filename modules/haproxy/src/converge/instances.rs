@@ -1,0 +1,249 @@
+//! All the HAProxy processes, kept at the desired state: observe, send what is missing, observe again.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use sluice_sys::wait::Clock;
+
+use super::member::{Member, Step};
+use super::process::Process;
+use super::progress::Progress;
+use super::state_file::StateFile;
+use super::{Desired, commands};
+use crate::master::Master;
+use crate::{Cause, Command, Fault, Selection, Server, ServerId, patiently};
+
+/// How long a reload may keep a socket from answering.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+/// DRAIN and MAINT take a round each, and each reload or broken reply another.
+const MAX_ROUNDS: usize = 12;
+
+pub struct Instances<'a> {
+    pub clock: &'a dyn Clock,
+    pub desired: Desired,
+    pub selection: Selection,
+    pub processes: Vec<Process>,
+    pub masters: Vec<Master>,
+    /// The current workers of those masters.
+    pub mastered: HashSet<u32>,
+    pub state_file: Option<StateFile>,
+    pub progress: Progress,
+    /// Sessions that are open when MAINT is sent are about to be cut, by it or by us.
+    pub cutting: bool,
+}
+
+/// For each process, what to send to which server.
+type Steps = Vec<Vec<(ServerId, Step)>>;
+
+impl Instances<'_> {
+    /// A server's copies, one for each process that has it.
+    pub fn members(&self, id: &ServerId) -> impl Iterator<Item = &Member> {
+        self.processes.iter().filter_map(move |process| process.members.get(id))
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.processes.iter().flat_map(|process| process.members.values()).map(|member| &member.server)
+    }
+
+    pub fn all_members(&mut self) -> impl Iterator<Item = &mut Member> {
+        self.processes.iter_mut().flat_map(|process| process.members.values_mut())
+    }
+
+    /// Sessions and queue, in every process that can be seen.
+    pub fn load(&self, id: &ServerId) -> u64 {
+        self.members(id).map(|member| member.server.load()).sum::<u64>()
+            + self.progress.entry(id).old_sessions
+    }
+
+    /// `nbproc`, if that is more processes than the task reaches.
+    pub fn short_of_processes(&self) -> Option<usize> {
+        let configured = self.processes.iter().map(|process| process.info.processes).max();
+        configured.filter(|configured| *configured > self.processes.len())
+    }
+
+    pub fn undecided_clients(&self) -> Result<u64, Fault> {
+        self.masters.iter().map(Master::undecided_clients).sum()
+    }
+
+    pub fn observe(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
+        let reloads_before = self.reloads();
+        patiently(PATIENCE, || {
+            for process in &mut self.processes {
+                let reloads = process.reloads;
+                process.observe(ids, &self.selection, &self.desired)?;
+                if process.reloads != reloads {
+                    process.members.values().for_each(|member| self.progress.enrol(&member.server));
+                }
+            }
+            // A reload moves every server's sessions to an old worker, not only those asked about.
+            match self.reloads() > reloads_before {
+                true => self.observe_old_workers(&self.progress.ids()),
+                false => self.observe_old_workers(ids),
+            }
+        })
+    }
+
+    /// Comes after observing the current workers: if they are still current, no reload has moved
+    /// sessions between the two observations.
+    pub fn observe_old_workers(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
+        let mut counts: HashMap<ServerId, u64> = HashMap::new();
+        if !self.masters.is_empty() {
+            counts.extend(ids.iter().map(|id| (id.clone(), 0)));
+        }
+        self.mastered.clear();
+        for master in &mut self.masters {
+            let current = master.count_old(&mut counts)?;
+            if !self.processes.iter().any(|process| current.contains(&process.info.pid)) {
+                return Err(master.client().fault(Cause::OtherMaster));
+            }
+            self.mastered.extend(current);
+        }
+        counts.into_iter().for_each(|(id, count)| self.progress.entry_mut(&id).old_sessions = count);
+        Ok(())
+    }
+
+    /// Sends what the latest observation calls for and reads it back, until nothing is missing.
+    /// Returns whether anything was.
+    pub fn converge(&mut self) -> Result<bool> {
+        let mut interruption = None;
+        for round in 0..MAX_ROUNDS {
+            let steps = self.next_steps()?;
+            let mut ids: Vec<ServerId> = steps.iter().flatten().map(|(id, _)| id.clone()).collect();
+            if ids.is_empty() {
+                return Ok(round > 0);
+            }
+            let sent = self.send_weights(&steps).and_then(|()| self.send_states(&steps));
+            interruption = tolerate_reload(sent)?;
+            self.save_state()?;
+            ids.sort_unstable();
+            ids.dedup();
+            self.observe(&ids)?;
+        }
+        interruption.map_or(Ok(()), Err)?;
+        bail!("HAProxy reloads faster than the state can be set. Run the task again when it has calmed down")
+    }
+
+    fn next_steps(&mut self) -> Result<Steps> {
+        let of_process = |process: &mut Process| {
+            let mut steps = Vec::new();
+            for (id, member) in &mut process.members {
+                let is_tracked_last = member.server.stat.tracks.is_none();
+                steps.extend(
+                    member
+                        .next_step(&self.desired, self.clock.now())?
+                        .map(|step| (is_tracked_last, (id.clone(), step))),
+                );
+            }
+            // Trackers first: what they inherit then holds their traffic until the check has passed.
+            steps.sort_by_key(|(last, _)| *last);
+            Ok(steps.into_iter().map(|(_, step)| step).collect())
+        };
+        self.processes.iter_mut().map(of_process).collect()
+    }
+
+    /// Only trying shows if an algorithm takes a weight. So weights go first, and a refusal undoes them.
+    fn send_weights(&mut self, steps: &Steps) -> Result<(), Fault> {
+        let before = self.progress.commands.len();
+        let sent = self.processes.iter().zip(steps).try_for_each(|(process, steps)| {
+            let groups: Vec<_> =
+                steps.iter().filter_map(|(_, step)| Some(vec![step.weight.clone()?])).collect();
+            process.client.change(&groups, |command| self.progress.commands.push(command.to_string()))
+        });
+        if sent.as_ref().is_err_and(|fault| !fault.is_transient()) && self.progress.commands.len() > before {
+            for (process, steps) in self.processes.iter().zip(steps) {
+                let reweighed = steps.iter().filter(|(_, step)| step.weight.is_some());
+                let servers = reweighed.map(|(id, _)| &process.members[id].server);
+                let undo: Vec<_> = servers.map(|s| vec![commands::set_weight(s, s.state.weight)]).collect();
+                process.client.change(&undo, |_| {})?;
+            }
+            self.progress.commands.truncate(before);
+        }
+        sent
+    }
+
+    fn send_states(&mut self, steps: &Steps) -> Result<(), Fault> {
+        for (process, steps) in self.processes.iter_mut().zip(steps) {
+            let groups: Vec<_> =
+                steps.iter().map(|(_, step)| step.commands.clone()).filter(|g| !g.is_empty()).collect();
+            process.client.change(&groups, |command| self.progress.commands.push(command.to_string()))?;
+            for (id, step) in steps {
+                let member = process.members.get_mut(id).expect("steps come from members");
+                member.accept(step.wanted);
+                if self.cutting {
+                    self.progress.entry_mut(id).cut += member.count_as_cut();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks every process to end these servers' sessions. They end a moment later.
+    pub fn cut(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
+        for process in &mut self.processes {
+            let busy =
+                |id: &&ServerId| process.members.get(id).is_some_and(|member| member.server.load() > 0);
+            let busy: Vec<&ServerId> = ids.iter().filter(busy).collect();
+            let groups: Vec<_> =
+                busy.iter().map(|id| vec![Command::new("shutdown sessions server").arg(*id)]).collect();
+            process.client.change(&groups, |command| self.progress.commands.push(command.to_string()))?;
+            for id in busy {
+                self.progress.entry_mut(id).cut +=
+                    process.members.get_mut(id).map_or(0, Member::count_as_cut);
+            }
+        }
+        let held: HashSet<&ServerId> =
+            ids.iter().filter(|id| self.progress.entry(id).old_sessions > 0).collect();
+        for master in self.masters.iter_mut().filter(|_| !held.is_empty()) {
+            master.cut_old(&held, |id, command| {
+                self.progress.entry_mut(id).cut += 1;
+                self.progress.commands.push(command);
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Puts every server back as the task found it.
+    pub fn undo(&mut self) -> Result<()> {
+        for process in &self.processes {
+            let restore = |member: &Member| {
+                let (server, found) = (&member.server, member.found);
+                let weight =
+                    (found.weight != server.state.weight).then(|| commands::set_weight(server, found.weight));
+                weight.into_iter().chain(commands::change(server, found, false)).collect::<Vec<_>>()
+            };
+            let groups: Vec<_> =
+                process.members.values().map(restore).filter(|group| !group.is_empty()).collect();
+            process.client.change(&groups, |command| self.progress.commands.push(command.to_string()))?;
+        }
+        self.observe(&self.progress.ids())?;
+        self.save_state()
+    }
+
+    /// The file has a held server as down. A reload just before this save has brought that back.
+    pub fn save_state_and_see_a_reload(&mut self) -> Result<bool> {
+        let before = self.reloads();
+        if self.state_file.is_some() {
+            self.save_state()?;
+            self.observe(&[])?;
+            self.converge()?;
+        }
+        Ok(self.reloads() > before)
+    }
+
+    pub fn reloads(&self) -> u32 {
+        self.processes.iter().map(|process| process.reloads).sum()
+    }
+
+    pub fn save_state(&self) -> Result<()> {
+        self.state_file.as_ref().map_or(Ok(()), |file| file.save(&self.processes[0].client))
+    }
+}
+
+/// Hands back a fault that a reload explains, since the next observation shows what is left to do.
+pub fn tolerate_reload(outcome: Result<(), Fault>) -> Result<Option<Fault>, Fault> {
+    match outcome {
+        Err(fault) if fault.is_transient() => Ok(Some(fault)),
+        outcome => outcome.map(|()| None),
+    }
+}

@@ -1,0 +1,112 @@
+//! One selected server in one process, and what to send to it next. Pure: the time is an argument.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::{Desired, commands};
+use crate::reply::Operational;
+use crate::{Admin, Command, Refusal, Server, ServerId, Setting};
+
+pub struct Member {
+    pub server: Server,
+    /// The servers that track it, which its state reaches too.
+    pub followers: Vec<Server>,
+    /// Its setting when the task first saw it in this process.
+    pub found: Setting,
+    /// Whether it must pass a check before it gets traffic.
+    pub held: bool,
+    /// Whether it may go on from DRAIN to MAINT.
+    pub released: bool,
+    /// The state that this process has accepted, or was found in.
+    accepted: Option<Admin>,
+    /// When it was first seen in DRAIN, and the total of sessions that it could reach unaided.
+    drain_began: Option<(Instant, u64)>,
+    /// The total of sessions when some were last counted as cut.
+    counted_up_to: Option<u64>,
+}
+
+/// What to send to a member next.
+pub struct Step {
+    pub wanted: Setting,
+    pub weight: Option<Command>,
+    pub commands: Vec<Command>,
+}
+
+impl Member {
+    pub fn new(server: Server, followers: Vec<Server>, desired: &Desired) -> Self {
+        let (now, wanted) = (server.setting(), desired.setting(&server));
+        Member {
+            found: now,
+            held: desired.prove_health
+                && (now.admin_state > wanted.admin_state || now.health != wanted.health),
+            released: !desired.goes_through_drain(),
+            accepted: None,
+            drain_began: None,
+            counted_up_to: None,
+            server,
+            followers,
+        }
+    }
+
+    pub fn with_followers(&self) -> impl Iterator<Item = &Server> {
+        [&self.server].into_iter().chain(&self.followers)
+    }
+
+    /// Decides on the latest observation. Fails if something has undone what was accepted.
+    pub fn next_step(&mut self, desired: &Desired, time: Instant) -> Result<Option<Step>, Refusal> {
+        let (now, mut wanted) = (self.server.setting(), desired.setting(&self.server));
+        if now.admin_state == Admin::Drain && self.drain_began.is_none() {
+            let reachable =
+                self.with_followers().map(|server| server.stat.total_sessions + server.stat.queue);
+            self.drain_began = Some((time, reachable.sum()));
+        }
+        // MAINT cuts nothing on a server that is already down.
+        self.released |= self.server.state.operational == Operational::Down
+            || (now.admin_state == Admin::Drain && self.with_followers().all(|server| server.load() == 0));
+        if !self.released && now.admin_state != Admin::Maint {
+            wanted.admin_state = Admin::Drain;
+        }
+        if self.accepted == Some(wanted.admin_state) && now != wanted {
+            return Err(Refusal::Overruled { server: self.server.id().clone(), wanted, found: now });
+        }
+        let step = Step {
+            wanted,
+            weight: (now.weight != wanted.weight).then(|| commands::set_weight(&self.server, wanted.weight)),
+            commands: commands::change(&self.server, wanted, self.held && self.accepted.is_none()),
+        };
+        if step.weight.is_none() && step.commands.is_empty() {
+            self.accept(wanted);
+            return Ok(None);
+        }
+        Ok(Some(step))
+    }
+
+    pub fn accept(&mut self, wanted: Setting) {
+        self.accepted = Some(wanted.admin_state);
+    }
+
+    /// When the drain began, if sticky clients have arrived in spite of it.
+    pub fn sticky_since(&self) -> Option<Instant> {
+        let (began, reachable) = self.drain_began.filter(|_| self.server.state.admin == Admin::Drain)?;
+        let total: u64 = self.with_followers().map(|server| server.stat.total_sessions).sum();
+        (total > reachable).then_some(began)
+    }
+
+    /// Only MAINT stops sticky clients. It is as safe as it will get once the sessions from before
+    /// the drain have ended. `oldest` has the age of each server's oldest session.
+    pub fn release_if_only_sticky(&mut self, oldest: &HashMap<ServerId, Duration>, time: Instant) {
+        if let Some(began) = self.sticky_since() {
+            let all_young =
+                self.with_followers().filter_map(|s| oldest.get(s.id())).all(|age| *age <= time - began);
+            self.released |= all_young;
+        }
+    }
+
+    /// The sessions that a cut now would end, less those counted at an earlier cut.
+    pub fn count_as_cut(&mut self) -> u64 {
+        let (sessions, total) = (self.server.stat.sessions, self.server.stat.total_sessions);
+        self.counted_up_to
+            .replace(total)
+            .map_or(sessions, |before| sessions.min(total.saturating_sub(before)))
+    }
+}

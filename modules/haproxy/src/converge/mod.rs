@@ -1,0 +1,223 @@
+//! Brings servers to a desired state: [`Desired`] in, [`Outcome`] out.
+//!
+//! One loop observes, sends what is missing, and observes again. It serves the first change, the
+//! move from DRAIN to MAINT, and a new process after a reload.
+
+mod commands;
+mod desired;
+mod guard;
+mod instances;
+mod member;
+mod old_workers;
+mod outcome;
+mod preflight;
+mod process;
+mod progress;
+mod state_file;
+#[cfg(test)]
+mod tests;
+mod waiting;
+mod weight;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use sluice_sys::lock::Lock;
+use sluice_sys::wait::{Clock, Deadline};
+
+pub use self::desired::{Desired, Leftovers, State, Wait};
+use self::guard::Loss;
+use self::instances::{Instances, PATIENCE};
+pub use self::outcome::{End, Notice, Outcome, ServerOutcome, Sessions, Survivors};
+use self::process::Process;
+use self::progress::Progress;
+use self::state_file::StateFile;
+pub use self::weight::Weight;
+use crate::{
+    Admin, Refusal, Selection, Server, ServerId, Setting, Snapshot, Sockets, first_contact, patiently,
+};
+
+/// What was observed, and found possible.
+pub struct Plan<'a> {
+    instances: Instances<'a>,
+    /// One for each process.
+    losses: Vec<Loss>,
+    /// Held from the count of servers until they are out.
+    lock: Option<Lock>,
+}
+
+impl<'a> Plan<'a> {
+    /// Changes nothing. `state_file` is HAProxy's `server-state-file`, if it is to be kept up to date.
+    pub fn new(
+        Sockets { clients, masters }: Sockets,
+        state_file: Option<&Path>,
+        selection: Selection,
+        desired: Desired,
+        clock: &'a dyn Clock,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Self> {
+        let cutters =
+            masters.iter().filter(|_| desired.leftovers == Leftovers::Cut).map(|master| master.client());
+        clients.iter().chain(cutters).try_for_each(preflight::require_admin)?;
+
+        let needs_lock = desired.floor.guards() && desired.may_lower_capacity();
+        let lock = needs_lock.then(|| Lock::acquire("haproxy")).transpose()?;
+        let snapshots = clients.iter().map(|client| first_contact(|| Snapshot::take(client)));
+        let snapshots = snapshots.collect::<Result<Vec<_>, _>>()?;
+        match selection.misses(&snapshots) {
+            Some(misses) if desired.must_exist => bail!(Refusal::NotFound(misses)),
+            misses => notices.extend(misses.map(Notice::NotFound)),
+        }
+        let state_file = state_file.map(|path| StateFile::new(path, &snapshots)).transpose()?;
+
+        let (mut progress, mut processes, mut losses) = (Progress::default(), Vec::new(), Vec::new());
+        for (client, snapshot) in clients.into_iter().zip(snapshots) {
+            snapshot
+                .servers
+                .iter()
+                .filter(|s| selection.has(s.id()))
+                .for_each(|s| progress.merge(s, &desired));
+            let process = Process::new(client, &snapshot, &selection, &desired);
+            let loss = Loss::new(&process.members, &snapshot, &desired);
+            let emptied = loss.check(&snapshot, desired.floor)?;
+            notices.extend((!emptied.is_empty()).then_some(Notice::LastServers(emptied)));
+            processes.push(process);
+            losses.push(loss);
+        }
+        let (mastered, cutting) = (Default::default(), false);
+        let mut instances = Instances {
+            clock,
+            desired,
+            selection,
+            processes,
+            masters,
+            mastered,
+            state_file,
+            progress,
+            cutting,
+        };
+        let ids = instances.progress.ids();
+        if instances.observe_old_workers(&ids).is_err() {
+            instances.observe(&ids)?;
+        }
+        preflight::require_checks(&instances)?;
+        preflight::notices_before(&instances, notices);
+        Ok(Plan { instances, losses, lock })
+    }
+
+    /// Each server whose setting is to change, with the setting before and after.
+    pub fn changes(&self) -> impl Iterator<Item = (&ServerId, Setting, Setting)> {
+        let servers = self.instances.progress.entries.iter().map(|entry| &entry.before);
+        let settings =
+            servers.map(|server| (server.id(), server.setting(), self.instances.desired.setting(server)));
+        settings.filter(|(_, before, after)| before != after)
+    }
+
+    /// Whether applying it now would cut sessions.
+    pub fn cuts(&self) -> bool {
+        let instances = &self.instances;
+        instances.desired.cuts_at_once() && instances.progress.ids().iter().any(|id| instances.load(id) > 0)
+    }
+
+    /// The outcome if all went well, with the sessions that there are now.
+    pub fn predict(self) -> Outcome {
+        let mut instances = self.instances;
+        let desired = instances.desired;
+        for member in instances.all_members() {
+            let wanted = desired.setting(&member.server);
+            let Server { stat, state } = &mut member.server;
+            if wanted.admin_state != state.admin {
+                let status = match wanted.admin_state {
+                    Admin::Ready => "UP",
+                    Admin::Drain => "DRAIN",
+                    Admin::Maint => "MAINT",
+                };
+                stat.status = status.into();
+            }
+            if wanted.weight != state.weight {
+                stat.weight = wanted.weight.into();
+            }
+            Setting {
+                admin_state: state.admin,
+                weight: state.weight,
+                health: state.check,
+                agent: state.agent,
+            } = wanted;
+        }
+        let all_seen = instances.short_of_processes().is_none();
+        Outcome::new(instances, Ok(End::Reached), all_seen, false)
+    }
+
+    /// Changes, waits and reads back.
+    pub fn apply(mut self, notices: &mut Vec<Notice>) -> Outcome {
+        let mut end = self.carry_out(notices);
+        let instances = self.instances;
+        let counts_sessions = instances.desired.leftovers != Leftovers::Ignore;
+        let matters = counts_sessions || (instances.reloads() > 0 && instances.desired.takes_out());
+        let mut doubts = Vec::from_iter(matters.then(|| old_workers::hidden_sessions(&instances)).flatten());
+        let all_seen = doubts.is_empty() && instances.short_of_processes().is_none();
+        if counts_sessions && matches!(end, Ok(End::Reached)) {
+            match instances.undecided_clients() {
+                Ok(clients) => doubts.extend((clients > 0).then_some(Notice::IdleClients(clients))),
+                Err(fault) => end = Err(fault.into()),
+            }
+        }
+        let ids = instances.progress.ids();
+        let is_empty = all_seen && !ids.is_empty() && ids.iter().all(|id| instances.load(id) == 0);
+        let drained = matches!(end, Ok(End::Reached)) && counts_sessions && is_empty && doubts.is_empty();
+        notices.extend(doubts);
+        Outcome::new(instances, end, all_seen, drained)
+    }
+
+    fn carry_out(&mut self, notices: &mut Vec<Notice>) -> Result<End> {
+        let desired = self.instances.desired;
+        let deadline = Deadline::on(self.instances.clock, desired.timeout);
+        // Finds out that the file cannot be written before anything changes, and mends it on a rerun.
+        self.instances.save_state()?;
+        self.instances.cutting = desired.cuts_at_once();
+        self.instances.converge()?;
+        if self.lock.is_some() {
+            self.recount()?;
+            self.lock = None;
+        }
+
+        let instances = &mut self.instances;
+        let end = match desired.wait {
+            Wait::Nothing => End::Reached,
+            Wait::Empty => waiting::until_empty(instances, &deadline, notices)?,
+            Wait::Healthy => loop {
+                match waiting::until_healthy(instances, &deadline)? {
+                    End::Reached if instances.save_state_and_see_a_reload()? => {}
+                    end => break end,
+                }
+            },
+        };
+        match end {
+            End::Reached if desired.leftovers == Leftovers::Cut => waiting::cut(instances),
+            End::Reached if desired.enables() => {
+                let mut gone = instances.progress.ids();
+                gone.retain(|id| instances.members(id).next().is_none());
+                preflight::notices_after_enabling(instances, notices);
+                Ok(if gone.is_empty() { End::Reached } else { End::Removed(gone) })
+            }
+            end => Ok(end),
+        }
+    }
+
+    /// The lock holds on one machine. A task on another may have counted at the same moment.
+    fn recount(&mut self) -> Result<()> {
+        for (process, loss) in
+            self.instances.processes.iter().zip(&self.losses).filter(|(_, loss)| !loss.is_empty())
+        {
+            let snapshot = patiently(PATIENCE, || Snapshot::take(&process.client))?;
+            if let Err(shortfall) = loss.check(&snapshot, self.instances.desired.floor) {
+                self.instances
+                    .undo()
+                    .with_context(|| format!("{shortfall}; and putting the servers back failed"))?;
+                return Err(shortfall)
+                    .context("another server went out at the same moment, so this one was put back");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! What is checked before the first change, and what is worth a notice.
+
+use anyhow::{Result, ensure};
+
+use super::instances::Instances;
+use super::{Notice, Wait};
+use crate::reply::{self, Switch};
+use crate::{Admin, Client, Command, Refusal, Server, ServerId, first_contact};
+
+pub fn require_admin(client: &Client) -> Result<()> {
+    let level =
+        first_contact(|| client.query(Command::new("show cli level"), |reply| Ok(reply::excerpt(reply))))?;
+    // HAProxy 1.8 has no such command, and refuses the change itself.
+    ensure!(
+        level != "user" && level != "operator",
+        "Permission denied: the socket {} has level {level}, and changes need `level admin` on its line in \
+         HAProxy's configuration",
+        client.address()
+    );
+    Ok(())
+}
+
+/// HAProxy refuses to switch on a check that is not configured. Servers without it are passed
+/// over as long as one has it, since trackers never do.
+pub fn require_checks(instances: &Instances) -> Result<(), Refusal> {
+    let desired = &instances.desired;
+    let Some(all) = ids(instances, |_| true) else { return Ok(()) };
+    if desired.agent == Some(true) && instances.servers().all(|s| s.state.agent == Switch::None) {
+        return Err(Refusal::NoAgent(all));
+    }
+    let is_unchecked = |server: &Server| server.state.check == Switch::None && server.stat.tracks.is_none();
+    if desired.health == Some(true) && instances.servers().all(is_unchecked) {
+        return Err(Refusal::NoHealthCheck(all));
+    }
+    Ok(())
+}
+
+pub fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) {
+    let desired = &instances.desired;
+    if desired.takes_out() && desired.agent != Some(false) {
+        notices
+            .extend(ids(instances, |server| server.state.agent == Switch::Enabled).map(Notice::AgentMayUndo));
+    }
+    let reached = instances.processes.len();
+    notices.extend(
+        instances.short_of_processes().map(|configured| Notice::UnreachedProcesses { configured, reached }),
+    );
+}
+
+pub fn notices_after_enabling(instances: &Instances, notices: &mut Vec<Notice>) {
+    let blocked: Vec<Server> =
+        instances.servers().filter(|s| s.effective_admin() != Admin::Ready).cloned().collect();
+    notices.extend((!blocked.is_empty()).then_some(Notice::StillOut(blocked)));
+    if instances.desired.prove_health || instances.desired.wait == Wait::Healthy {
+        let is_unchecked =
+            |server: &Server| server.state.check != Switch::None && !server.has_running_check();
+        notices.extend(ids(instances, is_unchecked).map(Notice::Unchecked));
+    }
+}
+
+/// `None` if it applies to none.
+fn ids(instances: &Instances, applies: impl Fn(&Server) -> bool) -> Option<Vec<ServerId>> {
+    let ids: Vec<_> =
+        instances.servers().filter(|server| applies(server)).map(|server| server.id().clone()).collect();
+    (!ids.is_empty()).then_some(ids)
+}

@@ -1,0 +1,154 @@
+//! Waiting for servers to become empty or healthy, and what happens at the deadline.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::Result;
+use sluice_sys::wait::Deadline;
+
+use super::instances::{Instances, tolerate_reload};
+use super::{End, Leftovers, Notice, Sessions, Survivors};
+use crate::master::Master;
+use crate::{Admin, Server, ServerId};
+
+const CUT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A cut takes a moment, and lets queued requests through, which need another.
+const CUT_AGAIN_AFTER: Duration = Duration::from_millis(50);
+/// The time left to sticky clients' last requests when the deadline would cut them.
+const STICKY_MARGIN: Duration = Duration::from_secs(5);
+/// A client that connected just before a reload speaks within this time. An idle one may never.
+const UNDECIDED_GRACE: Duration = Duration::from_secs(1);
+
+pub fn until_healthy(instances: &mut Instances, deadline: &Deadline) -> Result<End> {
+    let is_healthy = |server: &Server| server.is_healthy() && server.effective_admin() == Admin::Ready;
+    // Only an operator ends what is inherited, so waiting would not help.
+    let is_blocked = |server: &&Server| server.state.inherited != Admin::Ready;
+    let done =
+        |instances: &Instances, id: &ServerId| instances.members(id).all(|member| is_healthy(&member.server));
+    let review = |instances: &mut Instances| Ok(!instances.servers().any(|server| is_blocked(&server)));
+    let pending = until(instances, deadline, done, review)?;
+    let blocked: Vec<Server> = instances.servers().filter(is_blocked).cloned().collect();
+    let sick =
+        pending.iter().filter_map(|id| instances.members(id).find(|member| !is_healthy(&member.server)));
+    Ok(match (blocked.is_empty(), pending.is_empty()) {
+        (false, _) => End::Blocked(blocked),
+        (true, false) => End::NotHealthy(sick.map(|member| member.server.clone()).collect()),
+        (true, true) => End::Reached,
+    })
+}
+
+/// Whether it is time to stop sticky clients, so that their last requests end before the deadline does.
+pub fn is_last_call(deadline: &Deadline, leftovers: Leftovers) -> bool {
+    leftovers != Leftovers::Spare && deadline.remaining() <= STICKY_MARGIN.min(deadline.budget() / 2)
+}
+
+pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut Vec<Notice>) -> Result<End> {
+    let done = |instances: &Instances, id: &ServerId| {
+        instances.load(id) == 0 && instances.members(id).all(|member| member.released)
+    };
+    let stop_sticky_clients = |instances: &mut Instances| {
+        if is_last_call(deadline, instances.desired.leftovers) {
+            instances.all_members().for_each(|member| member.released |= member.sticky_since().is_some());
+        }
+        for process in &mut instances.processes {
+            tolerate_reload(process.release_sticky_members(instances.clock))?;
+        }
+        Ok(true)
+    };
+    let mut pending = until(instances, deadline, done, stop_sticky_clients)?;
+    if pending.is_empty() && instances.masters.iter().any(Master::has_old_workers) {
+        Deadline::on(instances.clock, UNDECIDED_GRACE.min(deadline.remaining()))
+            .until(|| instances.undecided_clients().map(|n| n == 0))?;
+        instances.observe(&instances.progress.ids())?;
+        instances.converge()?;
+        pending = until(instances, deadline, done, stop_sticky_clients)?;
+    }
+    if pending.is_empty() {
+        return Ok(End::Reached);
+    }
+    let left = pending.iter().map(|id| Sessions::of(instances, id)).collect();
+    match instances.desired.leftovers {
+        Leftovers::Spare => return Ok(End::NotDrained(left)),
+        Leftovers::Cut => instances.cutting = true,
+        Leftovers::GoOn | Leftovers::Ignore => notices.push(Notice::WentOn(deadline.budget(), left)),
+    }
+    instances.all_members().for_each(|member| member.released = true);
+    instances.converge().map(|_| End::Reached)
+}
+
+/// Cuts the sessions that are left, and sees that they are gone.
+pub fn cut(instances: &mut Instances) -> Result<End> {
+    let deadline = Deadline::on(instances.clock, CUT_TIMEOUT);
+    let (mut busy, mut next_cut) = (Vec::new(), Duration::ZERO);
+    let gone = deadline.until(|| {
+        let ids = instances.progress.ids();
+        if !busy.is_empty() {
+            instances.observe(&ids)?;
+            instances.all_members().for_each(|member| member.released = true);
+            instances.converge()?;
+        }
+        busy = ids.into_iter().filter(|id| instances.load(id) > 0).collect();
+        if !busy.is_empty() && deadline.elapsed() >= next_cut {
+            tolerate_reload(instances.cut(&busy))?;
+            next_cut = deadline.elapsed() + CUT_AGAIN_AFTER;
+        }
+        anyhow::Ok(busy.is_empty())
+    })?;
+    let left = busy.iter().map(|id| Sessions::of(instances, id)).collect();
+    Ok(if gone { End::Reached } else { End::SurvivedCut(Survivors { cut_for: CUT_TIMEOUT, left }) })
+}
+
+/// Waits until every server is `done`, and returns those that are not. `review` runs after each
+/// observation, and says whether waiting is still of use.
+///
+/// While one server is not done, the wait is not. So a poll asks about a single server, each in
+/// turn, and about the others only when that one has moved.
+fn until(
+    instances: &mut Instances,
+    deadline: &Deadline,
+    done: impl Fn(&Instances, &ServerId) -> bool,
+    mut review: impl FnMut(&mut Instances) -> Result<bool>,
+) -> Result<Vec<ServerId>> {
+    let take_stock = |instances: &mut Instances| {
+        let (mut pending, now) = (Vec::new(), deadline.elapsed());
+        for id in instances.progress.ids() {
+            let is_done = done(instances, &id);
+            let waited = &mut instances.progress.entry_mut(&id).waited;
+            *waited = is_done.then(|| waited.unwrap_or(now));
+            pending.extend((!is_done).then_some(id));
+        }
+        pending
+    };
+    let is_hopeless = Cell::new(false);
+    let mut poll = |instances: &mut Instances, ids: &[ServerId]| {
+        instances.observe(ids)?;
+        let mut moved = instances.converge()?;
+        is_hopeless.set(!review(instances)?);
+        moved |= instances.converge()?;
+        anyhow::Ok(moved || is_hopeless.get() || ids.iter().any(|id| done(instances, id)))
+    };
+    let (mut pending, mut turn) = (take_stock(instances), 0);
+    if pending.is_empty() {
+        return Ok(pending);
+    }
+    deadline.until(|| {
+        turn += 1;
+        let is_last = deadline.remaining().is_zero();
+        if !is_last && pending.len() > 1 && !poll(instances, &[pending[turn % pending.len()].clone()])? {
+            return Ok(false);
+        }
+        if !poll(instances, &pending)? && !is_last {
+            return Ok(false);
+        }
+        let asked = pending.len();
+        pending = take_stock(instances);
+        // Those that were done earlier must still be, and a reload may have changed them all.
+        if (pending.is_empty() || is_last) && asked < instances.progress.entries.len() {
+            poll(instances, &instances.progress.ids())?;
+            pending = take_stock(instances);
+        }
+        anyhow::Ok(pending.is_empty() || is_hopeless.get())
+    })?;
+    pending.iter().for_each(|id| instances.progress.entry_mut(id).waited = Some(deadline.elapsed()));
+    Ok(pending)
+}

@@ -1,0 +1,65 @@
+//! Why the engine will not go on, where the cure depends on how it was called.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use sluice_sys::text::listed;
+
+use crate::reply::Switch;
+use crate::{Address, Misses, ServerId, Setting};
+
+#[derive(Debug)]
+pub enum Refusal {
+    /// None of these usual places has one.
+    NoSocket(Vec<&'static str>),
+    SeveralSockets(Vec<Address>),
+    NotFound(Misses),
+    /// These servers have no such check to switch on.
+    NoAgent(Vec<ServerId>),
+    NoHealthCheck(Vec<ServerId>),
+    /// Instances with different servers were given one state file.
+    SharedStateFile(PathBuf),
+    /// Something undid a setting that HAProxy had accepted.
+    Overruled {
+        server: ServerId,
+        wanted: Setting,
+        found: Setting,
+    },
+}
+
+impl std::error::Error for Refusal {}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut lacking = |what, servers: &[ServerId]| {
+            write!(
+                f,
+                "{what} was not configured on {}, so it cannot be enabled",
+                listed(servers, ToString::to_string)
+            )
+        };
+        match self {
+            Self::NoAgent(servers) => lacking("Agent", servers),
+            Self::NoHealthCheck(servers) => lacking("Health check", servers),
+            Self::NoSocket(places) => write!(f, "found no HAProxy socket at {}", places.join(", ")),
+            Self::SeveralSockets(found) => {
+                write!(
+                    f,
+                    "found several HAProxy sockets: {}",
+                    Vec::from_iter(found.iter().map(Address::to_string)).join(", ")
+                )
+            }
+            Self::NotFound(misses) => misses.fmt(f),
+            Self::SharedStateFile(path) => {
+                write!(f, "{} cannot serve HAProxy instances with different servers", path.display())
+            }
+            Self::Overruled { server, wanted, found } => {
+                let who = match found.agent {
+                    Switch::Enabled => "Its agent check undoes the state",
+                    _ => "Something else is changing this server",
+                };
+                write!(f, "{server} was set to ({wanted}) but is now ({found}). {who}")
+            }
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! IPVS, the kernel's load balancer. Each layer uses only those before it:
+//!
+//! - [`address`], [`table`], [`rules`]: what the table holds, and how `ipvsadm` spells it;
+//! - [`kernel`]: the client, [`Ipvs`];
+//! - [`drain`]: waiting for servers of weight 0 to empty;
+//! - [`plan`]: the pure step from a desired state and a table to changes;
+//! - [`converge`]: carrying a plan out, under the lock, and reading it back.
+
+pub mod address;
+pub mod converge;
+pub mod drain;
+pub mod kernel;
+mod notice;
+pub mod plan;
+pub mod rules;
+pub mod table;
+
+pub use kernel::Ipvs;
+pub use notice::{Notice, Refusal};

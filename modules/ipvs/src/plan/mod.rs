@@ -1,0 +1,175 @@
+//! From what is wanted and what is there to the changes. Nothing here touches the kernel.
+
+mod server;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
+use sluice_capacity::{LastServer, MinAvailable, Shortfall};
+
+use crate::address::{Netmask, Protocol, ServiceKey};
+use crate::kernel::Servers;
+use crate::table::{Scheduler, SchedulerFlags, Server, Service};
+use crate::{Notice, drain};
+pub use server::DesiredServer;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Present,
+    Absent,
+}
+
+/// What is wanted of one service and its servers.
+pub struct Desired {
+    pub key: ServiceKey,
+    pub service: DesiredService,
+    pub servers: Vec<DesiredServer>,
+    /// Remove the servers that are not listed.
+    pub exclusive: bool,
+    pub floor: MinAvailable,
+}
+
+pub enum DesiredService {
+    /// Only servers are meant.
+    Untouched,
+    Present(Settings),
+    Absent,
+}
+
+/// What is `None` stays as it is.
+#[derive(Default)]
+pub struct Settings {
+    pub scheduler: Option<Scheduler>,
+    pub scheduler_flags: Option<Vec<String>>,
+    /// 0 turns persistence off.
+    pub persistence_timeout: Option<u32>,
+    pub persistence_netmask: Option<Netmask>,
+    pub one_packet: Option<bool>,
+}
+
+/// An entry before and after. `None` is an entry that does not exist.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step<T> {
+    pub before: Option<T>,
+    pub after: Option<T>,
+}
+
+impl<T: PartialEq> Step<T> {
+    pub fn changes(&self) -> bool {
+        self.before != self.after
+    }
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub key: ServiceKey,
+    pub service: Step<Service>,
+    /// The desired servers in their order, then the others that are to go.
+    pub servers: Vec<(SocketAddr, Step<Server>)>,
+    pub notices: Vec<Notice>,
+}
+
+impl Plan {
+    pub fn new(desired: &Desired, service: Option<Service>, table: &Servers) -> Result<Self> {
+        let key = desired.key;
+        let after = match &desired.service {
+            DesiredService::Untouched => service.clone(),
+            DesiredService::Present(settings) => Some(settings.applied_to(key, service.as_ref())?),
+            DesiredService::Absent => None,
+        };
+        let service = Step { before: service, after };
+        let mut plan = Plan { key, service, servers: Vec::new(), notices: Vec::new() };
+
+        let service_goes = matches!(desired.service, DesiredService::Absent);
+        let mut listed = BTreeSet::new();
+        let mut moved_ports = Vec::new();
+        for wanted in desired.servers.iter().filter(|_| !service_goes) {
+            let (address, step) = wanted.step(key, table)?;
+            if !listed.insert(address) {
+                bail!(
+                    "the server {address} is listed twice in servers (with dr or tunnel, the port is the \
+                     service's)"
+                );
+            }
+            moved_ports.extend(
+                (!wanted.server_address.matches(address)).then_some((wanted.server_address, address)),
+            );
+            plan.servers.push((address, step));
+        }
+        if let [(given, used), others @ ..] = moved_ports.as_slice() {
+            plan.notices.push(Notice::PortIgnored { given: *given, used: *used, others: others.len() });
+        }
+        if desired.exclusive || service_goes {
+            let others = table.iter().filter(|(address, _)| !listed.contains(*address));
+            plan.servers.extend(
+                others.map(|(address, live)| (*address, Step { before: Some(live.entry), after: None })),
+            );
+        }
+
+        let emptied = plan.guard(desired.floor, table)?;
+        plan.notices.extend(emptied.filter(|_| !service_goes).map(Notice::LastServer));
+        let quiesces =
+            |step: &Step<Server>| step.changes() && step.after.is_some_and(|server| server.weight == 0);
+        if plan.servers.iter().any(|(_, step)| quiesces(step)) {
+            plan.notices.extend(plan.service.after.as_ref().and_then(drain::clients_refused));
+        }
+        Ok(plan)
+    }
+
+    /// Whether servers are wanted in a service that neither exists nor is to be made.
+    pub fn lacks_service(&self) -> bool {
+        self.service.after.is_none() && self.servers.iter().any(|(_, step)| step.after.is_some())
+    }
+
+    fn guard(&self, floor: MinAvailable, table: &Servers) -> Result<Option<LastServer>, Shortfall> {
+        let serving = |server: &Option<Server>| server.is_some_and(|server| server.weight > 0);
+        let count =
+            |test: &dyn Fn(&Step<Server>) -> bool| self.servers.iter().filter(|(_, step)| test(step)).count();
+        let serving_before = table.values().filter(|server| server.entry.weight > 0).count();
+        let added = count(&|step| step.before.is_none() && step.after.is_some());
+        let removed = count(&|step| step.before.is_some() && step.after.is_none());
+        floor.check(&sluice_capacity::Pool {
+            name: &self.key.to_string(),
+            // The larger of the pool before and after: removing servers must not lower their own floor.
+            servers: table.len() + added.saturating_sub(removed),
+            serving_before,
+            serving_after: serving_before + count(&|step| serving(&step.after))
+                - count(&|step| serving(&step.before)),
+        })
+    }
+}
+
+impl Settings {
+    fn applied_to(&self, key: ServiceKey, existing: Option<&Service>) -> Result<Service> {
+        let mut service = existing.cloned().unwrap_or_else(|| Service::new(key));
+        service.scheduler = self.scheduler.clone().unwrap_or(service.scheduler);
+        if let Some(names) = &self.scheduler_flags {
+            service.scheduler_flags = SchedulerFlags::parse(&service.scheduler, names)?;
+        }
+        if let Some(seconds) = self.persistence_timeout {
+            service.persistence = (seconds > 0).then_some(seconds);
+        }
+        service.netmask = self.persistence_netmask.unwrap_or(service.netmask);
+        service.one_packet = self.one_packet.unwrap_or(service.one_packet);
+
+        ensure!(
+            service.persistence.is_some() || key.socket().is_none_or(|socket| socket.port() != 0),
+            "{key} has port 0, which takes every port and works only with a persistence_timeout"
+        );
+        ensure!(
+            self.persistence_netmask.is_none()
+                || service.persistence.is_some()
+                || self.persistence_timeout.is_some(),
+            "persistence_netmask does nothing on {key}, which is not persistent; set persistence_timeout too"
+        );
+        ensure!(
+            self.one_packet != Some(true) || matches!(key.protocol(), Protocol::Udp | Protocol::Fwmark),
+            "one_packet is for udp and fwmark services, not {key}"
+        );
+        Ok(service)
+    }
+}

@@ -1,0 +1,122 @@
+//! Which entry a user means by a server, and what it becomes.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Result, bail, ensure};
+
+use super::{State, Step};
+use crate::address::{Endpoint, ServiceKey};
+use crate::kernel::Servers;
+use crate::table::{Method, Server};
+
+/// What is `None` stays as it is.
+#[derive(Clone, Debug)]
+pub struct DesiredServer {
+    pub server_address: Endpoint,
+    pub state: State,
+    pub packet_forward_method: Option<Method>,
+    pub weight: Option<u32>,
+    pub upper_threshold: Option<u32>,
+    pub lower_threshold: Option<u32>,
+}
+
+impl DesiredServer {
+    /// Present, and otherwise as it is.
+    pub fn at(server_address: Endpoint) -> Self {
+        DesiredServer {
+            server_address,
+            state: State::Present,
+            packet_forward_method: None,
+            weight: None,
+            upper_threshold: None,
+            lower_threshold: None,
+        }
+    }
+
+    pub(super) fn step(&self, key: ServiceKey, table: &Servers) -> Result<(SocketAddr, Step<Server>)> {
+        let address = self.locate(key, table)?;
+        let before = table.get(&address).map(|server| server.entry);
+        if self.state == State::Absent {
+            return Ok((address, Step { before, after: None }));
+        }
+        let base = before.unwrap_or(Server::new(address));
+        let after = Server {
+            method: self.packet_forward_method.unwrap_or(base.method),
+            weight: self.weight.unwrap_or(base.weight),
+            upper_threshold: self.upper_threshold.unwrap_or(base.upper_threshold),
+            lower_threshold: self.lower_threshold.unwrap_or(base.lower_threshold),
+            ..base
+        };
+        check(key, before, after)?;
+        Ok((address, Step { before, after: Some(after) }))
+    }
+
+    /// The address of the entry that is meant, whether or not it exists.
+    pub fn locate(&self, key: ServiceKey, table: &Servers) -> Result<SocketAddr> {
+        let Endpoint { ip, port } = self.server_address;
+        let service_port = key.socket().map(|socket| socket.port());
+        let given = SocketAddr::new(ip, port.or(service_port).unwrap_or(0));
+        let (exists, removes) = (table.contains_key(&given), self.state == State::Absent);
+
+        // Draining or removing a server other than the one in use would be a false success.
+        let same_host = table.range(SocketAddr::new(ip, 0)..=SocketAddr::new(ip, u16::MAX));
+        let other = same_host.map(|(address, _)| *address).find(|address| *address != given);
+        if let Some(other) = other.filter(|_| port.is_none() && (removes || !exists)) {
+            bail!("the server {ip} has no port, which means {given}, but {key} has {other}; write the port");
+        }
+
+        let method = self.packet_forward_method;
+        let normal = SocketAddr::new(ip, service_port.unwrap_or(given.port()));
+        if normal == given || method == Some(Method::Nat) {
+            return Ok(given);
+        }
+        match table.get(&normal).map(|server| server.entry.method) {
+            Some(Method::Nat) if removes => Ok(given),
+            Some(Method::Nat) if !exists && method.is_none() => bail!(
+                "{key} has no server {given}, and a new one would be dr, at the address of the nat server \
+                 {normal}; correct the port, or set packet_forward_method"
+            ),
+            Some(direct) if exists && removes => bail!(
+                "once {given} is gone, a rerun would take it for the {direct} server {normal} and remove \
+                 that; set packet_forward_method: nat to keep them apart"
+            ),
+            _ => Ok(if exists { given } else { normal }),
+        }
+    }
+}
+
+/// Refuses what the kernel would, before the first change, and what could not work.
+fn check(key: ServiceKey, before: Option<Server>, after: Server) -> Result<()> {
+    let Server { address, method, upper_threshold, lower_threshold, .. } = after;
+    ensure!(
+        before.is_some() || is_unicast(address.ip()),
+        "the server {address} is not a unicast address that IPVS can forward to"
+    );
+    ensure!(
+        lower_threshold <= upper_threshold,
+        "the server {address} would have lower_threshold {lower_threshold} above upper_threshold \
+         {upper_threshold}; set both"
+    );
+    ensure!(
+        address.is_ipv6() == key.is_ipv6() || method == Method::Tunnel,
+        "the server {address} and the service {key} mix IPv4 and IPv6, which needs packet_forward_method: \
+         tunnel"
+    );
+    let leaves_nat = before.is_some_and(|before| before.method == Method::Nat) && method != Method::Nat;
+    if let Some(service) = key.socket().filter(|service| leaves_nat && service.port() != address.port()) {
+        bail!(
+            "the nat server {address} cannot become {method}, which keeps the service's port; add {} and \
+             remove this one",
+            SocketAddr::new(address.ip(), service.port())
+        );
+    }
+    Ok(())
+}
+
+fn is_unicast(ip: IpAddr) -> bool {
+    let special = match ip {
+        IpAddr::V4(ip) => ip.is_broadcast(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local() || ip.to_ipv4_mapped().is_some(),
+    };
+    !(special || ip.is_unspecified() || ip.is_multicast())
+}

@@ -1,0 +1,148 @@
+//! What a rollout needs of a balancer.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use anyhow::{Error, Result};
+use serde::Deserialize;
+use sluice_capacity::MinAvailable;
+use sluice_ipvs::address::Protocol;
+use sluice_sys::wait::Deadline;
+
+use crate::probe::{Probe, Probing};
+use crate::record::{Key, Setting};
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Haproxy,
+    Ipvs,
+}
+
+/// A host of the inventory, and how to find its servers on one balancer.
+pub struct Host {
+    pub name: String,
+    /// Its name or address there.
+    pub server: String,
+    /// `None` is every pool that has the server.
+    pub pools: Option<Vec<String>>,
+    /// Only pools of this protocol, where pools have one.
+    pub protocol: Option<Protocol>,
+    /// `None` for a host that is not to be probed.
+    pub probing: Option<Probing>,
+}
+
+/// A host's server in one pool.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub host: String,
+    pub key: Key,
+    /// As observed.
+    pub setting: Setting,
+    /// For a server that the balancer does not check itself.
+    pub probe: Option<Probe>,
+}
+
+/// How much traffic a member is to get.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Traffic {
+    /// No new clients, and nothing is cut. A server that is further out stays there.
+    Stopped,
+    /// None, at once.
+    Out,
+    /// That of this setting. A server that the balancer checks gets it only once a check has passed.
+    Restored(Setting),
+}
+
+/// What a step has done so far. It outlasts an error.
+#[derive(Default)]
+pub struct Journal {
+    pub changed: bool,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Debug)]
+pub enum Notice {
+    /// It is out, and no rollout took it out.
+    StaysDisabled(Key),
+    /// The wait ended with what this describes, and the balancer cannot cut it.
+    NotCut(String),
+    Haproxy(sluice_haproxy::converge::Notice),
+    Ipvs(sluice_ipvs::Notice),
+}
+
+pub trait Balancer {
+    /// The setting of a server that is out.
+    fn out(&self) -> Setting;
+
+    /// Every host's servers as they are now. A host without one is a [`NotFound`].
+    fn observe(&mut self, hosts: &[Host]) -> Result<Vec<Member>>;
+
+    /// Refuses if taking all these out at once would leave a pool under the floor.
+    fn guard(&self, members: &[&Member], floor: MinAvailable) -> Result<()>;
+
+    /// Changes the members and reads them back, unless that would take a pool under the floor.
+    fn set(&self, members: &[(&Member, Traffic)], floor: MinAvailable, journal: &mut Journal) -> Result<()>;
+
+    /// Waits for the connections of stopped members to end, and leaves them out. Describes what is
+    /// left at the deadline, unless `force` has it cut or passed over.
+    fn await_empty(
+        &self,
+        members: &[&Member],
+        deadline: &Deadline,
+        force: bool,
+        journal: &mut Journal,
+    ) -> Result<Vec<String>>;
+
+    /// Waits for the balancer's own checks of members that were restored to these settings. Gives
+    /// the hosts that fail them, and why.
+    fn await_healthy(
+        &self,
+        members: &[(&Member, Setting)],
+        deadline: &Deadline,
+    ) -> Result<Vec<(String, String)>>;
+}
+
+/// What a host was said to be does not fit the balancer.
+#[derive(Debug)]
+pub enum NotFound {
+    Server {
+        host: String,
+        kind: Kind,
+        cause: Error,
+    },
+    /// The host needs a probe, and has no TCP port in this pool.
+    ProbePort {
+        host: String,
+        pool: String,
+    },
+}
+
+impl std::error::Error for NotFound {}
+
+impl fmt::Display for NotFound {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Server { host, cause, .. } => write!(f, "{host}: {cause:#}"),
+            Self::ProbePort { host, pool } => {
+                write!(f, "cannot tell when {host} is healthy: it has no TCP port in {pool}")
+            }
+        }
+    }
+}
+
+impl Host {
+    pub(crate) fn not_found(&self, kind: Kind, cause: impl Into<Error>) -> NotFound {
+        NotFound::Server { host: self.name.clone(), kind, cause: cause.into() }
+    }
+
+    /// The probe for its server in a pool that does not check it. Port 0 says that no TCP port is known.
+    pub(crate) fn probe(&self, pool: &str, mut address: SocketAddr) -> Result<Option<Probe>, NotFound> {
+        let Some(Probing { port, path }) = &self.probing else { return Ok(None) };
+        address.set_port(port.unwrap_or(address.port()));
+        match address.port() {
+            0 => Err(NotFound::ProbePort { host: self.name.clone(), pool: pool.into() }),
+            _ => Ok(Some(Probe { address, path: path.clone() })),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! What a rollout keeps on a balancer: the servers that it took out, and how it found them.
+//!
+//! A server that is out and not in the record was disabled by an operator.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{env, fmt, fs};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use sluice_sys::file::{self, Owner};
+use sluice_sys::lock::FileLock;
+
+const VERSION: u64 = 1;
+/// Some 100,000 servers that are out at once.
+pub const MAX_BYTES: usize = 16 << 20;
+const FILE: &str = "rolling.json";
+
+/// How far a server is in rotation.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Setting {
+    Ready,
+    Drain,
+    Maint,
+    Weight(u32),
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Setting::Ready => f.write_str("ready"),
+            Setting::Drain => f.write_str("drain"),
+            Setting::Maint => f.write_str("maint"),
+            Setting::Weight(weight) => write!(f, "weight {weight}"),
+        }
+    }
+}
+
+/// One server of one pool.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Key {
+    /// HAProxy's socket, or `ipvs`.
+    pub balancer: String,
+    pub pool: String,
+    pub server: String,
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.pool, self.server)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub key: Key,
+    pub was: Setting,
+    /// The taking out that made the entry, which alone may undo it.
+    pub run: String,
+    /// The latest taking out. When it changes, an earlier run's putting back must give up.
+    pub last_run: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Content<Servers> {
+    version: u64,
+    servers: Servers,
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u64,
+    }
+    ensure!(bytes.len() <= MAX_BYTES, "it is larger than {MAX_BYTES} bytes");
+    // An editor may have added a byte order mark.
+    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+    let Header { version } = serde_json::from_slice(bytes)?;
+    ensure!(version == VERSION, "it has version {version}, and this sluice.lb reads only version {VERSION}");
+    Ok(serde_json::from_slice::<Content<_>>(bytes)?.servers)
+}
+
+pub fn render(entries: &[Entry]) -> Vec<u8> {
+    let content = Content { version: VERSION, servers: entries };
+    let mut bytes = serde_json::to_vec_pretty(&content).expect("entries have only string keys");
+    bytes.push(b'\n');
+    bytes
+}
+
+/// The record's place, which is not in a cache or under /run: it must outlast both. `None` without a home.
+pub fn default_folder() -> Option<PathBuf> {
+    if nix::unistd::geteuid().is_root() {
+        return Some("/var/lib/sluice.lb".into());
+    }
+    Some(Path::new(&env::var_os("HOME")?).join(".local/state/sluice.lb"))
+}
+
+/// The record cannot be written in this folder.
+#[derive(Debug)]
+pub struct Unwritable {
+    folder: PathBuf,
+    cause: anyhow::Error,
+}
+
+impl std::error::Error for Unwritable {}
+
+impl fmt::Display for Unwritable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "cannot write the rollout's record in {}: {:#}", self.folder.display(), self.cause)
+    }
+}
+
+/// The record, for this process alone until it is dropped.
+pub struct Record {
+    folder: PathBuf,
+    pub entries: Vec<Entry>,
+    /// On the folder, since the file is replaced and removed. `None` while there is no folder.
+    lock: Option<FileLock>,
+}
+
+impl Record {
+    /// Makes nothing, so that a step which only reads leaves no trace.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let (lock, path) = (FileLock::acquire(folder)?, folder.join(FILE));
+        let bytes = if lock.is_some() { file::read(&path, MAX_BYTES) } else { Ok(None) };
+        let entries = bytes.and_then(|bytes| bytes.as_deref().map_or(Ok(Vec::new()), parse)).with_context(|| {
+            format!(
+                "cannot read the rollout's record {} (if it is beyond repair, delete it, and enable by hand the \
+                 servers that a rollout left out)",
+                path.display()
+            )
+        })?;
+        Ok(Record { folder: folder.into(), entries, lock })
+    }
+
+    /// Opens it, making its folder if need be.
+    pub fn create(folder: &Path) -> Result<Self> {
+        let made = fs::DirBuilder::new().recursive(true).mode(0o755).create(folder);
+        made.map_err(|cause| Unwritable { folder: folder.into(), cause: cause.into() })?;
+        Self::open(folder)
+    }
+
+    /// False if there was no folder to lock. It cannot be written then, and may be out of date by now.
+    pub fn is_locked(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    /// Replaces the entries, durably and all at once. No entries, no file.
+    pub fn replace(&mut self, entries: Vec<Entry>) -> Result<()> {
+        if entries != self.entries {
+            self.write(&entries).map_err(|cause| Unwritable { folder: self.folder.clone(), cause })?;
+            self.entries = entries;
+        }
+        Ok(())
+    }
+
+    fn write(&self, entries: &[Entry]) -> Result<()> {
+        ensure!(self.is_locked(), "the folder is gone");
+        let (path, bytes) = (self.folder.join(FILE), render(entries));
+        ensure!(bytes.len() <= MAX_BYTES, "it would be larger than {MAX_BYTES} bytes");
+        if entries.is_empty() { file::remove(&path) } else { file::replace(&path, &bytes, Owner::Writer) }
+    }
+}
+
+#[cfg(test)]
+mod tests;

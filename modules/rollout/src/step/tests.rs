@@ -1,0 +1,135 @@
+//! The order of a step's calls, on a balancer that only notes them and a clock that only pretends.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use sluice_sys::testing::FakeClock;
+
+use super::*;
+use crate::record;
+
+const TIMEOUT: u64 = 120;
+
+/// A host is named by the seconds that it takes to empty, and to become healthy.
+struct Noting {
+    setting: Setting,
+    folder: PathBuf,
+    calls: Rc<RefCell<Vec<String>>>,
+}
+
+impl Noting {
+    /// Notes a call, with the number of entries on disk at the time, and whether the record was locked.
+    fn note(&self, call: String) {
+        let entries = std::fs::read(self.folder.join("rolling.json"))
+            .map_or(0, |bytes| record::parse(&bytes).unwrap().len());
+        let is_locked = std::fs::File::open(&self.folder).unwrap().try_lock().is_err();
+        self.calls.borrow_mut().push(format!("{call}/{entries}{}", if is_locked { " locked" } else { "" }));
+    }
+
+    fn late<'a>(&self, call: &str, members: Vec<&'a Member>, deadline: &Deadline) -> Result<Vec<&'a Member>> {
+        self.note(call.into());
+        let is_late = |member: &&Member| deadline.elapsed().as_secs() < member.host.parse().unwrap();
+        deadline.until(|| anyhow::Ok(!members.iter().any(is_late)))?;
+        Ok(members.into_iter().filter(is_late).collect())
+    }
+}
+
+impl Balancer for Noting {
+    fn out(&self) -> Setting {
+        Setting::Maint
+    }
+
+    fn observe(&mut self, hosts: &[Host]) -> Result<Vec<Member>> {
+        let key = |host: &Host| Key { balancer: "lb".into(), pool: "www".into(), server: host.name.clone() };
+        Ok(hosts
+            .iter()
+            .map(|host| Member {
+                host: host.name.clone(),
+                key: key(host),
+                setting: self.setting,
+                probe: None,
+            })
+            .collect())
+    }
+
+    fn guard(&self, _: &[&Member], _: MinAvailable) -> Result<()> {
+        Ok(())
+    }
+
+    fn set(&self, members: &[(&Member, Traffic)], _: MinAvailable, _: &mut Journal) -> Result<()> {
+        members.first().inspect(|(_, traffic)| self.note(format!("{traffic:?}")));
+        Ok(())
+    }
+
+    fn await_empty(
+        &self,
+        members: &[&Member],
+        deadline: &Deadline,
+        _: bool,
+        _: &mut Journal,
+    ) -> Result<Vec<String>> {
+        Ok(self.late("empty", members.into(), deadline)?.iter().map(|member| member.host.clone()).collect())
+    }
+
+    fn await_healthy(
+        &self,
+        members: &[(&Member, Setting)],
+        deadline: &Deadline,
+    ) -> Result<Vec<(String, String)>> {
+        let sick = self.late("healthy", members.iter().map(|(member, _)| *member).collect(), deadline)?;
+        Ok(sick.iter().map(|member| (member.host.clone(), "sick".into())).collect())
+    }
+}
+
+/// The calls, the end, and the whole seconds that it took.
+fn run(step: Step, hosts: &[u64], folder: &Path) -> (String, End, u64) {
+    let host = |name: &u64| Host {
+        name: name.to_string(),
+        server: String::new(),
+        pools: None,
+        protocol: None,
+        probing: None,
+    };
+    let desired = Desired {
+        step,
+        hosts: hosts.iter().map(host).collect(),
+        run: "run".into(),
+        timeout: Duration::from_secs(TIMEOUT),
+        force: false,
+        floor: MinAvailable::NONE,
+        unhealthy: Vec::new(),
+        record_folder: folder.into(),
+    };
+    let (calls, clock, mut journal) = (Rc::default(), FakeClock::default(), Journal::default());
+    let setting = if step.takes_out() { Setting::Ready } else { Setting::Maint };
+    let balancer = Box::new(Noting { setting, folder: folder.into(), calls: Rc::clone(&calls) });
+    let began = clock.now();
+    let end = Plan::new(desired, balancer, &mut journal).unwrap().apply(&clock, &mut journal).unwrap();
+    (calls.take().join(", "), end, (clock.now() - began).as_secs())
+}
+
+#[test]
+fn changes_are_recorded_first_and_made_under_the_lock_and_waits_are_not() {
+    let back =
+        |sick: &[&str]| End::BackExcept(sick.iter().map(|host| (host.to_string(), "sick".into())).collect());
+    for (step, hosts, calls, end, seconds, recorded) in [
+        (Step::Check, [1, 9], "", End::Reached, 0, 0),
+        (Step::Stop, [1, 9], "Stopped/2 locked", End::Reached, 0, 2),
+        (Step::Hold, [1, 9], "Out/2 locked", End::Reached, 0, 2),
+        (Step::Drain, [1, 9], "Stopped/2 locked, empty/2", End::Reached, 9, 2),
+        (Step::Drain, [1, 121], "Stopped/2 locked, empty/2", End::NotDrained(vec!["121".into()]), TIMEOUT, 2),
+        (Step::Undo, [1, 121], "Restored(Ready)/2 locked", back(&[]), 0, 0),
+        (Step::Start, [1, 9], "Restored(Ready)/2 locked", End::Reached, 0, 2),
+        (Step::Restore, [1, 120], "Restored(Ready)/2 locked, healthy/2", back(&[]), TIMEOUT, 0),
+        (Step::Restore, [1, 121], "Restored(Ready)/2 locked, healthy/2", back(&["121"]), TIMEOUT, 1),
+    ] {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = scratch.path().join("record");
+        if !step.takes_out() {
+            run(Step::Stop, &hosts, &folder);
+        }
+        assert_eq!(run(step, &hosts, &folder), (calls.into(), end, seconds), "{step:?}");
+        assert_eq!(Record::open(&folder).unwrap().entries.len(), recorded, "{step:?}");
+        assert_eq!(folder.exists(), step != Step::Check);
+    }
+}

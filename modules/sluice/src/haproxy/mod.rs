@@ -1,0 +1,107 @@
+//! sluice.lb.haproxy: takes servers out of rotation and puts them back.
+
+mod options;
+mod result;
+
+use std::error::Error;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use sluice_haproxy::Sockets;
+use sluice_haproxy::converge::{End, Plan};
+use sluice_protocol::{Change, Module, Report, Spec};
+use sluice_sys::text::listed;
+use sluice_sys::wait::SystemClock;
+
+use self::options::Options;
+use crate::shared;
+use crate::shared::haproxy::{selection, warning, why_not_serving};
+
+const SPEC: Spec = Spec {
+    name: "haproxy",
+    summary: "Take servers out of HAProxy, wait for their sessions, and put them back",
+    doc: &[
+        "Disables, drains and enables HAProxy's backend servers through its command socket, and sets their weight.",
+        "It takes the options of C(community.general.haproxy). Every reply is checked, and the state is read back.",
+        "It needs no Python on the load balancer.",
+    ],
+    version_added: "1.0.0",
+    notes: &[
+        "While it waits for sessions, a server is in DRAIN, because C(on-marked-down shutdown-sessions) makes MAINT \
+         cut them. It enters MAINT when it is empty, or when only sticky clients that came later are left.",
+        "Traffic never counts as a change. The state, the weight, the check switches and sessions cut do.",
+    ],
+    makes_changes: true,
+    examples: include_str!("examples.yml"),
+    returns: result::RETURNS,
+};
+
+pub struct Haproxy {
+    plan: Plan<'static>,
+    timeout: Duration,
+}
+
+impl Module for Haproxy {
+    const SPEC: &'static Spec = &SPEC;
+    type Options = Options;
+
+    fn plan(options: Options, report: &mut Report) -> Result<Self> {
+        let desired = options.desired();
+        let Options { host, backend, socket, master_socket, state_file, .. } = options;
+        let selection = selection(Some(host), backend)?;
+        ensure!(
+            socket.as_ref().is_none_or(|all| !all.is_empty()),
+            "option socket is an empty list; give at least one socket"
+        );
+        let sockets = Sockets::find(socket, master_socket)?;
+        report.set("socket", sockets.clients[0].address().to_string());
+        let mut notices = Vec::new();
+        let plan = Plan::new(sockets, state_file.as_deref(), selection, desired, &SystemClock, &mut notices);
+        notices.iter().for_each(|notice| report.warn(warning(notice)));
+        Ok(Haproxy { plan: plan?, timeout: desired.timeout })
+    }
+
+    fn changes(&self) -> Vec<Change> {
+        self.plan.changes().map(|(server, before, after)| Change::of(server, before, after)).collect()
+    }
+
+    fn predict(self, report: &mut Report) -> Result<()> {
+        if self.plan.cuts() {
+            report.mark_changed();
+        }
+        result::write(&self.plan.predict(), report);
+        Ok(())
+    }
+
+    fn apply(self, report: &mut Report) -> Result<()> {
+        let (mut notices, timeout) = (Vec::new(), self.timeout);
+        let outcome = self.plan.apply(&mut notices);
+        notices.iter().for_each(|notice| report.warn(warning(notice)));
+        if !outcome.commands.is_empty() {
+            report.mark_changed();
+        }
+        result::write(&outcome, report);
+        match outcome.end? {
+            End::Reached => Ok(()),
+            End::NotDrained(left) => bail!(
+                "not drained: after {timeout:?}, {}. The server stays out of rotation and its sessions go on. Raise \
+                 wait_retries, or set shutdown_sessions: true to cut them",
+                listed(&left, ToString::to_string)
+            ),
+            End::SurvivedCut(survivors) => bail!(survivors),
+            End::NotHealthy(sick) => bail!(
+                "not healthy after {timeout:?}: {}. The state is ready, so traffic returns when HAProxy finds the \
+                 server healthy",
+                listed(&sick, why_not_serving)
+            ),
+            End::Blocked(servers) => bail!(listed(&servers, why_not_serving)),
+            End::Removed(gone) => {
+                bail!("{} left HAProxy's configuration meanwhile", listed(&gone, ToString::to_string))
+            }
+        }
+    }
+
+    fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+        shared::explain(error)
+    }
+}

@@ -1,0 +1,47 @@
+//! sluice.lb.haproxy_info: reads frontends, backends and servers.
+
+mod options;
+mod result;
+
+use std::error::Error;
+use std::slice;
+
+use anyhow::Result;
+use sluice_haproxy::{Sockets, Survey};
+use sluice_protocol::{Module, Report, Spec};
+
+use self::options::Options;
+use crate::shared;
+
+const SPEC: Spec = Spec {
+    name: "haproxy_info",
+    summary: "Read the state of HAProxy's frontends, backends and servers",
+    doc: &["Returns what C(show stat) knows, with numbers and booleans. A socket of any level will do."],
+    version_added: "1.0.0",
+    notes: &["It reads one process. Under C(nbproc), loop over the sockets."],
+    makes_changes: false,
+    examples: include_str!("examples.yml"),
+    returns: result::RETURNS,
+};
+
+pub struct HaproxyInfo;
+
+impl Module for HaproxyInfo {
+    const SPEC: &'static Spec = &SPEC;
+    type Options = Options;
+
+    fn plan(options: Options, report: &mut Report) -> Result<Self> {
+        let selection = shared::haproxy::selection(options.host, options.backend)?;
+        let sockets =
+            Sockets::find(options.socket.map(|one| vec![one]), options.master_socket.map(|one| vec![one]))?;
+        report.set("socket", sockets.clients[0].address().to_string());
+        let survey = Survey::take(sockets, &selection)?;
+        selection.misses(slice::from_ref(&survey.snapshot)).inspect(|misses| report.warn(misses.to_string()));
+        result::write(&survey, &selection, report);
+        Ok(HaproxyInfo)
+    }
+
+    fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+        shared::explain(error)
+    }
+}

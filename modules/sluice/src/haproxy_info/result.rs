@@ -1,0 +1,201 @@
+//! The result of the haproxy_info module.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde::Serialize;
+use sluice_haproxy::reply::{Info, Kind, Operational, Stat};
+use sluice_haproxy::{Admin, Name, Selection, Server, Setting, Survey, serving};
+use sluice_protocol::Shape::{Bool, Int, Str};
+use sluice_protocol::{Report, Returned};
+
+#[rustfmt::skip]
+pub const RETURNS: &[Returned] = &[
+    Returned::new("version", Str, "HAProxy's version."),
+    Returned::new("socket", Str, "The socket that was used."),
+    Returned::dict("process", "The process that answered.", &[
+        Returned::new("pid", Int, "Its process id, which a reload changes."),
+        Returned::new("uptime", Int, "Seconds since it started."),
+        Returned::new("processes", Int, "The number of processes, C(nbproc)."),
+        Returned::new("threads", Int, "Its threads."),
+        Returned::new("connections", Int, "Its current connections."),
+    ]),
+    Returned::dict("frontends", "Every frontend, by its name.", &[
+        Returned::new("status", Str, "The status in C(show stat)."),
+        Returned::new("sessions", Int, "Current sessions."),
+        Returned::new("total_sessions", Int, "Sessions since the process started."),
+    ]),
+    Returned::dict("backends", "Each backend, by its name. The figures cover all its servers.", &[
+        Returned::new("status", Str, "The status in C(show stat)."),
+        Returned::new("sessions", Int, "Current sessions."),
+        Returned::new("total_sessions", Int, "Sessions since the process started."),
+        Returned::new("queue", Int, "Queued requests."),
+        Returned::new("servers", Int, "How many servers it has."),
+        Returned::new("serving", Int, "How many of them take traffic."),
+    ]),
+    Returned::dicts("servers", "One entry for each backend and server.", &[
+        Returned::new("backend", Str, "The backend's name."),
+        Returned::new("host", Str, "The server's name."),
+        Returned::new("address", Str, "Its IP address, or null."),
+        Returned::new("port", Int, "Its port, or null."),
+        Returned::new("status", Str, "The status in C(show stat)."),
+        Returned::new("admin_state", Str, "V(ready), V(drain) or V(maint), as set on this server."),
+        Returned::new("effective_admin_state", Str, "The same, counting a tracked server and failed resolution."),
+        Returned::new("operational_state", Str, "V(up), V(starting) (slowstart), V(stopping) or V(down)."),
+        Returned::new("takes_traffic", Bool,
+            "Whether new clients are sent to it. Among backups, only the first, when no active server is left."),
+        Returned::new("healthy", Bool, "Up, with its checks passing. HAProxy also calls unchecked servers up."),
+        Returned::new("backup", Bool, "Whether it is a backup server."),
+        Returned::new("tracks", Str, "The C(BACKEND/SERVER) that it tracks, or null."),
+        Returned::new("weight", Int, "The weight as set."),
+        Returned::new("initial_weight", Int, "The weight in the configuration."),
+        Returned::new("effective_weight", Int, "The weight in use, which is low during slowstart."),
+        Returned::new("sessions", Int, "Current sessions in this process."),
+        Returned::new("old_sessions", Int, "Sessions and queue in old workers. Null without O(master_socket)."),
+        Returned::new("total_sessions", Int, "Sessions since the process started."),
+        Returned::new("queue", Int, "Queued requests."),
+        Returned::new("health", Str, "The health check: V(enabled), V(disabled) or V(none)."),
+        Returned::new("agent", Str, "The agent check: V(enabled), V(disabled) or V(none)."),
+        Returned::dict("last_check", "The last health check, or null.", &[
+            Returned::new("status", Str, "Such as V(L7OK) or V(L4CON)."),
+            Returned::new("passed", Bool, "Whether it passed."),
+            Returned::new("code", Int, "The protocol's status code, or null."),
+            Returned::new("duration_ms", Int, "How long it took, or null."),
+            Returned::new("detail", Str, "HAProxy's description."),
+        ]),
+    ]),
+];
+
+pub fn write(Survey { snapshot, old_sessions }: &Survey, selection: &Selection, report: &mut Report) {
+    // Such a backend is listed even if it has no servers.
+    let is_named_whole = |backend| matches!(selection, Selection::Named { names: None, backends } if backends.as_ref().is_none_or(|all| all.contains(backend)));
+    let pools: HashMap<&Name, &[Server]> =
+        snapshot.pools().map(|pool| (&pool[0].id().backend, pool)).collect();
+    let (mut frontends, mut backends, mut rows) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    for proxy in &snapshot.proxies {
+        let name = &proxy.id.backend;
+        if proxy.kind == Kind::Frontend {
+            frontends.insert(name, Traffic::from(proxy));
+            continue;
+        }
+        let pool = pools.get(name).copied().unwrap_or_default();
+        let serving: HashSet<_> =
+            serving(pool.iter().filter(|s| s.is_usable())).into_iter().map(Server::id).collect();
+        let earlier_rows = rows.len();
+        for server in pool.iter().filter(|server| selection.has(server.id())) {
+            rows.push(Row::new(
+                server,
+                serving.contains(server.id()),
+                old_sessions.get(server.id()).copied(),
+            ));
+        }
+        if rows.len() > earlier_rows || is_named_whole(name) {
+            let (servers, serving) = (pool.len(), serving.len());
+            backends.insert(name, Backend { traffic: proxy.into(), queue: proxy.queue, servers, serving });
+        }
+    }
+    report.set("version", &snapshot.info.version);
+    report.set("process", Process::from(&snapshot.info));
+    report.set("frontends", frontends);
+    report.set("backends", backends);
+    report.set("servers", rows);
+}
+
+#[derive(Serialize)]
+struct Process {
+    pid: u32,
+    uptime: u64,
+    processes: usize,
+    threads: u32,
+    connections: u64,
+}
+
+impl From<&Info> for Process {
+    fn from(&Info { pid, uptime, processes, threads, connections, .. }: &Info) -> Self {
+        Process { pid, uptime, processes, threads, connections }
+    }
+}
+
+#[derive(Serialize)]
+struct Traffic<'a> {
+    status: &'a str,
+    sessions: u64,
+    total_sessions: u64,
+}
+
+impl<'a> From<&'a Stat> for Traffic<'a> {
+    fn from(stat: &'a Stat) -> Self {
+        Traffic { status: &stat.status, sessions: stat.sessions, total_sessions: stat.total_sessions }
+    }
+}
+
+#[derive(Serialize)]
+struct Backend<'a> {
+    #[serde(flatten)]
+    traffic: Traffic<'a>,
+    queue: u64,
+    servers: usize,
+    serving: usize,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    backend: &'a Name,
+    host: &'a Name,
+    address: Option<&'a str>,
+    port: Option<u16>,
+    #[serde(flatten)]
+    setting: Setting,
+    #[serde(flatten)]
+    traffic: Traffic<'a>,
+    effective_admin_state: Admin,
+    operational_state: Operational,
+    takes_traffic: bool,
+    healthy: bool,
+    backup: bool,
+    tracks: Option<String>,
+    initial_weight: u16,
+    effective_weight: u64,
+    old_sessions: Option<u64>,
+    queue: u64,
+    last_check: Option<Check<'a>>,
+}
+
+#[derive(Serialize)]
+struct Check<'a> {
+    status: &'a str,
+    passed: bool,
+    code: Option<u32>,
+    duration_ms: Option<i64>,
+    detail: &'a str,
+}
+
+impl<'a> Row<'a> {
+    fn new(server: &'a Server, takes_traffic: bool, old_sessions: Option<u64>) -> Self {
+        let Server { stat, state } = server;
+        Row {
+            backend: &stat.id.backend,
+            host: &stat.id.name,
+            address: state.address.as_deref(),
+            port: state.port,
+            setting: server.setting(),
+            traffic: stat.into(),
+            effective_admin_state: server.effective_admin(),
+            operational_state: state.operational,
+            takes_traffic,
+            healthy: server.is_healthy(),
+            backup: stat.backup,
+            tracks: stat.tracks.as_ref().map(ToString::to_string),
+            initial_weight: state.initial_weight,
+            effective_weight: stat.weight,
+            old_sessions,
+            queue: stat.queue,
+            last_check: (!stat.check_status.is_empty()).then(|| Check {
+                status: &stat.check_status,
+                passed: stat.check_passed(),
+                code: stat.check_code,
+                duration_ms: stat.check_milliseconds,
+                detail: &stat.check_detail,
+            }),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The one binary: every module of sluice.lb, each in a folder of its name.
+
+mod haproxy;
+mod haproxy_info;
+mod lvs_info;
+mod lvs_server;
+mod lvs_service;
+mod port_precheck;
+mod rolling_step;
+mod shared;
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::ExitCode;
+
+use sluice_protocol::Program;
+
+/// For the fuzzer: the one parser of arguments that runs after the options are typed.
+pub use self::port_precheck::entries::parse as parse_port_entries;
+
+pub static MODULES: &[Program] = &[
+    Program::of::<haproxy::Haproxy>(),
+    Program::of::<haproxy_info::HaproxyInfo>(),
+    Program::of::<lvs_info::LvsInfo>(),
+    Program::of::<lvs_server::LvsServer>(),
+    Program::of::<lvs_service::LvsService>(),
+    Program::of::<port_precheck::PortPrecheck>(),
+    Program::of::<rolling_step::RollingStep>(),
+];
+
+/// Runs `sluice MODULE FILE`, or `MODULE FILE` when the program bears a module's name.
+pub fn main(command_line: &[OsString]) -> ExitCode {
+    let Some((program, arguments)) = command_line.split_first() else { return ExitCode::FAILURE };
+    if let Some(module) = named_by(program) {
+        return module.run(arguments);
+    }
+    let names = Vec::from_iter(MODULES.iter().map(|module| module.spec.name));
+    if arguments == ["--list"] {
+        println!("{}", names.join("\n"));
+        return ExitCode::SUCCESS;
+    }
+    if let Some(module) =
+        MODULES.iter().find(|module| arguments.first().is_some_and(|name| name == module.spec.name))
+    {
+        return module.run(&arguments[1..]);
+    }
+    // Ansible shows this for a copy in library/ that has been renamed.
+    let usage = format!(
+        "this program holds all the modules of sluice.lb. Give its file a name that contains a module's, or run it \
+         as `sluice MODULE FILE`. The modules are: {}",
+        names.join(", ")
+    );
+    println!("{}", serde_json::json!({"changed": false, "failed": true, "msg": usage}));
+    ExitCode::FAILURE
+}
+
+/// Ansible and the tarball put prefixes before a module's name, and one name may begin another.
+fn named_by(program: &OsStr) -> Option<&'static Program> {
+    let file = Path::new(program).file_name()?.to_string_lossy().to_lowercase().replace('-', "_");
+    MODULES
+        .iter()
+        .filter(|module| file.contains(module.spec.name))
+        .max_by_key(|module| module.spec.name.len())
+}

@@ -1,0 +1,47 @@
+use anyhow::Result;
+use serde::Deserialize;
+use sluice_ipvs::address::{Endpoint, Protocol, ServiceKey};
+use sluice_protocol::{opt, options};
+
+use crate::shared::lvs_options::PROTOCOLS;
+
+options! {
+    pub struct Options {
+        /// Only services of this protocol.
+        protocol: Option<Protocol> = opt::string().choices(PROTOCOLS),
+        /// Only services at this address, on any port if it has none. Or a firewall mark, such as V(5) or V(5
+        /// -6).
+        service_address: Option<ServiceFilter> = opt::string(),
+        /// Only servers at this address, on any port if it has none, and only the services that have one.
+        server_address: Option<Endpoint> = opt::string(),
+        /// Also list the single connections, at most 100,000. Their numbers are always returned.
+        connections: bool = opt::flag(),
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub enum ServiceFilter {
+    Address(Endpoint),
+    Mark(ServiceKey),
+}
+
+impl TryFrom<String> for ServiceFilter {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        ServiceKey::parse(Protocol::Fwmark, &text)
+            .map(Self::Mark)
+            .or_else(|_| text.parse().map(Self::Address))
+    }
+}
+
+impl Options {
+    pub fn wants(&self, key: ServiceKey) -> bool {
+        self.protocol.is_none_or(|protocol| protocol == key.protocol())
+            && self.service_address.is_none_or(|filter| match filter {
+                ServiceFilter::Address(address) => key.socket().is_some_and(|socket| address.matches(socket)),
+                ServiceFilter::Mark(mark) => mark == key,
+            })
+    }
+}

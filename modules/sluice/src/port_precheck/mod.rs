@@ -1,0 +1,85 @@
+//! sluice.lb.port_precheck: checks that ports are free.
+
+pub mod entries;
+mod options;
+mod result;
+
+use std::error::Error;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sluice_ports::claim;
+use sluice_ports::haproxy::Haproxy;
+use sluice_ports::survey::Survey;
+use sluice_ports::verdict::{Cause, Judge};
+use sluice_protocol::{Module, Report, Spec};
+use sluice_sys::wait::Deadline;
+
+use self::options::Options;
+use crate::shared;
+
+const SPEC: Spec = Spec {
+    name: "port_precheck",
+    summary: "Check that ports are free, and name every owner that is in the way",
+    doc: &[
+        "Checks all the ports that a deployment will bind in one task, and fails once with every conflict.",
+        "A port conflicts when a local socket would block binding it, when something answers a TCP connection \
+         there, or when two enabled entries claim it. Wildcard and dual-stack listeners count, also when the \
+         address is not on the host yet.",
+        "Never binds a port, and never reports a change. Needs no Python on the host.",
+    ],
+    version_added: "1.0.0",
+    notes: &[
+        "Without root, every conflict is found, but other users' processes cannot be named. They then match \
+         neither O(allowed_processes) nor HAProxy, except that an entry named as a proxy passes with a warning.",
+        "Host names are resolved with the host's C(getent), within 10 seconds. Without it, only C(/etc/hosts) is read.",
+    ],
+    makes_changes: false,
+    examples: include_str!("examples.yml"),
+    returns: result::RETURNS,
+};
+
+pub struct PortPrecheck;
+
+impl Module for PortPrecheck {
+    const SPEC: &'static Spec = &SPEC;
+    type Options = Options;
+
+    fn plan(options: Options, report: &mut Report) -> Result<Self> {
+        ensure!(
+            options.connect_timeout > 0.0 || !options.probe,
+            "option connect_timeout must be above 0; to do without probes, set probe to false"
+        );
+        let connect_timeout = options.probe.then(|| Duration::from_secs_f64(options.connect_timeout));
+        let allowed: Vec<String> =
+            options.allowed_processes.iter().flatten().map(|name| name.trim().into()).collect();
+        let entries = entries::parse(options.ports, &options.host.parse().context("option host")?)?;
+        let claims = claim::expand(&entries)?;
+        let haproxy = options
+            .haproxy_socket
+            .map(Haproxy::ask)
+            .transpose()
+            .context("option haproxy_socket")?
+            .unwrap_or_default();
+
+        let deadline = Deadline::after(Duration::from_secs_f64(options.timeout));
+        let (mut survey, mut verdicts) = (Survey::default(), Vec::new());
+        deadline.until(|| -> Result<bool> {
+            survey = Survey::take(&claims, &haproxy, connect_timeout)?;
+            verdicts =
+                Judge { survey: &survey, haproxy: &haproxy, allowed_processes: &allowed }.verdicts(&claims);
+            let mut conflicts = verdicts.iter().flat_map(|verdict| &verdict.conflicts).peekable();
+            // No wait cures a duplicate.
+            Ok(conflicts.peek().is_none() || conflicts.any(|c| matches!(c.cause, Cause::Duplicate(_))))
+        })?;
+
+        report.set("haproxy_running", haproxy.is_running());
+        report.set("elapsed", sluice_sys::wait::seconds(deadline.elapsed()));
+        result::warn_of_unsent(&survey.probed, report);
+        result::report(&entries, &claims, &verdicts, report).map(|()| PortPrecheck)
+    }
+
+    fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+        shared::explain(error)
+    }
+}

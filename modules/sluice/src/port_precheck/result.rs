@@ -1,0 +1,162 @@
+//! Verdicts as the task's result: its keys, its warnings and its failure.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+use sluice_ports::address::Protocol;
+use sluice_ports::claim::Claim;
+use sluice_ports::entry::Entry;
+use sluice_ports::probe::Probed;
+use sluice_ports::verdict::{Cause, Conflict, Owner, Status, Verdict};
+use sluice_protocol::Shape::{Bool, Float, Int, Str};
+use sluice_protocol::{Report, Returned};
+
+const WHEN: &str = "success, and failure by a conflict";
+const NAME: Returned = Returned::new("name", Str, "The entry's name, or else its C(host:port).");
+const HOST: Returned = Returned::new("host", Str, "The entry's host.");
+const PORT: Returned = Returned::new("port", Int, "The port.");
+const PROTOCOL: Returned = Returned::new("protocol", Str, "V(tcp) or V(udp).");
+
+pub const RETURNS: &[Returned] = &[
+    Returned::dicts(
+        "ports",
+        "Every entry, in order. A range gives one item for each port, and a disabled entry only its name and status.",
+        &[NAME, HOST, PORT, PROTOCOL, Returned::new("status", Str, "V(free), V(haproxy), V(allowed), V(conflict) or V(skipped).")],
+    )
+    .when(WHEN),
+    Returned::dicts(
+        "conflicts",
+        "Every conflict, in the order of the entries. A port with several causes has an item for each.",
+        &[
+            NAME,
+            HOST,
+            PORT,
+            PROTOCOL,
+            Returned::new("address", Str, "The IP address and port in question."),
+            Returned::new("reason", Str, "V(held) by a local socket, V(answers) a probe, or V(duplicate) of another entry."),
+            Returned::new("process", Str, "The name of the process that holds the port, or null."),
+            Returned::new("pid", Int, "Its process id, or null."),
+            Returned::new("uid", Int, "The user who opened the socket, or null."),
+            Returned::new("msg", Str, "The conflict's line in the failure message."),
+        ],
+    )
+    .when(WHEN),
+    Returned::new("haproxy_running", Bool, "Whether an HAProxy answered on O(haproxy_socket).").when(WHEN),
+    Returned::new("elapsed", Float, "Seconds spent on checking and waiting.").when(WHEN),
+];
+
+#[derive(Default, Serialize)]
+struct Subject {
+    name: Option<String>,
+    host: Option<String>,
+    port: Option<u16>,
+    protocol: Option<Protocol>,
+}
+
+impl Subject {
+    fn of(claim: &Claim) -> Self {
+        Subject {
+            name: Some(claim.name()),
+            host: Some(claim.host.to_string()),
+            port: Some(claim.port),
+            protocol: Some(claim.protocol),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct PortItem {
+    #[serde(flatten)]
+    subject: Subject,
+    status: Status,
+}
+
+#[derive(Serialize)]
+struct ConflictItem<'a> {
+    #[serde(flatten)]
+    subject: Subject,
+    address: SocketAddr,
+    reason: &'static str,
+    process: Option<&'a str>,
+    pid: Option<u32>,
+    uid: Option<u32>,
+    msg: String,
+}
+
+impl<'a> ConflictItem<'a> {
+    fn new(claim: &Claim, Conflict { address, cause }: &'a Conflict) -> Self {
+        let (reason, uid, process) = match cause {
+            Cause::Held(socket, Owner::Known(process)) => ("held", Some(socket.uid), Some(process)),
+            Cause::Held(socket, _) => ("held", Some(socket.uid), None),
+            Cause::Answers => ("answers", None, None),
+            Cause::Duplicate(_) => ("duplicate", None, None),
+        };
+        let name = claim.name();
+        let label = if name == address.to_string() { String::new() } else { format!("{name}: ") };
+        ConflictItem {
+            subject: Subject::of(claim),
+            address: *address,
+            reason,
+            process: process.map(|process| process.name.as_str()),
+            pid: process.map(|process| process.pid),
+            uid,
+            msg: format!("{label}{address}/{} {cause}", claim.protocol),
+        }
+    }
+}
+
+/// Fills in `ports` and `conflicts`, and fails if there is a conflict.
+pub fn report(entries: &[Entry], claims: &[Claim], verdicts: &[Verdict], report: &mut Report) -> Result<()> {
+    let mut judged = claims.iter().zip(verdicts);
+    let mut ports = Vec::new();
+    for entry in entries {
+        match &entry.target {
+            Some(target) => ports.extend(
+                (judged.by_ref().take(target.ports.len()))
+                    .map(|(claim, verdict)| PortItem { subject: Subject::of(claim), status: verdict.status }),
+            ),
+            None => ports.push(PortItem {
+                subject: Subject { name: entry.name.clone(), ..Subject::default() },
+                status: Status::Skipped,
+            }),
+        }
+    }
+    report.set("ports", ports);
+
+    let judged = claims.iter().zip(verdicts);
+    let mut unverified: Vec<_> =
+        judged.clone().filter(|(_, v)| v.unverified).map(|(c, _)| c.name()).collect();
+    unverified.dedup();
+    if !unverified.is_empty() {
+        report.warn(format!(
+            "took the ports of {} for HAProxy's by name alone: it takes root on the host to see their owners",
+            unverified.join(", ")
+        ));
+    }
+
+    let conflicts: Vec<_> =
+        judged.flat_map(|(claim, v)| v.conflicts.iter().map(|c| ConflictItem::new(claim, c))).collect();
+    report.set("conflicts", &conflicts);
+    if !conflicts.is_empty() {
+        let mut message =
+            format!("{} port conflict{}:", conflicts.len(), if conflicts.len() == 1 { "" } else { "s" });
+        conflicts.iter().try_for_each(|conflict| write!(message, "\n- {}", conflict.msg))?;
+        bail!(message);
+    }
+    Ok(())
+}
+
+pub fn warn_of_unsent(probed: &Probed, report: &mut Report) {
+    if let Some((first, cause)) = probed.unsent.first() {
+        let others = match probed.unsent.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        report.warn(format!(
+            "cannot probe {first} ({}){others}; only local sockets were checked there",
+            cause.desc()
+        ));
+    }
+}

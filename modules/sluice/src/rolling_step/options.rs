@@ -1,0 +1,128 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sluice_capacity::MinAvailable;
+use sluice_haproxy::Address;
+use sluice_ipvs::address::Protocol;
+use sluice_protocol::{opt, options};
+use sluice_rollout::haproxy::Haproxy;
+use sluice_rollout::ipvs::Director;
+use sluice_rollout::probe::{Probing, UrlPath};
+use sluice_rollout::step::Desired;
+use sluice_rollout::{Balancer, Host, Kind, Step, record};
+
+use crate::shared::lvs_options::PROTOCOLS;
+
+const STEPS: &[&str] = &["check", "stop", "drain", "undo", "start", "restore", "hold"];
+
+options! {
+    pub struct Options {
+        /// V(check) only sees that the servers can be taken out. V(stop) also records them and stops new
+        /// traffic. V(drain) also waits for their connections. V(undo) reverses what one O(run) did.
+        ///
+        /// V(start) lets HAProxy begin to check the recorded servers. V(restore) also waits until they are
+        /// healthy, restores them and forgets them. V(hold) takes servers out without waiting.
+        step: Step = opt::string().required().choices(STEPS),
+        /// The balancer on this machine.
+        balancer: BalancerOptions = opt::dict::<BalancerOptions>().required(),
+        /// The hosts to act on.
+        servers: Vec<ServerOptions> = opt::list(opt::dict::<ServerOptions>()).required(),
+        /// Tells this taking out from earlier ones.
+        run: String = opt::string().default("none"),
+        /// Seconds to wait for connections to end, or for health.
+        timeout: u64 = opt::int().default("120").range(0, 31_536_000),
+        /// Go on when connections remain; HAProxy cuts them.
+        shutdown_sessions: bool = opt::flag(),
+        /// As in M(sluice.lb.haproxy).
+        min_available: MinAvailable = opt::string().default("1"),
+        /// Hosts that failed on another balancer, and are not to be restored.
+        unhealthy: Option<Vec<String>> = opt::list(opt::string()),
+    }
+
+    pub struct BalancerOptions {
+        /// The kind of balancer.
+        r#type: Kind = opt::string().default("haproxy").choices(&["haproxy", "ipvs"]),
+        /// As in M(sluice.lb.haproxy).
+        socket: Option<Vec<String>> = opt::list(opt::string()),
+        /// As in M(sluice.lb.haproxy).
+        master_socket: Option<Vec<String>> = opt::list(opt::string()),
+        /// As in M(sluice.lb.haproxy).
+        state_file: Option<PathBuf> = opt::path(),
+        /// As in M(sluice.lb.haproxy).
+        agent: bool = opt::flag(),
+        /// The record's folder. By default C(/var/lib/sluice.lb) for root, and C(~/.local/state/sluice.lb)
+        /// for other users.
+        record_dir: Option<PathBuf> = opt::path(),
+    }
+
+    pub struct ServerOptions {
+        /// The host's name in the inventory.
+        host: String = opt::string().required(),
+        /// Its name in HAProxy, or its address in IPVS, with or without a port.
+        server: String = opt::string().required(),
+        /// HAProxy's backends. By default, all that have the server.
+        backend: Option<Vec<String>> = opt::list(opt::string()),
+        /// IPVS's services. By default, all that have the server.
+        service_address: Option<Vec<String>> = opt::list(opt::string()),
+        /// Only IPVS's services of this protocol.
+        protocol: Option<Protocol> = opt::string().choices(PROTOCOLS),
+        /// Whether to probe a server that the balancer does not check itself.
+        probe: bool = opt::boolean().default("true"),
+        /// The TCP port to probe. By default, the server's.
+        probe_port: Option<u16> = opt::int().range(1, 65535),
+        /// Makes the probe an HTTP GET of this path, which must give 2xx or 3xx.
+        probe_path: Option<UrlPath> = opt::string(),
+    }
+}
+
+impl Options {
+    pub fn into_parts(self) -> Result<(Desired, Box<dyn Balancer>)> {
+        ensure!(!self.servers.is_empty(), "option servers is an empty list");
+        let BalancerOptions { r#type: kind, socket, master_socket, state_file, agent, record_dir } =
+            self.balancer;
+        let desired = Desired {
+            step: self.step,
+            hosts: self.servers.into_iter().map(|server| server.into_host(kind)).collect(),
+            run: self.run,
+            timeout: Duration::from_secs(self.timeout),
+            force: self.shutdown_sessions,
+            floor: self.min_available,
+            unhealthy: self.unhealthy.unwrap_or_default(),
+            record_folder: (record_dir.or_else(record::default_folder))
+                .context("HOME is not set, so set record_dir in sluice_balancers")?,
+        };
+        let balancer: Box<dyn Balancer> = match kind {
+            Kind::Haproxy => Box::new(Haproxy {
+                sockets: addresses(socket).context("option socket")?,
+                masters: addresses(master_socket).context("option master_socket")?,
+                state_file,
+                switches_agent: agent,
+            }),
+            Kind::Ipvs => Box::new(Director::default()),
+        };
+        Ok((desired, balancer))
+    }
+}
+
+/// These options are of type `str`, and yet expand as the haproxy module's paths do.
+fn addresses(given: Option<Vec<String>>) -> Result<Option<Vec<Address>>> {
+    let address =
+        |text: String| Address::try_from(sluice_protocol::expand_path(&text)).map_err(anyhow::Error::msg);
+    given.map(|all| all.into_iter().map(address).collect()).transpose()
+}
+
+impl ServerOptions {
+    fn into_host(self, kind: Kind) -> Host {
+        Host {
+            name: self.host,
+            server: self.server,
+            pools: match kind {
+                Kind::Haproxy => self.backend,
+                Kind::Ipvs => self.service_address,
+            },
+            protocol: self.protocol,
+            probing: self.probe.then_some(Probing { port: self.probe_port, path: self.probe_path }),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The HAProxy engine's errors and notices, in the terms of the modules' options.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+
+use anyhow::{Result, ensure};
+use sluice_haproxy::converge::Notice;
+use sluice_haproxy::reply::Switch;
+use sluice_haproxy::{Admin, Cause, Fault, Name, Refusal, Selection, Server, ServerId};
+use sluice_sys::text::listed;
+
+/// The servers that the options `host` and `backend` name.
+pub fn selection(host: Option<Vec<Name>>, backend: Option<Vec<Name>>) -> Result<Selection> {
+    let set = |option, names: Option<Vec<Name>>| {
+        ensure!(names.as_ref().is_none_or(|names| !names.is_empty()), "option {option} is an empty list");
+        Ok(names.map(BTreeSet::from_iter))
+    };
+    Ok(Selection::Named { names: set("host", host)?, backends: set("backend", backend)? })
+}
+
+pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+    let cure = error
+        .downcast_ref()
+        .and_then(cure_for_fault)
+        .or_else(|| error.downcast_ref().and_then(cure_for_refusal))?;
+    Some(format!("{error}. {cure}"))
+}
+
+fn cure_for_fault(fault: &Fault) -> Option<&'static str> {
+    match fault.cause {
+        Cause::Forbidden => Some("Use become, or give this user access with the socket's mode and group"),
+        Cause::OtherMaster => {
+            Some("master_socket and socket belong to different HAProxy instances: give both of the same one")
+        }
+        Cause::Unreadable(_) => {
+            Some("Check that socket names a `stats socket`, and master_socket the one given to -S")
+        }
+        _ => None,
+    }
+}
+
+fn cure_for_refusal(refusal: &Refusal) -> Option<&'static str> {
+    Some(match refusal {
+        Refusal::NoSocket(_) => {
+            "Set socket to the path after `stats socket` in HAProxy's configuration, and check that the task runs \
+             on the load balancer"
+        }
+        Refusal::SeveralSockets(_) => "Set socket to the one that you mean",
+        Refusal::NoAgent(_) => "Leave out agent: true",
+        Refusal::NoHealthCheck(_) => "Leave out health: true",
+        Refusal::SharedStateFile(_) => "Use one task and one state_file for each",
+        Refusal::Overruled { wanted, found, .. } if found.agent == Switch::Enabled => {
+            match wanted.admin_state == Admin::Ready || wanted.agent != Switch::Enabled {
+                true => "See what the agent answers",
+                false => "To switch it off meanwhile, set agent: true",
+            }
+        }
+        Refusal::Overruled { .. } | Refusal::NotFound(_) => return None,
+    })
+}
+
+pub fn why_not_serving(server: &Server) -> String {
+    let is_unchecked = server.state.check == Switch::Disabled && !server.state.unresolved;
+    server.why_not_serving() + if is_unchecked { "; set health: true" } else { "" }
+}
+
+pub fn warning(notice: &Notice) -> String {
+    let names = |ids: &[ServerId]| listed(ids, ToString::to_string);
+    match notice {
+        Notice::NotFound(misses) => misses.to_string(),
+        Notice::LastServers(pools) => listed(pools, super::last_server_warning),
+        Notice::AgentMayUndo(ids) => format!(
+            "{} has an agent check, which undoes this state if it answers `ready`. Set agent: true to switch it off \
+             while the server is out",
+            names(ids)
+        ),
+        Notice::UnreachedProcesses { configured, reached } => format!(
+            "HAProxy runs {configured} processes (nbproc) and this task reaches {reached}. List each process's \
+             socket in socket, or give master_socket alone"
+        ),
+        Notice::StillOut(servers) => {
+            format!("enabled, but still out of rotation: {}", listed(servers, why_not_serving))
+        }
+        Notice::Unchecked(ids) => format!(
+            "{} was not checked: its health check is switched off or paused. Take it out and put it back with \
+             health: true",
+            names(ids)
+        ),
+        Notice::WentOn(waited, left) => format!(
+            "not drained: after {waited:?}, {}. Going on; wait_connections: true would fail instead",
+            listed(left, ToString::to_string)
+        ),
+        Notice::HiddenOldWorkers { reloaded } => format!(
+            "{}. Old workers may still hold sessions on the server, and the stats socket cannot see them: set \
+             master_socket to count them",
+            match reloaded {
+                true => "HAProxy reloaded during the task, and the state was set again in the new process",
+                false => "HAProxy has old workers from an earlier reload",
+            }
+        ),
+        Notice::IdleClients(clients) => format!(
+            "old workers hold {clients} idle client connection(s). An old worker takes no change of state, so it may \
+             still send their next request to the server; hard-stop-after limits for how long"
+        ),
+    }
+}

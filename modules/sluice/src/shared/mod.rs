@@ -1,0 +1,32 @@
+//! The options, results and wording that more than one module has.
+
+pub mod haproxy;
+pub mod ipvs;
+pub mod lvs_job;
+pub mod lvs_options;
+pub mod lvs_result;
+
+use std::error::Error;
+use std::time::Duration;
+
+use sluice_capacity::{LastServer, Shortfall};
+
+/// The longest wait that `wait_retries` and `wait_interval` allow.
+pub fn timeout(wait_retries: u32, wait_interval: f64) -> Duration {
+    Duration::from_secs_f64(f64::from(wait_retries) * wait_interval)
+}
+
+/// Words any engine's error, with its cure.
+pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+    let shortfall = error.downcast_ref::<Shortfall>().map(|shortfall| {
+        format!(
+            "refused by min_available ({}): {shortfall}. Bring other servers back first, or lower min_available",
+            shortfall.floor
+        )
+    });
+    shortfall.or_else(|| haproxy::explain(error)).or_else(|| ipvs::explain(error))
+}
+
+fn last_server_warning(last: &LastServer) -> String {
+    format!("{last}; min_available: 1 would refuse this")
+}

@@ -1,0 +1,105 @@
+//! Reading a file within a limit, and the one atomic write.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use nix::fcntl::OFlag;
+
+const NEW_FILE_MODE: u32 = 0o644;
+
+/// Whose a replaced file becomes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    /// Another program must still be able to read it.
+    Kept,
+    /// Several users take turns at writing it, and none may give a file away.
+    Writer,
+}
+
+/// Does not block on a pipe.
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)
+}
+
+/// A regular file's content, or `None` if there is no such file.
+pub fn read(path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>> {
+    let file = match open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        opened => opened?,
+    };
+    ensure!(file.metadata()?.is_file(), "it is not a regular file");
+    let mut bytes = Vec::new();
+    file.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= max_bytes, "it is larger than {max_bytes} bytes");
+    Ok(Some(bytes))
+}
+
+/// Replaces a file durably and all at once, keeping its mode. A new one is readable by all.
+pub fn replace(path: &Path, content: &[u8], owner: Owner) -> Result<()> {
+    let mut draft = tempfile::Builder::new().prefix(".sluice-draft-").tempfile_in(folder(path))?;
+    draft.as_file_mut().write_all(content)?;
+    let old = match fs::metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        old => Some(old?),
+    };
+    if let Some(old) = old.as_ref().filter(|_| owner == Owner::Kept) {
+        fchown(draft.as_file(), Some(old.uid()), Some(old.gid())).context("cannot keep its owner")?;
+    }
+    draft.as_file().set_permissions(Permissions::from_mode(old.map_or(NEW_FILE_MODE, |old| old.mode())))?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map_err(|failure| failure.error)?;
+    sync_folder(path)
+}
+
+/// Removes a file durably, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(Into::into).and_then(|()| sync_folder(path)),
+    }
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn sync_folder(path: &Path) -> Result<()> {
+    Ok(File::open(folder(path))?.sync_all()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replacement_keeps_the_mode_and_never_shows_through_an_open_file() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = scratch.path().join("state");
+        replace(&path, b"old", Owner::Kept).unwrap();
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, NEW_FILE_MODE);
+        fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
+        let reader = File::open(&path).unwrap();
+
+        replace(&path, b"new", Owner::Kept).unwrap();
+
+        assert_eq!(io::read_to_string(reader).unwrap(), "old");
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o640);
+        remove(&path).unwrap();
+        assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_read_has_a_limit_and_takes_only_files() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = scratch.path().join("state");
+        assert_eq!(read(&path, 3).unwrap(), None);
+        fs::write(&path, "four").unwrap();
+        assert_eq!(read(&path, 4).unwrap().unwrap(), b"four");
+        assert!(read(&path, 3).unwrap_err().to_string().contains("larger than 3"));
+        assert!(read(scratch.path(), 3).unwrap_err().to_string().contains("not a regular file"));
+    }
+}

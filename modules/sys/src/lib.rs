@@ -1,0 +1,10 @@
+//! What every engine needs of the system. Knows nothing of Ansible or of load balancers.
+
+pub mod file;
+pub mod lock;
+pub mod netlink;
+pub mod resolve;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+pub mod text;
+pub mod wait;

@@ -1,0 +1,109 @@
+//! Locks among the tasks on one machine. The kernel releases each when its holder dies.
+
+use std::fs::{File, TryLockError};
+use std::io::ErrorKind;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::Path;
+use std::time::Duration;
+
+use crate::wait::Deadline;
+use anyhow::{Context, Result, ensure};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Makes "count the servers, then take one out" a single step among the tasks on this machine.
+///
+/// It is a name in the abstract socket namespace: it needs no file and no privilege, and all
+/// users share it.
+pub struct Lock {
+    _name: UnixDatagram,
+}
+
+impl Lock {
+    pub fn acquire(subject: &str) -> Result<Self> {
+        let name = format!("sluice.lb/{subject}");
+        let address = SocketAddr::from_abstract_name(&name)?;
+        let mut held = None;
+        let attempt = || match UnixDatagram::bind_addr(&address) {
+            Ok(socket) => {
+                held = Some(Lock { _name: socket });
+                Ok(true)
+            }
+            Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(false),
+            Err(error) => Err(error),
+        };
+        Deadline::after(TIMEOUT).until(attempt).with_context(|| format!("cannot take the lock @{name}"))?;
+        held.with_context(|| {
+            format!("another process has held the lock @{name} for {TIMEOUT:?}; `ss -xap` shows which one")
+        })
+    }
+}
+
+/// A lock on a file or a folder, the same however its path is spelled.
+pub struct FileLock {
+    _file: File,
+}
+
+impl FileLock {
+    /// `None` if there is nothing at the path.
+    pub fn acquire(path: &Path) -> Result<Option<Self>> {
+        let failure = || format!("cannot lock {}", path.display());
+        let file = match crate::file::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened.with_context(failure)?,
+        };
+        let attempt = || match file.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        };
+        ensure!(
+            Deadline::after(TIMEOUT).until(attempt).with_context(failure)?,
+            "another process has held the lock on {} for {TIMEOUT:?}; `lslocks` shows which one",
+            path.display()
+        );
+        Ok(Some(FileLock { _file: file }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use std::thread;
+
+    use super::*;
+
+    fn admits_one_holder_at_a_time<L>(acquire: impl Fn(usize) -> L + Sync) {
+        let holders = AtomicUsize::new(0);
+        thread::scope(|scope| {
+            for number in 0..4 {
+                let (acquire, holders) = (&acquire, &holders);
+                scope.spawn(move || {
+                    let _lock = acquire(number);
+                    assert_eq!(holders.fetch_add(1, SeqCst), 0);
+                    thread::sleep(Duration::from_millis(10));
+                    holders.fetch_sub(1, SeqCst);
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn a_name_admits_one_holder() {
+        admits_one_holder_at_a_time(|_| Lock::acquire(&format!("test-{}", std::process::id())).unwrap());
+    }
+
+    #[test]
+    fn a_folder_admits_one_holder_under_every_spelling() {
+        let scratch = tempfile::tempdir().unwrap();
+        let spellings = ["real", "link", "real/../real", "link/."].map(|name| scratch.path().join(name));
+        assert!(FileLock::acquire(&spellings[0]).unwrap().is_none());
+        std::fs::create_dir(&spellings[0]).unwrap();
+        std::os::unix::fs::symlink("real", &spellings[1]).unwrap();
+        admits_one_holder_at_a_time(|number| FileLock::acquire(&spellings[number]).unwrap().unwrap());
+
+        let _held = FileLock::acquire(&spellings[1]).unwrap();
+        assert!(matches!(File::open(&spellings[0]).unwrap().try_lock(), Err(TryLockError::WouldBlock)));
+    }
+}
