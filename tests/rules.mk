@@ -21,7 +21,7 @@ lint: $(TOOLS) $(THIRD_PARTY) install ## Run the linters and the type checker
 	shellcheck $(SHELL_SCRIPTS)
 	ansible-lint --nocolor --offline -c tests/ansible-lint.yml collection playbooks tests </dev/null 2>&1 | cat
 
-unit: ## Run the Rust tests
+unit: $(HAPROXY_ALL) ## Run the Rust tests
 	cargo test --locked
 
 # ansible-test wants the collection at a path that spells its name, and in a repository of its own.
@@ -52,6 +52,7 @@ bench: setup install ## Measure against the peers; BENCH=name picks one file of 
 	done
 
 soak: install $(HAPROXY_DEFAULT) ## Run 1,000 out-and-back cycles under load, with reloads; ARGS=--help for options
+	@tests/env/need strace:strace
 	python tests/soak/soak.py $(ARGS)
 
 FUZZ_SECONDS ?= 60

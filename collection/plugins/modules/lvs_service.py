@@ -30,22 +30,6 @@ options:
       - >-
         A label for RV(changes) and RV(msg). The default is the service's address.
     type: str
-  protocol:
-    description:
-      - >-
-        The service's protocol, or V(fwmark) for a service chosen by firewall mark.
-    type: str
-    default: "tcp"
-    choices: ["tcp", "udp", "sctp", "fwmark"]
-  service_address:
-    description:
-      - >-
-        The service's address and port, such as V(192.0.2.1:80) or V([2001:db8::1]:80). Names are not looked
-        up.
-      - >-
-        With O(protocol=fwmark), the mark, such as V(5), or V(5 -6) for IPv6.
-    type: str
-    required: true
   state:
     description:
       - >-
@@ -143,6 +127,22 @@ options:
         Set the traffic counters of the service and its servers to zero. This always counts as a change.
     type: bool
     default: false
+  protocol:
+    description:
+      - >-
+        The service's protocol, or V(fwmark) for a service chosen by firewall mark.
+    type: str
+    default: "tcp"
+    choices: ["tcp", "udp", "sctp", "fwmark"]
+  service_address:
+    description:
+      - >-
+        The service's address and port, such as V(192.0.2.1:80) or V([2001:db8::1]:80). Names are not looked
+        up.
+      - >-
+        With O(protocol=fwmark), the mark, such as V(5), or V(5 -6) for IPv6.
+    type: str
+    required: true
   wait_connections:
     description:
       - >-

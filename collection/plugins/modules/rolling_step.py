@@ -12,8 +12,7 @@ version_added: 1.0.0
 author: The sluice.lb authors (!UNKNOWN)
 description:
   - >-
-    The roles C(sluice.lb.take_out) and C(sluice.lb.put_back) are made of this module. Use them instead: its
-    options may change in any release.
+    The roles C(sluice.lb.take_out) and C(sluice.lb.put_back) are made of this module. Use them instead.
   - >-
     It keeps a record on the balancer of the servers that it took out, and restores only those.
 attributes:

@@ -102,8 +102,8 @@ def test_a_drain_that_times_out_is_undone_but_not_what_an_earlier_rollout_left_o
 
 
 def test_a_balancer_that_fails_after_its_check_is_undone_on_the_others(ansible, rolling, fleet):
-    fleet.write_inventory(ansible, **PAIRS)
-    (fleet.record("lb2").with_suffix(".new") / "in-the-way").mkdir(parents=True)
+    unwritable = {**fleet.entry("lb2"), "record_dir": "/proc/self/record"}
+    fleet.write_inventory(ansible, sluice_balancers=[fleet.entry("lb1"), unwritable], **PAIRS)
     output, last = rolling.stops()
     assert "cannot write the rollout's record" in output
     assert "changed: [web1 -> lb1] => (item=undo on lb1)" in output
