@@ -142,3 +142,13 @@ def test_min_available(director, service):
         assert not failed(service(**arguments), "refused by min_available")["changed"]
     assert director.rules() == rules
     ok(service(servers=[wanted(11, weight=0), wanted(14, weight=1)], min_available=3))
+
+
+def test_choices_take_the_letter_case_that_ipvsadm_prints(director):
+    server = {"server_address": "198.51.100.11", "packet_forward_method": "Tunnel", "state": "PRESENT"}
+    arguments = {"protocol": "UDP", "service_address": "192.0.2.1:53", "scheduler": "SH", "servers": [server]}
+    ok(director.module("lvs_service", {**arguments, "scheduler_flags": ["SH-Port"]}))
+    assert director.rules() == [
+        "-A -u 192.0.2.1:53 -s sh -b sh-port",
+        "-a -u 192.0.2.1:53 -r 198.51.100.11:53 -i -w 1 --tun-type ipip",
+    ]

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from support.balancers import RECORD, WEIGHTS
+from support.director import Network, boot
 from support.fleet import Fleet
 from support.paths import COLLECTIONS
 
@@ -18,6 +20,29 @@ def filters():
 def fleet():
     with Fleet(["web1", "web2", "web3", "web4"]) as started:
         yield started
+
+
+# The tests that share this boot put themselves in the xdist group "rolling-ipvs".
+@pytest.fixture(scope="package")
+def director():
+    with boot() as guest:
+        yield guest
+
+
+@pytest.fixture(scope="package")
+def network(director):
+    return Network(director, WEIGHTS)
+
+
+@pytest.fixture
+def rules(director, network):
+    """A web service and an echo service, whose web3 an operator has taken out."""
+    director.run(f"rm -f {RECORD}")
+    lines = [f"-A -t {network.VIP}:{port} -s rr" for port in (80, 7)]
+    for name, address in network.addresses.items():
+        lines += [f"-a -t {network.VIP}:{port} -r {address}:{port} -m -w {WEIGHTS[name]} -x 900" for port in (80, 7)]
+    director.restore(*lines)
+    return director.rules()
 
 
 class Rolling:

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from support.ansible import LOCAL
-from support.director import Network, boot
+from support.balancers import RECORD, WEIGHTS
 from support.fleet import Fleet
 from support.modules import failed, ok
 from support.processes import owned
@@ -15,31 +15,6 @@ from support.system import eventually
 from support.waiting import WatchedInGuest
 
 pytestmark = pytest.mark.xdist_group("rolling-ipvs")
-
-WEIGHTS = {"web1": 5, "web2": 70000, "web3": 0}
-RECORD = "/var/lib/sluice.lb/rolling.json"
-
-
-@pytest.fixture(scope="module")
-def director():
-    with boot() as guest:
-        yield guest
-
-
-@pytest.fixture(scope="module")
-def network(director):
-    return Network(director, WEIGHTS)
-
-
-@pytest.fixture
-def rules(director, network):
-    """A web service and an echo service, whose web3 an operator has taken out."""
-    director.run(f"rm -f {RECORD}")
-    lines = [f"-A -t {network.VIP}:{port} -s rr" for port in (80, 7)]
-    for name, address in network.addresses.items():
-        lines += [f"-a -t {network.VIP}:{port} -r {address}:{port} -m -w {WEIGHTS[name]} -x 900" for port in (80, 7)]
-    director.restore(*lines)
-    return director.rules()
 
 
 def weights(director, address):
@@ -105,15 +80,6 @@ def test_a_rollout_behind_ipvs_and_haproxy_loses_no_request_even_when_killed(
         assert "198.51.100.13:80 stays disabled" in output
         assert (director.rules(), fleet.out()) == (rules, [])
         director.run(f"test ! -e {RECORD}")
-
-
-def test_a_batch_that_would_empty_a_service_changes_nothing(director, network, rules):
-    web1, web2, _ = ({"server": address} for address in network.addresses.values())
-    assert not failed(step(director, "stop", web1, web2), "refused by min_available")["changed"]
-    assert not ok(step(director, "check", web1))["changed"]
-    assert ok(step(director, "drain", web1, _ansible_check_mode=True))["changed"]
-    assert director.rules() == rules
-    director.run(f"test ! -e {RECORD}")
 
 
 def test_a_server_that_fails_its_probe_stays_out_and_its_mate_goes_back(director, network, rules):

@@ -1,0 +1,62 @@
+"""What a rollout may assume of any kind of balancer. A new kind adds itself to `kind`, and passes all of it."""
+
+import pytest
+
+from support.balancers import WEIGHTS, HaproxyKind, IpvsKind
+from support.fleet import Fleet
+from support.modules import failed, ok
+
+
+@pytest.fixture(params=["haproxy", pytest.param("ipvs", marks=pytest.mark.xdist_group("rolling-ipvs"))])
+def kind(request):
+    if request.param == "ipvs":
+        request.getfixturevalue("rules")
+        yield IpvsKind(request.getfixturevalue("director"), request.getfixturevalue("network"))
+    else:
+        with Fleet(WEIGHTS, balancers=["lb"]) as fleet:
+            yield HaproxyKind(fleet)
+
+
+def test_a_host_goes_out_and_comes_back_as_it_was_and_each_step_can_be_repeated(kind):
+    before = kind.settings()
+    assert [ok(kind.step("drain", "web1", "web3"))["changed"] for _ in range(2)] == [True, False]
+    assert (kind.answering(), kind.has_record()) == ({"web2"}, True)
+    results = [ok(kind.step("restore", "web1", "web3")) for _ in range(2)]
+    assert [result["changed"] for result in results] == [True, False]
+    assert "stays disabled" in results[0]["warnings"][0]
+    assert (kind.settings(), kind.has_record()) == (before, False)
+
+
+def test_what_only_looks_or_is_refused_changes_nothing(kind):
+    before = kind.settings()
+    assert not ok(kind.step("check", "web1"))["changed"]
+    assert ok(kind.step("drain", "web1", _ansible_check_mode=True))["changed"]
+    assert not failed(kind.step("stop", "web1", "web2"), "refused by min_available")["changed"]
+    assert not failed(kind.step("stop", "web1", "web9"), "sluice_balancers of web9", "unable to find")["changed"]
+    assert (kind.settings(), kind.has_record()) == (before, False)
+
+
+def test_a_drain_that_times_out_harms_nothing_and_only_its_own_run_undoes_it(kind):
+    before = kind.settings()
+    host, close = kind.connect()
+    failed(kind.step("drain", host, timeout=0, run="a"), "not drained", "take_out_timeout")
+    assert kind.answering() == {"web1", "web2"} - {host}
+    assert not ok(kind.step("undo", host, run="b"))["changed"]
+    ok(kind.step("undo", host, run="a"))
+    assert (kind.settings(), kind.has_record(), close()) == (before, False, True)
+
+
+def test_a_dead_host_gets_no_traffic_and_does_not_keep_its_mate_out(kind):
+    before = kind.settings()
+    ok(kind.step("drain", "web1", "web2", min_available=0))
+    kind.stop("web1")
+    try:
+        ok(kind.step("start", "web1", "web2"))
+        assert failed(kind.step("restore", "web1", "web2", timeout=4), "kept out")["unhealthy"] == ["web1"]
+        assert (kind.answering(), kind.has_record()) == ({"web2"}, True)
+        ok(kind.step("hold", "web1"))
+    finally:
+        kind.start("web1")
+    assert kind.answering() == {"web2"}
+    ok(kind.step("restore", "web1"))
+    assert (kind.settings(), kind.has_record()) == (before, False)
