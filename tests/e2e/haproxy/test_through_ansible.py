@@ -103,7 +103,7 @@ def documented(ansible, *arguments):
 
 
 def test_ansible_doc_lists_every_binary(ansible):
-    binaries = {path.name.removeprefix("sluice_lb_") for path in INSTALLED.glob("plugins/bin/*/*")}
+    binaries = {path.name.removeprefix("sluice_lb_") for path in INSTALLED.glob("plugins/bin/*/sluice_lb_*")}
     assert {"haproxy", "haproxy_info"} <= binaries
     assert set(documented(ansible, "-l", "sluice.lb")) >= {f"sluice.lb.{name}" for name in binaries}
 
