@@ -138,16 +138,10 @@ impl Command {
 
     /// A refusal, for a message. HAProxy may quote any part of what it was sent.
     pub(crate) fn quote(&self, reply: &[u8]) -> String {
-        if !self.secret {
-            return reply::excerpt(reply);
+        match self.secret && !reply.is_empty() {
+            true => "its reply is withheld, since it may quote a secret".into(),
+            false => reply::excerpt(reply),
         }
-        let sent = [&self.rest, self.payload.as_deref().unwrap_or_default()].join("\n");
-        let is_sent = |word: &str| word.len() > 2 && sent.contains(word);
-        let mask = |piece: &str| {
-            let word = piece.trim_end_matches(|letter: char| !letter.is_alphanumeric());
-            if is_sent(word) { piece.replacen(word, MASK, 1) } else { piece.to_owned() }
-        };
-        reply::excerpt(reply).split_inclusive(|letter: char| !letter.is_alphanumeric()).map(mask).collect()
     }
 }
 

@@ -145,12 +145,12 @@ fn a_secret_command_shows_only_its_verb() {
         let stored = haproxy.add_map().payload(["key sesame"]).unwrap().secret();
         assert_eq!(haproxy.change(vec![stored]).unwrap(), ["add map ********"]);
         assert_eq!(haproxy.entries(), ["key sesame"]);
-        let refused = Command::new("add server www/a 127.0.0.1:1").text("open-sesame").unwrap();
+        let refused = Command::new("add server www/a 127.0.0.1:1").text("se:sa!me").unwrap();
         echoes += usize::from(
-            haproxy.change(vec![refused.clone()]).unwrap_err().to_string().matches("sesame").count() > 1,
+            haproxy.change(vec![refused.clone()]).unwrap_err().to_string().matches("se:sa!me").count() > 1,
         );
         let fault = haproxy.change(vec![refused.secret()]).unwrap_err();
-        assert!(!format!("{fault} {fault:?}").contains("sesame"), "{fault}");
+        assert!(!format!("{fault} {fault:?}").contains("sa!me"), "{fault}");
     }
     assert!(echoes > 0, "no HAProxy quoted the word back");
 }

@@ -1,6 +1,6 @@
 //! HAProxy as a rollout's balancer. A server is out in MAINT.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -149,6 +149,8 @@ impl Balancer for Haproxy {
                 None => groups.push((traffic, [id(member)].into())),
             }
         }
+        // Ready comes last, because a tracker is then judged by what it inherits.
+        groups.sort_by_key(|(traffic, _)| *traffic == Traffic::Restored(Setting::Ready));
         for (traffic, ids) in groups {
             let desired = Desired { floor, ..self.desired(traffic)? };
             match self.converge(ids.clone(), desired, journal) {
@@ -191,23 +193,28 @@ impl Balancer for Haproxy {
         let ready = members.iter().filter(|(_, setting)| *setting == Setting::Ready);
         let mut hosts: BTreeMap<ServerId, &str> =
             ready.map(|(member, _)| (id(member), member.host.as_str())).collect();
+        if !hosts.is_empty() {
+            // What an operator keeps out through a tracked server is not waited for.
+            for server in snapshots(&self.find()?.clients)?.iter().flat_map(|snapshot| &snapshot.servers) {
+                if server.state.inherited != Admin::Ready {
+                    hosts.remove(server.id());
+                }
+            }
+        }
+        let mut failures = Vec::new();
         loop {
             let (wait, timeout) = (Wait::Healthy, deadline.remaining());
             let desired =
                 Desired { prove_health: true, wait, timeout, ..Desired::new(State::Exactly(Admin::Ready)) };
-            match self.converge(hosts.keys().cloned().collect(), desired, &mut Journal::default())? {
-                // What an operator keeps out through a tracked server is not waited for.
-                End::Blocked(servers) => {
-                    let blocked: HashSet<&ServerId> = servers.iter().map(Server::id).collect();
-                    hosts.retain(|id, _| !blocked.contains(id));
-                }
-                End::NotHealthy(sick) => {
-                    return Ok(sick
-                        .iter()
-                        .map(|server| (hosts[server.id()].into(), server.why_not_serving()))
-                        .collect());
-                }
-                _ => return Ok(Vec::new()),
+            let end = self.converge(hosts.keys().cloned().collect(), desired, &mut Journal::default())?;
+            let (End::Blocked(sick) | End::NotHealthy(sick)) = &end else { return Ok(failures) };
+            failures
+                .extend(sick.iter().filter_map(|server| {
+                    Some((hosts.remove(server.id())?.into(), server.why_not_serving()))
+                }));
+            // A blocked server ends the wait early, before the others have had their time.
+            if matches!(end, End::NotHealthy(_)) {
+                return Ok(failures);
             }
         }
     }

@@ -78,7 +78,9 @@ impl Plan {
         match self.desired.step {
             Step::Check => Ok(End::Reached),
             step if !step.takes_out() => self.put_back(&deadline, journal),
-            _ if self.record.is_locked() => self.take_out(&deadline, journal),
+            _ if self.record.is_locked() || self.decision.entries.is_empty() => {
+                self.take_out(&deadline, journal)
+            }
             // There was no folder to lock, so another rollout may have acted since the observation.
             _ => {
                 let record = Record::create(&self.desired.record_folder)?;

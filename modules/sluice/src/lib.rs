@@ -46,7 +46,7 @@ pub fn main(command_line: &[OsString]) -> ExitCode {
     }
     // Ansible shows this for a copy in library/ that has been renamed.
     let usage = format!(
-        "this program holds all the modules of sluice.lb. Give its file a name that contains a module's, or run it \
+        "this program holds all the modules of sluice.lb. Give its file a name that ends with a module's, or run it \
          as `sluice MODULE FILE`. The modules are: {}",
         names.join(", ")
     );
@@ -54,11 +54,9 @@ pub fn main(command_line: &[OsString]) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Ansible and the tarball put prefixes before a module's name, and one name may begin another.
+/// Ansible and the tarball put prefixes before a module's name. Nothing may follow it: a copy of
+/// `lvs_info` that is called `lvs_service_info` must not run `lvs_service`.
 fn named_by(program: &OsStr) -> Option<&'static Program> {
-    let file = Path::new(program).file_name()?.to_string_lossy().to_lowercase().replace('-', "_");
-    MODULES
-        .iter()
-        .filter(|module| file.contains(module.spec.name))
-        .max_by_key(|module| module.spec.name.len())
+    let stem = Path::new(program).file_stem()?.to_string_lossy().to_lowercase().replace('-', "_");
+    MODULES.iter().find(|module| format!("_{stem}").ends_with(&format!("_{}", module.spec.name)))
 }

@@ -64,7 +64,7 @@ fn the_programs_name_picks_the_module() {
     assert_eq!(modules.len(), sluice::MODULES.len());
     for module in modules {
         for name in
-            ["NAME", "sluice_lb_NAME", "AnsiballZ_NAME", "AnsiballZ_sluice_lb_NAME_x86_64_0f", "my-NAME.bin"]
+            ["NAME", "sluice_lb_NAME", "AnsiballZ_NAME", "AnsiballZ_sluice_x86_64_0f_NAME", "my-NAME.bin"]
         {
             assert!(
                 called(name.replace("NAME", module)).contains(&format!("sluice.lb.{module};")),
@@ -72,5 +72,7 @@ fn the_programs_name_picks_the_module() {
             );
         }
     }
-    assert!(called("drain".into()).contains("The modules are: haproxy, "));
+    for name in ["drain", "lvs_service_info", "haproxy_facts"] {
+        assert!(called(name.into()).contains("The modules are: haproxy, "), "{name}");
+    }
 }

@@ -4,18 +4,22 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::OFlag;
 
 const NEW_FILE_MODE: u32 = 0o644;
+const DRAFT: &str = ".sluice-draft-";
+/// No write takes this long, so an older draft is that of a killed task.
+const DRAFT_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// Whose a replaced file becomes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {
-    /// Another program must still be able to read it.
+    /// Another program must be able to read it, so a new one is readable by all.
     Kept,
-    /// Several users take turns at writing it, and none may give a file away.
+    /// Several users take turns at writing it, and none may give a file away. A new one follows the umask.
     Writer,
 }
 
@@ -37,18 +41,23 @@ pub fn read(path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>> {
     Ok(Some(bytes))
 }
 
-/// Replaces a file durably and all at once, keeping its mode. A new one is readable by all.
+/// Replaces a file durably and all at once, keeping its mode.
 pub fn replace(path: &Path, content: &[u8], owner: Owner) -> Result<()> {
-    let mut draft = tempfile::Builder::new().prefix(".sluice-draft-").tempfile_in(folder(path))?;
-    draft.as_file_mut().write_all(content)?;
+    remove_abandoned_drafts(folder(path));
     let old = match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         old => Some(old?),
     };
+    let mode = Permissions::from_mode(old.as_ref().map_or(NEW_FILE_MODE, |old| old.mode() & 0o7777));
+    let mut draft =
+        tempfile::Builder::new().prefix(DRAFT).permissions(mode.clone()).tempfile_in(folder(path))?;
     if let Some(old) = old.as_ref().filter(|_| owner == Owner::Kept) {
         fchown(draft.as_file(), Some(old.uid()), Some(old.gid())).context("cannot keep its owner")?;
     }
-    draft.as_file().set_permissions(Permissions::from_mode(old.map_or(NEW_FILE_MODE, |old| old.mode())))?;
+    if old.is_some() || owner == Owner::Kept {
+        draft.as_file().set_permissions(mode)?;
+    }
+    draft.as_file_mut().write_all(content)?;
     draft.as_file().sync_all()?;
     draft.persist(path).map_err(|failure| failure.error)?;
     sync_folder(path)
@@ -59,6 +68,16 @@ pub fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed.map_err(Into::into).and_then(|()| sync_folder(path)),
+    }
+}
+
+fn remove_abandoned_drafts(folder: &Path) {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten();
+    for draft in files.filter(|file| file.file_name().to_string_lossy().starts_with(DRAFT)) {
+        let age = draft.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age.is_some_and(|age| age > DRAFT_LIFETIME) {
+            let _ = fs::remove_file(draft.path());
+        }
     }
 }
 
@@ -82,6 +101,8 @@ mod tests {
         assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, NEW_FILE_MODE);
         fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
         let reader = File::open(&path).unwrap();
+        let abandoned = File::create(scratch.path().join(format!("{DRAFT}killed"))).unwrap();
+        abandoned.set_modified(std::time::UNIX_EPOCH).unwrap();
 
         replace(&path, b"new", Owner::Kept).unwrap();
 

@@ -11,6 +11,7 @@ from support.haproxy import HAProxy, at
 from support.modules import Running, failed, ok, run
 from support.paths import HAPROXIES
 from support.system import eventually
+from support.waiting import Watched
 from support.web import Request, Web
 
 
@@ -178,3 +179,42 @@ def test_bad_input_names_the_cause_and_changes_nothing(fleet, lb):
     os.mkfifo(record)
     failed(step(lb, "check", "web1"), "not a regular file")
     assert fleet.out() == []
+
+
+@pytest.fixture
+def tracked():
+    """A web server that `www/a` checks and `ssl/a` tracks."""
+    with Web("a") as web:
+        server = f"server a {at(web.address)}"
+        with HAProxy(f"backend www\n {server} check inter 100ms\nbackend ssl\n {server} track www/a") as lb:
+            yield web, lb
+
+
+def test_a_tracker_that_is_blocked_during_its_wait_is_not_back(tracked):
+    web, lb = tracked
+    server = {"host": "a", "server": "a", "backend": "ssl"}
+    ok(step(lb, "drain", server, min_available=0))
+    web.stop()
+    eventually(lambda: lb.status("www/a") == "DOWN")
+    restoring = Watched("rolling_step", arguments(lb, "restore", server))
+    restoring.still_waiting()
+    lb.cli("set server www/a state drain")
+    assert failed(restoring.result(), "inherits drain")["unhealthy"] == ["a"]
+
+
+def test_an_operators_drain_of_a_tracked_server_is_not_taken_for_maintenance(tracked):
+    _, lb = tracked
+    lb.cli("set server www/a state drain")
+    ok(step(lb, "drain", "a", min_available=0))
+    assert "maint" not in str(ok(step(lb, "restore", "a")).get("warnings")).lower()
+    assert (lb.admin("www/a"), lb.admin("ssl/a")) == ("drain", "ready")
+
+
+def test_with_nothing_to_record_no_folder_is_needed(fleet, lb):
+    lb.cli("disable server www/web1; disable server api/web1")
+    assert not ok(step(lb, "drain", "web1", balancer={"record_dir": "/proc/self/record"}))["changed"]
+
+
+def test_a_new_record_follows_the_umask(fleet, lb):
+    ok(step(lb, "stop", "web1", wrapper=["sh", "-c", 'umask 077; exec "$@"', "sh"]))
+    assert fleet.record("lb").stat().st_mode & 0o777 == 0o600

@@ -39,7 +39,7 @@ class Binary(NamedTuple):
 
     def name_as(self, module: str) -> str:
         """A file name under which it is that module. Ansible's loader remembers a module by its name alone."""
-        return f"sluice_lb_{module}_{ARCHITECTURES[self.platform]}_{self.sha256[:32]}"
+        return f"sluice_lb_{ARCHITECTURES[self.platform]}_{self.sha256[:32]}_{module}"
 
 
 def at_hand() -> list[Binary]:
