@@ -3,7 +3,7 @@
 import contextlib
 
 from support import modules
-from support.haproxy import HAProxy, at
+from support.haproxy import MASTER, HAProxy, at
 from support.paths import DEFAULT_HAPROXY
 from support.system import eventually, free_address
 from support.waiting import Watched
@@ -32,13 +32,13 @@ listen ssl
 
 
 class Farm(contextlib.ExitStack):
-    def __init__(self, proxies=WWW, binary=DEFAULT_HAPROXY, global_lines="", **fields):
+    def __init__(self, proxies=WWW, binary=DEFAULT_HAPROXY, global_lines="", wrapper=(), mode=MASTER, **fields):
         super().__init__()
         self.front, self.side = free_address(), free_address()
         self.webs = self.web1, self.web2, self.web3 = Web("web1"), Web("web2"), Web("web3")
         addresses = {web.name: at(web.address) for web in self.webs} | {"front": at(self.front), "side": at(self.side)}
         self._fields = {"extra": "", "options": ""} | addresses | fields
-        self.lb = HAProxy(self.render(proxies), binary, global_lines)
+        self.lb = HAProxy(self.render(proxies), binary, global_lines, wrapper, mode)
 
     def render(self, proxies):
         return proxies.format(**self._fields)

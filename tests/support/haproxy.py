@@ -6,6 +6,7 @@ import itertools
 import os
 import signal
 import socket
+from pathlib import Path
 
 from support.paths import DEFAULT_HAPROXY
 from support.system import daemon, eventually, scratch
@@ -26,6 +27,7 @@ defaults
     timeout queue 10m
     timeout check 5s
 """
+MASTER = "-W -db -S {folder}/master.sock"
 
 
 def ask(path, command):
@@ -56,10 +58,12 @@ class HAProxy(contextlib.ExitStack):
     """`with HAProxy(proxies) as lb:` runs it in master-worker mode, with a socket of each level.
 
     `proxies` follows a `defaults` section. `{folder}` in `global_lines` is HAProxy's own folder.
+    `mode` replaces `-W -db -S SOCKET`; without `-W`, a reload is a new process with `-sf`.
     """
 
-    def __init__(self, proxies, binary=DEFAULT_HAPROXY, global_lines="", wrapper=()):
+    def __init__(self, proxies, binary=DEFAULT_HAPROXY, global_lines="", wrapper=(), mode=MASTER):
         super().__init__()
+        self._mode = mode
         self._proxies, self._binary, self._global_lines, self._wrapper = proxies, binary, global_lines, wrapper
 
     def __enter__(self):
@@ -69,11 +73,15 @@ class HAProxy(contextlib.ExitStack):
             self.master_socket = str(self.folder / "master.sock")
             self.log = self.folder / "log"
             self.configure(self._proxies)
-            command = [self._binary, "-W", "-db", "-S", self.master_socket, "-f", self.folder / "haproxy.cfg"]
-            self.master = stack.enter_context(daemon([*self._wrapper, *command], self.log))
+            self._launch(stack)
             eventually(self._answering_pid, "HAProxy to start")
             self.push(stack.pop_all())
         return self
+
+    def _launch(self, stack, *more):
+        mode = self._mode.format(folder=self.folder).split()
+        command = [self._binary, *mode, "-f", self.folder / "haproxy.cfg", *more]
+        self.master = stack.enter_context(daemon([*self._wrapper, *command], self.log))
 
     def configure(self, proxies):
         """Write the configuration; the next reload reads it."""
@@ -84,14 +92,27 @@ class HAProxy(contextlib.ExitStack):
     def _answering_pid(self):
         assert self.master.poll() is None, self.log.read_text()
         with contextlib.suppress(OSError, KeyError):
-            if "master" in ask(self.master_socket, "show proc"):
+            if self._mode != MASTER or "master" in ask(self.master_socket, "show proc"):
                 return self.pid
         return None
 
-    def reload(self):
-        """Reload, and return once the new worker answers and the old one has stopped listening."""
+    def _heeds_reload(self):
+        """A master ignores the signal while it starts."""
+        status = dict(line.split(":", 1) for line in Path(f"/proc/{self.master.pid}/status").read_text().splitlines())
+        caught = int(status["SigCgt"], 16) & ~int(status["SigBlk"], 16)
+        return caught >> (signal.SIGUSR2 - 1) & 1 and "sleeping" in status["State"]
+
+    def reload(self, anew=False):
+        """Reload, and return once the new worker answers and the old one has stopped listening.
+
+        `anew` starts another master, as an init script does.
+        """
         before = self.pid
-        os.kill(self.master.pid, signal.SIGUSR2)
+        if anew or "-W" not in self._mode:
+            self._launch(self, "-sf", str(self.master.pid))
+        else:
+            eventually(self._heeds_reload, "the master to have started")
+            os.kill(self.master.pid, signal.SIGUSR2)
         eventually(lambda: all(self._answering_pid() not in (None, before) for _ in range(5)), "the reload")
 
     def cli(self, command):

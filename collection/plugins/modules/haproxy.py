@@ -68,8 +68,10 @@ options:
   master_socket:
     description:
       - >-
-        The master socket (HAProxy's C(-S)), alone or beside O(socket). With it, the sessions that old workers
-        hold after a reload are waited for and cut too. A list serves several instances.
+        The master socket (HAProxy's C(-S)), alone or beside O(socket). Through it, the sessions that old
+        workers hold after a reload are waited for and cut too. A list serves several instances.
+      - >-
+        By default it is found from the running process, if that is on this host.
     type: list
     elements: path
   state_file:

@@ -96,11 +96,12 @@ fn netlink(bytes: &[u8]) {
     while !datagram.is_empty() && sluice_sys::netlink::next_reply(&mut datagram).is_ok() {}
     let _ = (codec::decode_service(bytes), codec::decode_server(bytes));
     let _ = precheck::sockets::parse("tcp".parse().unwrap(), bytes);
-    let _ = precheck::sockets::unix::parse(bytes);
+    let _ = sluice_sys::sockets::unix::parse(bytes);
 }
 
 fn files(bytes: &[u8]) {
     let _ = (Flow::parse(bytes), sluice_sys::resolve::parse_hosts(bytes, Some("a")));
+    let _ = sluice_sys::sockets::tcp::parse(&String::from_utf8_lossy(bytes));
     let entry = br#"{"version":1,"servers":[{"balancer":"a","pool":"b","server":"c","run":"d","was":"#;
     for text in [bytes, &[entry, bytes, b"}]}"].concat()] {
         if let Ok(entries) = record::parse(text) {

@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
+use nix::sys::socket::{getsockopt, sockopt};
 use sluice_sys::wait::Deadline;
 use socket2::{Domain, SockAddr, Socket, Type};
 
@@ -24,6 +25,16 @@ pub struct Client {
     address: Address,
     /// What the master needs before each command to pass it on.
     route: String,
+}
+
+/// What the kernel knows of a socket's other end.
+pub(crate) enum Peer {
+    /// The process that began to listen, which may have ended since.
+    Process(u32),
+    /// A TCP address of this host.
+    Local(SocketAddr),
+    /// Another host, or a process outside our container.
+    Elsewhere,
 }
 
 impl Client {
@@ -103,6 +114,20 @@ impl Client {
         let socket = self.connect().map_err(|cause| self.fault(cause))?;
         let (replies, outcome) = self.converse(socket, commands);
         outcome.map(|()| replies).map_err(|cause| self.fault(cause))
+    }
+
+    /// Connects, and sends nothing.
+    pub(crate) fn peer(&self) -> Result<Peer, Fault> {
+        let socket = self.connect().map_err(|cause| self.fault(cause))?;
+        let tcp = |end: io::Result<SockAddr>| end.ok()?.as_socket();
+        Ok(match tcp(socket.peer_addr()).zip(tcp(socket.local_addr())) {
+            Some((peer, own)) if peer.ip().is_loopback() || peer.ip() == own.ip() => Peer::Local(peer),
+            Some(_) => Peer::Elsewhere,
+            None => match getsockopt(&socket, sockopt::PeerCredentials).map(|peer| peer.pid()) {
+                Ok(pid @ 1..) => Peer::Process(pid as u32),
+                _ => Peer::Elsewhere,
+            },
+        })
     }
 
     fn connect(&self) -> Result<Socket, Cause> {

@@ -19,11 +19,21 @@ pub enum Selection {
 
 /// What was selected and does not exist, with any names that come close.
 #[derive(Debug)]
-pub struct Misses(String);
+pub struct Misses {
+    text: String,
+    found_nothing: bool,
+}
+
+impl Misses {
+    /// Whether not one server was selected.
+    pub fn found_nothing(&self) -> bool {
+        self.found_nothing
+    }
+}
 
 impl fmt::Display for Misses {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.text)
     }
 }
 
@@ -60,7 +70,10 @@ impl Selection {
                 }
             }
         }
-        (!misses.is_empty()).then(|| Misses(listed(misses, |(backend, name)| describe(backend, name, &all))))
+        (!misses.is_empty()).then(|| Misses {
+            text: listed(misses, |(backend, name)| describe(backend, name, &all)),
+            found_nothing: found.is_empty(),
+        })
     }
 }
 

@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sluice_haproxy::{Address, Cause, Client, Command, Fault, patiently, reply};
+use sluice_sys::process::Process;
 
 use crate::address::{Binding, Protocol};
 use crate::entry::Entry;
-use crate::process::Process;
 use crate::sockets;
 
 const RELOAD_PATIENCE: Duration = Duration::from_secs(2);
@@ -67,7 +67,7 @@ impl Haproxy {
     pub fn stats_sockets(&self) -> Result<Vec<u32>> {
         match &self.place {
             None => Ok(Vec::new()),
-            Some(Place::File(path)) => sockets::unix::listening_at(path),
+            Some(Place::File(path)) => sluice_sys::sockets::unix::listening_at(path),
             Some(Place::Tcp(address)) => {
                 let wanted =
                     Binding { protocol: Protocol::Tcp, address: *address, interface: 0, v6_only: true };

@@ -8,7 +8,6 @@ pub mod claim;
 pub mod entry;
 pub mod haproxy;
 pub mod probe;
-pub mod process;
 pub mod sockets;
 pub mod survey;
 pub mod verdict;

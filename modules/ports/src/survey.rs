@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use sluice_sys::process::Owners;
 use sluice_sys::wait::Deadline;
 
 use crate::address::{Binding, Protocol};
 use crate::claim::Claim;
 use crate::haproxy::Haproxy;
 use crate::probe::{self, Probed};
-use crate::process::Owners;
 use crate::sockets::Table;
 
 /// A socket can close or change hands during the search, as in a reload. So an owner that is not

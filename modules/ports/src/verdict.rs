@@ -5,12 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{fmt, ptr};
 
 use serde::Serialize;
+use sluice_sys::process::Process;
 
 use crate::address::{Binding, Protocol};
 use crate::claim::Claim;
 use crate::entry::Entry;
 use crate::haproxy::Haproxy;
-use crate::process::Process;
 use crate::sockets::{Socket, State};
 use crate::survey::Survey;
 

@@ -3,7 +3,9 @@
 pub mod file;
 pub mod lock;
 pub mod netlink;
+pub mod process;
 pub mod resolve;
+pub mod sockets;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod text;

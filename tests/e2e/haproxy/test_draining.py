@@ -183,6 +183,18 @@ def test_state_drain_says_that_sticky_clients_keep_it_from_ending(make_farm):
         failed(farm.run(state="drain", wait_connections=True, wait_retries=1, wait_interval=1.5), "sticky clients")
 
 
+def test_requests_by_use_server_are_no_drain_until_maintenance_stops_them(farm):
+    with Load([farm.front], ["/"], headers={"x-to": "web1"}) as load:
+        eventually(lambda: load.answers["web1"])
+        result = ok(farm.run(state="drain", wait_connections=True))
+        assert not result["drained"]
+        assert "state: disabled stops them" in result["warnings"][0]
+        assert ok(farm.run(state="disabled", wait_connections=True))["drained"]
+        served, sent = farm.web1.requests, load.sent
+        eventually(lambda: load.sent > sent + 5)
+    assert (farm.web1.requests, load.failures) == (served, [])
+
+
 def test_an_agent_that_undoes_the_state_is_named(make_farm, stack):
     host, port = stack.enter_context(fakes.agent("ready"))
     farm = make_farm(options=f"agent-check agent-inter 300 agent-addr {host} agent-port {port}")

@@ -18,8 +18,10 @@ DRAIN = {"state": "disabled", "wait_connections": True}
 BRIEF = {"wait_retries": 1, "wait_interval": 0.3}
 
 
-@pytest.fixture(params=["alone", "beside socket"])
+@pytest.fixture(params=["alone", "beside socket", "found"])
 def master(request, farm):
+    if request.param == "found":
+        return {}
     return {"master_socket": farm.lb.master_socket} | ({"socket": None} if request.param == "alone" else {})
 
 
@@ -87,20 +89,13 @@ def test_a_reload_moves_the_sessions_of_a_server_that_needed_no_change(stateful,
     assert (result["reloaded"], result["drained"], request.answer()) == (True, True, None)
 
 
-def test_old_workers_out_of_sight_are_no_clean_drain(farm):
+def test_a_reload_during_the_wait_out_of_sight(farm, folder):
     farm.request()
-    farm.lb.reload()
-    result = ok(farm.run(**DRAIN))
-    assert "master_socket" in result["warnings"][0]
-    assert (result["drained"], result["servers"][0]["sessions_left"]) == (False, None)
-
-
-def test_a_reload_during_the_wait_without_the_master(farm):
-    farm.request()
-    task = farm.start(**DRAIN, weight=3)
-    farm.await_admin("drain")
-    farm.lb.reload()
-    result = ok(task.result())
+    with fakes.relay(folder / "relay", farm.lb.socket, lambda _, forward: forward()) as path:
+        task = farm.start(**DRAIN, weight=3, socket=path)
+        farm.await_admin("drain")
+        farm.lb.reload()
+        result = ok(task.result())
     assert (farm.lb.admin("www/web1"), farm.lb.weight("www/web1")) == ("maint", 3)
     assert "master_socket" in result["warnings"][0]
     assert (result["reloaded"], result["drained"], result["servers"][0]["sessions_left"]) == (True, False, None)

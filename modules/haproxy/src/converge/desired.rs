@@ -47,6 +47,9 @@ pub struct Desired {
     pub prove_health: bool,
     pub wait: Wait,
     pub timeout: Duration,
+    /// With [`Wait::Empty`]: while there is a doubt that time can end, the wait goes on until the timeout.
+    /// Otherwise idle clients of old workers, and requests that keep arriving, get only a moment.
+    pub outwait_doubt: bool,
     pub leftovers: Leftovers,
     pub floor: MinAvailable,
     /// Whether a selected server that does not exist is an error, rather than a notice.
@@ -64,6 +67,7 @@ impl Desired {
             prove_health: false,
             wait: Wait::Nothing,
             timeout: Duration::ZERO,
+            outwait_doubt: false,
             leftovers: Leftovers::Ignore,
             floor: MinAvailable::NONE,
             must_exist: true,

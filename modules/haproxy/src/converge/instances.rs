@@ -1,18 +1,18 @@
 //! All the HAProxy processes, kept at the desired state: observe, send what is missing, observe again.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use sluice_sys::wait::Clock;
 
 use super::member::{Member, Step};
+use super::old_workers::OldWorkers;
 use super::process::Process;
 use super::progress::Progress;
 use super::state_file::StateFile;
-use super::{Desired, commands};
-use crate::master::Master;
-use crate::{Cause, Command, Fault, Selection, Server, ServerId, patiently};
+use super::{Desired, Leftovers, commands};
+use crate::{Command, Fault, Selection, Server, ServerId, patiently};
 
 /// How long a reload may keep a socket from answering.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -24,9 +24,7 @@ pub struct Instances<'a> {
     pub desired: Desired,
     pub selection: Selection,
     pub processes: Vec<Process>,
-    pub masters: Vec<Master>,
-    /// The current workers of those masters.
-    pub mastered: HashSet<u32>,
+    pub old_workers: OldWorkers,
     pub state_file: Option<StateFile>,
     pub progress: Progress,
     /// Sessions that are open when MAINT is sent are about to be cut, by it or by us.
@@ -62,12 +60,22 @@ impl Instances<'_> {
         configured.filter(|configured| *configured > self.processes.len())
     }
 
-    pub fn undecided_clients(&self) -> Result<u64, Fault> {
-        self.masters.iter().map(Master::undecided_clients).sum()
+    /// Whether every session can be counted.
+    pub fn all_seen(&self) -> bool {
+        self.old_workers.hidden().is_none() && self.short_of_processes().is_none()
     }
 
     pub fn observe(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
         let reloads_before = self.reloads();
+        loop {
+            match self.observe_patiently(ids, reloads_before) {
+                Err(fault) if self.old_workers.do_without(&fault) => {}
+                observed => return observed,
+            }
+        }
+    }
+
+    fn observe_patiently(&mut self, ids: &[ServerId], reloads_before: u32) -> Result<(), Fault> {
         patiently(PATIENCE, || {
             for process in &mut self.processes {
                 let reloads = process.reloads;
@@ -84,23 +92,10 @@ impl Instances<'_> {
         })
     }
 
-    /// Comes after observing the current workers: if they are still current, no reload has moved
-    /// sessions between the two observations.
     pub fn observe_old_workers(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
-        let mut counts: HashMap<ServerId, u64> = HashMap::new();
-        if !self.masters.is_empty() {
-            counts.extend(ids.iter().map(|id| (id.clone(), 0)));
-        }
-        self.mastered.clear();
-        for master in &mut self.masters {
-            let current = master.count_old(&mut counts)?;
-            if !self.processes.iter().any(|process| current.contains(&process.info.pid)) {
-                return Err(master.client().fault(Cause::OtherMaster));
-            }
-            self.mastered.extend(current);
-        }
-        counts.into_iter().for_each(|(id, count)| self.progress.entry_mut(&id).old_sessions = count);
-        Ok(())
+        let search =
+            self.desired.leftovers != Leftovers::Ignore || (self.reloads() > 0 && self.desired.takes_out());
+        self.old_workers.observe(&self.processes, ids, search, &mut self.progress)
     }
 
     /// Sends what the latest observation calls for and reads it back, until nothing is missing.
@@ -194,7 +189,7 @@ impl Instances<'_> {
         }
         let held: HashSet<&ServerId> =
             ids.iter().filter(|id| self.progress.entry(id).old_sessions > 0).collect();
-        for master in self.masters.iter_mut().filter(|_| !held.is_empty()) {
+        for master in self.old_workers.masters().filter(|_| !held.is_empty()) {
             master.cut_old(&held, |id, command| {
                 self.progress.entry_mut(id).cut += 1;
                 self.progress.commands.push(command);

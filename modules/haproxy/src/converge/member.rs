@@ -7,6 +7,9 @@ use super::{Desired, commands};
 use crate::reply::Operational;
 use crate::{Admin, Command, Refusal, Server, ServerId, Setting};
 
+/// A server counts as left alone once HAProxy says that its last session began so many seconds ago.
+const QUIET_SECONDS: u32 = 3;
+
 pub struct Member {
     pub server: Server,
     /// The servers that track it, which its state reaches too.
@@ -21,6 +24,10 @@ pub struct Member {
     accepted: Option<Admin>,
     /// When it was first seen in DRAIN, and the total of sessions that it could reach unaided.
     drain_began: Option<(Instant, u64)>,
+    /// Its arrivals when it was first seen in MAINT, with those that were queued.
+    maint_began: Option<u64>,
+    /// Its arrivals when it was found empty.
+    emptied_at: Option<u64>,
     /// The total of sessions when some were last counted as cut.
     counted_up_to: Option<u64>,
 }
@@ -42,6 +49,8 @@ impl Member {
             released: !desired.goes_through_drain(),
             accepted: None,
             drain_began: None,
+            maint_began: None,
+            emptied_at: None,
             counted_up_to: None,
             server,
             followers,
@@ -59,6 +68,9 @@ impl Member {
             let reachable =
                 self.with_followers().map(|server| server.stat.total_sessions + server.stat.queue);
             self.drain_began = Some((time, reachable.sum()));
+        }
+        if now.admin_state == Admin::Maint {
+            self.maint_began.get_or_insert(self.server.stat.arrivals() + self.server.stat.queue);
         }
         // MAINT cuts nothing on a server that is already down.
         self.released |= self.server.state.operational == Operational::Down
@@ -100,6 +112,25 @@ impl Member {
                 self.with_followers().filter_map(|s| oldest.get(s.id())).all(|age| *age <= time - began);
             self.released |= all_young;
         }
+    }
+
+    /// Whether requests have lately come by a way that its state does not close. `use-server` and sticky
+    /// clients pass by the balancing algorithm, and only MAINT stops them; `force-persist` passes that too.
+    pub fn expects_requests(&self) -> bool {
+        let stat = &self.server.stat;
+        let has_open_way = match self.maint_began {
+            Some(arrivals) => stat.arrivals() > arrivals,
+            None => stat.arrivals() > stat.balanced,
+        };
+        has_open_way && stat.idle_seconds.is_some_and(|seconds| seconds < QUIET_SECONDS)
+    }
+
+    pub fn count_arrivals_from_now(&mut self) {
+        self.emptied_at = Some(self.server.stat.arrivals());
+    }
+
+    pub fn has_arrivals(&self) -> bool {
+        self.server.stat.arrivals() > self.emptied_at.unwrap_or(0)
     }
 
     /// The sessions that a cut now would end, less those counted at an earlier cut.

@@ -14,6 +14,7 @@ mod preflight;
 mod process;
 mod progress;
 mod state_file;
+mod strays;
 #[cfg(test)]
 mod tests;
 mod waiting;
@@ -28,7 +29,8 @@ use sluice_sys::wait::{Clock, Deadline};
 pub use self::desired::{Desired, Leftovers, State, Wait};
 use self::guard::Loss;
 use self::instances::{Instances, PATIENCE};
-pub use self::outcome::{End, Notice, Outcome, ServerOutcome, Sessions, Survivors};
+use self::old_workers::OldWorkers;
+pub use self::outcome::{End, Hidden, Notice, Outcome, ServerOutcome, Sessions, Survivors};
 use self::process::Process;
 use self::progress::Progress;
 use self::state_file::StateFile;
@@ -84,17 +86,15 @@ impl<'a> Plan<'a> {
             processes.push(process);
             losses.push(loss);
         }
-        let (mastered, cutting) = (Default::default(), false);
         let mut instances = Instances {
             clock,
             desired,
             selection,
             processes,
-            masters,
-            mastered,
+            old_workers: OldWorkers::new(masters),
             state_file,
             progress,
-            cutting,
+            cutting: false,
         };
         let ids = instances.progress.ids();
         if instances.observe_old_workers(&ids).is_err() {
@@ -144,28 +144,28 @@ impl<'a> Plan<'a> {
                 agent: state.agent,
             } = wanted;
         }
-        let all_seen = instances.short_of_processes().is_none();
+        let all_seen = instances.all_seen();
         Outcome::new(instances, Ok(End::Reached), all_seen, false)
     }
 
     /// Changes, waits and reads back.
     pub fn apply(mut self, notices: &mut Vec<Notice>) -> Outcome {
+        let earlier = notices.len();
         let mut end = self.carry_out(notices);
-        let instances = self.instances;
+        let mut instances = self.instances;
         let counts_sessions = instances.desired.leftovers != Leftovers::Ignore;
-        let matters = counts_sessions || (instances.reloads() > 0 && instances.desired.takes_out());
-        let mut doubts = Vec::from_iter(matters.then(|| old_workers::hidden_sessions(&instances)).flatten());
-        let all_seen = doubts.is_empty() && instances.short_of_processes().is_none();
-        if counts_sessions && matches!(end, Ok(End::Reached)) {
-            match instances.undecided_clients() {
-                Ok(clients) => doubts.extend((clients > 0).then_some(Notice::IdleClients(clients))),
+        notices.extend(instances.old_workers.hidden().map(Notice::HiddenOldWorkers));
+        let has_counted = notices[earlier..].iter().any(|notice| matches!(notice, Notice::IdleClients(_)));
+        if counts_sessions && matches!(end, Ok(End::Reached)) && !has_counted {
+            match instances.old_workers.undecided_clients() {
+                Ok(clients) => notices.extend((clients > 0).then_some(Notice::IdleClients(clients))),
                 Err(fault) => end = Err(fault.into()),
             }
         }
-        let ids = instances.progress.ids();
+        let (ids, all_seen) = (instances.progress.ids(), instances.all_seen());
         let is_empty = all_seen && !ids.is_empty() && ids.iter().all(|id| instances.load(id) == 0);
-        let drained = matches!(end, Ok(End::Reached)) && counts_sessions && is_empty && doubts.is_empty();
-        notices.extend(doubts);
+        let in_doubt = notices[earlier..].iter().any(Notice::casts_doubt_on_drain);
+        let drained = matches!(end, Ok(End::Reached)) && counts_sessions && is_empty && !in_doubt;
         Outcome::new(instances, end, all_seen, drained)
     }
 
@@ -193,7 +193,7 @@ impl<'a> Plan<'a> {
             },
         };
         match end {
-            End::Reached if desired.leftovers == Leftovers::Cut => waiting::cut(instances),
+            End::Reached if desired.leftovers == Leftovers::Cut => waiting::cut(instances, notices),
             End::Reached if desired.enables() => {
                 let mut gone = instances.progress.ids();
                 gone.retain(|id| instances.members(id).next().is_none());

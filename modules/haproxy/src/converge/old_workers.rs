@@ -1,30 +1,185 @@
-//! Old workers that no master socket shows.
+//! The processes from before a reload, which keep their sessions out of the stats socket's sight.
+//!
+//! They are counted through a master socket, given or found, or else in the kernel's socket table.
 
-use std::fs;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
-use super::Notice;
-use super::instances::Instances;
+use sluice_sys::process::Process as OsProcess;
+
 use super::process::Process;
-use crate::Address;
+use super::progress::Progress;
+use super::strays::Strays;
+use super::{Hidden, preflight};
+use crate::master::Master;
+use crate::{Cause, Fault, Running, ServerId, patiently};
 
-/// Why sessions may remain where they cannot be counted.
-pub fn hidden_sessions(instances: &Instances) -> Option<Notice> {
-    let mut unmastered =
-        instances.processes.iter().filter(|process| !instances.mastered.contains(&process.info.pid));
-    let process = unmastered.find(|process| process.reloads > 0 || has_old_workers(process))?;
-    Some(Notice::HiddenOldWorkers { reloaded: process.reloads > 0 })
+/// For a master that was found, and is still busy with the reload that made the old workers.
+const MASTER_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct OldWorkers {
+    given: Vec<Master>,
+    /// By the master's pid on this host. `None` for one that has no socket which we can use.
+    found: BTreeMap<u32, Option<Master>>,
+    /// By the place of the current process.
+    families: BTreeMap<usize, Family>,
+    strays: Strays,
+    out_of_sight: bool,
+    /// Whether strays run while a server has no address to know its connections by.
+    addressless: bool,
 }
 
-/// A hint from the process table, which works for a local HAProxy outside a container.
-fn has_old_workers(process: &Process) -> bool {
-    let read = |pid: &str, file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).ok();
-    let is_haproxy = |pid: &&str| read(pid, "comm").is_some_and(|name| name.starts_with("haproxy"));
-    let workers = || {
-        let status = read(Some(process.info.pid.to_string().as_str()).filter(is_haproxy)?, "status")?;
-        let master =
-            status.lines().find_map(|line| line.strip_prefix("PPid:")).map(str::trim).filter(is_haproxy)?;
-        Some(read(master, &format!("task/{master}/children"))?.split_whitespace().filter(is_haproxy).count())
-    };
-    matches!(process.client.address(), Address::Unix(_))
-        && workers().is_some_and(|n| n > process.info.processes)
+/// What this host shows of one current process.
+struct Family {
+    /// The process's count of reloads when this was read.
+    reloads: u32,
+    running: Option<Running>,
+    predecessors: Vec<OsProcess>,
+}
+
+impl OldWorkers {
+    pub fn new(given: Vec<Master>) -> Self {
+        OldWorkers { given, ..Self::default() }
+    }
+
+    pub fn masters(&mut self) -> impl Iterator<Item = &mut Master> {
+        self.given.iter_mut().chain(self.found.values_mut().flatten())
+    }
+
+    /// Comes after observing the current workers: if they are still current, no reload has moved
+    /// sessions between the two observations. Only with `search` does it look beyond the given masters.
+    pub fn observe(
+        &mut self,
+        processes: &[Process],
+        ids: &[ServerId],
+        search: bool,
+        progress: &mut Progress,
+    ) -> Result<(), Fault> {
+        if self.given.is_empty() && !search {
+            return Ok(());
+        }
+        let mut counts: HashMap<ServerId, u64> = ids.iter().map(|id| (id.clone(), 0)).collect();
+        let mut mastered = HashSet::new();
+        for master in &mut self.given {
+            mastered.extend(count(master, processes, &mut counts)?);
+        }
+        if search {
+            self.search(processes, &mastered)?;
+            for master in self.found.values_mut().flatten() {
+                count(master, processes, &mut counts)?;
+            }
+            self.look_at_strays(processes, &mastered);
+        }
+        for (id, count) in counts {
+            let in_strays = if self.strays.counted.is_empty() {
+                Some(0)
+            } else {
+                // A slot may have had another address when the task began.
+                let now = processes.iter().find_map(|process| process.members.get(&id)).map(|it| &it.server);
+                let addresses = [Some(&progress.entry(&id).before), now].into_iter().flatten();
+                addresses.filter_map(|server| self.strays.connections_to(server)).max()
+            };
+            self.addressless |= in_strays.is_none();
+            let entry = progress.entry_mut(&id);
+            entry.in_strays = in_strays.unwrap_or(0);
+            entry.old_sessions = count + entry.in_strays;
+        }
+        Ok(())
+    }
+
+    fn search(&mut self, processes: &[Process], mastered: &HashSet<u32>) -> Result<(), Fault> {
+        for (place, process) in processes.iter().enumerate() {
+            let mut patience = Duration::ZERO;
+            if self.families.get(&place).is_none_or(|family| family.reloads != process.reloads) {
+                let running = Running::find(&process.client, process.info.pid)?;
+                let predecessors: Vec<_> = running.iter().flat_map(Running::predecessors).collect();
+                patience = if predecessors.is_empty() { patience } else { MASTER_PATIENCE };
+                self.families.insert(place, Family { reloads: process.reloads, running, predecessors });
+            }
+            let Some(running) = &self.families[&place].running else { continue };
+            if !mastered.contains(&process.info.pid) && !self.found.contains_key(&running.worker.master) {
+                match patiently(patience, || usable_master(running)) {
+                    // It is deaf during a reload, so the next observation tries again.
+                    Err(fault) if fault.is_transient() => {}
+                    master => _ = self.found.insert(running.worker.master, master.ok().flatten()),
+                }
+            }
+        }
+        let current: HashSet<u32> = self.workers().map(|worker| worker.master).collect();
+        self.found.retain(|pid, _| current.contains(pid));
+        Ok(())
+    }
+
+    fn workers(&self) -> impl Iterator<Item = &OsProcess> {
+        self.families.values().flat_map(|family| &family.running).map(|running| &running.worker)
+    }
+
+    fn look_at_strays(&mut self, processes: &[Process], mastered: &HashSet<u32>) {
+        let mut strays = BTreeMap::new();
+        self.out_of_sight = false;
+        for (process, family) in processes.iter().zip(self.families.values()) {
+            let is_mastered = mastered.contains(&process.info.pid);
+            let Some(Running { worker, .. }) = &family.running else {
+                self.out_of_sight |= !is_mastered;
+                continue;
+            };
+            let has_master = is_mastered || matches!(self.found.get(&worker.master), Some(Some(_)));
+            let unreached =
+                family.predecessors.iter().filter(|old| !has_master || old.master != worker.master);
+            strays.extend(unreached.map(|old| (old.pid, old)));
+        }
+        // Under `nbproc`, the current workers are each other's siblings.
+        self.workers().for_each(|worker| _ = strays.remove(&worker.pid));
+        self.strays = Strays::look(strays.into_values().filter(|old| old.started().is_some()));
+        self.addressless &= !self.strays.counted.is_empty();
+    }
+
+    /// Gives up the master that caused this fault, if nobody asked for it. Says whether it did.
+    pub fn do_without(&mut self, fault: &Fault) -> bool {
+        let is_at_fault = |master: &Master| *master.client().address() == fault.address;
+        self.found.values_mut().any(|master| master.take_if(|master| is_at_fault(master)).is_some())
+    }
+
+    pub fn exist(&mut self) -> bool {
+        !self.strays.counted.is_empty() || self.masters().any(|master| master.has_old_workers())
+    }
+
+    /// Why sessions may remain where they cannot be counted.
+    pub fn hidden(&self) -> Option<Hidden> {
+        match &self.strays {
+            _ if self.out_of_sight => Some(Hidden::OutOfSight),
+            Strays { unreadable, .. } if !unreadable.is_empty() => {
+                Some(Hidden::Unreadable(unreadable.clone()))
+            }
+            Strays { counted, .. } => self.addressless.then(|| Hidden::NoAddress(counted.clone())),
+        }
+    }
+
+    /// Clients that old workers hold without a server yet. No command keeps them from any server.
+    pub fn undecided_clients(&mut self) -> Result<u64, Fault> {
+        let in_strays = self.strays.undecided_clients;
+        self.masters().try_fold(in_strays, |sum, master| Ok(sum + master.undecided_clients()?))
+    }
+}
+
+/// Adds what a master's old workers hold, and returns its current workers.
+fn count(
+    master: &mut Master,
+    processes: &[Process],
+    counts: &mut HashMap<ServerId, u64>,
+) -> Result<Vec<u32>, Fault> {
+    let current = master.count_old(counts)?;
+    match processes.iter().any(|process| current.contains(&process.info.pid)) {
+        true => Ok(current),
+        false => Err(master.client().fault(Cause::OtherMaster)),
+    }
+}
+
+fn usable_master(running: &Running) -> Result<Option<Master>, Fault> {
+    let Some(master) = running.master_socket()?.map(Master::new) else { return Ok(None) };
+    if !master.workers()?.current.contains(&running.worker.own_pid) {
+        return Err(master.client().fault(Cause::OtherMaster));
+    }
+    Ok(preflight::lower_level(master.client())?.is_none().then_some(master))
 }

@@ -65,12 +65,41 @@ pub enum Notice {
     Unchecked(Vec<ServerId>),
     /// The wait ended after so long with these left.
     WentOn(Duration, Vec<Sessions>),
-    /// There are old workers, from a reload during the work or before it, whose sessions cannot be counted.
-    HiddenOldWorkers {
-        reloaded: bool,
-    },
+    /// There may be old workers whose sessions cannot be counted.
+    HiddenOldWorkers(Hidden),
     /// Old workers hold so many clients that have no server yet.
     IdleClients(u64),
+    /// These sessions were to be cut, and are in old processes that no master socket reaches.
+    Uncut(Vec<Sessions>),
+    /// These were empty, and got new requests all the same.
+    StillReached(Vec<Server>),
+}
+
+impl Notice {
+    /// After a wait that reached its end, `drained` is false exactly when there is such a notice.
+    pub fn casts_doubt_on_drain(&self) -> bool {
+        match self {
+            Self::NotFound(misses) => misses.found_nothing(),
+            Self::UnreachedProcesses { .. }
+            | Self::WentOn(..)
+            | Self::HiddenOldWorkers(_)
+            | Self::IdleClients(_)
+            | Self::Uncut(_)
+            | Self::StillReached(_) => true,
+            Self::LastServers(_) | Self::AgentMayUndo(_) | Self::StillOut(_) | Self::Unchecked(_) => false,
+        }
+    }
+}
+
+/// Why old workers' sessions cannot be counted. There is no master socket for them in any case.
+#[derive(Debug, PartialEq)]
+pub enum Hidden {
+    /// HAProxy's process is not among those that this host shows, so there may be old workers or none.
+    OutOfSight,
+    /// These old processes run, and we may not read their open files.
+    Unreadable(Vec<u32>),
+    /// These old processes run, and a server has no IP address to know its connections by.
+    NoAddress(Vec<u32>),
 }
 
 /// Sessions that outlived being cut.

@@ -1,23 +1,25 @@
 //! What is checked before the first change, and what is worth a notice.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 
 use super::instances::Instances;
 use super::{Notice, Wait};
 use crate::reply::{self, Switch};
-use crate::{Admin, Client, Command, Refusal, Server, ServerId, first_contact};
+use crate::{Admin, Client, Command, Fault, Refusal, Server, ServerId, first_contact};
 
 pub fn require_admin(client: &Client) -> Result<()> {
-    let level =
-        first_contact(|| client.query(Command::new("show cli level"), |reply| Ok(reply::excerpt(reply))))?;
-    // HAProxy 1.8 has no such command, and refuses the change itself.
-    ensure!(
-        level != "user" && level != "operator",
+    let Some(level) = first_contact(|| lower_level(client))? else { return Ok(()) };
+    bail!(
         "Permission denied: the socket {} has level {level}, and changes need `level admin` on its line in \
          HAProxy's configuration",
         client.address()
-    );
-    Ok(())
+    )
+}
+
+/// The socket's level, if it is below admin. HAProxy 1.8 does not tell, and refuses the change itself.
+pub fn lower_level(client: &Client) -> Result<Option<String>, Fault> {
+    let level = client.query(Command::new("show cli level"), |reply| Ok(reply::excerpt(reply)))?;
+    Ok(Some(level).filter(|level| level == "user" || level == "operator"))
 }
 
 /// HAProxy refuses to switch on a check that is not configured. Servers without it are passed

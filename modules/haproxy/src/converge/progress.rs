@@ -19,6 +19,8 @@ pub struct Entry {
     /// Where processes differ, from the first that needs a change. The sessions are the sum.
     pub before: Server,
     pub old_sessions: u64,
+    /// Those of them that only the kernel shows, and that no command can cut.
+    pub in_strays: u64,
     pub cut: u64,
     /// When the wait for it ended.
     pub waited: Option<Duration>,
@@ -29,7 +31,13 @@ impl Progress {
     pub fn enrol(&mut self, server: &Server) {
         if !self.places.contains_key(server.id()) {
             self.places.insert(server.id().clone(), self.entries.len());
-            self.entries.push(Entry { before: server.clone(), old_sessions: 0, cut: 0, waited: None });
+            self.entries.push(Entry {
+                before: server.clone(),
+                old_sessions: 0,
+                in_strays: 0,
+                cut: 0,
+                waited: None,
+            });
         }
     }
 

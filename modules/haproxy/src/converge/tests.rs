@@ -28,6 +28,9 @@ fn server(name: &str, admin: Admin) -> Server {
         sessions: 0,
         queue: 0,
         total_sessions: 0,
+        balanced: 0,
+        retries: 0,
+        idle_seconds: None,
         weight: 10,
         backup: false,
         tracks: None,
@@ -202,6 +205,26 @@ fn a_state_that_was_accepted_and_then_undone_is_not_fought_over() {
     assert_eq!(send(&mut member, &desired, &clock), "disable server");
     member.server.state.admin = Ready;
     assert!(matches!(member.next_step(&desired, clock.now()), Err(Refusal::Overruled { .. })));
+}
+
+#[test]
+fn an_empty_server_is_watched_only_if_requests_have_lately_passed_the_balancing() {
+    // Of ten sessions so many were balanced; then so many arrive, and the last began so long ago.
+    for (admin, balanced, arrived, idle, expected) in [
+        (Drain, 10, 0, 0, false),
+        (Drain, 9, 0, 0, true),
+        (Drain, 9, 0, 3, false),
+        (Drain, 10, 1, 2, true),
+        (Maint, 0, 0, 0, false),
+        (Maint, 0, 1, 0, true),
+    ] {
+        let found = with(server("s", admin), |s| (s.stat.total_sessions, s.stat.balanced) = (10, balanced));
+        let mut member = Member::new(found, Vec::new(), &exactly(admin));
+        send(&mut member, &exactly(admin), &FakeClock::default());
+        member.server.stat.total_sessions += arrived;
+        member.server.stat.idle_seconds = Some(idle);
+        assert_eq!(member.expects_requests(), expected, "{admin} {balanced} {arrived} {idle}");
+    }
 }
 
 #[test]

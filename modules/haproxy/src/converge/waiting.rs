@@ -7,8 +7,8 @@ use anyhow::Result;
 use sluice_sys::wait::Deadline;
 
 use super::instances::{Instances, tolerate_reload};
-use super::{End, Leftovers, Notice, Sessions, Survivors};
-use crate::master::Master;
+use super::member::Member;
+use super::{End, Hidden, Leftovers, Notice, Sessions, Survivors};
 use crate::{Admin, Server, ServerId};
 
 const CUT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,17 +55,23 @@ pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut
         }
         Ok(true)
     };
-    let mut pending = until(instances, deadline, done, stop_sticky_clients)?;
-    if pending.is_empty() && instances.masters.iter().any(Master::has_old_workers) {
-        Deadline::on(instances.clock, UNDECIDED_GRACE.min(deadline.remaining()))
-            .until(|| instances.undecided_clients().map(|n| n == 0))?;
-        instances.observe(&instances.progress.ids())?;
-        instances.converge()?;
-        pending = until(instances, deadline, done, stop_sticky_clients)?;
-    }
-    if pending.is_empty() {
-        return Ok(End::Reached);
-    }
+    let pending = loop {
+        let pending = until(instances, deadline, done, stop_sticky_clients)?;
+        if !pending.is_empty() {
+            break pending;
+        }
+        match settle(instances, deadline, done)? {
+            Settled::Busy => {}
+            Settled::Quiet(clients) => {
+                notices.extend((clients > 0).then_some(Notice::IdleClients(clients)));
+                return Ok(End::Reached);
+            }
+            Settled::StillReached(servers) => {
+                notices.push(Notice::StillReached(servers));
+                return Ok(End::Reached);
+            }
+        }
+    };
     let left = pending.iter().map(|id| Sessions::of(instances, id)).collect();
     match instances.desired.leftovers {
         Leftovers::Spare => return Ok(End::NotDrained(left)),
@@ -76,8 +82,57 @@ pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut
     instances.converge().map(|_| End::Reached)
 }
 
+enum Settled {
+    /// With so many idle clients in old workers.
+    Quiet(u64),
+    /// Sessions have come back, and are to be waited for.
+    Busy,
+    StillReached(Vec<Server>),
+}
+
+/// Servers that are empty now may not stay so. Waits for what could fill them again to pass.
+fn settle(
+    instances: &mut Instances,
+    deadline: &Deadline,
+    done: impl Fn(&Instances, &ServerId) -> bool,
+) -> Result<Settled> {
+    let (began, outwaits) = (deadline.elapsed(), instances.desired.outwait_doubt);
+    instances.all_members().for_each(Member::count_arrivals_from_now);
+    let (mut settled, mut is_first) = (Settled::Quiet(0), true);
+    deadline.until(|| {
+        // Clients are counted first: one that speaks in between then shows as a session.
+        let idle_clients = instances.old_workers.undecided_clients()?;
+        if !std::mem::take(&mut is_first) || instances.old_workers.exist() {
+            instances.observe(&instances.progress.ids())?;
+            instances.converge()?;
+        }
+        let expecting: Vec<&Member> = instances
+            .processes
+            .iter()
+            .flat_map(|it| it.members.values())
+            .filter(|it| it.expects_requests())
+            .collect();
+        let reached: Vec<Server> =
+            expecting.iter().filter(|it| it.has_arrivals()).map(|it| it.server.clone()).collect();
+        if !reached.is_empty() {
+            settled = Settled::StillReached(reached);
+            return anyhow::Ok(!outwaits);
+        }
+        if !instances.progress.ids().iter().all(|id| done(instances, id)) {
+            settled = Settled::Busy;
+            return Ok(true);
+        }
+        settled = Settled::Quiet(idle_clients);
+        let waits_for_clients =
+            idle_clients > 0 && (outwaits || deadline.elapsed() < began + UNDECIDED_GRACE);
+        let waits_for_processes = instances.old_workers.hidden().is_some_and(|why| why != Hidden::OutOfSight);
+        Ok(expecting.is_empty() && !waits_for_clients && !waits_for_processes)
+    })?;
+    Ok(settled)
+}
+
 /// Cuts the sessions that are left, and sees that they are gone.
-pub fn cut(instances: &mut Instances) -> Result<End> {
+pub fn cut(instances: &mut Instances, notices: &mut Vec<Notice>) -> Result<End> {
     let deadline = Deadline::on(instances.clock, CUT_TIMEOUT);
     let (mut busy, mut next_cut) = (Vec::new(), Duration::ZERO);
     let gone = deadline.until(|| {
@@ -87,13 +142,21 @@ pub fn cut(instances: &mut Instances) -> Result<End> {
             instances.all_members().for_each(|member| member.released = true);
             instances.converge()?;
         }
-        busy = ids.into_iter().filter(|id| instances.load(id) > 0).collect();
+        busy = ids
+            .into_iter()
+            .filter(|id| instances.load(id) > instances.progress.entry(id).in_strays)
+            .collect();
         if !busy.is_empty() && deadline.elapsed() >= next_cut {
             tolerate_reload(instances.cut(&busy))?;
             next_cut = deadline.elapsed() + CUT_AGAIN_AFTER;
         }
         anyhow::Ok(busy.is_empty())
     })?;
+    let mut uncut = instances.progress.ids();
+    uncut.retain(|id| instances.progress.entry(id).in_strays > 0);
+    if !uncut.is_empty() {
+        notices.push(Notice::Uncut(uncut.iter().map(|id| Sessions::of(instances, id)).collect()));
+    }
     let left = busy.iter().map(|id| Sessions::of(instances, id)).collect();
     Ok(if gone { End::Reached } else { End::SurvivedCut(Survivors { cut_for: CUT_TIMEOUT, left }) })
 }

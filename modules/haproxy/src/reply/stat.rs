@@ -26,6 +26,11 @@ pub struct Stat {
     pub sessions: u64,
     pub queue: u64,
     pub total_sessions: u64,
+    /// How often the balancing algorithm chose it.
+    pub balanced: u64,
+    pub retries: u64,
+    /// Since its last session began. `None` if it has had none.
+    pub idle_seconds: Option<u32>,
     /// The effective weight, which is low during slowstart.
     pub weight: u64,
     pub backup: bool,
@@ -38,6 +43,11 @@ pub struct Stat {
 }
 
 impl Stat {
+    /// The sessions that were sent to it. A retry adds to the total, and is none.
+    pub fn arrivals(&self) -> u64 {
+        self.total_sessions.saturating_sub(self.retries)
+    }
+
     /// The status has a count, as in `UP 1/3`: the checks have not made up their mind.
     pub fn in_transition(&self) -> bool {
         self.status.split(' ').nth(1).is_some_and(|word| word.ends_with(|c: char| c.is_ascii_digit()))
@@ -68,24 +78,36 @@ const COLUMNS: [&str; 17] = [
     "last_chk",
 ];
 
+/// Numbers that a row may leave empty.
+const FIGURES: [&str; 3] = ["lbtot", "wretr", "lastsess"];
+
 pub fn stat(reply: &[u8]) -> Result<Vec<Stat>> {
     let table = reply.strip_prefix(b"# ").ok_or_else(|| unexpected("show stat", reply))?;
     let mut reader = ReaderBuilder::new().flexible(true).from_reader(table);
     let header = reader.byte_headers().map_err(|error| error.to_string())?;
     let places = super::columns("show stat", header, COLUMNS)?;
+    let figures = FIGURES.map(|column| header.iter().position(|name| name == column.as_bytes()));
     let (mut record, mut rows) = (ByteRecord::new(), Vec::new());
     while reader.read_byte_record(&mut record).map_err(|error| error.to_string())? {
         if places.iter().any(|place| *place >= record.len()) {
             return Err("a row of `show stat` is cut short".into());
         }
-        rows.extend(row(places.map(|place| super::text(&record[place])))?);
+        rows.extend(row(
+            places.map(|place| super::text(&record[place])),
+            figures.map(|place| figure(&record, place)),
+        )?);
     }
     Ok(rows)
 }
 
-fn row(fields: [Cow<str>; COLUMNS.len()]) -> Result<Option<Stat>> {
+fn figure(record: &ByteRecord, place: Option<usize>) -> Option<u64> {
+    str::from_utf8(record.get(place?).filter(|field| !field.is_empty())?).ok()?.parse().ok()
+}
+
+fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()]) -> Result<Option<Stat>> {
     let [kind, proxy, name, iid, sid, status, scur, qcur, stot, weight, bck, tracked, check @ ..] = fields;
     let [check_status, check_code, check_duration, check_desc, last_chk] = check;
+    let [lbtot, wretr, lastsess] = figures;
     let kind = match &*kind {
         "0" => Kind::Frontend,
         "1" => Kind::Backend,
@@ -101,6 +123,9 @@ fn row(fields: [Cow<str>; COLUMNS.len()]) -> Result<Option<Stat>> {
         sessions: number("scur", &scur)?,
         queue: unless_frontend("qcur", &qcur)?,
         total_sessions: number("stot", &stot)?,
+        balanced: lbtot.unwrap_or(0),
+        retries: wretr.unwrap_or(0),
+        idle_seconds: lastsess.and_then(|seconds| seconds.try_into().ok()),
         weight: unless_frontend("weight", &weight)?,
         backup: kind == Kind::Server && bck == "1",
         tracks: tracked.split_once('/').map(|(backend, name)| ServerId::new(backend, name)).transpose()?,

@@ -1,7 +1,6 @@
-//! The kernel's socket tables. The layouts are those of linux/inet_diag.h and linux/unix_diag.h.
+//! The kernel's socket tables. The layouts are those of linux/inet_diag.h.
 
 mod filter;
-pub mod unix;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -10,23 +9,19 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail};
 use nix::libc::{AF_INET, AF_INET6, IPPROTO_UDP};
-use nix::sys::socket::SockProtocol;
 use sluice_sys::netlink::{Attributes, Writer, field};
+use sluice_sys::sockets::{LISTEN, SOCK_DIAG_BY_FAMILY, UNREADABLE, ask_kernel};
 
 use crate::address::{Binding, Protocol};
 
 const TCPDIAG_GETSOCK: u16 = 18;
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
 
-const LISTEN: u8 = 10;
 const CLOSE: u8 = 7;
 const SYN_RECV: u8 = 3;
 const TIME_WAIT: u8 = 6;
 const NEW_SYN_RECV: u8 = 12;
 /// This includes the bit for TCP sockets that are only bound, which kernels before 6.8 ignore.
 const ALL_STATES: u32 = !0;
-
-const UNREADABLE: &str = "cannot read the kernel's socket table, which takes netlink and the module";
 
 const SOCKET_ID_BYTES: usize = 48;
 const MESSAGE_BYTES: usize = 72;
@@ -134,10 +129,6 @@ fn dump(
     Ok(sockets)
 }
 
-fn ask_kernel(kind: u16, request: &[&[u8]], answer: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    sluice_sys::netlink::Socket::open(SockProtocol::NetlinkSockDiag)?.dump(kind, &request.concat(), answer)
-}
-
 /// Parses an `inet_diag_msg` and its attributes.
 pub fn parse(protocol: Protocol, payload: &[u8]) -> Result<Socket> {
     let [family, state] = field(payload, 0)?;
@@ -196,7 +187,7 @@ mod tests {
                 prop_assert!(payload.len() >= MESSAGE_BYTES);
                 prop_assert_eq!(socket.binding.address.port().to_be_bytes(), [payload[4], payload[5]]);
             }
-            prop_assert!(unix::parse(&payload).is_err() || payload.len() >= 16);
+            prop_assert!(sluice_sys::sockets::unix::parse(&payload).is_err() || payload.len() >= 16);
         }
     }
 }

@@ -29,8 +29,10 @@ options! {
         /// By default V(/var/run/haproxy.sock). If that is absent, the one usual place that exists, such as
         /// V(/run/haproxy/admin.sock) or V(/var/lib/haproxy/stats).
         socket: Option<Vec<Address>> = opt::list(opt::path()),
-        /// The master socket (HAProxy's C(-S)), alone or beside O(socket). With it, the sessions that old
+        /// The master socket (HAProxy's C(-S)), alone or beside O(socket). Through it, the sessions that old
         /// workers hold after a reload are waited for and cut too. A list serves several instances.
+        ///
+        /// By default it is found from the running process, if that is on this host.
         master_socket: Option<Vec<Address>> = opt::list(opt::path()),
         /// HAProxy's C(server-state-file). It is replaced atomically after every change, keeping its owner
         /// and mode, so that a reload keeps the state. Give it when enabling too.
@@ -99,6 +101,7 @@ impl Options {
             prove_health: wait == Wait::Healthy,
             wait,
             timeout: shared::timeout(self.wait_retries, self.wait_interval),
+            outwait_doubt: false,
             leftovers: match wait {
                 _ if !enables && self.shutdown_sessions => Leftovers::Cut,
                 Wait::Empty if self.wait || self.wait_connections => Leftovers::Spare,

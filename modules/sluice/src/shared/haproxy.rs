@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::error::Error;
 
 use anyhow::{Result, ensure};
-use sluice_haproxy::converge::Notice;
+use sluice_haproxy::converge::{Hidden, Notice};
 use sluice_haproxy::reply::Switch;
 use sluice_haproxy::{Admin, Cause, Fault, Name, Refusal, Selection, Server, ServerId};
 use sluice_sys::text::listed;
@@ -90,13 +90,41 @@ pub fn warning(notice: &Notice) -> String {
             "not drained: after {waited:?}, {}. Going on; wait_connections: true would fail instead",
             listed(left, ToString::to_string)
         ),
-        Notice::HiddenOldWorkers { reloaded } => format!(
-            "{}. Old workers may still hold sessions on the server, and the stats socket cannot see them: set \
-             master_socket to count them",
-            match reloaded {
-                true => "HAProxy reloaded during the task, and the state was set again in the new process",
-                false => "HAProxy has old workers from an earlier reload",
+        Notice::HiddenOldWorkers(why) => format!(
+            "Old workers may still hold sessions on the server, and the stats socket cannot see them. {}",
+            match why {
+                Hidden::OutOfSight =>
+                    "HAProxy's process cannot be seen from here: set master_socket, or run the \
+                                       task on HAProxy's own host, outside any container and with become"
+                        .into(),
+                Hidden::Unreadable(pids) => format!(
+                    "This user may not read the connections of process {}: use become, or set master_socket",
+                    listed(pids, ToString::to_string)
+                ),
+                Hidden::NoAddress(pids) => format!(
+                    "Process {} still runs, and the server has no IP address to know its connections by: start \
+                     HAProxy with -W and -S, so that it has a master_socket",
+                    listed(pids, ToString::to_string)
+                ),
             }
+        ),
+        Notice::Uncut(left) => format!(
+            "not drained: {}. Only a master_socket of level admin can cut those: start HAProxy with -W and -S, or \
+             limit old workers' life with hard-stop-after",
+            listed(left, ToString::to_string)
+        ),
+        Notice::StillReached(servers) => format!(
+            "not drained: new requests keep arriving at {}",
+            listed(servers, |server| match server.state.admin {
+                Admin::Maint => format!(
+                    "{}, even in MAINT. Look for `option persist` or `force-persist` in HAProxy's configuration",
+                    server.id()
+                ),
+                _ => format!(
+                    "{}, by `use-server` or from sticky clients. state: disabled stops them",
+                    server.id()
+                ),
+            })
         ),
         Notice::IdleClients(clients) => format!(
             "old workers hold {clients} idle client connection(s). An old worker takes no change of state, so it may \

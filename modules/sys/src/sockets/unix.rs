@@ -1,4 +1,5 @@
 //! Finds the listener behind a Unix socket's file, by whichever path that file is reached.
+//! The layouts are those of linux/unix_diag.h.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,9 +7,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::libc::{AF_UNIX, makedev};
-use sluice_sys::netlink::{Attributes, field};
 
 use super::{LISTEN, SOCK_DIAG_BY_FAMILY, UNREADABLE, ask_kernel};
+use crate::netlink::{Attributes, field};
 
 const UDIAG_SHOW_VFS: u32 = 2;
 const UNIX_DIAG_VFS: u16 = 1;

@@ -1,9 +1,10 @@
-//! Which processes hold a socket, from /proc.
+//! Processes, and which of them hold a socket, from /proc.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
-use std::fs;
 use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::{fs, io};
 
 use rustix::fs::{Mode, OFlags, RawDir, open, readlinkat};
 use rustix::io::Errno;
@@ -32,7 +33,39 @@ impl Process {
             || self.name == name
     }
 
-    fn read(pid: u32) -> Option<Self> {
+    /// Every process whose name passes.
+    pub fn all(has_name: impl Fn(&str) -> bool) -> Vec<Self> {
+        let passes = |pid: &u32| {
+            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| has_name(name.trim_end()))
+        };
+        pids().filter(passes).filter_map(Process::read).collect()
+    }
+
+    /// Its command line. A process that has ended has none.
+    pub fn arguments(&self) -> Vec<String> {
+        let line = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&line).split_terminator('\0').map(String::from).collect()
+    }
+
+    /// When it began, in clock ticks since the boot. `None` once it has ended.
+    pub fn started(&self) -> Option<u64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
+        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+        fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+        fields.nth(18)?.parse().ok()
+    }
+
+    /// The name of its namespace of a kind, such as `mnt`. Without root, only one's own processes tell.
+    pub fn namespace(&self, kind: &str) -> Option<std::path::PathBuf> {
+        fs::read_link(format!("/proc/{}/ns/{kind}", self.pid)).ok()
+    }
+
+    /// The inodes of the sockets among so many of its first files.
+    pub fn sockets(&self, files: usize) -> io::Result<BTreeSet<u32>> {
+        Ok(sockets(self.pid, 0..files)?.0)
+    }
+
+    pub fn read(pid: u32) -> Option<Self> {
         let Status { name, own_pid, mut parent } = Status::read(pid)?;
         let mut master = pid;
         while let Some(above) = Status::read(parent).filter(|above| above.name == name) {
@@ -71,9 +104,7 @@ impl Owners {
         if inodes.is_empty() {
             return owners;
         }
-        let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let mut pids: Vec<u32> =
-            folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok()).collect();
+        let mut pids: Vec<u32> = pids().collect();
         for pass in PASSES.windows(2) {
             pids.retain(|pid| owners.search(*pid, pass[0], pass[1], inodes));
             if owners.0.len() == inodes.len() {
@@ -89,23 +120,8 @@ impl Owners {
 
     /// Searches a stretch of a process's open files, and says whether it may have more.
     fn search(&mut self, pid: u32, from: usize, to: usize, inodes: &BTreeSet<u32>) -> bool {
-        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let Ok(folder) = open(format!("/proc/{pid}/fd"), flags, Mode::empty()) else { return false };
-        let mut buffer = [MaybeUninit::uninit(); LISTING_BYTES];
-        let mut files = RawDir::new(&folder, &mut buffer);
-        let (mut held, mut count) = (BTreeSet::new(), 0);
-        while count < to
-            && let Some(Ok(file)) = files.next()
-        {
-            count += 1;
-            if count > from {
-                match readlinkat(&folder, file.file_name(), Vec::new()) {
-                    Ok(link) => held.extend(socket_inode(&link).filter(|inode| inodes.contains(inode))),
-                    Err(Errno::ACCESS) => return false,
-                    Err(_) => {}
-                }
-            }
-        }
+        let Ok((mut held, count)) = sockets(pid, from..to) else { return false };
+        held.retain(|inode| inodes.contains(inode));
         if !held.is_empty()
             && let Some(process) = Process::read(pid)
         {
@@ -113,6 +129,32 @@ impl Owners {
         }
         count == to
     }
+}
+
+fn pids() -> impl Iterator<Item = u32> {
+    let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
+    folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok())
+}
+
+/// The sockets in a stretch of a process's open files, and how many files were listed.
+fn sockets(pid: u32, stretch: Range<usize>) -> io::Result<(BTreeSet<u32>, usize)> {
+    let folder = open(format!("/proc/{pid}/fd"), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let mut buffer = [MaybeUninit::uninit(); LISTING_BYTES];
+    let mut files = RawDir::new(&folder, &mut buffer);
+    let (mut held, mut count) = (BTreeSet::new(), 0);
+    while count < stretch.end
+        && let Some(Ok(file)) = files.next()
+    {
+        count += 1;
+        if count > stretch.start {
+            match readlinkat(&folder, file.file_name(), Vec::new()) {
+                Ok(link) => held.extend(socket_inode(&link)),
+                Err(Errno::ACCESS) => return Err(Errno::ACCESS.into()),
+                Err(_) => {}
+            }
+        }
+    }
+    Ok((held, count))
 }
 
 fn socket_inode(link: &CStr) -> Option<u32> {

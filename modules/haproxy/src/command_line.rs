@@ -1,0 +1,62 @@
+//! What HAProxy was started with. Pure.
+
+use std::path::PathBuf;
+
+use crate::Address;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CommandLine {
+    /// Files and folders: `-f`, and all after `--`.
+    pub configuration: Vec<PathBuf>,
+    /// `-S`.
+    pub master_sockets: Vec<Address>,
+    /// `-p`.
+    pub pid_file: Option<PathBuf>,
+    /// The processes that it took over from, by their own ids: `-sf` and `-st`.
+    pub replaced: Vec<u32>,
+}
+
+impl CommandLine {
+    pub fn parse(arguments: &[String]) -> Self {
+        let (mut line, mut words) = (Self::default(), arguments.iter().skip(1).peekable());
+        while let Some(word) = words.next() {
+            match word.as_str() {
+                "-f" => line.configuration.extend(words.next().map(PathBuf::from)),
+                "--" => line.configuration.extend(words.by_ref().map(PathBuf::from)),
+                "-p" => line.pid_file = words.next().map(PathBuf::from),
+                "-S" => line.master_sockets.extend(words.next().and_then(|bind| master_socket(bind))),
+                "-sf" | "-st" => {
+                    while let Some(pid) = words.next_if(|word| !word.starts_with('-')) {
+                        line.replaced.extend(pid.parse::<u32>());
+                    }
+                }
+                _ => {}
+            }
+        }
+        line
+    }
+}
+
+/// Options follow the address after commas, and TCP needs no prefix.
+fn master_socket(bind: &str) -> Option<Address> {
+    let address = bind.split(',').next()?;
+    Address::try_from(address.to_owned()).or_else(|_| Address::try_from(format!("tcp://{address}"))).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_services_pass() {
+        let words =
+            "haproxy -sf 7 8 -Ws -f a.cfg -p /run/p -S /run/m,mode,600 -S 127.0.0.1:99 -S fd@3 -- b c";
+        let line = CommandLine::parse(&Vec::from_iter(words.split(' ').map(String::from)));
+        assert_eq!(line.configuration, ["a.cfg", "b", "c"].map(PathBuf::from));
+        assert_eq!(
+            Vec::from_iter(line.master_sockets.iter().map(Address::to_string)),
+            ["/run/m", "tcp://127.0.0.1:99"]
+        );
+        assert_eq!((line.pid_file, line.replaced), (Some("/run/p".into()), vec![7, 8]));
+    }
+}

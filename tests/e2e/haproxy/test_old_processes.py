@@ -1,0 +1,167 @@
+"""Old workers when no `master_socket` is given, in each way that HAProxy is run."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+
+from support import fakes, modules
+from support.farm import WWW, Farm
+from support.haproxy import MASTER, ask, at
+from support.modules import failed, ok
+from support.system import eventually, free_address
+from support.waiting import Watched
+
+DRAIN = {"state": "disabled", "wait_connections": True}
+BRIEF = {"wait_retries": 1, "wait_interval": 0.3}
+# Outside its own user namespace, a process may read no other's open files.
+UNPRIVILEGED = ["unshare", "--map-root-user"]
+CONTAINER = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+
+
+def assert_clean(result):
+    assert (ok(result)["drained"], result.get("warnings")) == (True, None)
+
+
+def assert_in_doubt(result, phrase):
+    assert ok(result)["drained"] is False
+    assert phrase in result["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("mode", "anew"), [("-db", True), ("-W -db", False), (MASTER, True), (MASTER + ",level,user", False)]
+)
+def test_connections_are_counted_where_no_master_reaches(make_farm, mode, anew):
+    farm = make_farm(mode=mode)
+    request, other = farm.request(), farm.request(to="web2")
+    # The process that `-sf` names is empty and ends. The one before it holds the sessions.
+    farm.lb.reload(anew), farm.lb.reload(anew)
+    failed(farm.run(**DRAIN, **BRIEF), "1 session left, 1 in old workers")
+    assert_in_doubt(farm.run(**DRAIN, **BRIEF, shutdown_sessions=True), "-W and -S")
+    task = farm.watch(**DRAIN)
+    task.still_waiting()
+    farm.web1.release()
+    assert request.answer() == "web1"
+    assert_clean(task.result())
+    farm.web2.release()
+    assert other.answer() == "web2"
+
+
+def test_a_reload_by_sf_during_the_wait(make_farm):
+    farm = make_farm(mode="-db")
+    request = farm.request()
+    task = farm.watch(**DRAIN)
+    farm.await_admin("drain")
+    farm.lb.reload()
+    farm.await_admin("maint")
+    task.still_waiting()
+    farm.web1.release()
+    assert request.answer() == "web1"
+    assert_clean(task.result())
+
+
+def test_a_silent_client_of_an_old_process(make_farm):
+    farm = make_farm(mode="-db")
+    with socket.create_connection(farm.front):
+        eventually(lambda: farm.lb.sessions("www/FRONTEND") == 1)
+        farm.lb.reload()
+        assert_in_doubt(farm.run(**DRAIN, **BRIEF), "1 idle client")
+
+
+def test_the_found_master_cuts(farm):
+    request = farm.request()
+    farm.lb.reload()
+    assert_clean(farm.run(state="disabled", shutdown_sessions=True))
+    assert request.answer() is None
+
+
+def test_a_daemon_whose_parent_has_ended(haproxy, folder):
+    lines = f"global\n stats socket {folder}/s level admin\nlisten b\n bind {at(free_address())}\n"
+    (folder / "cfg").write_text(lines + " server web1 127.0.0.1:1\n server web2 127.0.0.1:2\n")
+    subprocess.run([haproxy, "-D", "-f", "cfg", "-p", "pid"], cwd=folder, check=True, capture_output=True)
+    try:
+        for wrapper in ([], UNPRIVILEGED):
+            assert_clean(modules.run("haproxy", DRAIN | {"host": "web1", "socket": f"{folder}/s"}, wrapper))
+    finally:
+        os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+
+
+def test_sockets_on_tcp(make_farm):
+    stats, master = free_address(), free_address()
+    farm = make_farm(global_lines=f"stats socket {at(stats)} level admin", mode=f"-W -db -S {at(master)}")
+    assert_clean(farm.run(**DRAIN, host="web3", socket=f"tcp://{at(stats)}"))
+    request = farm.request()
+    farm.lb.reload()
+    assert_clean(farm.run(**DRAIN, **BRIEF, socket=f"tcp://{at(stats)}", shutdown_sessions=True))
+    assert request.answer() is None
+
+
+def test_containers_whose_pids_and_paths_are_alike(make_farm):
+    private_run = ["sh", "-ec", 'mount -t tmpfs none /run; exec "$@"', "-"]
+    mode = "-W -db -S /run/master.sock"
+    farms = [make_farm(wrapper=[*CONTAINER, *private_run], mode=mode) for _ in range(2)]
+    busy, idle = farms
+    request = busy.request()
+    for farm in farms:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(farm.lb.socket)
+            master = int.from_bytes(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4], sys.byteorder)
+        before = farm.lb.pid
+        eventually(partial(_reloaded, farm, master, before), "the reload")
+    assert_clean(idle.run(**DRAIN))
+    failed(busy.run(**DRAIN, **BRIEF), "1 in old workers")
+    assert_clean(busy.run(**DRAIN, **BRIEF, socket=[idle.lb.socket, busy.lb.socket], shutdown_sessions=True))
+    assert request.answer() is None
+
+
+def _reloaded(farm, master, before):
+    with contextlib.suppress(OSError, KeyError):
+        if farm.lb.pid != before:
+            return True
+        ask(f"/proc/{master}/root/run/master.sock", "reload")
+    return False
+
+
+def test_another_haproxys_socket_at_the_masters_path_is_not_trusted():
+    with Farm() as farm, Farm() as other:
+        farm.request()
+        spared = other.request()
+        farm.lb.reload(), other.lb.reload()
+        os.replace(other.lb.master_socket, farm.lb.master_socket)
+        assert_in_doubt(farm.run(state="disabled", shutdown_sessions=True), "1 in old workers")
+        other.web1.release()
+        assert spared.answer() == "web1"
+
+
+def test_old_processes_that_cannot_be_read_are_waited_for():
+    with Farm(mode="-db") as farm:
+        assert_clean(farm.run(**DRAIN, host="web3", launch=partial(modules.Running, wrapper=UNPRIVILEGED)))
+        request = farm.request()
+        farm.lb.reload()
+        result = farm.run(**DRAIN, **BRIEF, launch=partial(modules.Running, wrapper=UNPRIVILEGED))
+        assert_in_doubt(result, "use become")
+        assert result["servers"][0]["sessions_left"] is None
+        task = farm.start(**DRAIN, launch=partial(Watched, wrapper=UNPRIVILEGED))
+        task.still_waiting()
+        farm.web1.release()
+        assert request.answer() == "web1"
+        assert_clean(task.result())
+
+
+def test_a_server_without_an_address():
+    with Farm(WWW + "backend local\n server app /nowhere\n server spare /nowhere", mode="-db") as farm:
+        farm.request()
+        farm.lb.reload()
+        assert_in_doubt(farm.run(**DRAIN, **BRIEF, host="app"), "no IP address")
+
+
+def test_a_process_out_of_sight_is_never_drained(folder):
+    with Farm() as farm, fakes.relay(folder / "relay", farm.lb.socket, lambda _, forward: forward()) as path:
+        assert_in_doubt(farm.run(**DRAIN, socket=path), "set master_socket")
+        assert_in_doubt(farm.run(**DRAIN, launch=partial(modules.Running, wrapper=CONTAINER)), "set master_socket")
+        assert_clean(farm.run(**DRAIN, socket=path, master_socket=farm.lb.master_socket))
