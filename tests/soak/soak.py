@@ -65,7 +65,7 @@ def cycle(farm, web, chance):
     out = farm.run(state="disabled", wait_connections=True, min_available=2, **common)
     if out.get("failed") or not out["drained"]:
         yield f"not drained: {out.get('msg') or out['warnings']}"
-    elif web.in_flight or saved_state(state_file, f"tcp/{web.name}")["srv_admin_state"] != "1":
+    elif web.in_flight or saved_state(state_file, f"tcp/{web.name}").get("srv_admin_state") != "1":
         yield f"false ok: {web.name} was not out and empty"
     web.stop()
     time.sleep(chance.uniform(0, 0.1))

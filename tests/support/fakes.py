@@ -40,4 +40,6 @@ def relay(path, socket, meddle):
 
 
 def agent(answer):
-    return serving(free_address(), lambda connection: connection.sendall(f"{answer}\n".encode()))
+    """`answer` is a text, or a function that gives the one of the moment."""
+    now = answer if callable(answer) else lambda: answer
+    return serving(free_address(), lambda connection: connection.sendall(f"{now()}\n".encode()))

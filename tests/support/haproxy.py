@@ -46,11 +46,11 @@ def at(address):
 def _state_of(dump, server):
     _, header, *lines = dump.strip().splitlines()
     rows = (dict(zip(header.split()[1:], line.split(), strict=False)) for line in lines)
-    return next(row for row in rows if f"{row['be_name']}/{row['srv_name']}" == server)
+    return next((row for row in rows if f"{row['be_name']}/{row['srv_name']}" == server), {})
 
 
 def saved_state(path, server):
-    """One server's line of a state file."""
+    """One server's line of a state file; empty if it has none."""
     return _state_of(path.read_text(), server)
 
 

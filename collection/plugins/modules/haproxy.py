@@ -31,16 +31,27 @@ options:
         V(disabled) is HAProxy's MAINT, which stops all new traffic.
       - >-
         V(drain) stops new traffic except from sticky clients. A server in MAINT stays there.
+      - >-
+        Required unless O(weight) is given. Without it only the weight changes, and the options that wait for
+        sessions or cut them apply to a weight of 0.
     type: str
-    required: true
     choices: ["enabled", "disabled", "drain"]
   host:
     description:
       - >-
         The server's name in HAProxy's configuration, or several. All change together, under one deadline.
+      - >-
+        Required unless O(address) is given.
     type: list
     elements: str
-    required: true
+  address:
+    description:
+      - >-
+        Chooses the servers at an IP address or V(IP:PORT), or at any of several, whatever their names. This
+        finds a host in the slots of a C(server-template). With O(host), a server must match both.
+    type: list
+    elements: str
+    version_added: 1.1.0
   backend:
     description:
       - >-
@@ -79,12 +90,15 @@ options:
       - >-
         HAProxy's C(server-state-file). It is replaced atomically after every change, keeping its owner and
         mode, so that a reload keeps the state. Give it when enabling too.
+      - >-
+        It holds only the servers that differ from the configuration. It is a warning if HAProxy does not load
+        it.
     type: path
   min_available:
     description:
       - >-
         Refuse, changing nothing, if a backend would be left with fewer servers that take traffic. A count, or
-        a percentage of the backend's active servers, rounded up.
+        a percentage of the backend's active servers, rounded up. Empty slots are not servers.
       - >-
         A server that gets no traffic may always be taken out. At V(0), taking out the last one is a warning.
     type: str
@@ -92,7 +106,8 @@ options:
   wait:
     description:
       - >-
-        With O(state=enabled), keep traffic away until new health checks have passed, and wait for that.
+        With O(state=enabled), keep traffic away until new health checks have passed and any agent has
+        answered anew, and wait for that.
       - >-
         With O(drain), fail at the deadline instead of going on. The state is read back in any case.
     type: bool
@@ -189,11 +204,16 @@ EXAMPLES = r"""
 
 - name: Give a canary a tenth of its weight
   sluice.lb.haproxy:
-    state: enabled
     host: web1
     backend: www
     socket: tcp://127.0.0.1:9999
     weight: 10%
+
+- name: Take out whichever slot DNS has given this address
+  sluice.lb.haproxy:
+    state: disabled
+    address: 192.0.2.11
+    wait_connections: true
 """
 
 RETURN = r"""
@@ -312,7 +332,8 @@ servers:
 drained:
   description:
     - >-
-      Whether the task waited or cut, and is sure that no session is left.
+      Whether the task waited or cut, and is sure that no session is left or coming. Otherwise a warning says
+      why.
   type: bool
   returned: success
 reloaded:

@@ -33,6 +33,20 @@ options:
         Only these servers, and the backends that have them.
     type: list
     elements: str
+  address:
+    description:
+      - >-
+        Only the servers at these IP addresses, each with or without a port.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  fail_on_not_found:
+    description:
+      - >-
+        Fail instead of warning when a name or an address matches nothing.
+    type: bool
+    version_added: 1.1.0
+    default: false
   socket:
     description:
       - >-
@@ -43,6 +57,66 @@ options:
       - >-
         The master socket, alone or beside O(socket). Adds the sessions that old workers hold.
     type: path
+  state_file:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  min_available:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  wait:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  wait_connections:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  wait_retries:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  wait_interval:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  drain:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  shutdown_sessions:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  health:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  agent:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
 notes:
   - >-
     It reads one process. Under C(nbproc), loop over the sockets.
@@ -177,7 +251,7 @@ backends:
     servers:
       description:
         - >-
-          How many servers it has.
+          How many servers it has, without empty slots.
       type: int
       returned: success
     serving:
@@ -259,6 +333,13 @@ servers:
         - >-
           Whether it is a backup server.
       type: bool
+      returned: success
+    empty_slot:
+      description:
+        - >-
+          Whether it is a slot of a C(server-template) that holds no server.
+      type: bool
+      version_added: 1.1.0
       returned: success
     tracks:
       description:
@@ -356,5 +437,115 @@ servers:
             - >-
               HAProxy's description.
           type: str
+          returned: success
+    counters:
+      description:
+        - >-
+          Figures since the process started. Health checks are not in them.
+      type: dict
+      version_added: 1.1.0
+      returned: success
+      contains:
+        requests:
+          description:
+            - >-
+              HTTP requests that it answered. Null in TCP mode, as the responses are.
+          type: int
+          returned: success
+        responses_1xx:
+          description:
+            - >-
+              Responses with a status from 100 to 199.
+          type: int
+          returned: success
+        responses_2xx:
+          description:
+            - >-
+              Responses with a status from 200 to 299.
+          type: int
+          returned: success
+        responses_3xx:
+          description:
+            - >-
+              Responses with a status from 300 to 399.
+          type: int
+          returned: success
+        responses_4xx:
+          description:
+            - >-
+              Responses with a status from 400 to 499.
+          type: int
+          returned: success
+        responses_5xx:
+          description:
+            - >-
+              Responses with a status from 500 to 599.
+          type: int
+          returned: success
+        responses_other:
+          description:
+            - >-
+              Responses with any other status.
+          type: int
+          returned: success
+        connection_errors:
+          description:
+            - >-
+              Requests that failed because it could not be connected to.
+          type: int
+          returned: success
+        response_errors:
+          description:
+            - >-
+              Responses that were invalid, cut short or never came.
+          type: int
+          returned: success
+        client_aborts:
+          description:
+            - >-
+              Transfers that the client broke off.
+          type: int
+          returned: success
+        server_aborts:
+          description:
+            - >-
+              Transfers that it broke off.
+          type: int
+          returned: success
+        retries:
+          description:
+            - >-
+              Attempts that were repeated.
+          type: int
+          returned: success
+        redispatches:
+          description:
+            - >-
+              Requests that were sent to another server instead.
+          type: int
+          returned: success
+        queue_ms:
+          description:
+            - >-
+              Time in the queue. Each time is an average over about 1,024 requests.
+          type: int
+          returned: success
+        connect_ms:
+          description:
+            - >-
+              Time to connect.
+          type: int
+          returned: success
+        response_ms:
+          description:
+            - >-
+              Time to the response's headers.
+          type: int
+          returned: success
+        total_ms:
+          description:
+            - >-
+              Time for the whole session.
+          type: int
           returned: success
 """

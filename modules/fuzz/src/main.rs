@@ -51,9 +51,9 @@ fn arguments(bytes: &[u8]) {
 fn replies(bytes: &[u8]) {
     const STAT: &[u8] =
         b"# type,pxname,svname,iid,sid,status,scur,qcur,stot,weight,bck,tracked,check_status,\
-                          check_code,check_duration,check_desc,last_chk\n";
+                          check_code,agent_status,check_desc,last_chk\n";
     const STATE: &[u8] = b"1\n# be_name srv_name srv_addr srv_port srv_op_state srv_admin_state srv_uweight \
-                           srv_iweight srv_check_state srv_agent_state\n";
+                           srv_iweight srv_check_state srv_agent_state srv_fqdn\n";
     let _ = sluice_rollout::probe::status(bytes);
     let mut framer = reply::Framer::default();
     framer.feed(bytes, 3);
@@ -69,7 +69,7 @@ fn replies(bytes: &[u8]) {
     ];
     for beginning in beginnings {
         let text = [beginning, bytes].concat();
-        let _ = (reply::stat(&text), reply::state(&text), reply::workers(&text));
+        let _ = (reply::stat_with_counters(&text), reply::state(&text), reply::workers(&text));
         let _ = (reply::info(&text), reply::sessions(&text));
     }
 }
@@ -101,7 +101,10 @@ fn netlink(bytes: &[u8]) {
 
 fn files(bytes: &[u8]) {
     let _ = (Flow::parse(bytes), sluice_sys::resolve::parse_hosts(bytes, Some("a")));
-    let _ = sluice_sys::sockets::tcp::parse(&String::from_utf8_lossy(bytes));
+    let text = String::from_utf8_lossy(bytes);
+    let _ = sluice_sys::sockets::tcp::parse(&text);
+    let _ = sluice_haproxy::Configuration::parse(&format!("backend b\nserver s {text}"));
+    let _ = sluice_haproxy::CommandLine::parse(&Vec::from_iter(text.split(' ').map(String::from)));
     let entry = br#"{"version":1,"servers":[{"balancer":"a","pool":"b","server":"c","run":"d","was":"#;
     for text in [bytes, &[entry, bytes, b"}]}"].concat()] {
         if let Ok(entries) = record::parse(text) {

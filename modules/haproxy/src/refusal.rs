@@ -14,6 +14,8 @@ pub enum Refusal {
     NoSocket(Vec<&'static str>),
     SeveralSockets(Vec<Address>),
     NotFound(Misses),
+    /// Several servers of a backend have each of these names.
+    Ambiguous(Vec<ServerId>),
     /// These servers have no such check to switch on.
     NoAgent(Vec<ServerId>),
     NoHealthCheck(Vec<ServerId>),
@@ -49,6 +51,12 @@ impl fmt::Display for Refusal {
                     Vec::from_iter(found.iter().map(Address::to_string)).join(", ")
                 )
             }
+            Self::Ambiguous(ids) => write!(
+                f,
+                "several servers share the name {}, and a command reaches only the first. Give each a name of its \
+                 own in HAProxy's configuration",
+                listed(ids, ToString::to_string)
+            ),
             Self::NotFound(misses) => misses.fmt(f),
             Self::SharedStateFile(path) => {
                 write!(f, "{} cannot serve HAProxy instances with different servers", path.display())

@@ -5,7 +5,7 @@ use std::fmt;
 
 use sluice_sys::text::{close_matches, listed};
 
-use crate::{Name, Server, ServerId, Snapshot};
+use crate::{Endpoint, Name, Server, ServerId, Snapshot};
 
 #[derive(Clone)]
 pub enum Selection {
@@ -15,6 +15,8 @@ pub enum Selection {
         backends: Option<BTreeSet<Name>>,
     },
     Exactly(BTreeSet<ServerId>),
+    /// Those of a selection that are at one of these addresses, whichever slot has it.
+    At(Vec<Endpoint>, Box<Selection>),
 }
 
 /// What was selected and does not exist, with any names that come close.
@@ -38,12 +40,23 @@ impl fmt::Display for Misses {
 }
 
 impl Selection {
+    pub fn picks(&self, server: &Server) -> bool {
+        match self {
+            Self::At(addresses, among) => {
+                among.picks(server) && addresses.iter().any(|at| at.is_of(&server.state))
+            }
+            _ => self.has(server.id()),
+        }
+    }
+
+    /// As far as the name tells.
     pub fn has(&self, id: &ServerId) -> bool {
         let among =
             |names: &Option<BTreeSet<Name>>, name| names.as_ref().is_none_or(|names| names.contains(name));
         match self {
             Self::Named { names, backends } => among(names, &id.name) && among(backends, &id.backend),
             Self::Exactly(ids) => ids.contains(id),
+            Self::At(_, among) => among.has(id),
         }
     }
 
@@ -54,6 +67,18 @@ impl Selection {
         let found: HashSet<&ServerId> = all.iter().copied().filter(|id| self.has(id)).collect();
         let mut misses = BTreeSet::new();
         match self {
+            Self::At(addresses, among) => {
+                let servers = snapshots.iter().flat_map(|snapshot| &snapshot.servers);
+                let found: Vec<&Server> = servers.filter(|server| self.picks(server)).collect();
+                let missing =
+                    addresses.iter().filter(|at| !found.iter().any(|server| at.is_of(&server.state)));
+                let texts = among.misses(snapshots).map(|misses| misses.text).into_iter();
+                let text = listed(
+                    texts.chain(missing.map(|at| format!("unable to find a server at {at}"))),
+                    |text| text,
+                );
+                return (!text.is_empty()).then_some(Misses { text, found_nothing: found.is_empty() });
+            }
             Self::Exactly(ids) => {
                 misses.extend(
                     ids.iter().filter(|id| !found.contains(id)).map(|id| (Some(&id.backend), Some(&id.name))),

@@ -97,6 +97,11 @@ impl Server {
         self.is_up() && proven
     }
 
+    /// Down until its agent answers `up`.
+    pub fn is_held_by_agent(&self) -> bool {
+        self.state.agent == Switch::Enabled && !self.stat.agent.has_risen
+    }
+
     pub fn why_not_serving(&self) -> String {
         let Server { stat, state } = self;
         let cause = match &stat.tracks {
@@ -107,13 +112,23 @@ impl Server {
                     state.inherited
                 )
             }
+            _ if state.agent == Switch::Enabled && state.admin != Admin::Ready => {
+                format!("its agent check, or an operator, has set {}", state.admin)
+            }
+            _ if self.is_held_by_agent() && stat.agent.status == "L7STS" => "its agent check says so".into(),
+            _ if self.is_held_by_agent() || (state.agent == Switch::Enabled && self.is_healthy()) => {
+                format!("its agent has not answered yet (last result {})", stat.agent.status)
+            }
+            Some(tracked) if state.admin != Admin::Ready => {
+                format!("it tracks {tracked}, which has not passed a new check yet")
+            }
             Some(tracked) => format!("it tracks {tracked}, which is not healthy"),
             None if stat.status.ends_with("(agent)") => "its agent check says so".into(),
             None if state.check == Switch::Disabled => "its health check is switched off".into(),
             None if !self.has_running_check() => "it has no running health check to bring it up".into(),
             None => {
                 let code = stat.check_code.map(|code| format!("/{code}")).unwrap_or_default();
-                format!("last check {}{code}, {}", stat.check_status, stat.check_detail)
+                format!("last check {}{code}, {}", stat.check.status, stat.check_detail)
             }
         };
         format!("{} is {}: {cause}", stat.id, stat.status)
@@ -125,4 +140,24 @@ pub fn serving<'a>(usable: impl Iterator<Item = &'a Server>) -> Vec<&'a Server> 
     let (mut backups, active): (Vec<_>, Vec<_>) = usable.partition(|server| server.stat.backup);
     backups.truncate(1);
     if active.is_empty() { backups } else { active }
+}
+
+/// Whether it is a place for a server in this pool, rather than one. HAProxy does not say which come from a
+/// `server-template`, but they are out, and have no address of their own.
+pub fn is_empty_slot(server: &Server, pool: &[Server]) -> bool {
+    let state = &server.state;
+    let mut others = pool.iter().map(|other| &other.state).filter(|other| other.id != state.id);
+    let is_parked = |state: &State| state.configured_disabled && state.admin == Admin::Maint;
+    match state.unresolved {
+        true => state.from_srv_record || others.any(|other| state.shares_name_with(other)),
+        false if is_parked(state) => {
+            state.ip().is_some_and(|ip| ip.is_unspecified())
+                || others.any(|it| {
+                    is_parked(it)
+                        && it.address.is_some()
+                        && (&it.address, it.port) == (&state.address, state.port)
+                })
+        }
+        false => state.admin == Admin::Maint && state.ip().is_some_and(|ip| ip.is_unspecified()),
+    }
 }

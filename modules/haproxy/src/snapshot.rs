@@ -1,8 +1,9 @@
 //! One observation of one process: everything, or only some servers.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::reply::{self, Info, Kind, Stat};
+use crate::reply::{self, Info, Kind, Stat, State};
 use crate::{Cause, Client, Command, Fault, Name, Server, ServerId};
 
 /// Past this many separate questions, one that covers them all costs HAProxy less.
@@ -15,11 +16,18 @@ pub struct Snapshot {
     pub proxies: Vec<Stat>,
     /// In HAProxy's order, so each backend's servers are together.
     pub servers: Vec<Server>,
+    /// Names that several servers of a backend share, which HAProxy allows if each has an `id`.
+    pub ambiguous: Vec<ServerId>,
 }
 
 impl Snapshot {
     pub fn take(client: &Client) -> Result<Self, Fault> {
-        Self::ask(client, &[Command::new("show servers state")], &[Command::new("show stat")])
+        Self::ask(client, &[Command::new("show servers state")], &[Command::new("show stat")], reply::stat)
+    }
+
+    pub fn take_with_counters(client: &Client) -> Result<Self, Fault> {
+        let (states, stats) = ([Command::new("show servers state")], [Command::new("show stat")]);
+        Self::ask(client, &states, &stats, reply::stat_with_counters)
     }
 
     /// Asks about these servers only. Some may be missing, since numbers change at a reload and a
@@ -31,10 +39,15 @@ impl Snapshot {
             true => backends.iter().map(|backend| Command::new("show servers state").arg(*backend)).collect(),
             false => vec![Command::new("show servers state")],
         };
-        Self::ask(client, &states, &stat_commands(servers))
+        Self::ask(client, &states, &stat_commands(servers), reply::stat)
     }
 
-    fn ask(client: &Client, states: &[Command], stats: &[Command]) -> Result<Self, Fault> {
+    fn ask(
+        client: &Client,
+        states: &[Command],
+        stats: &[Command],
+        parse: fn(&[u8]) -> reply::Result<Vec<Stat>>,
+    ) -> Result<Self, Fault> {
         let commands: Vec<Command> = [&[Command::new("show info")], states, stats].concat();
         let unreadable = |reason| client.fault(Cause::Unreadable(reason));
         let mut replies = client.exchange(&commands)?.into_iter();
@@ -42,27 +55,37 @@ impl Snapshot {
         if info.stopping {
             return Err(client.fault(Cause::Stopping));
         }
-        let mut known = HashMap::<ServerId, _>::new();
+        let (mut known, mut namesakes) = (HashMap::<ServerId, State>::new(), Vec::<State>::new());
         for reply in
             replies.by_ref().take(states.len()).filter(|reply| !reply.starts_with(b"Can't find backend"))
         {
             let rows = reply::state(&reply).map_err(unreadable)?;
-            known.extend(rows.into_iter().map(|state| (state.id.clone(), state)));
+            known.reserve(rows.len());
+            for state in rows {
+                match known.entry(state.id.clone()) {
+                    Entry::Vacant(place) => _ = place.insert(state),
+                    Entry::Occupied(_) => namesakes.push(state),
+                }
+            }
         }
+        let ambiguous = namesakes.iter().map(|state| state.id.clone()).collect();
         let (mut proxies, mut servers) = (Vec::new(), Vec::with_capacity(known.len()));
         for reply in replies {
-            let rows = reply::stat(&reply).map_err(unreadable)?;
+            let rows = parse(&reply).map_err(unreadable)?;
             drop(reply);
             for stat in rows {
                 match stat.kind {
                     Kind::Server => {
-                        servers.extend(known.remove(&stat.id).map(|state| Server { stat, state }))
+                        let state = known.remove(&stat.id).or_else(|| {
+                            Some(namesakes.remove(namesakes.iter().position(|state| state.id == stat.id)?))
+                        });
+                        servers.extend(state.map(|state| Server { stat, state }));
                     }
                     _ => proxies.push(stat),
                 }
             }
         }
-        Ok(Snapshot { info, proxies, servers })
+        Ok(Snapshot { info, proxies, servers, ambiguous })
     }
 
     /// Each backend's servers.

@@ -13,10 +13,10 @@ pub struct Survey {
 impl Survey {
     pub fn take(mut sockets: Sockets, selection: &Selection) -> Result<Self, Fault> {
         first_contact(|| {
-            let snapshot = Snapshot::take(&sockets.clients[0])?;
+            let snapshot = Snapshot::take_with_counters(&sockets.clients[0])?;
             let mut old_sessions = HashMap::new();
             for master in &mut sockets.masters {
-                let selected = snapshot.servers.iter().map(Server::id).filter(|id| selection.has(id));
+                let selected = snapshot.servers.iter().filter(|s| selection.picks(s)).map(Server::id);
                 old_sessions.extend(selected.map(|id| (id.clone(), 0)));
                 if !master.count_old(&mut old_sessions)?.contains(&snapshot.info.pid) {
                     return Err(master.client().fault(Cause::OtherMaster));

@@ -4,18 +4,18 @@ use sluice_haproxy::reply::{self, Framer};
 use sluice_haproxy::{Address, Name};
 
 const STAT_HEADER: &str = "# pxname,svname,qcur,scur,stot,status,weight,bck,iid,sid,tracked,type,check_status,check_code,\
-     check_duration,last_chk,check_desc,\n";
+     agent_status,last_chk,check_desc,\n";
 const SAMPLES: [&str; 4] = [
     "Name: HAProxy\nVersion: 3.0.1\nPid: 7\nUptime_sec: 1\nCurrConns: 0\nStopping: 0\n",
     "1\n# be_name srv_name srv_addr srv_op_state srv_admin_state srv_uweight srv_iweight srv_check_state \
-     srv_agent_state srv_port\nwww web1 ::1 2 8 10 10 6 0 80\n",
+     srv_agent_state srv_port srv_fqdn\nwww web1 ::1 2 8 10 10 6 0 80 -\n",
     "0x7f65a2adc000: proto=tcpv4 fe=fe be=www srv=web1 age=1m2s calls=2\n",
     "#<PID> <type>\n5 master\n# workers\n7 worker\n# old workers\n6 worker\n",
 ];
 
 fn stat_table(sessions: u64, detail: &[u8]) -> Vec<u8> {
     let quoted = detail.iter().flat_map(|byte| if *byte == b'"' { vec![b'"'; 2] } else { vec![*byte] });
-    let start = format!("{STAT_HEADER}www,web1,0,{sessions},9,UP 1/3,10,0,2,1,a/b,2,* L7OK,200,3,\"");
+    let start = format!("{STAT_HEADER}www,web1,0,{sessions},9,UP 1/3,10,0,2,1,a/b,2,* L7OK,200,,\"");
     start.bytes().chain(quoted).chain(*b"\",passed,\n").collect()
 }
 
@@ -46,6 +46,14 @@ proptest! {
         prop_assert_eq!(rows.len(), 1);
         prop_assert_eq!(rows[0].sessions, sessions);
         prop_assert!(rows[0].check_passed() && rows[0].in_transition() && rows[0].check_detail.starts_with("passed"));
+    }
+
+    #[test]
+    fn a_checks_text_cannot_end_the_reply(detail in "[a\n\",]{0,8}", size in 1..20_usize) {
+        let table = stat_table(1, detail.as_bytes());
+        let mut framer = Framer::default();
+        [&table[..], b"\nan odd \" quote\n\n"].concat().chunks(size).for_each(|chunk| framer.feed(chunk, 2));
+        prop_assert_eq!(framer.replies, [table, b"an odd \" quote\n".to_vec()]);
     }
 
     #[test]

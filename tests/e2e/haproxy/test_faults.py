@@ -30,6 +30,9 @@ def test_bad_arguments_are_named_and_change_nothing(one_farm):
         ({"wait_conections": True}, "unknown option", "Did you mean wait_connections?"),
         ({"state": "off"}, "state", "enabled, disabled, drain"),
         ({"state": None}, "missing required option state"),
+        ({"host": None}, "missing required option host"),
+        ({"address": "web1"}, "address", "IP:PORT"),
+        ({"address": []}, "address", "empty"),
         ({"wait_retries": -1}, "wait_retries", "between 0"),
         ({"wait_interval": "-0.5"}, "wait_interval", "between 0"),
         ({"wait": "maybe"}, "wait", "true or false"),
@@ -152,8 +155,9 @@ def test_a_fault_at_each_step(one_farm, folder, fault):
                     running.kill()
                     ok(farm.run(**task, state_file=state_file))
                 assert observed() == expected
-                saved, live = saved_state(folder / "state", "www/web1"), farm.lb.state("www/web1")
-                assert all(saved[key] == live[key] for key in ("srv_op_state", "srv_admin_state", "srv_uweight"))
+                saved = saved_state(folder / "state", "www/web1")
+                in_file = saved and (saved["srv_admin_state"], saved["srv_uweight"])
+                assert in_file == (("1", "3") if expected[0] == "MAINT" else {})
 
 
 @pytest.mark.parametrize(("fault", "phrase"), [(signal.SIGSTOP, "no answer"), (signal.SIGKILL, "nothing listens")])
@@ -201,3 +205,20 @@ def test_fifty_forks_on_a_socket_of_ten_connections(make_farm, option):
     assert all(ok(task.result())["drained"] for task in tasks)
     stats = farm.lb.stats()
     assert [stats[f"big/{host}"]["status"] for host in hosts] == ["MAINT"] * 50
+
+
+def test_a_blank_line_in_a_checks_text(make_farm):
+    farm = make_farm(extra=r'http-check expect status 200 on-error "one\n\ntwo"')
+    farm.web2.healthy = False
+    eventually(lambda: farm.lb.status("www/web2") == "DOWN")
+    assert ok(farm.run(**DRAIN))["drained"]
+    rows = ok(farm.run("haproxy_info", socket=None, master_socket=farm.lb.master_socket))["servers"]
+    assert [row["status"] for row in rows] == ["MAINT", "DOWN", "UP"]
+    assert rows[1]["last_check"]["detail"].split()[-2:] == ["one", "two"]
+
+
+def test_two_servers_of_one_name(make_farm):
+    farm = make_farm(extra="server twin 127.0.0.1:1 id 50\n server twin 127.0.0.1:2 id 51")
+    assert not failed(farm.run(state="disabled", host="twin"), "share the name www/twin")["changed"]
+    ok(farm.run(state="disabled", min_available=4))
+    assert [row["port"] for row in ok(farm.run("haproxy_info", host="twin"))["servers"]] == [1, 2]

@@ -1,6 +1,7 @@
 from support.farm import TRACKING, WWW
-from support.modules import ok
+from support.modules import failed, ok
 from support.system import eventually
+from support.web import Request
 
 
 def info(farm, **arguments):
@@ -22,6 +23,7 @@ def test_a_user_level_socket_gives_typed_facts(make_farm):
     assert counts == {"www": (3, 1), "ssl": (1, 1), "empty": (0, 0)}
     web1, web2, web3, tracker = result["servers"]
     check = web1.pop("last_check")
+    del web1["counters"]
     assert (check["status"], check["passed"], check["code"]) == ("L7OK", True, 200)
     assert web1 == {
         "backend": "www",
@@ -35,6 +37,7 @@ def test_a_user_level_socket_gives_typed_facts(make_farm):
         "takes_traffic": True,
         "healthy": True,
         "backup": False,
+        "empty_slot": False,
         "tracks": None,
         "weight": 7,
         "initial_weight": 10,
@@ -70,3 +73,27 @@ def test_old_sessions(farm):
     farm.lb.reload()
     servers = info(farm, socket=None, master_socket=farm.lb.master_socket)["servers"]
     assert [(server["sessions"], server["old_sessions"]) for server in servers] == [(0, 1), (0, 0), (0, 0)]
+
+
+def test_counters(make_farm):
+    farm = make_farm(
+        "listen www\n bind {front}\n retries 2\n timeout connect 50\n server web1 {web1}\n"
+        "backend tcp\n mode tcp\n server web1 {web1}"
+    )
+    assert [Request(farm.front, "/sleep/0.05").answer() for _ in range(2)] == ["web1"] * 2
+    farm.web1.healthy = False
+    assert Request(farm.front).answer() is None
+    farm.web1.stop()
+    assert Request(farm.front).answer() is None
+    eventually(lambda: farm.lb.sessions("www/FRONTEND") == 0)
+    http, tcp = (server["counters"] for server in info(farm)["servers"])
+    row = farm.lb.stats()["www/web1"]
+    times = {"queue_ms": "qtime", "connect_ms": "ctime", "response_ms": "rtime", "total_ms": "ttime"}
+    assert {key: http.pop(key) for key in times} == {key: int(row[column]) for key, column in times.items()}
+    counted = {key: count for key, count in http.items() if count != 0}
+    assert counted == {"requests": 3, "responses_2xx": 2, "responses_5xx": 1, "connection_errors": 1, "retries": 2}
+    assert (tcp["requests"], tcp["connection_errors"]) == (None, 0)
+
+
+def test_a_name_that_must_exist(farm):
+    failed(farm.run("haproxy_info", host="web9", fail_on_not_found=True), "unable to find server web9")

@@ -1,16 +1,14 @@
-"""Old workers, a reload during the task, and the state file."""
+"""Old workers, and a reload during the task."""
 
 import os
 import signal
 import socket
-import stat
 import time
 
 import pytest
 
 from support import fakes
 from support.farm import WWW, Farm
-from support.haproxy import saved_state
 from support.modules import failed, ok
 from support.system import eventually
 
@@ -23,14 +21,6 @@ def master(request, farm):
     if request.param == "found":
         return {}
     return {"master_socket": farm.lb.master_socket} | ({"socket": None} if request.param == "alone" else {})
-
-
-@pytest.fixture
-def stateful(make_farm):
-    extra = "load-server-state-from-file global"
-    farm = make_farm(global_lines="server-state-file {folder}/state", extra=extra)
-    farm.state_file = farm.lb.folder / "state"
-    return farm
 
 
 def test_old_workers_sessions_count(farm, master):
@@ -166,65 +156,3 @@ def test_the_master_of_another_haproxy_is_refused():
     with Farm() as farm, Farm() as other:
         result = failed(farm.run(**DRAIN, master_socket=other.lb.master_socket), "different HAProxy")
         assert (result["changed"], farm.lb.admin("www/web1")) == (False, "ready")
-
-
-def test_the_state_file_carries_each_state_over_a_reload(stateful):
-    farm, options = stateful, {"state_file": str(stateful.state_file), "wait": True}
-    for state, weight, status in [("drain", 4, "DRAIN"), ("disabled", 5, "MAINT"), ("enabled", 6, "UP")]:
-        ok(farm.run(state=state, weight=weight, **options))
-        farm.lb.reload()
-        assert (farm.lb.status("www/web1"), farm.lb.weight("www/web1")) == (status, weight)
-
-
-def test_without_the_option_a_reload_forgets_and_a_rerun_with_it_mends_that(stateful):
-    ok(stateful.run(state="disabled"))
-    stateful.lb.reload()
-    assert stateful.lb.admin("www/web1") == "ready"
-    ok(stateful.run(state="disabled"))
-    assert not ok(stateful.run(state="disabled", state_file=str(stateful.state_file)))["changed"]
-    stateful.lb.reload()
-    assert stateful.lb.admin("www/web1") == "maint"
-
-
-def test_the_state_file_is_written_before_the_wait(stateful):
-    stateful.request()
-    task = stateful.start(**DRAIN, state_file=str(stateful.state_file))
-    eventually(
-        lambda: stateful.state_file.exists() and saved_state(stateful.state_file, "www/web1")["srv_admin_state"] == "8"
-    )
-    task.kill()
-    stateful.lb.reload()
-    assert stateful.lb.admin("www/web1") == "drain"
-
-
-def test_the_state_file_is_replaced_keeping_owner_mode_and_links(farm, folder):
-    real, link = folder / "real", folder / "link"
-    real.write_text("old")
-    link.symlink_to(real)
-    owner = (1234, 4321) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
-    os.chown(real, *owner)
-    real.chmod(0o640)
-    ok(farm.run(state="disabled", state_file=str(link), _ansible_check_mode=True))
-    with real.open() as reader:
-        ok(farm.run(state="disabled", state_file=str(link)))
-        assert reader.read() == "old"
-    after = real.stat()
-    assert (after.st_uid, after.st_gid, stat.S_IMODE(after.st_mode)) == (*owner, 0o640)
-    assert link.is_symlink()
-    assert link.read_text().startswith("1\n# be_id")
-    assert sorted(path.name for path in folder.iterdir()) == ["link", "real"]
-
-
-def test_parallel_tasks_leave_the_latest_state_in_the_file(stateful):
-    hosts = ["web1", "web2", "web3"]
-    for state, admin in [("disabled", "maint"), ("enabled", "ready")]:
-        tasks = [stateful.start(state=state, host=host, state_file=str(stateful.state_file)) for host in hosts]
-        assert all(ok(task.result())["changed"] for task in tasks)
-        stateful.lb.reload()
-        assert [stateful.lb.admin(f"www/{host}") for host in hosts] == [admin] * 3
-
-
-@pytest.mark.parametrize("path", ["/no/such/folder/state", "/tmp", "/proc/state"])
-def test_a_state_file_that_cannot_be_written_changes_nothing(farm, path):
-    assert not failed(farm.run(state="disabled", state_file=path), "state_file", path)["changed"]
-    assert farm.lb.admin("www/web1") == "ready"

@@ -198,3 +198,30 @@ def test_more_changes_than_fit_on_a_line(haproxy, option):
         assert len(ok(modules.run("haproxy", task))["servers"]) == 600
         rows = [row for row in lb.stats().values() if row["svname"] == "web1"]
         assert [(row["status"], row["weight"]) for row in rows] == [("MAINT", "3")] * 600
+
+
+def test_a_weight_alone_leaves_the_state(farm):
+    farm.lb.cli("disable server www/web2; set server www/web3 state drain")
+    task = {"host": ["web1", "web2", "web3"], "weight": "50%", "health": True, "wait_connections": True}
+    assert [ok(farm.run(**task))["changed"] for _ in range(2)] == [True, False]
+    found = [(farm.lb.admin(f"www/{host}"), farm.lb.weight(f"www/{host}")) for host in task["host"]]
+    assert found == [("ready", 5), ("maint", 5), ("drain", 5)]
+    farm.request()
+    failed(farm.run(weight=0, min_available=1), "min_available")
+    failed(farm.run(weight=0, wait_connections=True, wait_retries=0), "1 session left")
+
+
+def test_servers_are_chosen_by_address(make_farm):
+    farm = make_farm(WWW + "backend api\n server-template slot 3 0.0.0.0:80 disabled")
+    ip, port = farm.web1.address
+    farm.lb.cli(f"set server api/slot2 addr {ip} port 1")
+    farm.lb.cli("enable server api/slot2")
+
+    def chosen(module="haproxy", **arguments):
+        return [f"{row['backend']}/{row['host']}" for row in ok(farm.run(module, **arguments))["servers"]]
+
+    assert chosen(state="drain", host=None, address=ip) == ["www/web1", "api/slot2"]
+    assert chosen(state="disabled", host=None, address=f"{ip}:{port}") == ["www/web1"]
+    assert (farm.lb.admin("www/web1"), farm.lb.admin("api/slot2")) == ("maint", "drain")
+    assert chosen("haproxy_info", address=ip, backend="api") == ["api/slot2"]
+    failed(farm.run(state="drain", host="web2", address=ip, fail_on_not_found=True), f"a server at {ip}")

@@ -156,3 +156,17 @@ def test_every_key_of_a_result_is_documented(ansible):
     with Farm() as farm:
         for module, result in {"haproxy_info": farm.run("haproxy_info"), "haproxy": farm.run(state="drain")}.items():
             assert list(undocumented(result, pages[f"sluice.lb.{module}"]["return"])) == ["changed", "invocation"]
+
+
+def test_the_action_groups_defaults_suit_both_modules(ansible):
+    with Farm() as farm:
+        ansible.inventory(balancers={"lb": LOCAL})
+        defaults = {"socket": farm.lb.socket, "state_file": str(farm.lb.folder / "state"), "min_available": "50%"}
+        tasks = [
+            {"sluice.lb.haproxy": {"state": "disabled", "host": "web1"}},
+            {"sluice.lb.haproxy_info": {}, "register": "lb"},
+            {"assert": {"that": "lb.backends.www.serving == 2"}},
+        ]
+        play = {"hosts": "lb", "gather_facts": False, "tasks": tasks}
+        run = ansible.playbook([play | {"module_defaults": {"group/sluice.lb.haproxy": defaults | {"wait": True}}}])
+        assert (run.returncode, farm.lb.admin("www/web1")) == (0, "maint")

@@ -7,8 +7,33 @@ pub fn set_weight(server: &Server, weight: u16) -> Command {
     Command::new("set weight").arg(server.id()).arg(&weight)
 }
 
-/// The commands for all but the weight. `hold` keeps traffic away until a new check has passed.
-pub fn change(server: &Server, wanted: Setting, hold: bool) -> Vec<Command> {
+/// What must speak for a server anew before it gets traffic.
+#[derive(Clone, Copy, Default)]
+pub struct Hold {
+    pub check: bool,
+    /// This marks the server down, so it is only for one without sessions.
+    pub agent: bool,
+}
+
+/// Ends a hold for the agent. That marks the server up, so it takes a new hold unless the check has passed.
+pub fn lift_agent_hold(server: &Server) -> Vec<Command> {
+    let set = |words| Command::new("set server").arg(server.id()).words(words);
+    match server.state.admin {
+        // Leaving maintenance, a tracker takes the health of the server that it tracks.
+        Admin::Ready if server.stat.tracks.is_some() => {
+            vec![set("state maint"), set("agent up"), set("state ready")]
+        }
+        Admin::Drain if server.stat.tracks.is_some() => {
+            vec![set("state maint"), set("agent up"), set("state drain")]
+        }
+        _ if !server.has_running_check() || server.stat.check.has_risen => vec![set("agent up")],
+        Admin::Ready => vec![set("state drain"), set("agent up"), set("health down"), set("state ready")],
+        _ => vec![set("agent up"), set("health down")],
+    }
+}
+
+/// The commands for all but the weight.
+pub fn change(server: &Server, wanted: Setting, hold: Hold) -> Vec<Command> {
     let now = server.setting();
     let on_server = |verb| Command::new(verb).arg(server.id());
     let set = |words| on_server("set server").words(words);
@@ -20,14 +45,20 @@ pub fn change(server: &Server, wanted: Setting, hold: bool) -> Vec<Command> {
     commands.extend(switch(now.health, wanted.health, Switch::Enabled, "enable health"));
 
     let mut admin = now.admin_state;
-    let hold = hold && wanted.health == Switch::Enabled;
-    if hold && admin == Admin::Maint {
+    let enable_agent = switch(now.agent, wanted.agent, Switch::Enabled, "enable agent");
+    let holds_check = hold.check && wanted.health == Switch::Enabled;
+    if holds_check && admin == Admin::Maint {
         // Leaving maintenance marks a server up unchecked, so it must leave into DRAIN.
         commands.extend([set("state drain"), set("health down")]);
         admin = Admin::Drain;
-    } else if hold && server.is_up() && !server.state.check_paused {
+    } else if holds_check && hold.agent {
+        commands.push(set("health down"));
+    } else if holds_check && server.is_up() && !server.state.check_paused {
         // Unlike `down`, this cuts no session under `on-marked-down`.
         commands.push(set("health stopping"));
+    }
+    if hold.agent {
+        commands.extend(enable_agent.iter().cloned().chain([set("agent down")]));
     }
     if admin != wanted.admin_state {
         commands.push(match wanted.admin_state {
@@ -36,6 +67,6 @@ pub fn change(server: &Server, wanted: Setting, hold: bool) -> Vec<Command> {
             Admin::Maint => on_server("disable server"),
         });
     }
-    commands.extend(switch(now.agent, wanted.agent, Switch::Enabled, "enable agent"));
+    commands.extend(enable_agent.filter(|_| !hold.agent));
     commands
 }

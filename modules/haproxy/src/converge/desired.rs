@@ -43,7 +43,8 @@ pub struct Desired {
     /// Switches the health check on or off. `None` leaves it as it is.
     pub health: Option<bool>,
     pub agent: Option<bool>,
-    /// A server that comes back gets no traffic until a new check has passed.
+    /// A server that comes back gets no traffic until a new check has passed, and its agent has answered anew.
+    /// Even with [`Wait::Nothing`], that can take an interval of the agent or of a tracked server's check.
     pub prove_health: bool,
     pub wait: Wait,
     pub timeout: Duration,

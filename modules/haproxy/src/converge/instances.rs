@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use sluice_sys::wait::Clock;
 
+use super::commands::Hold;
 use super::member::{Member, Step};
 use super::old_workers::OldWorkers;
 use super::process::Process;
@@ -78,8 +79,9 @@ impl Instances<'_> {
     fn observe_patiently(&mut self, ids: &[ServerId], reloads_before: u32) -> Result<(), Fault> {
         patiently(PATIENCE, || {
             for process in &mut self.processes {
-                let reloads = process.reloads;
+                let (reloads, time) = (process.reloads, self.clock.now());
                 process.observe(ids, &self.selection, &self.desired)?;
+                process.watch_checks(ids, &self.desired, time);
                 if process.reloads != reloads {
                     process.members.values().for_each(|member| self.progress.enrol(&member.server));
                 }
@@ -205,7 +207,7 @@ impl Instances<'_> {
                 let (server, found) = (&member.server, member.found);
                 let weight =
                     (found.weight != server.state.weight).then(|| commands::set_weight(server, found.weight));
-                weight.into_iter().chain(commands::change(server, found, false)).collect::<Vec<_>>()
+                weight.into_iter().chain(commands::change(server, found, Hold::default())).collect::<Vec<_>>()
             };
             let groups: Vec<_> =
                 process.members.values().map(restore).filter(|group| !group.is_empty()).collect();
@@ -231,7 +233,7 @@ impl Instances<'_> {
     }
 
     pub fn save_state(&self) -> Result<()> {
-        self.state_file.as_ref().map_or(Ok(()), |file| file.save(&self.processes[0].client))
+        self.state_file.as_ref().map_or(Ok(()), |file| file.save(&self.processes[0]))
     }
 }
 

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use super::commands::Hold;
+use super::proof::{self, Answer, Leader};
 use super::{Desired, commands};
-use crate::reply::Operational;
+use crate::reply::{Operational, Switch};
 use crate::{Admin, Command, Refusal, Server, ServerId, Setting};
 
 /// A server counts as left alone once HAProxy says that its last session began so many seconds ago.
@@ -18,6 +20,10 @@ pub struct Member {
     pub found: Setting,
     /// Whether it must pass a check before it gets traffic.
     pub held: bool,
+    /// It stays out until this server, which it tracks, has been checked again.
+    pub leader: Option<Leader>,
+    /// It is not healthy until its agent has given this.
+    pub answer: Option<Answer>,
     /// Whether it may go on from DRAIN to MAINT.
     pub released: bool,
     /// The state that this process has accepted, or was found in.
@@ -46,6 +52,8 @@ impl Member {
             found: now,
             held: desired.prove_health
                 && (now.admin_state > wanted.admin_state || now.health != wanted.health),
+            leader: None,
+            answer: None,
             released: !desired.goes_through_drain(),
             accepted: None,
             drain_began: None,
@@ -55,6 +63,49 @@ impl Member {
             server,
             followers,
         }
+    }
+
+    /// Takes in the checks of an observation that began at `time`. `intervals` gives a server's health
+    /// check's and agent's.
+    pub fn watch_checks(&mut self, time: Instant, intervals: impl Fn(&ServerId) -> [Duration; 2]) {
+        if let Some(Leader { server, watch }) = &mut self.leader {
+            watch.see(&server.stat.check, time, intervals(server.id())[0]);
+        }
+        if let Some(answer) = &mut self.answer {
+            answer.watch.see(&self.server.stat.agent, time, intervals(self.server.id())[1]);
+        }
+    }
+
+    /// Ready, and healthy by results that are newer than its return.
+    pub fn is_back(&self) -> bool {
+        let server = &self.server;
+        server.is_healthy()
+            && server.effective_admin() == Admin::Ready
+            && self.answer.as_ref().is_none_or(|answer| answer.is_heard(server))
+    }
+
+    /// Whether a command is still to come, without which HAProxy would not give it traffic when it is healthy.
+    pub fn needs_the_task(&self) -> bool {
+        let needs_lifting =
+            |it: &Answer| it.may_call_for_lifting(&self.server) || it.calls_for_lifting(&self.server);
+        self.leader.is_some() || self.answer.as_ref().is_some_and(needs_lifting)
+    }
+
+    pub fn is_out_by_agent(&self) -> bool {
+        self.server.state.agent == Switch::Enabled && self.server.state.admin != Admin::Ready
+    }
+
+    /// Decides, before its first commands, whether its agent is to be heard anew.
+    fn await_agent(&mut self, wanted: Setting) {
+        let (server, was_on) = (&self.server, self.server.state.agent == Switch::Enabled);
+        // HAProxy does not wait for an agent that cannot be reached, and one that stayed on has shown that.
+        let returns =
+            self.held && wanted.agent == Switch::Enabled && (!was_on || proof::is_reachable(server));
+        let is_harmless = !server.is_up() || self.with_followers().all(|server| server.load() == 0);
+        let holds = returns && is_harmless;
+        let is_switched_on = !was_on && wanted.agent == Switch::Enabled;
+        self.answer = (holds || is_switched_on || server.is_held_by_agent())
+            .then(|| Answer { holds, ..Answer::default() });
     }
 
     pub fn with_followers(&self) -> impl Iterator<Item = &Server> {
@@ -78,14 +129,29 @@ impl Member {
         if !self.released && now.admin_state != Admin::Maint {
             wanted.admin_state = Admin::Drain;
         }
+        self.leader.take_if(|leader| leader.is_current());
+        if self.leader.is_some() {
+            return Ok(None);
+        }
+        let (is_first, proves) = (self.accepted.is_none(), desired.prove_health && desired.enables());
+        if proves && is_first {
+            self.await_agent(wanted);
+        } else if proves && now.agent == Switch::Enabled {
+            // An agent may ask for DRAIN or MAINT while its application warms up, and ends that itself.
+            wanted.admin_state = now.admin_state;
+        }
         if self.accepted == Some(wanted.admin_state) && now != wanted {
             return Err(Refusal::Overruled { server: self.server.id().clone(), wanted, found: now });
         }
-        let step = Step {
+        let agent = is_first && self.answer.as_ref().is_some_and(|answer| answer.holds);
+        let mut step = Step {
             wanted,
             weight: (now.weight != wanted.weight).then(|| commands::set_weight(&self.server, wanted.weight)),
-            commands: commands::change(&self.server, wanted, self.held && self.accepted.is_none()),
+            commands: commands::change(&self.server, wanted, Hold { check: self.held && is_first, agent }),
         };
+        if self.answer.as_ref().is_some_and(|answer| answer.calls_for_lifting(&self.server)) {
+            step.commands.extend(commands::lift_agent_hold(&self.server));
+        }
         if step.weight.is_none() && step.commands.is_empty() {
             self.accept(wanted);
             return Ok(None);

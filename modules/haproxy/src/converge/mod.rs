@@ -13,6 +13,8 @@ mod outcome;
 mod preflight;
 mod process;
 mod progress;
+mod proof;
+mod saved_lines;
 mod state_file;
 mod strays;
 #[cfg(test)]
@@ -22,7 +24,7 @@ mod weight;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use sluice_sys::lock::Lock;
 use sluice_sys::wait::{Clock, Deadline};
 
@@ -30,7 +32,7 @@ pub use self::desired::{Desired, Leftovers, State, Wait};
 use self::guard::Loss;
 use self::instances::{Instances, PATIENCE};
 use self::old_workers::OldWorkers;
-pub use self::outcome::{End, Hidden, Notice, Outcome, ServerOutcome, Sessions, Survivors};
+pub use self::outcome::{End, Hidden, NotLoaded, Notice, Outcome, ServerOutcome, Sessions, Survivors, Thin};
 use self::process::Process;
 use self::progress::Progress;
 use self::state_file::StateFile;
@@ -74,15 +76,17 @@ impl<'a> Plan<'a> {
 
         let (mut progress, mut processes, mut losses) = (Progress::default(), Vec::new(), Vec::new());
         for (client, snapshot) in clients.into_iter().zip(snapshots) {
-            snapshot
-                .servers
-                .iter()
-                .filter(|s| selection.has(s.id()))
-                .for_each(|s| progress.merge(s, &desired));
+            snapshot.servers.iter().filter(|s| selection.picks(s)).for_each(|s| progress.merge(s, &desired));
             let process = Process::new(client, &snapshot, &selection, &desired);
+            let ambiguous = snapshot.ambiguous.iter().filter(|id| {
+                snapshot.servers.iter().any(|server| server.id() == *id && selection.picks(server))
+            });
+            let ambiguous: Vec<ServerId> = ambiguous.cloned().collect();
+            ensure!(ambiguous.is_empty(), Refusal::Ambiguous(ambiguous));
             let loss = Loss::new(&process.members, &snapshot, &desired);
             let emptied = loss.check(&snapshot, desired.floor)?;
             notices.extend((!emptied.is_empty()).then_some(Notice::LastServers(emptied)));
+            notices.extend(loss.notices(&snapshot, desired.floor));
             processes.push(process);
             losses.push(loss);
         }
@@ -183,7 +187,7 @@ impl<'a> Plan<'a> {
 
         let instances = &mut self.instances;
         let end = match desired.wait {
-            Wait::Nothing => End::Reached,
+            Wait::Nothing => waiting::until_left_to_haproxy(instances)?,
             Wait::Empty => waiting::until_empty(instances, &deadline, notices)?,
             Wait::Healthy => loop {
                 match waiting::until_healthy(instances, &deadline)? {

@@ -1,6 +1,7 @@
 //! What became of the servers.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use sluice_sys::text::{counted, listed};
 
 use super::instances::Instances;
 use super::progress::Entry;
-use crate::{Misses, Server, ServerId};
+use crate::{Misses, Name, Server, ServerId};
 
 pub struct Outcome {
     /// An error is a fault or a refusal. A timeout is a value.
@@ -52,6 +53,16 @@ pub struct ServerOutcome {
 pub enum Notice {
     NotFound(Misses),
     LastServers(Vec<LastServer>),
+    /// The floor holds in these backends only by servers that may not do a full server's work.
+    ThinFloor(Vec<Thin>),
+    /// These have weight 0 in the configuration and get requests all the same, which the floor does not count.
+    OutsideFloor(Vec<ServerId>),
+    /// A reload would not take these backends' state from the file.
+    StateFileNotLoaded {
+        file: PathBuf,
+        backends: Vec<Name>,
+        why: NotLoaded,
+    },
     /// Their agent is on while they are out.
     AgentMayUndo(Vec<ServerId>),
     /// Under `nbproc`.
@@ -86,9 +97,35 @@ impl Notice {
             | Self::IdleClients(_)
             | Self::Uncut(_)
             | Self::StillReached(_) => true,
-            Self::LastServers(_) | Self::AgentMayUndo(_) | Self::StillOut(_) | Self::Unchecked(_) => false,
+            Self::LastServers(_)
+            | Self::ThinFloor(_)
+            | Self::OutsideFloor(_)
+            | Self::StateFileNotLoaded { .. }
+            | Self::AgentMayUndo(_)
+            | Self::StillOut(_)
+            | Self::Unchecked(_) => false,
         }
     }
+}
+
+/// What a backend is left to rely on.
+#[derive(Debug)]
+pub struct Thin {
+    pub backend: Name,
+    /// Servers in slowstart, or else a backup.
+    pub servers: Vec<Server>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum NotLoaded {
+    /// There is no `load-server-state-from-file`.
+    NoLoadLine,
+    /// There is no `server-state-file`.
+    NoFileLine,
+    /// By HAProxy's own path.
+    OtherFile(PathBuf),
+    /// The configuration cannot be read from here.
+    CannotTell,
 }
 
 /// Why old workers' sessions cannot be counted. There is no master socket for them in any case.

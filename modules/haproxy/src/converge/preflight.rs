@@ -1,8 +1,11 @@
 //! What is checked before the first change, and what is worth a notice.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 
 use super::instances::Instances;
+use super::member::Member;
 use super::{Notice, Wait};
 use crate::reply::{self, Switch};
 use crate::{Admin, Client, Command, Fault, Refusal, Server, ServerId, first_contact};
@@ -43,6 +46,7 @@ pub fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) {
         notices
             .extend(ids(instances, |server| server.state.agent == Switch::Enabled).map(Notice::AgentMayUndo));
     }
+    notices.extend(instances.state_file.iter().flat_map(|file| file.notices(&instances.processes[0])));
     let reached = instances.processes.len();
     notices.extend(
         instances.short_of_processes().map(|configured| Notice::UnreachedProcesses { configured, reached }),
@@ -50,8 +54,13 @@ pub fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) {
 }
 
 pub fn notices_after_enabling(instances: &Instances, notices: &mut Vec<Notice>) {
-    let blocked: Vec<Server> =
-        instances.servers().filter(|s| s.effective_admin() != Admin::Ready).cloned().collect();
+    // What an agent says while a server comes back is for the wait that follows.
+    let members = instances.processes.iter().flat_map(|process| process.members.values());
+    let by_agent = members.filter(|it| instances.desired.prove_health && it.is_out_by_agent());
+    let by_agent: HashSet<&ServerId> = by_agent.flat_map(Member::with_followers).map(Server::id).collect();
+    let is_blocked =
+        |server: &&Server| server.effective_admin() != Admin::Ready && !by_agent.contains(server.id());
+    let blocked: Vec<Server> = instances.servers().filter(is_blocked).cloned().collect();
     notices.extend((!blocked.is_empty()).then_some(Notice::StillOut(blocked)));
     if instances.desired.prove_health || instances.desired.wait == Wait::Healthy {
         let is_unchecked =

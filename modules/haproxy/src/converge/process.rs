@@ -1,18 +1,23 @@
 //! One current HAProxy process and the task's servers in it, followed across reloads.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::iter::successors;
 use std::time::{Duration, Instant};
 
 use sluice_sys::wait::Clock;
 
-use super::Desired;
 use super::member::Member;
+use super::proof::Leader;
+use super::{Desired, Wait};
 use crate::reply::{self, Info, Stat};
-use crate::{Client, Command, Fault, Selection, Server, ServerId, Snapshot};
+use crate::{Admin, Client, Command, Configuration, Fault, Running, Selection, Server, ServerId, Snapshot};
 
 /// `show sess` is costly on a busy balancer, so it gets a small share of the time.
 const LISTING_SHARE: u32 = 50;
 const LISTING_PAUSE: Duration = Duration::from_millis(200);
+/// The bounds of what a check's interval is taken for where the configuration cannot be read.
+const GUESSED_INTERVAL: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
 
 pub struct Process {
     pub client: Client,
@@ -20,12 +25,52 @@ pub struct Process {
     pub members: BTreeMap<ServerId, Member>,
     pub reloads: u32,
     next_listing: Option<Instant>,
+    configuration: OnceCell<Option<(Running, Configuration)>>,
 }
 
 impl Process {
     pub fn new(client: Client, snapshot: &Snapshot, selection: &Selection, desired: &Desired) -> Self {
         let members = members(snapshot, selection, desired);
-        Process { client, info: snapshot.info.clone(), members, reloads: 0, next_listing: None }
+        Process {
+            client,
+            info: snapshot.info.clone(),
+            members,
+            reloads: 0,
+            next_listing: None,
+            configuration: OnceCell::new(),
+        }
+    }
+
+    /// Read when it is first needed. `None` if it cannot be from here.
+    pub fn configuration(&self) -> Option<&(Running, Configuration)> {
+        let read = || {
+            let running = Running::find(&self.client, self.info.pid).ok()??;
+            Configuration::read(&running).map(|configuration| (running, configuration))
+        };
+        self.configuration.get_or_init(read).as_ref()
+    }
+
+    /// Follows each observation of these servers, which began at `time`.
+    pub fn watch_checks(&mut self, ids: &[ServerId], desired: &Desired, time: Instant) {
+        let is_watching = |member: &Member| member.leader.is_some() || member.answer.is_some();
+        if !ids.iter().filter_map(|id| self.members.get(id)).any(is_watching) {
+            return;
+        }
+        self.configuration();
+        let configuration = self.configuration.get().and_then(Option::as_ref).map(|(_, it)| it);
+        let (shortest, longest) = GUESSED_INTERVAL;
+        let guess = if desired.wait == Wait::Healthy {
+            (desired.timeout / 3).clamp(shortest, longest)
+        } else {
+            longest
+        };
+        let intervals = |id: &ServerId| {
+            let line = configuration.and_then(|it| it.server(id));
+            line.map_or([None; 2], |it| [it.check_interval, it.agent_interval]).map(|it| it.unwrap_or(guess))
+        };
+        for id in ids {
+            self.members.get_mut(id).into_iter().for_each(|member| member.watch_checks(time, intervals));
+        }
     }
 
     /// Reads these servers again, and those that track them; after a reload, all of them.
@@ -35,7 +80,10 @@ impl Process {
         selection: &Selection,
         desired: &Desired,
     ) -> Result<(), Fault> {
-        let asked = ids.iter().filter_map(|id| self.members.get(id)).flat_map(Member::with_followers);
+        let asked = ids
+            .iter()
+            .filter_map(|id| self.members.get(id))
+            .flat_map(|member| member.with_followers().chain(member.leader.iter().map(|it| &it.server)));
         let asked: Vec<&Stat> = asked.map(|server| &server.stat).collect();
         let mut snapshot = Snapshot::of(&self.client, &asked)?;
         let answered: HashSet<&ServerId> = snapshot.servers.iter().map(Server::id).collect();
@@ -64,6 +112,9 @@ impl Process {
         for id in ids.iter().chain(&followers) {
             let Some(member) = self.members.get_mut(id) else { continue };
             member.followers.retain_mut(refresh);
+            if let Some(leader) = &mut member.leader {
+                refresh(&mut leader.server);
+            }
             if !refresh(&mut member.server) {
                 self.members.remove(id);
             }
@@ -73,10 +124,11 @@ impl Process {
     fn start_over(&mut self, mut members: BTreeMap<ServerId, Member>) {
         for (id, member) in &mut members {
             // A new process calls every server up until it has checked it.
-            member.held |= self.members.get(id).is_some_and(|was| was.held && !was.server.is_healthy());
+            member.held |= self.members.get(id).is_some_and(|was| was.held && !was.is_back());
         }
         self.members = members;
         self.reloads += 1;
+        self.configuration.take();
     }
 
     /// Lets members go on to MAINT once only sticky clients keep them busy.
@@ -105,6 +157,12 @@ fn members(snapshot: &Snapshot, selection: &Selection, desired: &Desired) -> BTr
             trackers.entry(tracked).or_default().push(server);
         }
     }
+    let tracked = snapshot.servers.iter().filter(|server| trackers.contains_key(server.id()));
+    let tracked: HashMap<&ServerId, &Server> = tracked.map(|server| (server.id(), server)).collect();
+    let leader = |server: &Server| {
+        let above = |server: &Server| tracked.get(server.stat.tracks.as_ref()?).copied();
+        successors(above(server), |server| above(server)).take(tracked.len()).last().and_then(Leader::new)
+    };
     let member = |server: &Server| {
         let (mut followers, mut leaders) = (Vec::new(), vec![server.id()]);
         // HAProxy refuses a loop of trackers; the bound is for a reply that lies.
@@ -114,7 +172,11 @@ fn members(snapshot: &Snapshot, selection: &Selection, desired: &Desired) -> BTr
                 followers.push(Server::clone(follower));
             }
         }
-        (server.id().clone(), Member::new(server.clone(), followers, desired))
+        let mut member = Member::new(server.clone(), followers, desired);
+        if member.held && desired.enables() && server.state.admin != Admin::Ready {
+            member.leader = leader(server);
+        }
+        (server.id().clone(), member)
     };
-    snapshot.servers.iter().filter(|server| selection.has(server.id())).map(member).collect()
+    snapshot.servers.iter().filter(|server| selection.picks(server)).map(member).collect()
 }

@@ -1,6 +1,8 @@
 //! HAProxy's `server-state-file`, which carries the state over a reload.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +10,13 @@ use sluice_sys::file::{self, Owner};
 use sluice_sys::lock::Lock;
 
 use super::instances::PATIENCE;
-use crate::{Cause, Client, Command, Fault, Refusal, Server, Snapshot, patiently, reply};
+use super::process::Process;
+use super::{NotLoaded, Notice, saved_lines};
+use crate::{Cause, Command, Fault, Refusal, Server, Snapshot, StateSource, patiently, reply};
+
+const MAX_BYTES: usize = 128 << 20;
+/// With `local` files, each backend has a reason of its own.
+const MAX_NOTICES: usize = 8;
 
 pub struct StateFile {
     /// With links followed, so that a link stays one.
@@ -26,11 +34,46 @@ impl StateFile {
         Ok(StateFile { path })
     }
 
-    pub fn save(&self, client: &Client) -> Result<()> {
+    /// Why the next reload would not read it for the task's servers.
+    pub fn notices(&self, process: &Process) -> Vec<Notice> {
+        let notice = |why, backends| Notice::StateFileNotLoaded { file: self.path.clone(), backends, why };
+        let Some((running, configuration)) = process.configuration() else {
+            return vec![notice(NotLoaded::CannotTell, Vec::new())];
+        };
+        let mut reasons: Vec<(NotLoaded, Vec<_>)> = Vec::new();
+        for backend in BTreeSet::from_iter(process.members.keys().map(|id| &id.backend)) {
+            let why = match configuration.state_source(backend) {
+                Some(StateSource::Nowhere) => NotLoaded::NoLoadLine,
+                Some(StateSource::Unnamed) => NotLoaded::NoFileLine,
+                Some(StateSource::File(path)) if running.path(&path).is_some_and(|it| !self.is_at(&it)) => {
+                    NotLoaded::OtherFile(path)
+                }
+                _ => continue,
+            };
+            match reasons.iter_mut().find(|(known, _)| *known == why) {
+                Some((_, backends)) => backends.push(backend.clone()),
+                None => reasons.push((why, vec![backend.clone()])),
+            }
+        }
+        reasons.into_iter().take(MAX_NOTICES).map(|(why, backends)| notice(why, backends)).collect()
+    }
+
+    /// By its folder and name, since each save makes a new file. A container may have the folder at another path.
+    fn is_at(&self, path: &Path) -> bool {
+        let place = |path: &Path| {
+            let folder = fs::metadata(path.parent()?).ok()?;
+            Some((folder.dev(), folder.ino(), path.file_name()?.to_owned()))
+        };
+        let own = place(&self.path);
+        place(path) == own || resolve(path).is_ok_and(|path| place(&path) == own)
+    }
+
+    pub fn save(&self, process: &Process) -> Result<()> {
         // Otherwise a parallel task could put its older dump over ours.
         let _lock = Lock::acquire("haproxy-state-file")?;
-        let dump = patiently(PATIENCE, || dump(client))?;
-        file::replace(&self.path, &dump, Owner::Kept).with_context(|| {
+        let previous = file::read(&self.path, MAX_BYTES).ok().flatten().unwrap_or_default();
+        let lines = patiently(PATIENCE, || lines(process, &previous))?;
+        file::replace(&self.path, lines.as_bytes(), Owner::Kept).with_context(|| {
             format!("cannot write state_file {}, so a reload would lose the state", self.path.display())
         })
     }
@@ -47,11 +90,14 @@ fn resolve(given: &Path) -> Result<PathBuf> {
     Ok(folder.canonicalize().context("its folder cannot be found")?.join(name))
 }
 
-fn dump(client: &Client) -> Result<Vec<u8>, Fault> {
-    let mut replies = client.exchange(&["show servers state", "show info"].map(Command::new))?;
-    let info = reply::state(&replies[0]).and(reply::info(&replies[1]));
-    if info.map_err(|reason| client.fault(Cause::Unreadable(reason)))?.stopping {
+fn lines(process: &Process, previous: &[u8]) -> Result<String, Fault> {
+    let client = &process.client;
+    let unreadable = |reason| client.fault(Cause::Unreadable(reason));
+    let replies = client.exchange(&["show servers state", "show info"].map(Command::new))?;
+    if reply::info(&replies[1]).map_err(unreadable)?.stopping {
         return Err(client.fault(Cause::Stopping));
     }
-    Ok(replies.swap_remove(0))
+    let held = process.members.iter().filter(|(_, member)| member.held).map(|(id, _)| id).collect();
+    let configuration = process.configuration().map(|(_, configuration)| configuration);
+    saved_lines::select(&replies[0], previous, &held, configuration).map_err(unreadable)
 }

@@ -1,7 +1,7 @@
 //! Old processes that no master socket reaches, seen through the kernel's socket table.
 
 use std::collections::HashSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use sluice_sys::process::Process;
 use sluice_sys::sockets::tcp::{self, Socket};
@@ -59,9 +59,9 @@ impl Strays {
 
     /// `None` for a server without an IP address. One without a port is reached on the client's.
     pub fn connections_to(&self, server: &Server) -> Option<u64> {
-        let ip: IpAddr = server.state.address.as_ref()?.parse().ok()?;
+        let ip = server.state.ip()?;
         let leads_there = |target: &&SocketAddr| {
-            target.ip() == ip.to_canonical() && server.state.port.is_none_or(|port| port == target.port())
+            target.ip() == ip && server.state.port.is_none_or(|port| port == target.port())
         };
         Some(self.targets.iter().filter(leads_there).count() as u64)
     }

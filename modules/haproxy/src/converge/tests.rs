@@ -9,10 +9,11 @@ use sluice_sys::wait::{Clock, Deadline};
 
 use super::guard::Loss;
 use super::member::Member;
+use super::proof::Leader;
 use super::waiting::is_last_call;
 use super::{Desired, Leftovers, State, Wait, Weight};
 use crate::Admin::{self, Drain, Maint, Ready};
-use crate::reply::{self, Info, Kind, Operational, Stat, Switch};
+use crate::reply::{self, Info, Kind, Operational, Probe, Stat, Switch};
 use crate::{Refusal, Server, ServerId, Snapshot};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -34,15 +35,20 @@ fn server(name: &str, admin: Admin) -> Server {
         weight: 10,
         backup: false,
         tracks: None,
-        check_status: "L4OK".into(),
+        check: Probe { status: "L4OK".into(), has_risen: true, ..Probe::default() },
         check_code: None,
-        check_milliseconds: None,
         check_detail: String::new(),
+        agent: Probe { has_risen: true, ..Probe::default() },
+        counters: None,
     };
     let state = reply::State {
         id,
         address: None,
         port: None,
+        fqdn: None,
+        renamed: false,
+        from_srv_record: false,
+        configured_disabled: false,
         operational: if admin == Maint { Operational::Down } else { Operational::Up },
         admin,
         inherited: Ready,
@@ -136,6 +142,79 @@ fn checks_and_weights_change_in_a_safe_order() {
     ] {
         let mut member = Member::new(server, Vec::new(), &desired);
         assert_eq!(send(&mut member, &desired, &FakeClock::default()), expected);
+    }
+}
+
+#[test]
+fn a_server_is_held_for_its_agents_next_answer_where_that_cuts_nothing() {
+    let (on, off) = (Switch::Enabled, Switch::Disabled);
+    for (admin, agent, last, sessions, expected) in [
+        (Maint, off, "", 1, "state drain; health down; enable agent; agent down; enable server"),
+        (Maint, on, "L7OK", 0, "state drain; health down; agent down; enable server"),
+        (Maint, on, "L4CON", 0, "state drain; health down; enable server"),
+        (Drain, off, "", 0, "health down; enable agent; agent down; enable server"),
+        (Drain, off, "", 1, "health stopping; enable server; enable agent"),
+        (Ready, off, "", 0, "enable agent"),
+        (Ready, on, "L7OK", 0, ""),
+    ] {
+        let desired = Desired { agent: Some(true), ..proven(Ready) };
+        let found = with(server("s", admin), |s| {
+            (s.state.agent, s.stat.agent.status, s.stat.sessions) = (agent, last.into(), sessions);
+        });
+        let mut member = Member::new(found, Vec::new(), &desired);
+        assert_eq!(send(&mut member, &desired, &FakeClock::default()), expected, "{admin} {agent:?} {last}");
+    }
+}
+
+#[test]
+fn a_hold_is_lifted_by_a_new_answer_that_is_neither_up_nor_down() {
+    let wrapped = "state drain; agent up; health down; state ready";
+    // The agent's result at first and so many seconds later, whether the health check has passed, and what is sent.
+    for (first, elapsed, then, passed, expected) in [
+        ("CHECKED", 2, "CHECKED", true, ""),
+        ("CHECKED", 3, "CHECKED", true, "agent up"),
+        ("CHECKED", 3, "CHECKED", false, wrapped),
+        ("L4CON", 0, "CHECKED", true, "agent up"),
+        ("L7OK", 9, "L7OK", true, ""),
+        ("CHECKED", 9, "L7STS", true, ""),
+        ("CHECKED", 9, "L4CON", true, ""),
+    ] {
+        let (clock, desired) = (FakeClock::default(), proven(Ready));
+        let found = with(server("s", Ready), |s| {
+            (s.state.agent, s.stat.agent.has_risen, s.stat.check.has_risen) =
+                (Switch::Enabled, false, passed);
+        });
+        let mut member = Member::new(found, Vec::new(), &desired);
+        assert_eq!(send(&mut member, &desired, &clock), "");
+        for (seconds, status) in [(0, first), (elapsed, then)] {
+            clock.sleep(seconds * SECOND);
+            member.server.stat.agent.status = status.into();
+            member.watch_checks(clock.now(), |_| [2 * SECOND; 2]);
+        }
+        assert_eq!(send(&mut member, &desired, &clock), expected, "{first} {elapsed} {then}");
+    }
+}
+
+#[test]
+fn a_tracker_stays_out_until_the_tracked_server_is_checked_again() {
+    type Edit = fn(&mut Server);
+    for (elapsed, edit, expected) in [
+        (2, (|_| {}) as Edit, ""),
+        (3, |_| {}, "enable server"),
+        (3, |s| s.stat.check.in_progress = true, ""),
+        (0, |s| s.stat.check.milliseconds = Some(1), "enable server"),
+        (3, |s| (s.stat.status, s.stat.check.status) = ("UP 2/3".into(), "L4CON".into()), ""),
+        (0, |s| s.state.operational = Operational::Down, "enable server"),
+    ] {
+        let (clock, desired) = (FakeClock::default(), proven(Ready));
+        let mut member =
+            Member::new(with(server("s", Maint), |s| s.state.check = Switch::None), Vec::new(), &desired);
+        member.leader = Leader::new(&server("t", Ready));
+        member.watch_checks(clock.now(), |_| [2 * SECOND; 2]);
+        clock.sleep(elapsed * SECOND);
+        edit(&mut member.leader.as_mut().unwrap().server);
+        member.watch_checks(clock.now(), |_| [2 * SECOND; 2]);
+        assert_eq!(send(&mut member, &desired, &clock), expected, "{elapsed}");
     }
 }
 
@@ -242,9 +321,22 @@ fn the_floor_counts_the_servers_that_would_take_traffic() {
     let backup = |name| with(up(name), |s| s.stat.backup = true);
     let down = |name| with(up(name), |s| s.state.operational = Operational::Down);
     let weightless = Desired { weight: Weight::Absolute(0), ..exactly(Ready) };
+    let unresolved = |name, fqdn: &str| {
+        with(down(name), |s| (s.state.unresolved, s.state.fqdn) = (true, Some(fqdn.into())))
+    };
+    let parked = |name, address: &str| {
+        with(server(name, Maint), |s| {
+            (s.state.configured_disabled, s.state.address) = (true, Some(address.into()))
+        })
+    };
     // The first server is the one that changes.
     for (pool, desired, floor, allowed) in [
         (vec![up("a"), up("b")], exactly(Maint), "1", true),
+        (vec![up("a"), up("b"), unresolved("c", "x"), unresolved("d", "x")], exactly(Maint), "50%", true),
+        (vec![up("a"), up("b"), unresolved("c", "x"), unresolved("d", "y")], exactly(Maint), "50%", false),
+        (vec![up("a"), up("b"), parked("c", "0.0.0.0")], exactly(Maint), "50%", true),
+        (vec![up("a"), up("b"), parked("c", "::1"), parked("d", "::1")], exactly(Maint), "50%", true),
+        (vec![up("a"), up("b"), parked("c", "::1")], exactly(Maint), "50%", false),
         (vec![up("a"), up("b")], exactly(Drain), "2", false),
         (vec![up("a"), down("b")], exactly(Maint), "1", false),
         (vec![up("a"), server("b", Drain)], weightless, "1", false),
@@ -264,7 +356,7 @@ fn the_floor_counts_the_servers_that_would_take_traffic() {
             connections: 0,
             stopping: false,
         };
-        let snapshot = Snapshot { info, proxies: Vec::new(), servers: pool };
+        let snapshot = Snapshot { info, proxies: Vec::new(), servers: pool, ambiguous: Vec::new() };
         let checked = Loss::new(&members, &snapshot, &desired)
             .check(&snapshot, MinAvailable::try_from(floor.to_owned()).unwrap());
         assert_eq!(checked.is_ok(), allowed, "{floor} of {:?}", snapshot.servers);

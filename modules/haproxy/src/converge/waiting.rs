@@ -1,6 +1,7 @@
 //! Waiting for servers to become empty or healthy, and what happens at the deadline.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,6 +12,8 @@ use super::member::Member;
 use super::{End, Hidden, Leftovers, Notice, Sessions, Survivors};
 use crate::{Admin, Server, ServerId};
 
+/// Several intervals of any usual check.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
 const CUT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A cut takes a moment, and lets queued requests through, which need another.
 const CUT_AGAIN_AFTER: Duration = Duration::from_millis(50);
@@ -19,17 +22,29 @@ const STICKY_MARGIN: Duration = Duration::from_secs(5);
 /// A client that connected just before a reload speaks within this time. An idle one may never.
 const UNDECIDED_GRACE: Duration = Duration::from_secs(1);
 
+/// For a caller that does not wait: stays only until HAProxy can do the rest by itself.
+pub fn until_left_to_haproxy(instances: &mut Instances) -> Result<End> {
+    if instances.all_members().any(|member| member.needs_the_task()) {
+        let done = |instances: &Instances, id: &ServerId| !instances.members(id).any(Member::needs_the_task);
+        until(instances, &Deadline::on(instances.clock, HANDOVER_TIMEOUT), done, |_| Ok(true))?;
+    }
+    Ok(End::Reached)
+}
+
+/// Only an operator ends what is inherited, so waiting would not help, unless it comes from one of the task's own.
+fn blocked<'a>(instances: &'a Instances) -> impl Iterator<Item = &'a Server> {
+    let members = instances.processes.iter().flat_map(|process| process.members.values());
+    let still_out = members.filter(|member| member.server.state.admin != Admin::Ready);
+    let passing: HashSet<&ServerId> =
+        still_out.flat_map(|member| &member.followers).map(Server::id).collect();
+    instances.servers().filter(move |it| it.state.inherited != Admin::Ready && !passing.contains(it.id()))
+}
+
 pub fn until_healthy(instances: &mut Instances, deadline: &Deadline) -> Result<End> {
-    let is_healthy = |server: &Server| server.is_healthy() && server.effective_admin() == Admin::Ready;
-    // Only an operator ends what is inherited, so waiting would not help.
-    let is_blocked = |server: &&Server| server.state.inherited != Admin::Ready;
-    let done =
-        |instances: &Instances, id: &ServerId| instances.members(id).all(|member| is_healthy(&member.server));
-    let review = |instances: &mut Instances| Ok(!instances.servers().any(|server| is_blocked(&server)));
-    let pending = until(instances, deadline, done, review)?;
-    let blocked: Vec<Server> = instances.servers().filter(is_blocked).cloned().collect();
-    let sick =
-        pending.iter().filter_map(|id| instances.members(id).find(|member| !is_healthy(&member.server)));
+    let done = |instances: &Instances, id: &ServerId| instances.members(id).all(Member::is_back);
+    let pending = until(instances, deadline, done, |instances| Ok(blocked(instances).next().is_none()))?;
+    let blocked: Vec<Server> = blocked(instances).cloned().collect();
+    let sick = pending.iter().filter_map(|id| instances.members(id).find(|member| !member.is_back()));
     Ok(match (blocked.is_empty(), pending.is_empty()) {
         (false, _) => End::Blocked(blocked),
         (true, false) => End::NotHealthy(sick.map(|member| member.server.clone()).collect()),

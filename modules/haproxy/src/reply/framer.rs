@@ -7,6 +7,8 @@ const WORKER_GONE: &[u8] = b"Can't find the target PID";
 pub struct Framer {
     pub replies: Vec<Vec<u8>>,
     unfinished: Vec<u8>,
+    /// Inside a quoted field of `show stat`, where HAProxy 2 leaves a check's line breaks as they are.
+    in_quotes: bool,
 }
 
 impl Framer {
@@ -15,10 +17,13 @@ impl Framer {
         while !bytes.is_empty() && self.replies.len() < expected {
             let line;
             (line, bytes) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1));
-            if line == b"\n" && self.unfinished.last().is_none_or(|byte| *byte == b'\n') {
+            if line == b"\n" && !self.in_quotes && self.unfinished.last().is_none_or(|byte| *byte == b'\n') {
                 self.replies.push(without_severity(mem::take(&mut self.unfinished)));
             } else {
                 self.unfinished.extend_from_slice(line);
+                if self.unfinished.starts_with(b"# ") {
+                    self.in_quotes ^= memchr::memchr_iter(b'"', line).count() % 2 == 1;
+                }
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Parsers of HAProxy's replies. Columns are found by their headers, which differ by version.
 
+mod counters;
 mod framer;
 mod info;
 mod sessions;
@@ -10,10 +11,11 @@ mod workers;
 use std::borrow::Cow;
 use std::str::FromStr;
 
+pub use counters::Counters;
 pub use framer::Framer;
 pub use info::{Info, info};
 pub use sessions::{Session, sessions};
-pub use stat::{Kind, Stat, stat};
+pub use stat::{Kind, Probe, Stat, stat, stat_with_counters};
 pub use state::{Operational, State, Switch, state};
 pub use workers::{Workers, workers};
 

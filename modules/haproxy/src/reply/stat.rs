@@ -1,9 +1,10 @@
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use compact_str::CompactString;
 use csv::{ByteRecord, ReaderBuilder};
 
-use super::{Result, number, unexpected};
+use super::{Counters, Result, number, unexpected};
 use crate::ServerId;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,11 +36,36 @@ pub struct Stat {
     pub weight: u64,
     pub backup: bool,
     pub tracks: Option<ServerId>,
-    /// Such as `L7OK`; empty without a running check.
-    pub check_status: CompactString,
+    pub check: Probe,
     pub check_code: Option<u32>,
-    pub check_milliseconds: Option<i64>,
     pub check_detail: String,
+    pub agent: Probe,
+    /// Only from [`stat_with_counters`].
+    pub counters: Option<Box<Counters>>,
+}
+
+/// Where a health check or an agent check stands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Probe {
+    /// The last result, such as `L7OK`; empty unless the check is running.
+    pub status: CompactString,
+    pub milliseconds: Option<u32>,
+    pub in_progress: bool,
+    /// Whether its results so far allow the server to be up.
+    pub has_risen: bool,
+}
+
+impl Probe {
+    fn new(status: &str, [duration, health, rise]: [Option<u64>; 3]) -> Self {
+        // The star marks a check in progress, before the result of the last one.
+        let last = status.strip_prefix("* ");
+        Probe {
+            status: last.unwrap_or(status).into(),
+            milliseconds: duration.and_then(|time| time.try_into().ok()),
+            in_progress: last.is_some(),
+            has_risen: health >= rise,
+        }
+    }
 }
 
 impl Stat {
@@ -54,7 +80,7 @@ impl Stat {
     }
 
     pub fn check_passed(&self) -> bool {
-        matches!(self.check_status.as_str(), "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK")
+        matches!(self.check.status.as_str(), "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK")
     }
 }
 
@@ -73,29 +99,51 @@ const COLUMNS: [&str; 17] = [
     "tracked",
     "check_status",
     "check_code",
-    "check_duration",
+    "agent_status",
     "check_desc",
     "last_chk",
 ];
 
 /// Numbers that a row may leave empty.
-const FIGURES: [&str; 3] = ["lbtot", "wretr", "lastsess"];
+const FIGURES: [&str; 9] = [
+    "lbtot",
+    "wretr",
+    "lastsess",
+    "check_duration",
+    "check_health",
+    "check_rise",
+    "agent_duration",
+    "agent_health",
+    "agent_rise",
+];
 
 pub fn stat(reply: &[u8]) -> Result<Vec<Stat>> {
+    table(reply, false)
+}
+
+pub fn stat_with_counters(reply: &[u8]) -> Result<Vec<Stat>> {
+    table(reply, true)
+}
+
+fn table(reply: &[u8], with_counters: bool) -> Result<Vec<Stat>> {
     let table = reply.strip_prefix(b"# ").ok_or_else(|| unexpected("show stat", reply))?;
     let mut reader = ReaderBuilder::new().flexible(true).from_reader(table);
-    let header = reader.byte_headers().map_err(|error| error.to_string())?;
-    let places = super::columns("show stat", header, COLUMNS)?;
-    let figures = FIGURES.map(|column| header.iter().position(|name| name == column.as_bytes()));
+    let header = reader.byte_headers().map_err(|error| error.to_string())?.clone();
+    let places = super::columns("show stat", &header, COLUMNS)?;
+    let by_name: HashMap<&[u8], usize> = header.iter().zip(0..).collect();
+    let place_of = |column: &str| by_name.get(column.as_bytes()).copied();
+    let figures = FIGURES.map(place_of);
     let (mut record, mut rows) = (ByteRecord::new(), Vec::new());
     while reader.read_byte_record(&mut record).map_err(|error| error.to_string())? {
         if places.iter().any(|place| *place >= record.len()) {
             return Err("a row of `show stat` is cut short".into());
         }
-        rows.extend(row(
-            places.map(|place| super::text(&record[place])),
-            figures.map(|place| figure(&record, place)),
-        )?);
+        let texts = places.map(|place| super::text(&record[place]));
+        let Some(mut stat) = row(texts, figures.map(|place| figure(&record, place)))? else { continue };
+        if with_counters && stat.kind == Kind::Server {
+            stat.counters = Some(Box::new(Counters::read(|column| figure(&record, place_of(column)))));
+        }
+        rows.push(stat);
     }
     Ok(rows)
 }
@@ -106,8 +154,8 @@ fn figure(record: &ByteRecord, place: Option<usize>) -> Option<u64> {
 
 fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()]) -> Result<Option<Stat>> {
     let [kind, proxy, name, iid, sid, status, scur, qcur, stot, weight, bck, tracked, check @ ..] = fields;
-    let [check_status, check_code, check_duration, check_desc, last_chk] = check;
-    let [lbtot, wretr, lastsess] = figures;
+    let [check_status, check_code, agent_status, check_desc, last_chk] = check;
+    let [lbtot, wretr, lastsess, check_duration, check_health, check_rise, agent @ ..] = figures;
     let kind = match &*kind {
         "0" => Kind::Frontend,
         "1" => Kind::Backend,
@@ -129,10 +177,10 @@ fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()])
         weight: unless_frontend("weight", &weight)?,
         backup: kind == Kind::Server && bck == "1",
         tracks: tracked.split_once('/').map(|(backend, name)| ServerId::new(backend, name)).transpose()?,
-        // The star marks a check in progress, before the result of the last one.
-        check_status: check_status.trim_start_matches("* ").into(),
+        check: Probe::new(&check_status, [check_duration, check_health, check_rise]),
         check_code: check_code.parse().ok(),
-        check_milliseconds: check_duration.parse().ok(),
+        agent: Probe::new(&agent_status, agent),
+        counters: None,
         check_detail: if last_chk.is_empty() {
             check_desc.into_owned()
         } else {

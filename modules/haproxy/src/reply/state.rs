@@ -1,3 +1,5 @@
+use std::net::IpAddr;
+
 use compact_str::CompactString;
 use serde::Serialize;
 
@@ -11,6 +13,14 @@ pub struct State {
     /// `None` for a Unix socket, or a name that is not resolved.
     pub address: Option<CompactString>,
     pub port: Option<u16>,
+    /// The host name that its address comes from.
+    pub fqdn: Option<CompactString>,
+    /// Whether that name was set at run time. Only HAProxy 2 tells.
+    pub renamed: bool,
+    /// Whether it is a slot for DNS SRV records.
+    pub from_srv_record: bool,
+    /// `disabled` in the configuration, whatever has been set since.
+    pub configured_disabled: bool,
     pub operational: Operational,
     /// What an operator has set on this very server.
     pub admin: Admin,
@@ -24,6 +34,17 @@ pub struct State {
     /// Maintenance pauses checks, and HAProxy resumes only those that are switched on when it ends.
     pub check_paused: bool,
     pub agent: Switch,
+}
+
+impl State {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.address.as_ref()?.parse().ok().map(|ip: IpAddr| ip.to_canonical())
+    }
+
+    /// Whether both are slots of one `server-template` that DNS fills, as far as the state tells.
+    pub fn shares_name_with(&self, other: &State) -> bool {
+        self.fqdn.is_some() && self.id != other.id && (&self.fqdn, self.port) == (&other.fqdn, other.port)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -48,14 +69,16 @@ pub enum Switch {
 
 const FORCED_MAINT: u32 = 0x01;
 const INHERITED_MAINT: u32 = 0x02;
+const CONFIGURED_MAINT: u32 = 0x04;
 const FORCED_DRAIN: u32 = 0x08;
 const INHERITED_DRAIN: u32 = 0x10;
 const UNRESOLVED: u32 = 0x20;
+const RENAMED: u32 = 0x40;
 const CHECK_CONFIGURED: u32 = 0x02;
 const CHECK_ENABLED: u32 = 0x04;
 const CHECK_PAUSED: u32 = 0x08;
 
-const COLUMNS: [&str; 10] = [
+const COLUMNS: [&str; 11] = [
     "be_name",
     "srv_name",
     "srv_addr",
@@ -66,6 +89,7 @@ const COLUMNS: [&str; 10] = [
     "srv_iweight",
     "srv_check_state",
     "srv_agent_state",
+    "srv_fqdn",
 ];
 
 pub fn state(reply: &[u8]) -> Result<Vec<State>> {
@@ -75,20 +99,25 @@ pub fn state(reply: &[u8]) -> Result<Vec<State>> {
     let header = header.ok_or_else(|| unexpected("show servers state", reply))?;
     let places = super::columns("show servers state", header.split(' ').map(str::as_bytes), COLUMNS)?;
     let width = places.iter().max().map_or(0, |last| last + 1);
+    // HAProxy 1.8 has no such column.
+    let srv_record = header.split(' ').position(|column| column == "srvrecord");
     let mut fields = Vec::new();
     let parse = |line| {
         fields.clear();
-        fields.extend(str::split_ascii_whitespace(line).take(width));
+        fields.extend(
+            str::split_ascii_whitespace(line).take(width.max(srv_record.map_or(0, |place| place + 1))),
+        );
         if fields.len() < width {
             return Err("a row of `show servers state` is cut short".into());
         }
-        row(places.map(|place| fields[place]))
+        row(places.map(|place| fields[place]), srv_record.and_then(|place| fields.get(place).copied()))
     };
     lines.map(parse).collect()
 }
 
-fn row(fields: [&str; COLUMNS.len()]) -> Result<State> {
-    let [backend, name, address, port, operational, admin, weight, initial_weight, check, agent] = fields;
+fn row(fields: [&str; COLUMNS.len()], srv_record: Option<&str>) -> Result<State> {
+    let [backend, name, address, port, operational, admin, weight, initial_weight, check, agent, fqdn] =
+        fields;
     let (flags, check): (u32, u32) = (number("srv_admin_state", admin)?, number("srv_check_state", check)?);
     let admin = |maint, drain| match (flags & maint != 0, flags & drain != 0) {
         (true, _) => Admin::Maint,
@@ -99,6 +128,10 @@ fn row(fields: [&str; COLUMNS.len()]) -> Result<State> {
         id: ServerId::new(backend, name)?,
         address: (address != "-").then(|| address.into()),
         port: port.parse().ok().filter(|port| *port != 0),
+        fqdn: (fqdn != "-").then(|| fqdn.into()),
+        renamed: flags & RENAMED != 0,
+        from_srv_record: srv_record.is_some_and(|record| record != "-"),
+        configured_disabled: flags & CONFIGURED_MAINT != 0,
         operational: match operational {
             "0" => Operational::Down,
             "1" => Operational::Starting,

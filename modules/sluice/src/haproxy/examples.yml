@@ -27,8 +27,13 @@
 
 - name: Give a canary a tenth of its weight
   sluice.lb.haproxy:
-    state: enabled
     host: web1
     backend: www
     socket: tcp://127.0.0.1:9999
     weight: 10%
+
+- name: Take out whichever slot DNS has given this address
+  sluice.lb.haproxy:
+    state: disabled
+    address: 192.0.2.11
+    wait_connections: true

@@ -7,8 +7,8 @@ use std::error::Error;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use sluice_haproxy::Sockets;
 use sluice_haproxy::converge::{End, Plan};
+use sluice_haproxy::{Admin, Sockets};
 use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_sys::text::listed;
 use sluice_sys::wait::SystemClock;
@@ -47,8 +47,16 @@ impl Module for Haproxy {
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
         let desired = options.desired();
-        let Options { host, backend, socket, master_socket, state_file, .. } = options;
-        let selection = selection(Some(host), backend)?;
+        ensure!(
+            options.state.is_some() || options.weight.is_some(),
+            "missing required option state; only a task that sets weight can do without"
+        );
+        ensure!(
+            options.host.is_some() || options.address.is_some(),
+            "missing required option host; only a task that gives address can do without"
+        );
+        let Options { host, address, backend, socket, master_socket, state_file, .. } = options;
+        let selection = selection(host, backend, address)?;
         ensure!(
             socket.as_ref().is_none_or(|all| !all.is_empty()),
             "option socket is an empty list; give at least one socket"
@@ -90,9 +98,15 @@ impl Module for Haproxy {
             ),
             End::SurvivedCut(survivors) => bail!(survivors),
             End::NotHealthy(sick) => bail!(
-                "not healthy after {timeout:?}: {}. The state is ready, so traffic returns when HAProxy finds the \
-                 server healthy",
-                listed(&sick, why_not_serving)
+                "not healthy after {timeout:?}: {}. {}",
+                listed(&sick, why_not_serving),
+                match sick
+                    .iter()
+                    .any(|server| server.state.admin != Admin::Ready || server.is_held_by_agent())
+                {
+                    true => "It may stay out until this task is run again",
+                    false => "The state is ready, so traffic returns when HAProxy finds the server healthy",
+                }
             ),
             End::Blocked(servers) => bail!(listed(&servers, why_not_serving)),
             End::Removed(gone) => {

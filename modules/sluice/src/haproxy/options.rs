@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use sluice_capacity::MinAvailable;
 use sluice_haproxy::converge::{self, Desired, Leftovers, Wait, Weight};
-use sluice_haproxy::{Address, Admin, Name};
+use sluice_haproxy::{Address, Admin, Endpoint, Name};
 use sluice_protocol::{opt, options};
 
 use crate::shared;
@@ -13,9 +13,17 @@ options! {
         /// V(disabled) is HAProxy's MAINT, which stops all new traffic.
         ///
         /// V(drain) stops new traffic except from sticky clients. A server in MAINT stays there.
-        state: State = opt::string().required().choices(&["enabled", "disabled", "drain"]),
+        ///
+        /// Required unless O(weight) is given. Without it only the weight changes, and the options that wait for
+        /// sessions or cut them apply to a weight of 0.
+        state: Option<State> = opt::string().choices(&["enabled", "disabled", "drain"]),
         /// The server's name in HAProxy's configuration, or several. All change together, under one deadline.
-        host: Vec<Name> = opt::list(opt::string()).required(),
+        ///
+        /// Required unless O(address) is given.
+        host: Option<Vec<Name>> = opt::list(opt::string()),
+        /// Chooses the servers at an IP address or V(IP:PORT), or at any of several, whatever their names. This
+        /// finds a host in the slots of a C(server-template). With O(host), a server must match both.
+        address: Option<Vec<Endpoint>> = opt::list(opt::string()).added("1.1.0"),
         /// One backend or several. By default, every backend that has the host.
         backend: Option<Vec<Name>> = opt::list(opt::string()),
         /// A weight from 0 to 256, or a percentage of the configured weight such as V(50%). Applies in every
@@ -36,14 +44,17 @@ options! {
         master_socket: Option<Vec<Address>> = opt::list(opt::path()),
         /// HAProxy's C(server-state-file). It is replaced atomically after every change, keeping its owner
         /// and mode, so that a reload keeps the state. Give it when enabling too.
+        ///
+        /// It holds only the servers that differ from the configuration. It is a warning if HAProxy does not load it.
         state_file: Option<PathBuf> = opt::path(),
         /// Refuse, changing nothing, if a backend would be left with fewer servers that take traffic. A
-        /// count, or a percentage of the backend's active servers, rounded up.
+        /// count, or a percentage of the backend's active servers, rounded up. Empty slots are not servers.
         ///
         /// A server that gets no traffic may always be taken out. At V(0), taking out the last one is a
         /// warning.
         min_available: MinAvailable = opt::string().default("0"),
-        /// With O(state=enabled), keep traffic away until new health checks have passed, and wait for that.
+        /// With O(state=enabled), keep traffic away until new health checks have passed and any agent has
+        /// answered anew, and wait for that.
         ///
         /// With O(drain), fail at the deadline instead of going on. The state is read back in any case.
         wait: bool = opt::flag(),
@@ -82,34 +93,39 @@ pub enum State {
 
 impl Options {
     pub fn desired(&self) -> Desired {
-        let enables = self.state == State::Enabled;
+        let enables = self.state == Some(State::Enabled);
+        let empties = match self.state {
+            Some(_) => !enables,
+            None => matches!(self.weight, Some(Weight::Absolute(0) | Weight::Percent(0))),
+        };
         let wait = match enables {
             true if self.wait => Wait::Healthy,
-            false if self.wait_connections || self.drain => Wait::Empty,
+            false if empties && (self.wait_connections || self.drain) => Wait::Empty,
             _ => Wait::Nothing,
         };
         Desired {
             state: match self.state {
-                State::Enabled => converge::State::Exactly(Admin::Ready),
-                State::Drain => converge::State::AtLeast(Admin::Drain),
-                State::Disabled => converge::State::Exactly(Admin::Maint),
+                None => converge::State::AtLeast(Admin::Ready),
+                Some(State::Enabled) => converge::State::Exactly(Admin::Ready),
+                Some(State::Drain) => converge::State::AtLeast(Admin::Drain),
+                Some(State::Disabled) => converge::State::Exactly(Admin::Maint),
             },
             weight: self.weight.unwrap_or(Weight::Unchanged),
             // Sticky clients still reach a draining server, so it keeps its health check.
-            health: (self.health && self.state != State::Drain).then_some(enables),
-            agent: self.agent.then_some(enables),
+            health: (self.health && self.state.is_some_and(|state| state != State::Drain)).then_some(enables),
+            agent: (self.agent && self.state.is_some()).then_some(enables),
             prove_health: wait == Wait::Healthy,
             wait,
             timeout: shared::timeout(self.wait_retries, self.wait_interval),
             outwait_doubt: false,
             leftovers: match wait {
-                _ if !enables && self.shutdown_sessions => Leftovers::Cut,
+                _ if empties && self.shutdown_sessions => Leftovers::Cut,
                 Wait::Empty if self.wait || self.wait_connections => Leftovers::Spare,
                 Wait::Empty => Leftovers::GoOn,
                 _ => Leftovers::Ignore,
             },
             floor: self.min_available,
-            must_exist: self.fail_on_not_found || (self.wait_connections && !enables),
+            must_exist: self.fail_on_not_found || (self.wait_connections && empties),
         }
     }
 }

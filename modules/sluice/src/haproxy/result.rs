@@ -18,7 +18,7 @@ pub const RETURNS: &[Returned] = &[
         Returned::new("sessions_left", Int, "Sessions and queued requests. Null if an unseen process may hold some."),
         Returned::new("sessions_cut", Int, "Sessions that were cut."),
     ]),
-    Returned::new("drained", Bool, "Whether the task waited or cut, and is sure that no session is left."),
+    Returned::new("drained", Bool, "Whether the task waited or cut, and is sure that no session is left or coming. Otherwise a warning says why."),
     Returned::new("reloaded", Bool, "Whether HAProxy reloaded during the task."),
     Returned::new("socket", Str, "The socket that was used; the first of several."),
     Returned::new("command", List(&Str), "The commands that changed something."),

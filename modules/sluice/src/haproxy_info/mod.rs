@@ -6,8 +6,8 @@ mod result;
 use std::error::Error;
 use std::slice;
 
-use anyhow::Result;
-use sluice_haproxy::{Sockets, Survey};
+use anyhow::{Result, bail};
+use sluice_haproxy::{Refusal, Sockets, Survey};
 use sluice_protocol::{Module, Report, Spec};
 
 use self::options::Options;
@@ -31,12 +31,16 @@ impl Module for HaproxyInfo {
     type Options = Options;
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
-        let selection = shared::haproxy::selection(options.host, options.backend)?;
+        let selection = shared::haproxy::selection(options.host, options.backend, options.address)?;
         let sockets =
             Sockets::find(options.socket.map(|one| vec![one]), options.master_socket.map(|one| vec![one]))?;
         report.set("socket", sockets.clients[0].address().to_string());
         let survey = Survey::take(sockets, &selection)?;
-        selection.misses(slice::from_ref(&survey.snapshot)).inspect(|misses| report.warn(misses.to_string()));
+        match selection.misses(slice::from_ref(&survey.snapshot)) {
+            Some(misses) if options.fail_on_not_found => bail!(Refusal::NotFound(misses)),
+            Some(misses) => report.warn(misses.to_string()),
+            None => {}
+        }
         result::write(&survey, &selection, report);
         Ok(HaproxyInfo)
     }

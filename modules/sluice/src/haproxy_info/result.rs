@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
-use sluice_haproxy::reply::{Info, Kind, Operational, Stat};
-use sluice_haproxy::{Admin, Name, Selection, Server, Setting, Survey, serving};
+use sluice_haproxy::reply::{Counters, Info, Kind, Operational, Stat};
+use sluice_haproxy::{Admin, Name, Selection, Server, Setting, Survey, is_empty_slot, serving};
 use sluice_protocol::Shape::{Bool, Int, Str};
 use sluice_protocol::{Report, Returned};
 
@@ -29,7 +29,7 @@ pub const RETURNS: &[Returned] = &[
         Returned::new("sessions", Int, "Current sessions."),
         Returned::new("total_sessions", Int, "Sessions since the process started."),
         Returned::new("queue", Int, "Queued requests."),
-        Returned::new("servers", Int, "How many servers it has."),
+        Returned::new("servers", Int, "How many servers it has, without empty slots."),
         Returned::new("serving", Int, "How many of them take traffic."),
     ]),
     Returned::dicts("servers", "One entry for each backend and server.", &[
@@ -45,6 +45,7 @@ pub const RETURNS: &[Returned] = &[
             "Whether new clients are sent to it. Among backups, only the first, when no active server is left."),
         Returned::new("healthy", Bool, "Up, with its checks passing. HAProxy also calls unchecked servers up."),
         Returned::new("backup", Bool, "Whether it is a backup server."),
+        Returned::new("empty_slot", Bool, "Whether it is a slot of a C(server-template) that holds no server.").added("1.1.0"),
         Returned::new("tracks", Str, "The C(BACKEND/SERVER) that it tracks, or null."),
         Returned::new("weight", Int, "The weight as set."),
         Returned::new("initial_weight", Int, "The weight in the configuration."),
@@ -62,6 +63,25 @@ pub const RETURNS: &[Returned] = &[
             Returned::new("duration_ms", Int, "How long it took, or null."),
             Returned::new("detail", Str, "HAProxy's description."),
         ]),
+        Returned::dict("counters", "Figures since the process started. Health checks are not in them.", &[
+            Returned::new("requests", Int, "HTTP requests that it answered. Null in TCP mode, as the responses are."),
+            Returned::new("responses_1xx", Int, "Responses with a status from 100 to 199."),
+            Returned::new("responses_2xx", Int, "Responses with a status from 200 to 299."),
+            Returned::new("responses_3xx", Int, "Responses with a status from 300 to 399."),
+            Returned::new("responses_4xx", Int, "Responses with a status from 400 to 499."),
+            Returned::new("responses_5xx", Int, "Responses with a status from 500 to 599."),
+            Returned::new("responses_other", Int, "Responses with any other status."),
+            Returned::new("connection_errors", Int, "Requests that failed because it could not be connected to."),
+            Returned::new("response_errors", Int, "Responses that were invalid, cut short or never came."),
+            Returned::new("client_aborts", Int, "Transfers that the client broke off."),
+            Returned::new("server_aborts", Int, "Transfers that it broke off."),
+            Returned::new("retries", Int, "Attempts that were repeated."),
+            Returned::new("redispatches", Int, "Requests that were sent to another server instead."),
+            Returned::new("queue_ms", Int, "Time in the queue. Each time is an average over about 1,024 requests."),
+            Returned::new("connect_ms", Int, "Time to connect."),
+            Returned::new("response_ms", Int, "Time to the response's headers."),
+            Returned::new("total_ms", Int, "Time for the whole session."),
+        ]).added("1.1.0"),
     ]),
 ];
 
@@ -81,15 +101,17 @@ pub fn write(Survey { snapshot, old_sessions }: &Survey, selection: &Selection, 
         let serving: HashSet<_> =
             serving(pool.iter().filter(|s| s.is_usable())).into_iter().map(Server::id).collect();
         let earlier_rows = rows.len();
-        for server in pool.iter().filter(|server| selection.has(server.id())) {
+        for server in pool.iter().filter(|server| selection.picks(server)) {
             rows.push(Row::new(
                 server,
                 serving.contains(server.id()),
+                is_empty_slot(server, pool),
                 old_sessions.get(server.id()).copied(),
             ));
         }
         if rows.len() > earlier_rows || is_named_whole(name) {
-            let (servers, serving) = (pool.len(), serving.len());
+            let (servers, serving) =
+                (pool.iter().filter(|it| !is_empty_slot(it, pool)).count(), serving.len());
             backends.insert(name, Backend { traffic: proxy.into(), queue: proxy.queue, servers, serving });
         }
     }
@@ -152,12 +174,14 @@ struct Row<'a> {
     takes_traffic: bool,
     healthy: bool,
     backup: bool,
+    empty_slot: bool,
     tracks: Option<String>,
     initial_weight: u16,
     effective_weight: u64,
     old_sessions: Option<u64>,
     queue: u64,
     last_check: Option<Check<'a>>,
+    counters: Option<&'a Counters>,
 }
 
 #[derive(Serialize)]
@@ -165,12 +189,12 @@ struct Check<'a> {
     status: &'a str,
     passed: bool,
     code: Option<u32>,
-    duration_ms: Option<i64>,
+    duration_ms: Option<u32>,
     detail: &'a str,
 }
 
 impl<'a> Row<'a> {
-    fn new(server: &'a Server, takes_traffic: bool, old_sessions: Option<u64>) -> Self {
+    fn new(server: &'a Server, takes_traffic: bool, empty_slot: bool, old_sessions: Option<u64>) -> Self {
         let Server { stat, state } = server;
         Row {
             backend: &stat.id.backend,
@@ -184,16 +208,18 @@ impl<'a> Row<'a> {
             takes_traffic,
             healthy: server.is_healthy(),
             backup: stat.backup,
+            empty_slot,
+            counters: stat.counters.as_deref(),
             tracks: stat.tracks.as_ref().map(ToString::to_string),
             initial_weight: state.initial_weight,
             effective_weight: stat.weight,
             old_sessions,
             queue: stat.queue,
-            last_check: (!stat.check_status.is_empty()).then(|| Check {
-                status: &stat.check_status,
+            last_check: (!stat.check.status.is_empty()).then(|| Check {
+                status: &stat.check.status,
                 passed: stat.check_passed(),
                 code: stat.check_code,
-                duration_ms: stat.check_milliseconds,
+                duration_ms: stat.check.milliseconds,
                 detail: &stat.check_detail,
             }),
         }

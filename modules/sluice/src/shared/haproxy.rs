@@ -4,18 +4,25 @@ use std::collections::BTreeSet;
 use std::error::Error;
 
 use anyhow::{Result, ensure};
-use sluice_haproxy::converge::{Hidden, Notice};
+use sluice_haproxy::converge::{Hidden, NotLoaded, Notice, Thin};
 use sluice_haproxy::reply::Switch;
-use sluice_haproxy::{Admin, Cause, Fault, Name, Refusal, Selection, Server, ServerId};
+use sluice_haproxy::{Admin, Cause, Endpoint, Fault, Name, Refusal, Selection, Server, ServerId};
 use sluice_sys::text::listed;
 
-/// The servers that the options `host` and `backend` name.
-pub fn selection(host: Option<Vec<Name>>, backend: Option<Vec<Name>>) -> Result<Selection> {
+/// The servers that the options `host`, `backend` and `address` name.
+pub fn selection(
+    host: Option<Vec<Name>>,
+    backend: Option<Vec<Name>>,
+    address: Option<Vec<Endpoint>>,
+) -> Result<Selection> {
     let set = |option, names: Option<Vec<Name>>| {
         ensure!(names.as_ref().is_none_or(|names| !names.is_empty()), "option {option} is an empty list");
         Ok(names.map(BTreeSet::from_iter))
     };
-    Ok(Selection::Named { names: set("host", host)?, backends: set("backend", backend)? })
+    let named = Selection::Named { names: set("host", host)?, backends: set("backend", backend)? };
+    let Some(addresses) = address else { return Ok(named) };
+    ensure!(!addresses.is_empty(), "option address is an empty list");
+    Ok(Selection::At(addresses, named.into()))
 }
 
 pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
@@ -55,7 +62,7 @@ fn cure_for_refusal(refusal: &Refusal) -> Option<&'static str> {
                 false => "To switch it off meanwhile, set agent: true",
             }
         }
-        Refusal::Overruled { .. } | Refusal::NotFound(_) => return None,
+        Refusal::Overruled { .. } | Refusal::NotFound(_) | Refusal::Ambiguous(_) => return None,
     })
 }
 
@@ -69,6 +76,47 @@ pub fn warning(notice: &Notice) -> String {
     match notice {
         Notice::NotFound(misses) => misses.to_string(),
         Notice::LastServers(pools) => listed(pools, super::last_server_warning),
+        Notice::ThinFloor(pools) => listed(pools, |Thin { backend, servers }| {
+            let weakness = |server: &Server| match server.stat.backup {
+                true => format!("{}, a backup, which may be only a maintenance page", server.id().name),
+                false => format!(
+                    "{}, in slowstart at weight {} of {}",
+                    server.id().name,
+                    server.stat.weight,
+                    server.state.weight
+                ),
+            };
+            format!(
+                "backend {backend} is left to rely on {}. min_available counts that as a whole server",
+                listed(servers, weakness)
+            )
+        }),
+        Notice::OutsideFloor(ids) => format!(
+            "{} has weight 0 and gets requests all the same, as by `use-server`. min_available does not cover \
+             those: see that another server can take them",
+            names(ids)
+        ),
+        Notice::StateFileNotLoaded { file, backends, why } => {
+            let (file, backends) = (file.display(), listed(backends, ToString::to_string));
+            let lost = format!("a reload will not read state_file for backend {backends}");
+            match why {
+                NotLoaded::NoLoadLine => format!(
+                    "{lost}: add `load-server-state-from-file global` to it or to `defaults`, and have \
+                     `server-state-file {file}` in `global`"
+                ),
+                NotLoaded::NoFileLine => format!("{lost}: add `server-state-file {file}` to `global`"),
+                NotLoaded::OtherFile(other) => format!(
+                    "{lost}, which loads {0}: set state_file to that, or use `load-server-state-from-file global` \
+                     and `server-state-file {file}`",
+                    other.display()
+                ),
+                NotLoaded::CannotTell => format!(
+                    "cannot read HAProxy's configuration to see that a reload loads state_file. It needs \
+                     `server-state-file {file}` and `load-server-state-from-file global`; on HAProxy's host, \
+                     become lets the task check"
+                ),
+            }
+        }
         Notice::AgentMayUndo(ids) => format!(
             "{} has an agent check, which undoes this state if it answers `ready`. Set agent: true to switch it off \
              while the server is out",

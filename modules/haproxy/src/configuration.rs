@@ -1,0 +1,254 @@
+//! The little of HAProxy's configuration that no command reveals: state files, and how often checks run.
+//!
+//! Conditional blocks count as if they applied, and a value with a variable in it is unknown.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sluice_sys::file;
+
+use crate::{Name, Running, ServerId};
+
+const MAX_FILE_BYTES: usize = 128 << 20;
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
+/// Sections that have servers or defaults of their own. Lines of any other kind are of no interest anywhere.
+const OTHER_SECTIONS: [&str; 5] = ["global", "frontend", "peers", "ring", "log-forward"];
+
+#[derive(Debug, Default)]
+pub struct Configuration {
+    state_base: Option<String>,
+    state_file: Option<String>,
+    backends: HashMap<String, Backend>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Backend {
+    /// The word after `load-server-state-from-file`.
+    loads: Option<String>,
+    state_file: Option<String>,
+    default_server: ServerLine,
+    servers: HashMap<String, ServerLine>,
+    /// By the prefix of their servers' names.
+    templates: HashMap<String, ServerLine>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ServerLine {
+    pub check_interval: Option<Duration>,
+    pub agent_interval: Option<Duration>,
+    /// Its `init-addr` has `last` and no `libc`: only the state file gives it an address at once.
+    pub needs_saved_address: bool,
+    /// A template's address, if it is written as an IP.
+    pub placeholder: Option<IpAddr>,
+}
+
+/// Where a backend takes its servers' state from.
+#[derive(Debug, PartialEq)]
+pub enum StateSource {
+    /// It has no `load-server-state-from-file`.
+    Nowhere,
+    /// It loads the global file, and there is no `server-state-file`.
+    Unnamed,
+    File(PathBuf),
+}
+
+impl Configuration {
+    /// As the next reload would read it. `None` if a file cannot be read.
+    pub fn read(running: &Running) -> Option<Self> {
+        let mut text = String::new();
+        for path in running.configuration_files()? {
+            text += &String::from_utf8_lossy(&file::read(&path, MAX_FILE_BYTES).ok()??);
+            text.push('\n');
+        }
+        Some(Self::parse(&text))
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let mut it = Self::default();
+        let (mut defaults, mut latest) = (HashMap::<String, Backend>::new(), String::new());
+        let mut section: Option<&mut Backend> = None;
+        for line in text.lines() {
+            let words = words(line);
+            let inherited = |rest: &[&str], defaults: &HashMap<String, Backend>, otherwise: Option<&str>| {
+                let named = rest.iter().skip_while(|word| **word != "from").nth(1).copied();
+                named.or(otherwise).and_then(|name| defaults.get(name)).cloned().unwrap_or_default()
+            };
+            match words.as_slice() {
+                ["server-state-base", path, ..] => it.state_base = Some((*path).into()),
+                ["server-state-file", path, ..] => it.state_file = Some((*path).into()),
+                ["defaults", rest @ ..] => {
+                    latest = rest.first().copied().filter(|word| *word != "from").unwrap_or_default().into();
+                    let from = inherited(rest, &defaults, None);
+                    section = Some(defaults.entry(latest.clone()).insert_entry(from).into_mut());
+                }
+                ["backend" | "listen", name, rest @ ..] => {
+                    let from = inherited(rest, &defaults, Some(&latest));
+                    section = Some(it.backends.entry((*name).into()).insert_entry(from).into_mut());
+                }
+                [keyword, ..] if OTHER_SECTIONS.contains(keyword) => section = None,
+                words => section.iter_mut().for_each(|backend| backend.add(words)),
+            }
+        }
+        it
+    }
+
+    /// `None` if that cannot be told.
+    pub fn state_source(&self, name: &Name) -> Option<StateSource> {
+        let backend = self.backends.get(name.as_str())?;
+        let file = match (backend.loads.as_deref(), &self.state_file) {
+            (None | Some("none"), _) => return Some(StateSource::Nowhere),
+            (Some("global"), None) => return Some(StateSource::Unnamed),
+            (Some("global"), Some(file)) => file,
+            (Some("local"), _) => backend.state_file.as_deref().unwrap_or(name.as_str()),
+            _ => return None,
+        };
+        let path = PathBuf::from(self.state_base.as_deref().unwrap_or_default()).join(file);
+        (!path.to_string_lossy().contains('$')).then_some(StateSource::File(path))
+    }
+
+    pub fn server(&self, id: &ServerId) -> Option<ServerLine> {
+        let (backend, name) = (self.backends.get(id.backend.as_str())?, id.name.as_str());
+        let is_slot =
+            |prefix: &str| name.strip_prefix(prefix).is_some_and(|rest| rest.parse::<u32>().is_ok());
+        let template = || backend.templates.iter().filter(|it| is_slot(it.0)).max_by_key(|it| it.0.len());
+        backend.servers.get(name).or_else(|| Some(template()?.1)).copied()
+    }
+}
+
+impl Backend {
+    fn add(&mut self, words: &[&str]) {
+        match words {
+            ["load-server-state-from-file", kind, ..] => self.loads = Some((*kind).into()),
+            ["server-state-file-name", name, ..] if *name != "use-backend-name" => {
+                self.state_file = Some((*name).into());
+            }
+            ["default-server", options @ ..] => self.default_server = self.default_server.with(options),
+            ["server", name, _, options @ ..] => {
+                self.servers.insert((*name).into(), self.default_server.with(options));
+            }
+            ["server-template", prefix, _, address, options @ ..] => {
+                let host = address.rsplit_once(':').map_or(*address, |(host, _)| host);
+                let placeholder = host.trim_matches(['[', ']']).parse().ok();
+                self.templates.insert(
+                    (*prefix).into(),
+                    ServerLine { placeholder, ..self.default_server.with(options) },
+                );
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Default for ServerLine {
+    fn default() -> Self {
+        let interval = Some(DEFAULT_INTERVAL);
+        Self {
+            check_interval: interval,
+            agent_interval: interval,
+            needs_saved_address: false,
+            placeholder: None,
+        }
+    }
+}
+
+impl ServerLine {
+    fn with(mut self, options: &[&str]) -> Self {
+        for pair in options.windows(2) {
+            match pair[0] {
+                "inter" => self.check_interval = duration(pair[1]),
+                "agent-inter" => self.agent_interval = duration(pair[1]),
+                "init-addr" => {
+                    self.needs_saved_address = pair[1].contains("last") && !pair[1].contains("libc")
+                }
+                _ => {}
+            }
+        }
+        self
+    }
+}
+
+/// Quotes are dropped. None of the words that matter here has a space or a `#` inside them.
+fn words(line: &str) -> Vec<&str> {
+    let words = line.split('#').next().unwrap_or_default().split_ascii_whitespace();
+    words.map(|word| word.trim_matches(['"', '\''])).collect()
+}
+
+fn duration(text: &str) -> Option<Duration> {
+    let (count, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = match unit {
+        "us" => Duration::from_micros(1),
+        "" | "ms" => Duration::from_millis(1),
+        "s" => Duration::from_secs(1),
+        "m" => Duration::from_secs(60),
+        "h" => Duration::from_secs(3600),
+        "d" => Duration::from_secs(86_400),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str = "
+        global
+          server-state-base /var/lib/haproxy/
+          server-state-file 'all' # not this
+        defaults own
+          load-server-state-from-file local
+          default-server inter 5s
+        defaults
+          load-server-state-from-file global
+        backend a
+          server early 192.0.2.1:80 agent-inter 1m
+          default-server inter 300
+          server late 192.0.2.2:80
+          server-template slot 9 0.0.0.0:80 inter \"${FAST}\"
+        peers p
+          server late 192.0.2.3:80 inter 1
+        listen b from own
+          server s 192.0.2.4:80
+        backend c from own
+          server-state-file-name /run/c
+        backend d from own
+          server-state-file-name \"$NAME\"
+        defaults
+        backend e
+          # load-server-state-from-file global
+    ";
+
+    #[test]
+    fn tells_where_each_backend_loads_its_state_from() {
+        let source = |text, name: &str| Configuration::parse(text).state_source(&name.parse().unwrap());
+        let file = |path: &str| Some(StateSource::File(path.into()));
+        assert_eq!(
+            ["a", "b", "c", "d", "e", "f"].map(|name| source(TEXT, name)),
+            [
+                file("/var/lib/haproxy/all"),
+                file("/var/lib/haproxy/b"),
+                file("/run/c"),
+                None,
+                Some(StateSource::Nowhere),
+                None
+            ]
+        );
+        assert_eq!(source("backend a\n load-server-state-from-file global", "a"), Some(StateSource::Unnamed));
+    }
+
+    #[test]
+    fn a_server_has_the_defaults_that_come_before_it() {
+        for (backend, name, check, agent) in [
+            ("a", "early", Some(2000), 60_000),
+            ("a", "late", Some(300), 2000),
+            ("a", "slot7", None, 2000),
+            ("b", "s", Some(5000), 2000),
+        ] {
+            let line = Configuration::parse(TEXT).server(&ServerId::new(backend, name).unwrap()).unwrap();
+            let expected = [check, Some(agent)].map(|time| time.map(Duration::from_millis));
+            assert_eq!([line.check_interval, line.agent_interval], expected, "{name}");
+        }
+    }
+}
