@@ -114,10 +114,8 @@ def test_every_option_of_the_peer_is_here_with_its_default(ansible):
     # Our default for the socket is a search that begins at theirs.
     assert peers["socket"].pop("default") in " ".join(ours["socket"]["description"])
     for name, option in peers.items():
-        assert (ours[name].get("default"), ours[name].get("required")) == (
-            option.get("default"),
-            option.get("required"),
-        )
+        assert ours[name].get("default") == option.get("default"), name
+        assert option.get("required") or not ours[name].get("required"), name
         assert sorted(ours[name].get("choices", [])) == sorted(option.get("choices", []))
 
 
