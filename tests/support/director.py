@@ -89,6 +89,20 @@ class Director:
         """Replace the table."""
         self.run("ipvsadm -C; ipvsadm -R <<'END'\n" + "".join(f"{rule}\n" for rule in rules) + "END")
 
+    @contextlib.contextmanager
+    def sysctls(self, **values):
+        """Change settings under net.ipv4.vs, for a while."""
+        usual = {name: self.run(f"cat /proc/sys/net/ipv4/vs/{name}").strip() for name in values}
+
+        def write(settings):
+            self.run("".join(f"echo {value} >/proc/sys/net/ipv4/vs/{name}\n" for name, value in settings.items()))
+
+        write(values)
+        try:
+            yield
+        finally:
+            write(usual)
+
     def close(self):
         for process in self._background:
             process.kill()
@@ -106,10 +120,12 @@ class Network:
     """
 
     VIP, CLIENT = "192.0.2.1", "192.0.2.2"
+    VIP6, DIRECT, DIRECT6 = "2001:db8::1", "203.0.113.1", "2001:db8:2::1"
 
     def __init__(self, director, servers=("web1", "web2")):
         self._director = director
         self.addresses = {name: f"198.51.100.{number}" for number, name in enumerate(servers, 11)}
+        self.addresses6 = {name: f"2001:db8:1::{number}" for number, name in enumerate(servers, 11)}
         director.run(f"""
             modprobe -a veth bridge
             echo 1 >/proc/sys/net/ipv4/ip_forward
@@ -141,6 +157,32 @@ class Network:
                 'route add default via {gateway}' | ip -n {name} -batch -
         """
 
+    def widen(self):
+        """Add IPv6, and the addresses DIRECT and DIRECT6, for `dr`: servers answer those past the director."""
+        script = f"""
+            echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+            ip link add direct up master servers type veth peer name eth1 netns client
+            printf '%s\\n' 'link set eth1 up' 'address add 198.51.100.2/24 dev eth1' \\
+                'address add 2001:db8:1::2/64 dev eth1 nodad' | ip -n client -batch -
+            ip address add {self.VIP6}/64 dev client nodad
+            ip address add 2001:db8:1::1/64 dev servers nodad
+            ip -n client address add 2001:db8::2/64 dev eth0 nodad
+            ip -n client route add default via {self.VIP6}
+            ip address add {self.DIRECT} dev lo
+            ip address add {self.DIRECT6} dev lo
+        """
+        for name, address in self.addresses6.items():
+            script += f"""
+                printf '%s\\n' 'address add {address}/64 dev eth0 nodad' 'route add default via 2001:db8:1::1' \\
+                    'address add {self.DIRECT} dev lo' 'address add {self.DIRECT6} dev lo' | ip -n {name} -batch -
+                ip -n {name} rule add from {self.DIRECT} table 1
+                ip -n {name} route add default via 198.51.100.2 table 1
+                ip -n {name} -6 rule add from {self.DIRECT6} table 1
+                ip -n {name} route add default via 2001:db8:1::2 table 1
+                ip netns exec {name} sh -c 'echo 2 >/proc/sys/net/ipv4/conf/all/arp_announce'
+            """
+        self._director.run(script)
+
     def _serving(self, name):
         return self._director.run(f"busybox wget -qO- http://{self.addresses[name]}/ || true") == f"{name}\n"
 
@@ -160,9 +202,19 @@ class Network:
         request = f"busybox wget -qO- http://{self.VIP}:{port}/ 2>/dev/null || echo failed\n"
         return self._director.run(f"ip netns exec client sh -c {shlex.quote(request * times)}").split()
 
-    def hold(self, port):
+    def ask_from(self, client_port, address, port=80):
+        """Make an HTTP request from that port. The server closes first, which leaves the port free again."""
+        ports = "/proc/sys/net/ipv4/ip_local_port_range"
+        script = f"""
+            read -r usual <{ports}; echo {client_port} {client_port} >{ports}
+            exec 3<>/dev/tcp/{address}/{port}; echo $usual >{ports}
+            printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; while read -r line <&3; do last=$line; done; echo $last
+        """
+        return self._director.run(f"ip netns exec client bash -c {shlex.quote(script)}").strip()
+
+    def hold(self, port, address=VIP):
         """Open a connection through a service that leads to port 7."""
-        return Held(self._director.start(f"exec ip netns exec client busybox nc {self.VIP} {port}"))
+        return Held(self._director.start(f"exec ip netns exec client busybox nc {address} {port}"))
 
 
 class Held:

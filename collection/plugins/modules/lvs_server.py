@@ -84,12 +84,19 @@ options:
         Below this many connections a full server gets new ones again. V(0) is three quarters of the upper
         threshold.
     type: int
+  track_file:
+    description:
+      - >-
+        The file through which keepalived holds the server out. Needed only to choose among several, or where
+        keepalived cannot be asked.
+    type: path
+    version_added: 1.1.0
   wait_connections:
     description:
       - >-
         Wait until a server that ends at weight 0 has no sessions. A server that is to be removed gets weight
         0 first, and is removed after the wait. At the deadline the task fails, and the server stays at weight
-        0.
+        0. A drain adds no server.
       - >-
         Sessions are open TCP and SCTP connections, and UDP flows that have not timed out. On a persistent
         service they include the clients tied to the server, unless the sysctl
@@ -99,7 +106,8 @@ options:
   wait_retries:
     description:
       - >-
-        The wait lasts at most O(wait_retries) times O(wait_interval) seconds.
+        The wait lasts at most O(wait_retries) times O(wait_interval) seconds. So does a wait for keepalived
+        to give a weight.
     type: int
     default: 25
   wait_interval:
@@ -133,8 +141,9 @@ notes:
   - >-
     The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to save.
   - >-
-    keepalived sets the weights of the servers in its own configuration, and may undo a change to one of
-    those.
+    A server that keepalived manages is held at weight 0 through its C(FILE_CHECK), if it has one. A weight
+    above 0 releases that hold, and waits for keepalived's checks. To ask keepalived, the module sends it
+    C(SIGUSR1), in check mode too.
 """
 
 EXAMPLES = r"""
@@ -267,7 +276,8 @@ after:
 previous_weight:
   description:
     - >-
-      The weight it had, or null if there was no such server.
+      The weight it had, or null if there was no such server. For one that only keepalived's checks kept out,
+      the configured weight.
   type: int
   returned: success
 waited:
@@ -287,5 +297,19 @@ sessions_cut:
     - >-
       Sessions that its removal broke.
   type: int
+  returned: success
+drained:
+  description:
+    - >-
+      Whether the task waited, and is sure that no session is left and no new one can reach it.
+  type: bool
+  version_added: 1.1.0
+  returned: success
+held:
+  description:
+    - >-
+      Whether it was to have weight 0, and a track file of keepalived's keeps it there.
+  type: bool
+  version_added: 1.1.0
   returned: success
 """

@@ -115,6 +115,12 @@ options:
             Only IPVS's services of this protocol.
         type: str
         choices: ["tcp", "udp", "sctp", "fwmark"]
+      track_file:
+        description:
+          - >-
+            For IPVS, as in M(sluice.lb.lvs_server).
+        type: path
+        version_added: 1.1.0
       probe:
         description:
           - >-

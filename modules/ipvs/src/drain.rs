@@ -68,7 +68,7 @@ pub struct Drained {
 /// Counts the sessions of each server, as it was read.
 pub fn sessions(ipvs: &Ipvs, service: &Service, servers: &[&Live<Server>]) -> Result<Vec<Sessions>> {
     let protocol = service.key.protocol();
-    let sticky = service.persistence.is_some() && !host::expires_quiescent_templates();
+    let sticky = service.persistence.is_some() && host::sysctls().keeps_clients(service);
     // A mark may carry any protocol, and "inactive" mixes UDP flows with closed TCP connections.
     let mixed = protocol == Protocol::Fwmark && servers.iter().any(|server| server.connections.inactive > 0);
     let marked_flows = if mixed { udp_flows(ipvs, service, servers)? } else { BTreeMap::new() };

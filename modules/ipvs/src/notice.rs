@@ -2,10 +2,14 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use sluice_capacity::LastServer;
 
 use crate::address::{Endpoint, ServiceKey};
+use crate::keepalived::Place;
+use crate::keepalived::hold::Holders;
 use crate::table::Scheduler;
 
 /// What is worth knowing, and does not stop the work.
@@ -29,12 +33,78 @@ pub enum Notice {
         service: ServiceKey,
         server: SocketAddr,
     },
+    /// The service has no such server, and none was made.
+    NothingToDrain(Place),
+    /// A client that uses a port again still reaches a server of weight 0. `cure` is a command.
+    ReusedPorts {
+        service: ServiceKey,
+        cure: &'static str,
+    },
+    /// Known clients still reach a server of weight 0, and nothing waited for them.
+    PersistentClients(ServiceKey),
+    /// keepalived runs, and what it manages is not known.
+    KeepalivedUnread {
+        cause: String,
+    },
+    /// keepalived gives the server its weight back when a check recovers.
+    NoHold(Place),
+    /// The change departs from keepalived's configuration.
+    KeepalivedMayUndo(Place),
+    /// keepalived has removed the server, and it was not added.
+    LeftToKeepalived(Place),
+    /// A track file was named for a server that keepalived does not have.
+    NotKeepaliveds(Place),
+    /// The server had no weight already, and now has a hold too.
+    NowHeld {
+        place: Place,
+        file: PathBuf,
+    },
+    /// Taking this hold, or releasing it, reaches servers that were not named.
+    SharedHold {
+        file: PathBuf,
+        holds: bool,
+        others: Vec<Place>,
+    },
+}
+
+impl Notice {
+    /// Whether new connections may reach a server even after a drain that came to its end.
+    pub fn casts_doubt_on_drain(&self) -> bool {
+        matches!(self, Self::ReusedPorts { .. })
+    }
+}
+
+/// A server and its service, for a message.
+pub fn named((service, server): &Place) -> String {
+    format!("the server {server} of {service}")
 }
 
 #[derive(Debug)]
 pub enum Refusal {
     NotRoot,
     MissingService(ServiceKey),
+    /// A new server would be dr, in a service of keepalived's whose servers are not.
+    MethodUnknown(Place),
+    NotItsHold {
+        place: Place,
+        file: PathBuf,
+    },
+    HoldIgnored(Place),
+    KeepalivedUnread(String),
+    OperatorsHold {
+        place: Place,
+        file: PathBuf,
+    },
+    OthersHold {
+        place: Place,
+        file: PathBuf,
+        holders: Holders,
+    },
+    NoWeight {
+        place: Place,
+        why: String,
+        waited: Duration,
+    },
 }
 
 impl std::error::Error for Refusal {}
@@ -46,6 +116,40 @@ impl fmt::Display for Refusal {
                 f.write_str("IPVS needs root (CAP_NET_ADMIN, outside any user namespace), even to read")
             }
             Self::MissingService(key) => write!(f, "the service {key} does not exist"),
+            Self::MethodUnknown((service, server)) => write!(
+                f,
+                "keepalived manages {service} and has no server {server}; a new one would be dr, unlike the others"
+            ),
+            Self::NotItsHold { place, file } => write!(
+                f,
+                "keepalived cannot hold {} through {}: that takes a FILE_CHECK of weight 0, inhibit_on_failure on \
+                 every server that reads the file, and a folder that exists when keepalived starts",
+                named(place),
+                file.display()
+            ),
+            Self::KeepalivedUnread(cause) => {
+                write!(f, "cannot tell which servers keepalived manages: {cause}")
+            }
+            Self::HoldIgnored(place) => write!(
+                f,
+                "keepalived did not take out {} when its track file was written, so the file is as it was again",
+                named(place)
+            ),
+            Self::OperatorsHold { place, file } => write!(
+                f,
+                "somebody else holds {} out, through {}; remove that file to release it",
+                named(place),
+                file.display()
+            ),
+            Self::OthersHold { place, file, holders } => write!(
+                f,
+                "{} stays out, because {} is still held {holders}; it returns when they do",
+                named(place),
+                file.display()
+            ),
+            Self::NoWeight { place, why, waited } => {
+                write!(f, "{} is not back after {waited:?}: {why}", named(place))
+            }
         }
     }
 }

@@ -178,15 +178,15 @@ proptest! {
         let mut table = Servers::new();
         for (server, exclusive) in requests {
             let (service, floor) = (DesiredService::Untouched, MinAvailable::Count(0));
-            let request = Desired { key, service, servers: vec![server], exclusive, floor };
-            let Ok(plan) = Plan::new(&request, Some(Service::new(key)), &table) else { continue };
+            let request = Desired { key, service, servers: vec![server], exclusive, floor, patience: None };
+            let Ok(plan) = Plan::new(&request, Some(Service::new(key)), &table, &Default::default()) else { continue };
             for (address, step) in plan.servers {
                 prop_assert!(step.after.is_none_or(|server| server.method == Method::Nat || address.port() == 80));
                 table.remove(&address);
                 let live = |entry| Live { entry, connections: Default::default(), counters: Default::default() };
                 table.extend(step.after.map(|entry| (address, live(entry))));
             }
-            let again = Plan::new(&request, Some(Service::new(key)), &table).unwrap();
+            let again = Plan::new(&request, Some(Service::new(key)), &table, &Default::default()).unwrap();
             prop_assert!(again.servers.iter().all(|(_, step)| !step.changes()), "{again:?}");
         }
     }

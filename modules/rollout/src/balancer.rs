@@ -37,8 +37,10 @@ pub struct Host {
 pub struct Member {
     pub host: String,
     pub key: Key,
-    /// As observed.
+    /// As observed. A failing check does not change it.
     pub setting: Setting,
+    /// Whether it gets new traffic now.
+    pub serving: bool,
     /// For a server that the balancer does not check itself.
     pub probe: Option<Probe>,
 }
@@ -78,8 +80,9 @@ pub trait Balancer {
     /// Every host's servers as they are now. A host without one is a [`NotFound`].
     fn observe(&mut self, hosts: &[Host]) -> Result<Vec<Member>>;
 
-    /// Refuses if taking all these out at once would leave a pool under the floor.
-    fn guard(&self, members: &[&Member], floor: MinAvailable) -> Result<()>;
+    /// Refuses if taking all these out at once would leave a pool under the floor. Notes what is
+    /// worth knowing before the first change.
+    fn guard(&self, members: &[&Member], floor: MinAvailable, journal: &mut Journal) -> Result<()>;
 
     /// Changes the members and reads them back, unless that would take a pool under the floor.
     fn set(&self, members: &[(&Member, Traffic)], floor: MinAvailable, journal: &mut Journal) -> Result<()>;

@@ -110,7 +110,7 @@ mod tests {
             entry.map(|(was, by)| Entry { key: key.clone(), was, run: by.into(), last_run: by.into() });
         let out = if matches!(setting, Weight(_)) { Weight(0) } else { Maint };
         let situation = Situation { step, run: "now", unhealthy, out, entries: entry.as_slice() };
-        decide(&situation, vec![Member { host: "web1".into(), key, setting, probe: None }])
+        decide(&situation, vec![Member { host: "web1".into(), key, setting, serving: false, probe: None }])
     }
 
     #[test]

@@ -129,6 +129,7 @@ impl Balancer for Haproxy {
                         Admin::Drain => Setting::Drain,
                         Admin::Maint => Setting::Maint,
                     },
+                    serving: server.is_usable(),
                     probe: probe(host, server)?,
                 });
             }
@@ -136,7 +137,7 @@ impl Balancer for Haproxy {
         Ok(members)
     }
 
-    fn guard(&self, members: &[&Member], floor: MinAvailable) -> Result<()> {
+    fn guard(&self, members: &[&Member], floor: MinAvailable, _: &mut Journal) -> Result<()> {
         let desired = Desired { floor, ..self.desired(Traffic::Stopped)? };
         self.plan(members.iter().copied().map(id).collect(), desired, &mut Journal::default()).map(drop)
     }

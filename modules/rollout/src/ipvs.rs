@@ -1,14 +1,17 @@
-//! IPVS as a rollout's balancer. A server is out at weight 0.
+//! IPVS as a rollout's balancer. A server is out at weight 0, and under keepalived when it is held.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use sluice_capacity::MinAvailable;
 use sluice_ipvs::address::{Endpoint, Protocol, ServiceKey};
-use sluice_ipvs::converge::Job;
-use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService};
-use sluice_ipvs::{Ipvs, Refusal, drain};
+use sluice_ipvs::converge::{Job, Wait};
+use sluice_ipvs::keepalived::{self, Keepalived, Place, Standing};
+use sluice_ipvs::kernel::{Servers, host};
+use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService, with_removed};
+use sluice_ipvs::{Ipvs, Notice as Told, Refusal, drain, named};
 use sluice_sys::wait::{Deadline, SystemClock};
 
 use crate::record::{Key, Setting};
@@ -16,21 +19,155 @@ use crate::{Balancer, Host, Journal, Kind, Member, Notice, Traffic};
 
 #[derive(Default)]
 pub struct Director {
+    /// By host, keepalived's hold, where it is not left to keepalived to name it.
+    track_files: HashMap<String, PathBuf>,
     /// Where each member that was observed is in the table.
-    places: HashMap<Key, (ServiceKey, SocketAddr)>,
+    places: HashMap<Key, Place>,
+    /// With the servers that keepalived has removed.
+    tables: BTreeMap<ServiceKey, Servers>,
+    keepalived: Keepalived,
 }
 
 impl Director {
+    pub fn new(track_files: HashMap<String, PathBuf>) -> Self {
+        Director { track_files, ..Default::default() }
+    }
+
     fn by_service<'a, T>(
         &self,
         members: impl IntoIterator<Item = (&'a Member, T)>,
-    ) -> BTreeMap<ServiceKey, BTreeMap<SocketAddr, T>> {
+    ) -> BTreeMap<ServiceKey, BTreeMap<SocketAddr, (&'a Member, T)>> {
         let mut services = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (member, value) in members {
             let (service, address) = self.places[&member.key];
-            services.entry(service).or_default().insert(address, value);
+            services.entry(service).or_default().insert(address, (member, value));
         }
         services
+    }
+
+    fn standing(&self, place: Place) -> Option<Standing<'_>> {
+        let server = self.tables.get(&place.0).and_then(|table| table.get(&place.1));
+        self.keepalived.standing(place, server.map_or(0, |server| server.entry.weight))
+    }
+
+    fn look(&mut self, hosts: &[Host]) -> Result<Vec<Member>> {
+        let mut ipvs = Ipvs::open()?;
+        self.keepalived = Keepalived::observe()?;
+        if let Some(cause) = &self.keepalived.unread {
+            let are_named = hosts.iter().all(|host| self.track_files.contains_key(&host.name));
+            ensure!(are_named, Refusal::KeepalivedUnread(cause.clone()));
+        }
+        self.tables.clear();
+        for key in ipvs.services()?.iter().map(|service| service.entry.key) {
+            self.tables.insert(key, with_removed(&ipvs.all_servers(key)?, key, &self.keepalived));
+        }
+        let mut members = Vec::new();
+        for host in hosts {
+            let endpoint =
+                host.server.parse::<Endpoint>().map_err(|cause| host.not_found(Kind::Ipvs, cause))?;
+            let mut found = Vec::new();
+            for (service, table) in
+                self.tables.iter().filter(|(key, _)| host.protocol.is_none_or(|p| p == key.protocol()))
+            {
+                let ports = SocketAddr::new(endpoint.ip, 0)..=SocketAddr::new(endpoint.ip, u16::MAX);
+                let servers = table.range(ports).filter(|(address, _)| endpoint.matches(**address));
+                found.extend(servers.map(|(_, server)| (*service, server.entry)));
+            }
+            keep_named_services(&mut found, host).map_err(|cause| host.not_found(Kind::Ipvs, cause))?;
+            for (service, server) in found {
+                let place = (service, server.address);
+                let key = Key {
+                    balancer: "ipvs".into(),
+                    pool: service.to_string(),
+                    server: server.address.to_string(),
+                };
+                if let Some(file) = self.track_files.get(&host.name) {
+                    self.keepalived.assume(place, Some(server), file)?;
+                }
+                // Even under keepalived, whose last check may be older than the deploy.
+                let is_tcp = !matches!(service, ServiceKey::Udp(_) | ServiceKey::Sctp(_));
+                let tcp_port = if is_tcp { server.address.port() } else { 0 };
+                let probe = host.probe(&key.pool, SocketAddr::new(endpoint.ip, tcp_port))?;
+                self.places.insert(key.clone(), place);
+                members.push(Member {
+                    host: host.name.clone(),
+                    key,
+                    setting: Setting::Weight(self.keepalived.intended_weight(place, server.weight)),
+                    serving: server.weight > 0,
+                    probe,
+                });
+            }
+        }
+        Ok(members)
+    }
+
+    fn prepare(
+        &self,
+        key: ServiceKey,
+        servers: BTreeMap<SocketAddr, (&Member, Traffic)>,
+        floor: MinAvailable,
+        wait: Option<Wait>,
+    ) -> Result<Job> {
+        let desired = |(address, (member, traffic)): (SocketAddr, (&Member, Traffic))| {
+            let weight = match traffic {
+                Traffic::Stopped | Traffic::Out => 0,
+                Traffic::Restored(Setting::Weight(weight)) => weight,
+                Traffic::Restored(other) => {
+                    bail!("the rollout's record gives {key}/{address} the state {other}, not a weight")
+                }
+            };
+            let track_file = self.track_files.get(&member.host).cloned();
+            Ok(DesiredServer {
+                weight: Some(weight),
+                creates: false,
+                track_file,
+                ..DesiredServer::at(address.into())
+            })
+        };
+        let servers = servers.into_iter().map(desired).collect::<Result<_>>()?;
+        let service = DesiredService::Untouched;
+        let job =
+            Job::prepare(&Desired { key, service, servers, exclusive: false, floor, patience: None }, wait)?;
+        let is_gone = job.plan.notices.iter().any(|notice| matches!(notice, Told::NothingToDrain(_)));
+        ensure!(
+            !is_gone && job.plan.service.before.is_some(),
+            "something else has just removed a server of {key}; run the rollout again"
+        );
+        Ok(job)
+    }
+
+    /// A release gives every server of the track file its weight, even one that an operator had zeroed.
+    fn guard_operators_zeros(&self, members: &[&Member]) -> Result<()> {
+        for member in members.iter().filter(|member| member.setting != self.out()) {
+            let chosen = self.track_files.get(&member.host).map(PathBuf::as_path);
+            let Some(file) = self.keepalived.hold_for(self.places[&member.key], chosen) else { continue };
+            let mut users = self.keepalived.users(file).map(|(place, _)| place);
+            if let Some(place) = users.find(|place| self.standing(*place) == Some(Standing::Overridden)) {
+                bail!(
+                    "{} has weight 0 behind keepalived's back, and shares {} with {}, so the end of that hold \
+                     would put it back. Give it its weight, or a track file of its own",
+                    named(&place),
+                    file.display(),
+                    member.key
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Each job knows one service, and would take the rollout's other members for bystanders.
+    fn note(&self, notices: Vec<Told>, journal: &mut Journal) {
+        for mut notice in notices {
+            if let Told::SharedHold { others, .. } = &mut notice {
+                others.retain(|other| !self.places.values().any(|place| place == other));
+                if others.is_empty() {
+                    continue;
+                }
+            }
+            if !journal.notices.iter().any(|known| matches!(known, Notice::Ipvs(known) if *known == notice)) {
+                journal.notices.push(Notice::Ipvs(notice));
+            }
+        }
     }
 }
 
@@ -40,53 +177,34 @@ impl Balancer for Director {
     }
 
     fn observe(&mut self, hosts: &[Host]) -> Result<Vec<Member>> {
-        let mut ipvs = Ipvs::open()?;
-        let keys: Vec<ServiceKey> = ipvs.services()?.iter().map(|service| service.entry.key).collect();
-        let tables = keys.into_iter().map(|key| Ok((key, ipvs.servers(key)?))).collect::<Result<Vec<_>>>()?;
-        let mut members = Vec::new();
-        for host in hosts {
-            let endpoint =
-                host.server.parse::<Endpoint>().map_err(|cause| host.not_found(Kind::Ipvs, cause))?;
-            let mut found = Vec::new();
-            for (service, table) in
-                tables.iter().filter(|(key, _)| host.protocol.is_none_or(|p| p == key.protocol()))
-            {
-                let ports = SocketAddr::new(endpoint.ip, 0)..=SocketAddr::new(endpoint.ip, u16::MAX);
-                let servers = table.range(ports).filter(|(address, _)| endpoint.matches(**address));
-                found.extend(servers.map(|(_, server)| (*service, server.entry)));
-            }
-            keep_named_services(&mut found, host).map_err(|cause| host.not_found(Kind::Ipvs, cause))?;
-            for (service, server) in found {
-                let key = Key {
-                    balancer: "ipvs".into(),
-                    pool: service.to_string(),
-                    server: server.address.to_string(),
-                };
-                let is_tcp = !matches!(service, ServiceKey::Udp(_) | ServiceKey::Sctp(_));
-                let tcp_port = if is_tcp { server.address.port() } else { 0 };
-                let probe = host.probe(&key.pool, SocketAddr::new(endpoint.ip, tcp_port))?;
-                self.places.insert(key.clone(), (service, server.address));
-                members.push(Member {
-                    host: host.name.clone(),
-                    key,
-                    setting: Setting::Weight(server.weight),
-                    probe,
-                });
-            }
+        let members = self.look(hosts)?;
+        // A check that fails between keepalived's answer and the kernel's looks like an operator's weight 0.
+        match self.places.values().any(|place| self.standing(*place) == Some(Standing::Overridden)) {
+            true => self.look(hosts),
+            false => Ok(members),
         }
-        Ok(members)
     }
 
-    fn guard(&self, members: &[&Member], floor: MinAvailable) -> Result<()> {
-        let services = self.by_service(members.iter().map(|member| (*member, Traffic::Stopped)));
-        services.into_iter().try_for_each(|(key, servers)| prepare(key, servers, floor).map(drop))
+    fn guard(&self, members: &[&Member], floor: MinAvailable, journal: &mut Journal) -> Result<()> {
+        self.guard_operators_zeros(members)?;
+        let wait = Wait { budget: Default::default(), shutdown_sessions: false };
+        for (key, servers) in self.by_service(members.iter().map(|member| (*member, Traffic::Stopped))) {
+            let mut notices = self.prepare(key, servers, floor, Some(wait))?.forewarn();
+            notices.retain(|notice| !matches!(notice, Told::LastServer(_)));
+            self.note(notices, journal);
+        }
+        Ok(())
     }
 
     fn set(&self, members: &[(&Member, Traffic)], floor: MinAvailable, journal: &mut Journal) -> Result<()> {
         for (key, servers) in self.by_service(members.iter().copied()) {
-            let outcome = prepare(key, servers, floor)?.apply(&SystemClock);
+            let mut outcome = self.prepare(key, servers, floor, None)?.apply(&SystemClock);
             journal.changed |= outcome.changed;
-            journal.notices.extend(outcome.plan.notices.into_iter().map(Notice::Ipvs));
+            // These are about a server that nothing waits for.
+            let is_premature =
+                |notice: &Told| matches!(notice, Told::ReusedPorts { .. } | Told::PersistentClients(_));
+            outcome.plan.notices.retain(|notice| !is_premature(notice));
+            self.note(outcome.plan.notices, journal);
             outcome.end?;
         }
         Ok(())
@@ -100,13 +218,17 @@ impl Balancer for Director {
         journal: &mut Journal,
     ) -> Result<Vec<String>> {
         let (mut ipvs, mut left) = (Ipvs::open()?, Vec::new());
-        for (key, servers) in self.by_service(members.iter().map(|member| (*member, &member.key))) {
+        for (key, servers) in self.by_service(members.iter().map(|member| (*member, ()))) {
             let service = ipvs.service(key)?.ok_or(Refusal::MissingService(key))?.entry;
             let outcomes =
                 drain::wait(&mut ipvs, &service, &Vec::from_iter(servers.keys().copied()), deadline)?;
-            for (server, outcome) in servers.values().zip(outcomes) {
-                ensure!(!outcome.vanished, "something else removed {server} while it was draining");
+            for ((address, (Member { key: server, .. }, ())), outcome) in servers.into_iter().zip(outcomes) {
+                // keepalived removes a server that fails its check, and then nothing reaches it.
+                let may_go = self.keepalived.real((key, address)).is_some();
+                ensure!(!outcome.vanished || may_go, "something else removed {server} while it was draining");
                 left.extend((outcome.left.total() > 0).then(|| format!("{server} has {}", outcome.left)));
+                let method = self.tables[&key][&address].entry.method;
+                self.note(Vec::from_iter(host::sysctls().reused_ports(&service, method, true)), journal);
             }
         }
         if force {
@@ -115,31 +237,28 @@ impl Balancer for Director {
         Ok(left)
     }
 
-    fn await_healthy(&self, _: &[(&Member, Setting)], _: &Deadline) -> Result<Vec<(String, String)>> {
-        Ok(Vec::new())
+    fn await_healthy(
+        &self,
+        members: &[(&Member, Setting)],
+        deadline: &Deadline,
+    ) -> Result<Vec<(String, String)>> {
+        let hosts = members.iter().map(|(member, _)| (self.places[&member.key], &member.host));
+        let hosts = BTreeMap::from_iter(hosts.filter(|(place, _)| self.keepalived.real(*place).is_some()));
+        if hosts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let late =
+            keepalived::await_weight(&mut Ipvs::open()?, &Vec::from_iter(hosts.keys().copied()), deadline)?;
+        // Or keepalived would put back a host that the rollout reports as kept out.
+        let sick = BTreeSet::from_iter(late.iter().map(|(place, _)| hosts[place]));
+        let out = members.iter().filter(|(member, _)| sick.contains(&member.host));
+        let out = Vec::from_iter(out.map(|(member, _)| (*member, Traffic::Out)));
+        self.set(&out, MinAvailable::NONE, &mut Journal::default())?;
+        Ok(late
+            .into_iter()
+            .map(|(place, why)| (hosts[&place].clone(), format!("{}: {why}", place.0)))
+            .collect())
     }
-}
-
-fn prepare(key: ServiceKey, servers: BTreeMap<SocketAddr, Traffic>, floor: MinAvailable) -> Result<Job> {
-    let desired = |(address, traffic): (SocketAddr, Traffic)| {
-        let weight = match traffic {
-            Traffic::Stopped | Traffic::Out => 0,
-            Traffic::Restored(Setting::Weight(weight)) => weight,
-            Traffic::Restored(other) => {
-                bail!("the rollout's record gives {key}/{address} the state {other}, not a weight")
-            }
-        };
-        Ok(DesiredServer { weight: Some(weight), ..DesiredServer::at(address.into()) })
-    };
-    let servers = servers.into_iter().map(desired).collect::<Result<_>>()?;
-    let job = Job::prepare(
-        &Desired { key, service: DesiredService::Untouched, servers, exclusive: false, floor },
-        None,
-    )?;
-    // The job would add it again, with the wrong settings.
-    let all_there = job.plan.servers.iter().all(|(_, step)| step.before.is_some());
-    ensure!(all_there, "something else has just removed a server of {key}; run the rollout again");
-    Ok(job)
 }
 
 /// Fails unless the server is in every service that is named, or in some service if none is.

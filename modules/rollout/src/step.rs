@@ -50,16 +50,21 @@ impl Plan {
     /// Changes nothing.
     pub fn new(desired: Desired, balancer: Box<dyn Balancer>, journal: &mut Journal) -> Result<Self> {
         let record = Record::open(&desired.record_folder)?;
-        let plan = Self::with_record(desired, balancer, record)?;
+        let plan = Self::with_record(desired, balancer, record, journal)?;
         journal.notices.extend(plan.decision.disabled.iter().cloned().map(Notice::StaysDisabled));
         Ok(plan)
     }
 
-    fn with_record(desired: Desired, mut balancer: Box<dyn Balancer>, record: Record) -> Result<Self> {
+    fn with_record(
+        desired: Desired,
+        mut balancer: Box<dyn Balancer>,
+        record: Record,
+        journal: &mut Journal,
+    ) -> Result<Self> {
         let Desired { step, run, unhealthy, .. } = &desired;
         let members = balancer.observe(&desired.hosts)?;
         if step.takes_out() {
-            balancer.guard(&Vec::from_iter(&members), desired.floor)?;
+            balancer.guard(&Vec::from_iter(&members), desired.floor, journal)?;
         }
         let situation =
             Situation { step: *step, run, unhealthy, out: balancer.out(), entries: &record.entries };
@@ -84,7 +89,7 @@ impl Plan {
             // There was no folder to lock, so another rollout may have acted since the observation.
             _ => {
                 let record = Record::create(&self.desired.record_folder)?;
-                Self::with_record(self.desired, self.balancer, record)?.take_out(&deadline, journal)
+                Self::with_record(self.desired, self.balancer, record, journal)?.take_out(&deadline, journal)
             }
         }
     }
@@ -128,7 +133,12 @@ impl Plan {
             Step::Restore => {
                 unhealthy.extend(balancer.await_healthy(&checked, deadline)?);
                 probed.retain(|(member, _)| !unhealthy.contains_key(&member.host));
-                unhealthy.extend(restore_once_probed(probed, deadline, restore)?);
+                unhealthy.extend(restore_once_probed(probed.clone(), deadline, restore)?);
+                // A balancer may have checks of its own to pass after the probe.
+                probed.retain(|(member, _)| !unhealthy.contains_key(&member.host));
+                if !probed.is_empty() {
+                    unhealthy.extend(balancer.await_healthy(&probed, deadline)?);
+                }
             }
             _ => {}
         }

@@ -23,7 +23,9 @@ def director(guest):
 
 @pytest.fixture(scope="package")
 def network(guest):
-    return Network(guest)
+    made = Network(guest)
+    made.widen()
+    return made
 
 
 @pytest.fixture

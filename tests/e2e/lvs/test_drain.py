@@ -197,6 +197,13 @@ def test_under_a_mark_udp_flows_count_and_closed_connections_do_not(director, ne
     director.run("nft delete table ip lvs")
 
 
-def test_draining_a_server_that_is_not_there_warns(pool):
-    drained = ok(pool.web1(server_address="198.51.100.111", weight=0, **PATIENTLY))
-    assert "check server_address" in drained["warnings"][0]
+def test_draining_a_server_that_is_not_there_warns_and_adds_none(director, pool):
+    server, rules = {"server_address": "198.51.100.111", "weight": 0}, director.rules()
+    for result in (
+        pool.web1(**server, **PATIENTLY),
+        pool.web1(**server, packet_forward_method="nat", **PATIENTLY),
+        director.module("lvs_service", pool.key | {"servers": [server]} | PATIENTLY),
+    ):
+        assert "check server_address" in ok(result)["warnings"][0]
+        assert (result["changed"], director.rules()) == (False, rules)
+    assert ok(pool.web1(**server))["changes"] == {f"198.51.100.111:{pool.port}": "Present"}

@@ -17,7 +17,7 @@ MAX_TEXT = 100_000
 PROBE_KEYS = ("probe", "probe_port", "probe_path")
 # By type: the keys that tell one balancer from another, and those that describe a server in it.
 BALANCER_KEYS = {"haproxy": ("socket", "master_socket", "state_file", "agent", "record_dir"), "ipvs": ("record_dir",)}
-SERVER_KEYS = {"haproxy": ("backend", *PROBE_KEYS), "ipvs": ("service_address", "protocol", *PROBE_KEYS)}
+SERVER_KEYS = {"haproxy": ("backend", *PROBE_KEYS), "ipvs": ("service_address", "protocol", "track_file", *PROBE_KEYS)}
 
 
 class Balancer(NamedTuple):

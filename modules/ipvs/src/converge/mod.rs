@@ -1,7 +1,9 @@
 //! Brings a service to a desired state: lock, read, plan, change, wait, read back.
 
+mod holds;
 mod order;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -12,8 +14,9 @@ use sluice_sys::wait::{Clock, Deadline};
 use self::order::{Fate, Preparation};
 use crate::address::ServiceKey;
 use crate::drain::{self, Sessions};
+use crate::keepalived::Keepalived;
 use crate::kernel::{Command, Ipvs, Servers, host};
-use crate::plan::{Desired, Plan, State, Step};
+use crate::plan::{Desired, DesiredServer, DesiredService, Plan, State, Step, with_removed};
 use crate::table::{Live, Server, Service};
 use crate::{Notice, Refusal, rules};
 
@@ -40,6 +43,8 @@ pub struct Progress {
     pub waited: Duration,
     pub left: Sessions,
     pub cut: Sessions,
+    /// It was waited for, is empty, and new connections cannot reach it.
+    pub drained: bool,
 }
 
 pub struct Outcome {
@@ -72,19 +77,53 @@ pub struct Job {
     wait: Option<Wait>,
     ipvs: Ipvs,
     table: Servers,
-    lock: Option<Lock>,
+    desired: Desired,
+    keepalived: Keepalived,
+    /// The plan that was made before keepalived was waited for.
+    first_plan: Option<Plan>,
+    wrote_files: bool,
+    locks: Vec<Lock>,
 }
 
 impl Job {
     /// Changes nothing.
     pub fn prepare(desired: &Desired, wait: Option<Wait>) -> Result<Self> {
         let mut ipvs = Ipvs::open()?;
-        let lock = Some(lock(desired.key)?);
+        let (key, mut locks) = (desired.key, vec![lock(desired.key)?]);
+        let mut keepalived = Keepalived::default();
+        if !desired.servers.is_empty()
+            || desired.exclusive
+            || matches!(desired.service, DesiredService::Absent)
+        {
+            let (found, lock) =
+                Keepalived::observe_alone(desired.servers.iter().any(|server| server.track_file.is_some()))?;
+            keepalived = found;
+            locks.extend(lock);
+        }
         let service = ipvs.service(desired.key)?.map(|service| service.entry);
-        // A server missed by the list would pass for absent. Adding it fails, but removing it would not.
+        // A server missed by the list would pass for absent. Adding it fails, but a removal or a drain would not.
         let removes = desired.exclusive || desired.servers.iter().any(|server| server.state == State::Absent);
-        let table = ipvs.servers_until(desired.key, |_| !removes)?;
-        let mut plan = Plan::new(desired, service.clone(), &table)?;
+        let is_found = |server: &DesiredServer, table: &Servers| {
+            (server.creates && !keepalived.services.contains_key(&key))
+                || server.locate(key, table).is_ok_and(|address| table.contains_key(&address))
+        };
+        let table = ipvs.servers_until(key, |table| {
+            !removes && desired.servers.iter().all(|server| is_found(server, table))
+        })?;
+        for (server, file) in
+            desired.servers.iter().filter_map(|server| Some((server, server.track_file.as_ref()?)))
+        {
+            let address = server.locate(key, &with_removed(&table, key, &keepalived))?;
+            keepalived.assume((key, address), table.get(&address).map(|server| server.entry), file)?;
+        }
+        let mut plan = Plan::new(desired, service.clone(), &table, &keepalived)?;
+        plan.notices.extend(keepalived.notice());
+        for other in
+            BTreeSet::from_iter(plan.handover.along.iter().map(|place| place.0).filter(|other| *other != key))
+        {
+            let pool = with_removed(&ipvs.all_servers(other)?, other, &keepalived);
+            plan.notices.extend(plan.guard_other(desired.floor, other, &pool)?.map(Notice::LastServer));
+        }
         let scheduler = plan.service.after.as_ref().map(|service| &service.scheduler);
         if scheduler != service.as_ref().map(|service| &service.scheduler) {
             scheduler.map_or(Ok(()), host::find_scheduler)?;
@@ -94,17 +133,37 @@ impl Job {
         }
         let progress =
             plan.servers.iter().map(|(_, step)| Progress { entry: step.before, ..Default::default() });
-        Ok(Job { progress: progress.collect(), plan, zero_counters: false, service, wait, ipvs, table, lock })
+        Ok(Job {
+            progress: progress.collect(),
+            plan,
+            zero_counters: false,
+            service,
+            wait,
+            ipvs,
+            table,
+            desired: desired.clone(),
+            keepalived,
+            first_plan: None,
+            wrote_files: false,
+            locks,
+        })
     }
 
     pub fn wait(&self) -> Option<Wait> {
         self.wait
     }
 
+    /// What applying it would have to say.
+    pub fn forewarn(mut self) -> Vec<Notice> {
+        self.warn_of_stragglers();
+        self.plan.notices
+    }
+
     /// The outcome if all went well, with the sessions that there are now.
     pub fn predict(mut self) -> Outcome {
         let end = self.count_sessions().map(|()| End::Reached);
         self.service = self.plan.service.after.clone();
+        self.warn_of_stragglers();
         for (progress, (_, step)) in self.progress.iter_mut().zip(&self.plan.servers) {
             progress.entry = step.after;
             if is_removal(step) && self.wait.is_none() {
@@ -117,7 +176,7 @@ impl Job {
     /// Adds before it takes away, so that the service has servers throughout.
     pub fn apply(mut self, clock: &dyn Clock) -> Outcome {
         let end = self.carry_out(clock);
-        self.lock = None;
+        self.locks.clear();
         if !matches!(end, Ok(End::Reached)) {
             // The first error is the one to report.
             self.observe().ok();
@@ -126,13 +185,24 @@ impl Job {
     }
 
     fn finish(self, end: Result<End>) -> Outcome {
-        let Job { plan, service, progress, ipvs, .. } = self;
-        Outcome { end, plan, service, progress, changed: ipvs.has_changed() }
+        let Job { mut plan, service, progress, ipvs, first_plan, wrote_files, .. } = self;
+        if let Some(mut first) = first_plan {
+            for (address, step) in &mut plan.servers {
+                let earlier = first.servers.iter().find(|(earlier, _)| earlier == address);
+                step.before = earlier.map_or(step.before, |(_, earlier)| earlier.before);
+            }
+            plan.notices.append(&mut first.notices);
+            plan.handover.intended = first.handover.intended;
+            plan.handover.files.append(&mut first.handover.files);
+        }
+        Outcome { end, plan, service, progress, changed: ipvs.has_changed() || wrote_files }
     }
 
     fn carry_out(&mut self, clock: &dyn Clock) -> Result<End> {
         ensure!(!self.plan.lacks_service(), Refusal::MissingService(self.plan.key));
+        self.release(clock)?;
         self.configure()?;
+        self.warn_of_stragglers();
         let stuck = self.drain(clock)?;
         if !stuck.is_empty() {
             return Ok(End::NotDrained(stuck));
@@ -146,13 +216,42 @@ impl Job {
 
     /// All but the removals.
     fn configure(&mut self) -> Result<()> {
-        let Preparation { stages, servers } = Preparation::of(&self.plan, self.wait.is_some());
-        stages.iter().try_for_each(|commands| self.ipvs.execute(self.plan.key, commands))?;
+        let Preparation { stages: [service, serving, _], .. } =
+            Preparation::of(&self.plan, self.wait.is_some());
+        [service, serving].iter().try_for_each(|commands| self.ipvs.execute(self.plan.key, commands))?;
+        self.hold()?;
+        let Preparation { stages: [.., quiescent], servers } =
+            Preparation::of(&self.plan, self.wait.is_some());
+        self.ipvs.execute(self.plan.key, &quiescent)?;
         if self.ipvs.has_changed() {
             let Step { before, after } = self.plan.service.clone();
             self.verify(after.or(before).as_ref(), &servers)?;
         }
         self.count_sessions()
+    }
+
+    /// Says which new connections will still reach the servers that end at weight 0.
+    fn warn_of_stragglers(&mut self) {
+        let (out, waits) = (self.out(), self.wait.is_some());
+        let Some(service) = self.service.as_ref().filter(|_| !out.is_empty()) else { return };
+        let sysctls = host::sysctls();
+        for index in out {
+            let (address, step) = &self.plan.servers[index];
+            let server = &self.table[address];
+            // Without a wait nothing is promised, so a server that no client knows needs no warning.
+            let is_known = service.persistence.is_some() || server.connections != Default::default();
+            if waits || (is_known && step.changes() && step.after.is_some()) {
+                let clients = (!waits && sysctls.keeps_clients(service))
+                    .then_some(Notice::PersistentClients(service.key));
+                for notice in
+                    clients.into_iter().chain(sysctls.reused_ports(service, server.entry.method, waits))
+                {
+                    if !self.plan.notices.contains(&notice) {
+                        self.plan.notices.push(notice);
+                    }
+                }
+            }
+        }
     }
 
     /// Gives the indexes of the servers whose sessions stand in the way.
@@ -161,12 +260,15 @@ impl Job {
         let Some((wait, service)) = self.wait.zip(self.service.as_ref()).filter(|_| !out.is_empty()) else {
             return Ok(stuck);
         };
-        self.lock = None;
+        self.locks.clear();
+        let sysctls = host::sysctls();
         let addresses: Vec<SocketAddr> = out.iter().map(|index| self.plan.servers[*index].0).collect();
         let outcomes = drain::wait(&mut self.ipvs, service, &addresses, &Deadline::on(clock, wait.budget))?;
         for (index, drained) in out.into_iter().zip(outcomes) {
             let (server, step) = &self.plan.servers[index];
             (self.progress[index].waited, self.progress[index].left) = (drained.waited, drained.left);
+            let is_in_doubt = sysctls.reused_ports(service, self.table[server].entry.method, true).is_some();
+            self.progress[index].drained = drained.left.total() == 0 && !drained.vanished && !is_in_doubt;
             match Fate::of(step, drained, wait) {
                 Fate::GoesOn => {}
                 Fate::Stuck => stuck.push(index),
@@ -189,8 +291,8 @@ impl Job {
         if !service_goes && !self.plan.servers.iter().any(|(_, step)| is_removal(step)) {
             return Ok(());
         }
-        if self.lock.is_none() {
-            self.lock = Some(lock(key)?);
+        if self.locks.is_empty() {
+            self.locks.push(lock(key)?);
             self.observe()?;
             self.ensure_still_quiescent(service_goes)?;
         }
@@ -229,7 +331,10 @@ impl Job {
     fn out(&self) -> Vec<usize> {
         let is_out = |index: &usize| {
             let after = self.plan.servers[*index].1.after;
-            self.progress[*index].entry.is_some() && after.is_none_or(|server| server.weight == 0)
+            let is_awaited = self.plan.handover.awaited.contains(&self.plan.servers[*index].0);
+            !is_awaited
+                && self.progress[*index].entry.is_some()
+                && after.is_none_or(|server| server.weight == 0)
         };
         (0..self.progress.len()).filter(is_out).collect()
     }
@@ -274,7 +379,8 @@ impl Job {
             return differs(format!("the service {key}"), found, wanted);
         }
         for (((address, _), progress), wanted) in self.plan.servers.iter().zip(&self.progress).zip(servers) {
-            if progress.entry != *wanted {
+            // keepalived may be giving it a weight at this moment.
+            if progress.entry != *wanted && !self.plan.handover.awaited.contains(address) {
                 let [found, wanted] =
                     [&progress.entry, wanted].map(|entry| entry.as_ref().map(rules::server_options));
                 return differs(format!("the server {address} of {key}"), found, wanted);

@@ -95,6 +95,7 @@ mod tests {
                     .zip(weights)
                     .map(|(host, (before, after))| step(host, *before, *after))
                     .collect(),
+                handover: Default::default(),
                 notices: Vec::new(),
             };
             let show = |command: &Command| match command {

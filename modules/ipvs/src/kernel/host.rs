@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use sluice_sys::wait::Deadline;
 
+use crate::reuse::Sysctls;
 use crate::table::Scheduler;
 
 const MODPROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -45,8 +46,15 @@ pub fn find_scheduler(scheduler: &Scheduler) -> Result<()> {
     Ok(())
 }
 
-/// Whether persistent clients leave a server of weight 0. If that cannot be read, they are taken to stay.
-pub fn expires_quiescent_templates() -> bool {
-    fs::read_to_string("/proc/sys/net/ipv4/vs/expire_quiescent_template")
-        .is_ok_and(|value| value.trim() != "0")
+/// What cannot be read is taken to be off, which protects least.
+pub fn sysctls() -> Sysctls {
+    let read = |name: &str| {
+        let text = fs::read_to_string(format!("/proc/sys/net/ipv4/vs/{name}")).unwrap_or_default();
+        text.trim().parse::<i32>().unwrap_or(0).cast_unsigned()
+    };
+    Sysctls {
+        conn_reuse_mode: read("conn_reuse_mode"),
+        expire_nodest_conn: read("expire_nodest_conn") != 0,
+        expire_quiescent_template: read("expire_quiescent_template") != 0,
+    }
 }

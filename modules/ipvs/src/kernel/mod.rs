@@ -3,6 +3,7 @@
 pub mod codec;
 pub mod flows;
 pub mod host;
+mod listing;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -87,11 +88,16 @@ impl Ipvs {
 
     /// In the order of their keys.
     pub fn services(&mut self) -> Result<Vec<Live<Service>>> {
-        let found = self.read(GET_SERVICE, Expect::Dump, |_| {}, codec::decode_service);
-        let mut services = found.context("cannot list the services")?;
-        services.sort_unstable_by_key(|service| service.entry.key);
-        services.dedup_by_key(|service| service.entry.key);
-        Ok(services)
+        let all = listing::whole(|| {
+            let found = self.read(GET_SERVICE, Expect::Dump, |_| {}, codec::decode_service)?;
+            Ok(found.into_iter().map(|service| (service.entry.key, service)).collect())
+        });
+        Ok(all.context("cannot list the services")?.into_values().collect())
+    }
+
+    /// As [`servers`](Self::servers), but misses none, even while others come and go.
+    pub fn all_servers(&mut self, key: ServiceKey) -> Result<Servers> {
+        listing::whole(|| self.servers(key))
     }
 
     /// Empty for a service that does not exist.

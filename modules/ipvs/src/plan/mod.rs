@@ -1,18 +1,23 @@
 //! From what is wanted and what is there to the changes. Nothing here touches the kernel.
 
+mod handover;
 mod server;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 use sluice_capacity::{LastServer, MinAvailable, Shortfall};
 
 use crate::address::{Netmask, Protocol, ServiceKey};
+use crate::keepalived::Keepalived;
 use crate::kernel::Servers;
 use crate::table::{Scheduler, SchedulerFlags, Server, Service};
 use crate::{Notice, drain};
+use handover::Planner;
+pub use handover::{Handover, with_removed};
 pub use server::DesiredServer;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -24,6 +29,7 @@ pub enum State {
 }
 
 /// What is wanted of one service and its servers.
+#[derive(Clone)]
 pub struct Desired {
     pub key: ServiceKey,
     pub service: DesiredService,
@@ -31,8 +37,11 @@ pub struct Desired {
     /// Remove the servers that are not listed.
     pub exclusive: bool,
     pub floor: MinAvailable,
+    /// How long to wait for keepalived to give a weight. `None` only releases holds.
+    pub patience: Option<Duration>,
 }
 
+#[derive(Clone)]
 pub enum DesiredService {
     /// Only servers are meant.
     Untouched,
@@ -41,7 +50,7 @@ pub enum DesiredService {
 }
 
 /// What is `None` stays as it is.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     pub scheduler: Option<Scheduler>,
     pub scheduler_flags: Option<Vec<String>>,
@@ -70,11 +79,17 @@ pub struct Plan {
     pub service: Step<Service>,
     /// The desired servers in their order, then the others that are to go.
     pub servers: Vec<(SocketAddr, Step<Server>)>,
+    pub handover: Handover,
     pub notices: Vec<Notice>,
 }
 
 impl Plan {
-    pub fn new(desired: &Desired, service: Option<Service>, table: &Servers) -> Result<Self> {
+    pub fn new(
+        desired: &Desired,
+        service: Option<Service>,
+        table: &Servers,
+        keepalived: &Keepalived,
+    ) -> Result<Self> {
         let key = desired.key;
         let after = match &desired.service {
             DesiredService::Untouched => service.clone(),
@@ -82,13 +97,23 @@ impl Plan {
             DesiredService::Absent => None,
         };
         let service = Step { before: service, after };
-        let mut plan = Plan { key, service, servers: Vec::new(), notices: Vec::new() };
+        let mut plan =
+            Plan { key, service, servers: Vec::new(), handover: Handover::default(), notices: Vec::new() };
+        let widened = keepalived.services.contains_key(&key).then(|| with_removed(table, key, keepalived));
+        let pool = widened.as_ref().unwrap_or(table);
+        let waits = desired.patience.is_some();
+        let mut planner =
+            Planner { key, keepalived, table, waits, handover: Handover::default(), notices: Vec::new() };
 
         let service_goes = matches!(desired.service, DesiredService::Absent);
         let mut listed = BTreeSet::new();
         let mut moved_ports = Vec::new();
         for wanted in desired.servers.iter().filter(|_| !service_goes) {
-            let (address, step) = wanted.step(key, table)?;
+            let (address, mut step) = wanted.step(key, pool)?;
+            if step.before.is_none() && !wanted.creates && plan.service.before.is_some() {
+                plan.notices.extend(step.after.take().map(|_| Notice::NothingToDrain((key, address))));
+            }
+            planner.adapt(wanted, address, &mut step)?;
             if !listed.insert(address) {
                 bail!(
                     "the server {address} is listed twice in servers (with dr or tunnel, the port is the \
@@ -110,7 +135,15 @@ impl Plan {
             );
         }
 
-        let emptied = plan.guard(desired.floor, table)?;
+        let unlisted = plan.servers[listed.len()..].iter().map(|(address, _)| (key, *address));
+        plan.notices.extend(
+            unlisted.filter(|place| keepalived.real(*place).is_some()).map(Notice::KeepalivedMayUndo),
+        );
+        let (handover, notices) = planner.finish()?;
+        plan.handover = handover;
+        plan.notices.extend(notices);
+
+        let emptied = plan.guard(desired.floor, pool)?;
         plan.notices.extend(emptied.filter(|_| !service_goes).map(Notice::LastServer));
         let quiesces =
             |step: &Step<Server>| step.changes() && step.after.is_some_and(|server| server.weight == 0);
@@ -125,12 +158,38 @@ impl Plan {
         self.service.after.is_none() && self.servers.iter().any(|(_, step)| step.after.is_some())
     }
 
+    /// Guards another service, some of whose servers a shared track file takes out.
+    pub fn guard_other(
+        &self,
+        floor: MinAvailable,
+        key: ServiceKey,
+        table: &Servers,
+    ) -> Result<Option<LastServer>, Shortfall> {
+        let serving = || table.iter().filter(|(_, server)| server.entry.weight > 0);
+        floor.check(&sluice_capacity::Pool {
+            name: &key.to_string(),
+            servers: table.len(),
+            serving_before: serving().count(),
+            serving_after: serving()
+                .filter(|(address, _)| !self.handover.along.contains(&(key, **address)))
+                .count(),
+        })
+    }
+
     fn guard(&self, floor: MinAvailable, table: &Servers) -> Result<Option<LastServer>, Shortfall> {
         let serving = |server: &Option<Server>| server.is_some_and(|server| server.weight > 0);
         let count =
             |test: &dyn Fn(&Step<Server>) -> bool| self.servers.iter().filter(|(_, step)| test(step)).count();
         let serving_before = table.values().filter(|server| server.entry.weight > 0).count();
-        let added = count(&|step| step.before.is_none() && step.after.is_some());
+        let is_new = |(address, step): &&(SocketAddr, Step<Server>)| {
+            step.after.is_some() && !table.contains_key(address)
+        };
+        let added = self.servers.iter().filter(is_new).count();
+        let stays = |address: &SocketAddr| match self.servers.iter().find(|(listed, _)| listed == address) {
+            Some((_, step)) => serving(&step.after),
+            None => serving(&table.get(address).map(|server| server.entry)),
+        };
+        let along = self.handover.along.iter().filter(|(key, address)| *key == self.key && stays(address));
         let removed = count(&|step| step.before.is_some() && step.after.is_none());
         floor.check(&sluice_capacity::Pool {
             name: &self.key.to_string(),
@@ -138,7 +197,8 @@ impl Plan {
             servers: table.len() + added.saturating_sub(removed),
             serving_before,
             serving_after: serving_before + count(&|step| serving(&step.after))
-                - count(&|step| serving(&step.before)),
+                - count(&|step| serving(&step.before))
+                - along.count(),
         })
     }
 }

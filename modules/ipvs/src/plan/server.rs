@@ -1,6 +1,7 @@
 //! Which entry a user means by a server, and what it becomes.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
@@ -18,6 +19,10 @@ pub struct DesiredServer {
     pub weight: Option<u32>,
     pub upper_threshold: Option<u32>,
     pub lower_threshold: Option<u32>,
+    /// False for a drain, which leaves a missing server missing.
+    pub creates: bool,
+    /// keepalived's hold for it. `None` asks keepalived.
+    pub track_file: Option<PathBuf>,
 }
 
 impl DesiredServer {
@@ -30,6 +35,8 @@ impl DesiredServer {
             weight: None,
             upper_threshold: None,
             lower_threshold: None,
+            creates: true,
+            track_file: None,
         }
     }
 

@@ -47,12 +47,13 @@ impl Balancer for Noting {
                 host: host.name.clone(),
                 key: key(host),
                 setting: self.setting,
+                serving: self.setting == Setting::Ready,
                 probe: None,
             })
             .collect())
     }
 
-    fn guard(&self, _: &[&Member], _: MinAvailable) -> Result<()> {
+    fn guard(&self, _: &[&Member], _: MinAvailable, _: &mut Journal) -> Result<()> {
         Ok(())
     }
 

@@ -39,7 +39,7 @@ impl Module for LvsInfo {
         let (mut services, mut lines) = (Vec::new(), Vec::new());
         for service in table.iter().filter(|service| options.wants(service.entry.key)) {
             let key = service.entry.key;
-            let mut servers = ipvs.servers(key)?;
+            let mut servers = ipvs.all_servers(key)?;
             if let Some(filter) = options.server_address {
                 servers.retain(|address, _| filter.matches(*address));
                 if servers.is_empty() {

@@ -5,9 +5,9 @@ mod result;
 
 use std::error::Error;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use sluice_ipvs::converge::Job;
-use sluice_ipvs::plan::{Desired, DesiredService, Step};
+use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService};
 use sluice_protocol::{Change, Module, Report, Spec};
 
 use self::options::Options;
@@ -38,31 +38,22 @@ impl Module for LvsServer {
     const SPEC: &'static Spec = &SPEC;
     type Options = Options;
 
-    fn plan(Options { name, service, server, draining }: Options, report: &mut Report) -> Result<Self> {
+    fn plan(Options { name, service, server, draining }: Options, _: &mut Report) -> Result<Self> {
         let (key, weight, wait) = (service.key()?, server.weight, draining.wait());
         let desired = Desired {
             key,
             service: DesiredService::Untouched,
-            servers: vec![server.into()],
+            servers: vec![DesiredServer { creates: wait.is_none() || weight != Some(0), ..server.into() }],
             exclusive: false,
             floor: draining.min_available,
+            patience: Some(draining.budget()),
         };
         let job = Job::prepare(&desired, wait)?;
         let (address, step) = &job.plan.servers[0];
-        match step {
-            Step { after: Some(server), .. } if wait.is_some() && server.weight > 0 && weight.is_none() => {
-                bail!(
-                    "wait_connections needs weight: 0 or state: absent, or {address} would go on taking \
-                     connections"
-                )
-            }
-            Step { before: None, after: Some(server) } if wait.is_some() && server.weight == 0 => {
-                report.warn(format!(
-                    "{key} had no server {address} to drain; if it should have, check server_address"
-                ));
-            }
-            _ => {}
-        }
+        ensure!(
+            wait.is_none() || weight.is_some() || step.after.is_none_or(|server| server.weight == 0),
+            "wait_connections needs weight: 0 or state: absent, or {address} would go on taking connections"
+        );
         Ok(LvsServer { name: name.unwrap_or_else(|| address.to_string()), job })
     }
 

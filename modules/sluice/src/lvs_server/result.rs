@@ -9,7 +9,7 @@ use sluice_protocol::{Report, Returned};
 use crate::shared::lvs_job::{Tense, Verdict};
 use crate::shared::lvs_result::{SERVER_OUTCOME, ServerOutcome};
 
-pub const RETURNS: &[Returned] = &Returned::joined::<9>(
+pub const RETURNS: &[Returned] = &Returned::joined::<11>(
     &[
         Returned::dict(
             "changes",
@@ -23,12 +23,11 @@ pub const RETURNS: &[Returned] = &Returned::joined::<9>(
 );
 
 pub fn write(name: &str, outcome: &Outcome, tense: Tense, report: &mut Report) {
-    let (planned, progress) = (&outcome.plan.servers[0], &outcome.progress[0]);
-    let verdict = Verdict::of(&planned.1.before, &progress.entry);
+    let verdict = Verdict::of_server(outcome, 0);
     report.set("changes", BTreeMap::from_iter(verdict.map(|verdict| (name, verdict))));
-    let phrase = tense.phrase(verdict, progress.entry.is_some());
+    let phrase = tense.phrase(verdict, outcome.progress[0].entry.is_some());
     report.set("msg", format!("server {} of {} {phrase}", name, outcome.plan.key));
-    let server = ServerOutcome::new(planned, progress);
+    let server = ServerOutcome::new(outcome, 0);
     report.set("server_address", server.server_address);
     report.set("before", server.before);
     report.set("after", server.after);
@@ -36,4 +35,6 @@ pub fn write(name: &str, outcome: &Outcome, tense: Tense, report: &mut Report) {
     report.set("waited", server.waited);
     report.set("sessions_left", server.sessions_left);
     report.set("sessions_cut", server.sessions_cut);
+    report.set("drained", server.drained);
+    report.set("held", server.held);
 }

@@ -1,6 +1,6 @@
 use anyhow::{Context, Result, ensure};
 use sluice_ipvs::address::Netmask;
-use sluice_ipvs::plan::{Desired, DesiredService, Settings, State};
+use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService, Settings, State};
 use sluice_ipvs::table::Scheduler;
 use sluice_protocol::{opt, options};
 
@@ -58,7 +58,20 @@ impl Options {
             State::Present => DesiredService::Present(settings),
             State::Absent => DesiredService::Absent,
         };
-        let servers = self.servers.into_iter().flatten().map(Into::into).collect();
-        Ok(Desired { key, service, servers, exclusive, floor: self.draining.min_available })
+        // A whole pool, or a server with its method, is declared rather than drained.
+        let may_drain = self.draining.wait_connections && !exclusive;
+        let desired = |server: ServerOptions| DesiredServer {
+            creates: !(may_drain && server.weight == Some(0) && server.packet_forward_method.is_none()),
+            ..server.into()
+        };
+        let servers = self.servers.into_iter().flatten().map(desired).collect();
+        Ok(Desired {
+            key,
+            service,
+            servers,
+            exclusive,
+            floor: self.draining.min_available,
+            patience: Some(self.draining.budget()),
+        })
     }
 }

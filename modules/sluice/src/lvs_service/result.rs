@@ -33,19 +33,17 @@ pub const RETURNS: &[Returned] = &[
 
 pub fn write(
     name: &str,
-    Outcome { plan, service, progress, .. }: &Outcome,
+    outcome @ Outcome { plan, service, .. }: &Outcome,
     zeroed: bool,
     tense: Tense,
     report: &mut Report,
 ) {
-    let servers = || plan.servers.iter().zip(progress);
+    let servers = || 0..plan.servers.len();
     let mut details = Vec::new();
     for (verdict, word) in
         [(Verdict::Present, "added"), (Verdict::Update, "updated"), (Verdict::Absent, "removed")]
     {
-        let count = servers()
-            .filter(|((_, step), now)| Verdict::of(&step.before, &now.entry) == Some(verdict))
-            .count();
+        let count = servers().filter(|index| Verdict::of_server(outcome, *index) == Some(verdict)).count();
         details.extend((count > 0).then(|| format!("{} {word}", counted(count as u64, "server"))));
     }
     details.extend(zeroed.then(|| "counters zeroed".to_owned()));
@@ -58,6 +56,5 @@ pub fn write(
     report.set("msg", format!("{} service {} {phrase}{details}", plan.key.protocol(), name));
     report.set("before", plan.service.before.as_ref().map(ServiceEntry::from));
     report.set("after", service.as_ref().map(ServiceEntry::from));
-    report
-        .set("servers", servers().map(|(planned, now)| ServerOutcome::new(planned, now)).collect::<Vec<_>>());
+    report.set("servers", servers().map(|index| ServerOutcome::new(outcome, index)).collect::<Vec<_>>());
 }

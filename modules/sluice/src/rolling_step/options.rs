@@ -67,6 +67,8 @@ options! {
         service_address: Option<Vec<String>> = opt::list(opt::string()),
         /// Only IPVS's services of this protocol.
         protocol: Option<Protocol> = opt::string().choices(PROTOCOLS),
+        /// For IPVS, as in M(sluice.lb.lvs_server).
+        track_file: Option<PathBuf> = opt::path().added("1.1.0"),
         /// Whether to probe a server that the balancer does not check itself.
         probe: bool = opt::boolean().default("true"),
         /// The TCP port to probe. By default, the server's.
@@ -81,6 +83,8 @@ impl Options {
         ensure!(!self.servers.is_empty(), "option servers is an empty list");
         let BalancerOptions { r#type: kind, socket, master_socket, state_file, agent, record_dir } =
             self.balancer;
+        let track_file = |server: &ServerOptions| Some((server.host.clone(), server.track_file.clone()?));
+        let track_files = self.servers.iter().filter_map(track_file).collect();
         let desired = Desired {
             step: self.step,
             hosts: self.servers.into_iter().map(|server| server.into_host(kind)).collect(),
@@ -99,7 +103,7 @@ impl Options {
                 state_file,
                 switches_agent: agent,
             }),
-            Kind::Ipvs => Box::new(Director::default()),
+            Kind::Ipvs => Box::new(Director::new(track_files)),
         };
         Ok((desired, balancer))
     }

@@ -2,7 +2,8 @@
 
 use std::error::Error;
 
-use sluice_ipvs::{Notice, Refusal};
+use sluice_ipvs::{Notice, Refusal, named};
+use sluice_sys::text::listed;
 
 pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
     error.downcast_ref().map(refusal)
@@ -14,6 +15,15 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::MissingService(_) => {
             format!("{refusal}; check protocol and service_address, or add it with sluice.lb.lvs_service")
         }
+        Refusal::MethodUnknown(_) => format!("{refusal}; check server_address, or set packet_forward_method"),
+        Refusal::NotItsHold { .. } | Refusal::HoldIgnored(_) => format!("{refusal}; check track_file"),
+        Refusal::KeepalivedUnread(_) => format!("{refusal}. Set track_file to do without its answer"),
+        Refusal::NoWeight { .. } => {
+            format!(
+                "{refusal}. keepalived gives it a weight once its checks pass; wait_retries sets the wait"
+            )
+        }
+        Refusal::OperatorsHold { .. } | Refusal::OthersHold { .. } => refusal.to_string(),
     }
 }
 
@@ -40,5 +50,53 @@ pub fn warning(notice: &Notice) -> String {
         Notice::Vanished { service, server } => {
             format!("something else removed the server {server} of {service} while it was draining")
         }
+        Notice::NothingToDrain((service, server)) => {
+            format!("{service} had no server {server} to drain; if it should have, check server_address")
+        }
+        Notice::ReusedPorts { service, cure } => format!(
+            "a client of {service} that uses a port again can still reach a server of weight 0; to stop that, run \
+             on the director: {cure}"
+        ),
+        Notice::PersistentClients(service) => format!(
+            "{service} is persistent, so the clients that it knows still reach a server of weight 0; to stop that, \
+             run on the director: sysctl -w net.ipv4.vs.expire_quiescent_template=1"
+        ),
+        Notice::KeepalivedUnread { cause } => {
+            format!("cannot tell which servers keepalived manages, so it may undo this: {cause}")
+        }
+        Notice::NoHold(place) => {
+            let ip = place.1.ip();
+            let name = format!("hold-{ip}").replace(':', "-");
+            format!(
+                "keepalived manages {}, and gives it its weight back when a check recovers, as after a restart \
+                 of the application. To let it be held out, add to keepalived.conf, above the virtual servers:\n\
+                 track_file {name} {{\n  file /etc/keepalived/{name}\n}}\n\
+                 and in each real_server {ip}:\n\
+                 inhibit_on_failure\nFILE_CHECK {{\n  track_file {name}\n  weight 0\n}}",
+                named(place)
+            )
+        }
+        Notice::KeepalivedMayUndo(place) => format!(
+            "keepalived manages {}, and may undo this when a check changes or it restarts; change its \
+             configuration too",
+            named(place)
+        ),
+        Notice::LeftToKeepalived(place) => {
+            format!("keepalived has removed {}, so it is left to keepalived to add it again", named(place))
+        }
+        Notice::NotKeepaliveds(place) => {
+            format!("keepalived does not manage {}, so track_file does nothing for it", named(place))
+        }
+        Notice::NowHeld { place, file } => format!(
+            "{} had no weight already, and is now held by {} too; sluice.lb.lvs_server with a weight releases it",
+            named(place),
+            file.display()
+        ),
+        Notice::SharedHold { file, holds, others } => format!(
+            "the track file {} is shared, so this also {} {}",
+            file.display(),
+            if *holds { "takes out" } else { "releases" },
+            listed(others, named)
+        ),
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 use sluice_ipvs::converge::{End, Job, Outcome};
+use sluice_ipvs::keepalived::hold::Holders;
 use sluice_ipvs::plan::Plan;
 use sluice_ipvs::{Refusal, rules};
 use sluice_protocol::{Change, Report};
@@ -19,6 +20,20 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// For the plan's server of this index, whose hold counts as a part of it.
+    pub fn of_server(Outcome { plan, progress, .. }: &Outcome, index: usize) -> Option<Self> {
+        let (address, step) = &plan.servers[index];
+        let moves = |(before, after): &(Holders, Holders)| {
+            before.include(address.ip()) != after.include(address.ip())
+        };
+        Self::of(&step.before, &progress[index].entry).or(plan
+            .handover
+            .files
+            .values()
+            .any(moves)
+            .then_some(Self::Update))
+    }
+
     /// `None` if nothing happened.
     pub fn of<T: PartialEq>(before: &Option<T>, after: &Option<T>) -> Option<Self> {
         match (before, after) {
@@ -66,7 +81,10 @@ pub fn changes(plan: &Plan) -> Vec<Change> {
         before: step.before.as_ref().map(rules::server_options),
         after: step.after.as_ref().map(rules::server_options),
     });
-    service.into_iter().chain(servers).collect()
+    let files = plan.handover.files.iter().map(|(file, (before, after))| {
+        Change::of(file.display(), format!("held {before}"), format!("held {after}"))
+    });
+    service.into_iter().chain(servers).chain(files).collect()
 }
 
 /// Applies the job or predicts it. `describe` writes the result, after a failure too.

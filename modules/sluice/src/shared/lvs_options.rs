@@ -1,5 +1,8 @@
 //! The options that `lvs_server` and `lvs_service` share.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use sluice_capacity::MinAvailable;
 use sluice_ipvs::address::{Endpoint, Protocol, ServiceKey};
@@ -17,8 +20,9 @@ pub const NOTES: &[&str] = &[
     "Needs root and Linux 4.1 or later, but neither C(ipvsadm) nor Python. Loads C(ip_vs) if need be.",
     "The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to \
      save.",
-    "keepalived sets the weights of the servers in its own configuration, and may undo a change to one of \
-     those.",
+    "A server that keepalived manages is held at weight 0 through its C(FILE_CHECK), if it has one. A weight \
+     above 0 releases that hold, and waits for keepalived's checks. To ask keepalived, the module sends it \
+     C(SIGUSR1), in check mode too.",
 ];
 
 options! {
@@ -51,18 +55,22 @@ options! {
         /// Below this many connections a full server gets new ones again. V(0) is three quarters of the upper
         /// threshold.
         lower_threshold: Option<u32> = opt::int().range(0, MAX),
+        /// The file through which keepalived holds the server out. Needed only to choose among several, or
+        /// where keepalived cannot be asked.
+        track_file: Option<PathBuf> = opt::path().added("1.1.0"),
     }
 
     pub struct Draining {
         /// Wait until a server that ends at weight 0 has no sessions. A server that is to be removed gets
         /// weight 0 first, and is removed after the wait. At the deadline the task fails, and the server
-        /// stays at weight 0.
+        /// stays at weight 0. A drain adds no server.
         ///
         /// Sessions are open TCP and SCTP connections, and UDP flows that have not timed out. On a persistent
         /// service they include the clients tied to the server, unless the sysctl
         /// C(net.ipv4.vs.expire_quiescent_template) is 1.
         wait_connections: bool = opt::flag(),
-        /// The wait lasts at most O(wait_retries) times O(wait_interval) seconds.
+        /// The wait lasts at most O(wait_retries) times O(wait_interval) seconds. So does a wait for keepalived
+        /// to give a weight.
         wait_retries: u32 = opt::int().default("25").range(0, 10_000_000),
         /// Seconds. It only sets the deadline: the task ends as soon as the last session does.
         wait_interval: f64 = opt::float().default("5").range(0, 1_000_000),
@@ -95,6 +103,7 @@ impl From<ServerOptions> for DesiredServer {
             weight,
             upper_threshold,
             lower_threshold,
+            track_file,
         } = options;
         DesiredServer {
             server_address,
@@ -103,13 +112,19 @@ impl From<ServerOptions> for DesiredServer {
             weight,
             upper_threshold,
             lower_threshold,
+            creates: true,
+            track_file,
         }
     }
 }
 
 impl Draining {
+    pub fn budget(&self) -> Duration {
+        super::timeout(self.wait_retries, self.wait_interval)
+    }
+
     pub fn wait(&self) -> Option<Wait> {
-        let budget = super::timeout(self.wait_retries, self.wait_interval);
+        let budget = self.budget();
         self.wait_connections.then_some(Wait { budget, shutdown_sessions: self.shutdown_sessions })
     }
 }

@@ -4,8 +4,7 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 use sluice_ipvs::address::Protocol;
-use sluice_ipvs::converge::Progress;
-use sluice_ipvs::plan::Step;
+use sluice_ipvs::converge::Outcome;
 use sluice_ipvs::table::{Method, Scheduler, Server, Service};
 use sluice_protocol::Returned;
 use sluice_protocol::Shape::{Bool, Float, Int, List, Str};
@@ -86,9 +85,11 @@ pub struct ServerOutcome {
     pub waited: f64,
     pub sessions_left: u64,
     pub sessions_cut: u64,
+    pub drained: bool,
+    pub held: bool,
 }
 
-pub const SERVER_OUTCOME: [Returned; 7] = [
+pub const SERVER_OUTCOME: [Returned; 9] = [
     SERVER_ADDRESS,
     Returned::dict("before", "The server as it was, or null if there was none.", &SERVER_ENTRY),
     Returned::dict(
@@ -96,22 +97,48 @@ pub const SERVER_OUTCOME: [Returned; 7] = [
         "The server as it is now, or in check mode would be. Null if there is none.",
         &SERVER_ENTRY,
     ),
-    Returned::new("previous_weight", Int, "The weight it had, or null if there was no such server."),
+    Returned::new(
+        "previous_weight",
+        Int,
+        "The weight it had, or null if there was no such server. For one that only keepalived's checks kept out, \
+ the configured weight.",
+    ),
     Returned::new("waited", Float, "Seconds spent waiting for its sessions."),
     Returned::new("sessions_left", Int, "Sessions that still reach it at weight 0. For any other weight, 0."),
     Returned::new("sessions_cut", Int, "Sessions that its removal broke."),
+    Returned::new(
+        "drained",
+        Bool,
+        "Whether the task waited, and is sure that no session is left and no new one can reach it.",
+    )
+    .added("1.1.0"),
+    Returned::new(
+        "held",
+        Bool,
+        "Whether it was to have weight 0, and a track file of keepalived's keeps it there.",
+    )
+    .added("1.1.0"),
 ];
 
 impl ServerOutcome {
-    pub fn new((address, step): &(SocketAddr, Step<Server>), progress: &Progress) -> Self {
+    pub fn new(Outcome { plan, progress, .. }: &Outcome, index: usize) -> Self {
+        let ((address, step), progress) = (&plan.servers[index], &progress[index]);
         ServerOutcome {
             server_address: *address,
             before: step.before.map(Into::into),
             after: progress.entry.map(Into::into),
-            previous_weight: step.before.map(|server| server.weight),
+            previous_weight: plan
+                .handover
+                .intended
+                .get(address)
+                .copied()
+                .or(step.before.map(|server| server.weight)),
             waited: sluice_sys::wait::seconds(progress.waited),
             sessions_left: progress.left.total(),
             sessions_cut: progress.cut.total(),
+            drained: progress.drained,
+            held: plan.handover.held.contains(address)
+                && progress.entry.is_none_or(|server| server.weight == 0),
         }
     }
 }

@@ -1,0 +1,199 @@
+//! What a plan must leave to keepalived, and which holds it takes or releases. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::{DesiredServer, Step};
+use crate::address::ServiceKey;
+use crate::keepalived::hold::Holders;
+use crate::keepalived::{Keepalived, Place, Standing};
+use crate::kernel::Servers;
+use crate::table::{Live, Method, Server};
+use crate::{Notice, Refusal};
+
+#[derive(Debug, Default)]
+pub struct Handover {
+    /// The track files that change, each with its holders before and after.
+    pub files: BTreeMap<PathBuf, (Holders, Holders)>,
+    /// Servers that end under a hold.
+    pub held: BTreeSet<SocketAddr>,
+    /// Servers that only keepalived may give a weight.
+    pub awaited: Vec<SocketAddr>,
+    /// Servers that were not named, and that a shared track file takes out.
+    pub along: BTreeSet<Place>,
+    /// For each of keepalived's servers that was named, its [intended](Keepalived::intended_weight) weight.
+    pub intended: BTreeMap<SocketAddr, u32>,
+}
+
+/// The table, and at weight 0 the servers that keepalived has and it lacks.
+pub fn with_removed(table: &Servers, key: ServiceKey, keepalived: &Keepalived) -> Servers {
+    let mut all = table.clone();
+    for (address, real) in keepalived.services.get(&key).into_iter().flat_map(|service| &service.servers) {
+        let entry = Server { method: real.method, weight: 0, ..Server::new(*address) };
+        all.entry(*address).or_insert(Live {
+            entry,
+            connections: Default::default(),
+            counters: Default::default(),
+        });
+    }
+    all
+}
+
+pub(super) struct Planner<'a> {
+    pub key: ServiceKey,
+    pub keepalived: &'a Keepalived,
+    pub table: &'a Servers,
+    /// Whether the task waits for keepalived to give a weight.
+    pub waits: bool,
+    pub handover: Handover,
+    pub notices: Vec<Notice>,
+}
+
+impl Planner<'_> {
+    /// Corrects a step that was planned on the table [`with_removed`] servers.
+    pub fn adapt(
+        &mut self,
+        wanted: &DesiredServer,
+        address: SocketAddr,
+        step: &mut Step<Server>,
+    ) -> Result<()> {
+        let (keepalived, service, place) = (self.keepalived, self.key, (self.key, address));
+        step.before = self.table.get(&address).map(|server| server.entry);
+        let weight = step.before.map_or(0, |server| server.weight);
+        let Some(standing) = keepalived.standing(place, weight) else {
+            let mut reals =
+                keepalived.services.get(&service).into_iter().flat_map(|all| all.servers.values());
+            let is_new = step.before.is_none() && step.after.is_some() && wanted.creates;
+            ensure!(
+                !is_new
+                    || wanted.packet_forward_method.is_some()
+                    || reals.all(|real| real.method == Method::Dr),
+                Refusal::MethodUnknown(place)
+            );
+            self.notices.extend(wanted.track_file.is_some().then_some(Notice::NotKeepaliveds(place)));
+            return Ok(());
+        };
+        self.handover.intended.insert(address, keepalived.intended_weight(place, weight));
+        let hold = keepalived.hold_for(place, wanted.track_file.as_deref());
+        if let Some(file) = wanted.track_file.as_ref().filter(|_| hold.is_none()) {
+            return Err(Refusal::NotItsHold { place, file: file.clone() }.into());
+        }
+        let is_down = matches!(standing, Standing::Held(..) | Standing::Down);
+        match wanted.weight.filter(|_| step.after.is_some()) {
+            Some(0) => {
+                step.after = step.after.filter(|_| step.before.is_some());
+                self.take_out(place, standing, hold);
+            }
+            Some(_) if is_down => {
+                self.release(place)?;
+                self.handover.awaited.push(address);
+                step.after = if self.waits { step.after } else { step.before };
+            }
+            None if step.before.is_none() && step.after.is_some() => {
+                let given = keepalived.real(place).map_or(0, |real| real.given);
+                step.after = step.after.filter(|_| !is_down).map(|server| Server { weight: given, ..server });
+                self.notices.extend(is_down.then_some(Notice::LeftToKeepalived(place)));
+            }
+            weight => {
+                let is_its_own = |after: Server| {
+                    keepalived.real(place).is_some_and(|real| {
+                        real.weight.is_none() || (weight == Some(real.given) && after.method == real.method)
+                    })
+                };
+                let departs = step.changes() && !step.after.is_some_and(is_its_own);
+                self.notices.extend(departs.then_some(Notice::KeepalivedMayUndo(place)));
+            }
+        }
+        Ok(())
+    }
+
+    fn take_out(&mut self, place: Place, standing: Standing, hold: Option<&Path>) {
+        let (host, file) = match (standing, hold) {
+            (Standing::Weightless, _) => return,
+            (Standing::Held(_, holders), hold)
+                if hold.is_none() || !holders.are_only_others_than(place.1.ip()) =>
+            {
+                self.handover.held.insert(place.1);
+                return;
+            }
+            (_, None) => return self.notices.push(Notice::NoHold(place)),
+            (_, Some(file)) => (place.1.ip(), file),
+        };
+        self.handover.held.insert(place.1);
+        let is_unsure =
+            self.keepalived.real(place).is_some_and(|real| real.weight.is_none() && real.given == 0);
+        if standing == Standing::Overridden || is_unsure {
+            self.notices.push(Notice::NowHeld { place, file: file.into() });
+        }
+        match self.holders(file) {
+            Holders::Hosts(hosts) => _ = hosts.insert(host),
+            // A number that only lowers the weight is another program's.
+            Holders::Operator(_) => {
+                self.handover.held.remove(&place.1);
+                self.notices.push(Notice::NoHold(place));
+            }
+        }
+    }
+
+    fn release(&mut self, place: Place) -> Result<()> {
+        let keepalived = self.keepalived;
+        for (file, _) in keepalived.real(place).into_iter().flat_map(|real| keepalived.holding(real)) {
+            let waits = self.waits;
+            match self.holders(file) {
+                Holders::Hosts(hosts) => _ = hosts.remove(&place.1.ip()),
+                Holders::Operator(_) => ensure!(!waits, Refusal::OperatorsHold { place, file: file.into() }),
+            }
+        }
+        Ok(())
+    }
+
+    fn holders(&mut self, file: &Path) -> &mut Holders {
+        let now = &self.keepalived.files[file].holders;
+        &mut self.handover.files.entry(file.into()).or_insert((now.clone(), now.clone())).1
+    }
+
+    /// Finds what else the changed files reach.
+    pub fn finish(mut self) -> Result<(Handover, Vec<Notice>)> {
+        let (keepalived, key, handover) = (self.keepalived, self.key, &mut self.handover);
+        handover.files.retain(|_, (before, after)| before != after);
+        let mut going = BTreeSet::new();
+        for (file, (before, after)) in &handover.files {
+            let users = || keepalived.users(file).map(|(place, _)| place);
+            let holds = after.value() > 0;
+            let is_asked = |(service, address): &Place| {
+                *service == key
+                    && if holds {
+                        handover.held.contains(address)
+                    } else {
+                        handover.awaited.contains(address)
+                    }
+            };
+            if holds == (before.value() > 0) {
+                continue;
+            }
+            let others = Vec::from_iter(users().filter(|place| !is_asked(place)));
+            if holds {
+                going.extend(users());
+                handover.along.extend(&others);
+            }
+            if !others.is_empty() {
+                self.notices.push(Notice::SharedHold { file: file.clone(), holds, others });
+            }
+        }
+        for service in BTreeSet::from_iter(going.iter().map(|(service, _)| *service)) {
+            let all = &keepalived.services[&service];
+            let staying = all.servers.iter().filter(|(address, _)| !going.contains(&(service, **address)));
+            let left: u64 = staying.map(|(_, real)| u64::from(real.given)).sum();
+            ensure!(
+                left == 0 || left >= all.quorum,
+                "{service} would be left with a weight of {left}, under keepalived's quorum of {}, and its sorry \
+                 server would replace all the others",
+                all.quorum
+            );
+        }
+        Ok((self.handover, self.notices))
+    }
+}
