@@ -1,6 +1,5 @@
 //! One observation of one process: everything, or only some servers.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::reply::{self, Info, Kind, Stat, State};
@@ -16,8 +15,6 @@ pub struct Snapshot {
     pub proxies: Vec<Stat>,
     /// In HAProxy's order, so each backend's servers are together.
     pub servers: Vec<Server>,
-    /// Names that several servers of a backend share, which HAProxy allows if each has an `id`.
-    pub ambiguous: Vec<ServerId>,
 }
 
 impl Snapshot {
@@ -55,42 +52,50 @@ impl Snapshot {
         if info.stopping {
             return Err(client.fault(Cause::Stopping));
         }
-        let (mut known, mut namesakes) = (HashMap::<ServerId, State>::new(), Vec::<State>::new());
+        let mut known = States::default();
         for reply in
             replies.by_ref().take(states.len()).filter(|reply| !reply.starts_with(b"Can't find backend"))
         {
-            let rows = reply::state(&reply).map_err(unreadable)?;
-            known.reserve(rows.len());
-            for state in rows {
-                match known.entry(state.id.clone()) {
-                    Entry::Vacant(place) => _ = place.insert(state),
-                    Entry::Occupied(_) => namesakes.push(state),
-                }
-            }
+            known.rows.extend(reply::state(&reply).map_err(unreadable)?.into_iter().map(Some));
         }
-        let ambiguous = namesakes.iter().map(|state| state.id.clone()).collect();
-        let (mut proxies, mut servers) = (Vec::new(), Vec::with_capacity(known.len()));
+        let (mut proxies, mut servers) = (Vec::new(), Vec::with_capacity(known.rows.len()));
         for reply in replies {
             let rows = parse(&reply).map_err(unreadable)?;
             drop(reply);
             for stat in rows {
                 match stat.kind {
-                    Kind::Server => {
-                        let state = known.remove(&stat.id).or_else(|| {
-                            Some(namesakes.remove(namesakes.iter().position(|state| state.id == stat.id)?))
-                        });
-                        servers.extend(state.map(|state| Server { stat, state }));
-                    }
+                    Kind::Server => servers.extend(known.take(&stat.id).map(|state| Server { stat, state })),
                     _ => proxies.push(stat),
                 }
             }
         }
-        Ok(Snapshot { info, proxies, servers, ambiguous })
+        Ok(Snapshot { info, proxies, servers })
     }
 
     /// Each backend's servers.
     pub fn pools(&self) -> impl Iterator<Item = &[Server]> {
         self.servers.chunk_by(|a, b| a.id().backend == b.id().backend)
+    }
+}
+
+/// Rows of `show servers state`, each waiting for its row of `show stat`.
+#[derive(Default)]
+struct States {
+    rows: Vec<Option<State>>,
+    next: usize,
+    places: Option<HashMap<ServerId, usize>>,
+}
+
+impl States {
+    /// Whole tables have one order. Following it spares a search, and tells two servers of one name apart.
+    fn take(&mut self, id: &ServerId) -> Option<State> {
+        if !matches!(self.rows.get(self.next), Some(Some(state)) if state.id == *id) {
+            let rows = self.rows.iter().enumerate().rev();
+            let index = || rows.filter_map(|(place, row)| Some((row.as_ref()?.id.clone(), place))).collect();
+            self.next = *self.places.get_or_insert_with(index).get(id)?;
+        }
+        self.next += 1;
+        self.rows[self.next - 1].take()
     }
 }
 

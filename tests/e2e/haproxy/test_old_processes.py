@@ -77,6 +77,7 @@ def test_the_found_master_cuts(farm):
     request = farm.request()
     farm.lb.reload()
     assert_clean(farm.run(state="disabled", shutdown_sessions=True))
+    farm.web1.release()
     assert request.answer() is None
 
 
@@ -98,6 +99,7 @@ def test_sockets_on_tcp(make_farm):
     request = farm.request()
     farm.lb.reload()
     assert_clean(farm.run(**DRAIN, **BRIEF, socket=f"tcp://{at(stats)}", shutdown_sessions=True))
+    farm.web1.release()
     assert request.answer() is None
 
 
@@ -116,6 +118,7 @@ def test_containers_whose_pids_and_paths_are_alike(make_farm):
     assert_clean(idle.run(**DRAIN))
     failed(busy.run(**DRAIN, **BRIEF), "1 in old workers")
     assert_clean(busy.run(**DRAIN, **BRIEF, socket=[idle.lb.socket, busy.lb.socket], shutdown_sessions=True))
+    busy.web1.release()
     assert request.answer() is None
 
 

@@ -55,6 +55,11 @@ impl Instances<'_> {
             + self.progress.entry(id).old_sessions
     }
 
+    /// Whether it has sessions that a command reaches.
+    pub fn can_cut(&self, id: &ServerId) -> bool {
+        self.load(id) > self.progress.entry(id).in_strays
+    }
+
     /// `nbproc`, if that is more processes than the task reaches.
     pub fn short_of_processes(&self) -> Option<usize> {
         let configured = self.processes.iter().map(|process| process.info.processes).max();

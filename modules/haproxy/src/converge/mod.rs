@@ -24,7 +24,7 @@ mod weight;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use sluice_sys::lock::Lock;
 use sluice_sys::wait::{Clock, Deadline};
 
@@ -78,11 +78,7 @@ impl<'a> Plan<'a> {
         for (client, snapshot) in clients.into_iter().zip(snapshots) {
             snapshot.servers.iter().filter(|s| selection.picks(s)).for_each(|s| progress.merge(s, &desired));
             let process = Process::new(client, &snapshot, &selection, &desired);
-            let ambiguous = snapshot.ambiguous.iter().filter(|id| {
-                snapshot.servers.iter().any(|server| server.id() == *id && selection.picks(server))
-            });
-            let ambiguous: Vec<ServerId> = ambiguous.cloned().collect();
-            ensure!(ambiguous.is_empty(), Refusal::Ambiguous(ambiguous));
+            preflight::require_distinct_names(&snapshot, &selection)?;
             let loss = Loss::new(&process.members, &snapshot, &desired);
             let emptied = loss.check(&snapshot, desired.floor)?;
             notices.extend((!emptied.is_empty()).then_some(Notice::LastServers(emptied)));
@@ -120,7 +116,7 @@ impl<'a> Plan<'a> {
     /// Whether applying it now would cut sessions.
     pub fn cuts(&self) -> bool {
         let instances = &self.instances;
-        instances.desired.cuts_at_once() && instances.progress.ids().iter().any(|id| instances.load(id) > 0)
+        instances.desired.cuts_at_once() && instances.progress.ids().iter().any(|id| instances.can_cut(id))
     }
 
     /// The outcome if all went well, with the sessions that there are now.

@@ -1,6 +1,6 @@
 //! What is checked before the first change, and what is worth a notice.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail};
 
@@ -8,7 +8,7 @@ use super::instances::Instances;
 use super::member::Member;
 use super::{Notice, Wait};
 use crate::reply::{self, Switch};
-use crate::{Admin, Client, Command, Fault, Refusal, Server, ServerId, first_contact};
+use crate::{Admin, Client, Command, Fault, Refusal, Selection, Server, ServerId, Snapshot, first_contact};
 
 pub fn require_admin(client: &Client) -> Result<()> {
     let Some(level) = first_contact(|| lower_level(client))? else { return Ok(()) };
@@ -23,6 +23,18 @@ pub fn require_admin(client: &Client) -> Result<()> {
 pub fn lower_level(client: &Client) -> Result<Option<String>, Fault> {
     let level = client.query(Command::new("show cli level"), |reply| Ok(reply::excerpt(reply)))?;
     Ok(Some(level).filter(|level| level == "user" || level == "operator"))
+}
+
+/// HAProxy lets servers of a backend share a name if each has an `id`.
+pub fn require_distinct_names(snapshot: &Snapshot, selection: &Selection) -> Result<(), Refusal> {
+    let mut shared = Vec::new();
+    for pool in snapshot.pools() {
+        let picked = pool.iter().filter(|server| selection.picks(server)).map(Server::id);
+        let has_namesake =
+            |id: &&ServerId| pool.iter().filter(|other| other.id().name == id.name).nth(1).is_some();
+        shared.extend(BTreeSet::from_iter(picked.filter(has_namesake)).into_iter().cloned());
+    }
+    if shared.is_empty() { Ok(()) } else { Err(Refusal::Ambiguous(shared)) }
 }
 
 /// HAProxy refuses to switch on a check that is not configured. Servers without it are passed

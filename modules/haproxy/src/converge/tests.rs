@@ -356,7 +356,7 @@ fn the_floor_counts_the_servers_that_would_take_traffic() {
             connections: 0,
             stopping: false,
         };
-        let snapshot = Snapshot { info, proxies: Vec::new(), servers: pool, ambiguous: Vec::new() };
+        let snapshot = Snapshot { info, proxies: Vec::new(), servers: pool };
         let checked = Loss::new(&members, &snapshot, &desired)
             .check(&snapshot, MinAvailable::try_from(floor.to_owned()).unwrap());
         assert_eq!(checked.is_ok(), allowed, "{floor} of {:?}", snapshot.servers);

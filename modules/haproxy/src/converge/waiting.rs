@@ -157,10 +157,7 @@ pub fn cut(instances: &mut Instances, notices: &mut Vec<Notice>) -> Result<End> 
             instances.all_members().for_each(|member| member.released = true);
             instances.converge()?;
         }
-        busy = ids
-            .into_iter()
-            .filter(|id| instances.load(id) > instances.progress.entry(id).in_strays)
-            .collect();
+        busy = ids.into_iter().filter(|id| instances.can_cut(id)).collect();
         if !busy.is_empty() && deadline.elapsed() >= next_cut {
             tolerate_reload(instances.cut(&busy))?;
             next_cut = deadline.elapsed() + CUT_AGAIN_AFTER;

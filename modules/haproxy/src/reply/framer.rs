@@ -21,8 +21,8 @@ impl Framer {
                 self.replies.push(without_severity(mem::take(&mut self.unfinished)));
             } else {
                 self.unfinished.extend_from_slice(line);
-                if self.unfinished.starts_with(b"# ") {
-                    self.in_quotes ^= memchr::memchr_iter(b'"', line).count() % 2 == 1;
+                if self.unfinished.starts_with(b"# ") && memchr::memchr(b'"', line).is_some() {
+                    self.in_quotes ^= line.iter().filter(|byte| **byte == b'"').count() % 2 == 1;
                 }
             }
         }

@@ -149,7 +149,9 @@ fn table(reply: &[u8], with_counters: bool) -> Result<Vec<Stat>> {
 }
 
 fn figure(record: &ByteRecord, place: Option<usize>) -> Option<u64> {
-    str::from_utf8(record.get(place?).filter(|field| !field.is_empty())?).ok()?.parse().ok()
+    // Straight from the bytes, since a large table has a hundred thousand of these.
+    let add = |sum: u64, byte: &u8| sum.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into());
+    record.get(place?).filter(|field| !field.is_empty())?.iter().try_fold(0, add)
 }
 
 fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()]) -> Result<Option<Stat>> {
