@@ -37,7 +37,8 @@ def assert_in_doubt(result, phrase):
     ("mode", "anew"), [("-db", True), ("-W -db", False), (MASTER, True), (MASTER + ",level,user", False)]
 )
 def test_connections_are_counted_where_no_master_reaches(make_farm, mode, anew):
-    farm = make_farm(mode=mode)
+    # A pooled connection would count until HAProxy purges it.
+    farm = make_farm(mode=mode, extra="option http-server-close")
     request, other = farm.request(), farm.request(to="web2")
     # The process that `-sf` names is empty and ends. The one before it holds the sessions.
     farm.lb.reload(anew), farm.lb.reload(anew)

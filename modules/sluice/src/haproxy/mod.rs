@@ -47,14 +47,8 @@ impl Module for Haproxy {
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
         let desired = options.desired();
-        ensure!(
-            options.state.is_some() || options.weight.is_some(),
-            "missing required option state; only a task that sets weight can do without"
-        );
-        ensure!(
-            options.host.is_some() || options.address.is_some(),
-            "missing required option host; only a task that gives address can do without"
-        );
+        ensure!(options.state.is_some() || options.weight.is_some(), "missing required option state");
+        ensure!(options.host.is_some() || options.address.is_some(), "missing required option host");
         let Options { host, address, backend, socket, master_socket, state_file, .. } = options;
         let selection = selection(host, backend, address)?;
         ensure!(
