@@ -44,6 +44,48 @@ options:
         Also list the single connections, at most 100,000. Their numbers are always returned.
     type: bool
     default: false
+  name:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  state:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  min_available:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  wait_connections:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  wait_retries:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  wait_interval:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
+  shutdown_sessions:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 1.1.0
 notes:
   - >-
     Needs root and Linux 4.1 or later. Loads C(ip_vs) if need be.

@@ -124,10 +124,16 @@ impl Director {
                 ..DesiredServer::at(address.into())
             })
         };
-        let servers = servers.into_iter().map(desired).collect::<Result<_>>()?;
+        let servers: Vec<_> = servers.into_iter().map(desired).collect::<Result<_>>()?;
+        let are_named = servers.iter().all(|server| server.track_file.is_some());
         let service = DesiredService::Untouched;
         let job =
             Job::prepare(&Desired { key, service, servers, exclusive: false, floor, patience: None }, wait)?;
+        for notice in job.plan.notices.iter().filter(|_| !are_named) {
+            if let Told::KeepalivedUnread { cause } = notice {
+                bail!(Refusal::KeepalivedUnread(cause.clone()));
+            }
+        }
         let is_gone = job.plan.notices.iter().any(|notice| matches!(notice, Told::NothingToDrain(_)));
         ensure!(
             !is_gone && job.plan.service.before.is_some(),

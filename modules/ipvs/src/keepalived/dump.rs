@@ -175,3 +175,86 @@ fn pair<A: FromStr, B: FromStr>(text: &str, separator: &str) -> Result<(A, B)> {
 fn number(text: &str) -> Result<u32> {
     text.parse().with_context(|| format!("{text:.80?} is not a number"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TCP: &str = "protocol = TCP\nquorum = 3, hysteresis = 1";
+
+    fn dump(service: &str, server: &str) -> String {
+        format!(
+            "------< Virtual server group >------\n Virtual Server Group = all, IPv4 = yes, IPv6 = yes\n\
+             VIP Range = 2001:db8::f-2001:db8::10, VPORT = 80\nVIP = 192.0.2.9, VPORT = 81\nFWMARK = 7 IPv6\n\
+             ------< Virtual server group >------\n Virtual Server Group = nft, IPv4 = yes, IPv6 = no\n\
+             Fwmark TCP: 1000 UDP: 0 SCTP: 0\nVIP = 192.0.2.9, VPORT = 81\n\
+             ------< Virtual server >------\n{service}\n{TCP}\n\
+             ------< Real server >------\nRIP = 198.51.100.11, RPORT = 8080, WEIGHT = 4 EFF WEIGHT = 4\n{server}\n\
+             forwarding method = NAT\nInhibit on failure is ON\ninitial weight = 5\nalive = 1\n\
+             ------< Checker track files >------\n Track file = web1\n   File = /run/web 1\n"
+        )
+    }
+
+    #[test]
+    fn a_virtual_server_stands_for_the_kernels_services() {
+        for (service, server, expected) in [
+            ("VS VIP = 192.0.2.1, VPORT = 80", "", "tcp 192.0.2.1:80>8080"),
+            ("VS VIP = 192.0.2.1, VPORT = 80", "forwarding method = DR", "tcp 192.0.2.1:80>80"),
+            (
+                "VS FWMARK = 9\nAddress family = inet6",
+                "forwarding method = TUN, type = IPIP",
+                "fwmark 9 -6>0",
+            ),
+            ("VS GROUP = [nft]:0", "", "fwmark 1000>8080"),
+            (
+                "VS GROUP = [all]:0",
+                "forwarding method = DR",
+                "tcp 192.0.2.9:81>81, tcp [2001:db8::f]:80>80, tcp [2001:db8::10]:80>80, fwmark 7 -6>0",
+            ),
+        ] {
+            let services = parse(&dump(service, server)).unwrap();
+            let found = services
+                .iter()
+                .flat_map(|(key, all)| all.servers.keys().map(move |at| format!("{key}>{}", at.port())));
+            assert_eq!(Vec::from_iter(found).join(", "), expected);
+        }
+    }
+
+    #[test]
+    fn a_server_has_the_weight_that_keepalived_gives_and_the_files_that_can_lower_it() {
+        let sorry = "sorry server = [198.51.100.99]:tcp:80\nquorum_state_up = 0";
+        for (service, server, given, lowers, quorum) in [
+            ("", "", 4, None, 0),
+            ("", "alive = 0", 0, None, 0),
+            ("quorum_state_up = 0", "", 4, None, 0),
+            (sorry, "", 0, None, 2),
+            ("", "Tracked Files\nweb1, weight 0", 4, Some(None), 0),
+            ("", "Tracked Files\nweb1, weight -9", 4, Some(Some(9)), 0),
+            ("", "Tracked Files\nweb1, weight 9 reverse", 4, Some(Some(9)), 0),
+            ("", "Tracked Files\nweb1, weight 1\nweb1, weight 0 reverse\nunknown, weight 0", 4, None, 0),
+        ] {
+            let (_, found) =
+                parse(&dump(&format!("VS FWMARK = 1\n{service}"), server)).unwrap().pop_first().unwrap();
+            let real = found.servers.values().next().unwrap();
+            let tracks = Vec::from_iter(lowers.map(|lowers| Track { file: "/run/web 1".into(), lowers }));
+            assert_eq!(
+                (real.given, &real.tracks, found.quorum),
+                (given, &tracks, quorum),
+                "{service} {server}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_not_understood_is_an_error() {
+        let whole = dump("VS FWMARK = 1", "");
+        for text in [
+            "",
+            &whole.replace("alive", "well"),
+            &dump("VS GROUP = [other]:0", ""),
+            &dump("VS FWMARK = x", ""),
+        ] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+}

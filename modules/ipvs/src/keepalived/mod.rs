@@ -2,6 +2,7 @@
 //!
 //! Only a *hold* keeps such a server out: a track file that one of its `FILE_CHECK`s reads.
 
+pub mod config;
 pub mod dump;
 pub mod hold;
 mod process;

@@ -15,6 +15,8 @@ use sluice_sys::file;
 use sluice_sys::lock::FileLock;
 use sluice_sys::wait::Deadline;
 
+use super::config;
+
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// A reload can lose a signal.
 const ASK_AGAIN: Duration = Duration::from_secs(2);
@@ -84,7 +86,15 @@ impl Checker {
                 text = self.read_finished(path)?;
             } else if asked.is_none_or(|at| deadline.elapsed() > at + ASK_AGAIN) {
                 ensure!(self.is_one() == Some(true), "its process {pid} has ended");
-                if self.status().is_some_and(|status| takes_signal(&status)) {
+                if let Some(file) = self.dropped_file() {
+                    // A reload drops them all for a moment.
+                    ensure!(
+                        deadline.elapsed() < ASK_AGAIN,
+                        "it ignores the track file {}, whose folder was missing when it started, and asking it \
+                         could crash it; make the folder, and restart keepalived",
+                        file.display()
+                    );
+                } else if self.status().is_some_and(|status| takes_signal(&status)) {
                     kill(Pid::from_raw(pid), Signal::SIGUSR1)
                         .with_context(|| format!("cannot signal {pid}"))?;
                     asked = Some(deadline.elapsed());
@@ -100,6 +110,28 @@ impl Checker {
                 named.display()
             ),
         }
+    }
+
+    /// A `FILE_CHECK`'s file whose folder keepalived does not watch. It has freed such a file, and
+    /// yet reads it for a dump.
+    fn dropped_file(&self) -> Option<PathBuf> {
+        let (mut files, mut watches) = (Vec::new(), String::new());
+        for entry in fs::read_dir(self.proc("fd")).ok()?.flatten() {
+            let target = fs::read_link(entry.path()).unwrap_or_default().to_string_lossy().into_owned();
+            if target.contains("consolidated_configuration") {
+                let text = file::read(&entry.path(), MAX_DUMP_BYTES).ok()??;
+                files = config::checked_files(&String::from_utf8_lossy(&text));
+            } else if target == "anon_inode:inotify" {
+                let info = self.read(&format!("fdinfo/{}", entry.file_name().display()))?;
+                watches += &String::from_utf8_lossy(&info);
+            }
+        }
+        files.into_iter().find(|file| {
+            let path = self.reach(file);
+            let folder = path.parent().and_then(|folder| fs::metadata(folder).ok());
+            !path.is_symlink()
+                && folder.is_none_or(|folder| !watches.contains(&format!(" ino:{:x} ", folder.ino())))
+        })
     }
 
     /// A dump has no last line to know it by: it is whole once keepalived has closed it.

@@ -197,3 +197,86 @@ impl Planner<'_> {
         Ok((self.handover, self.notices))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use sluice_capacity::MinAvailable;
+
+    use super::*;
+    use crate::keepalived::hold::TrackFile;
+    use crate::keepalived::{Real, Track, Virtual};
+    use crate::plan::{Desired, DesiredService, Plan};
+    use crate::table::Service;
+
+    /// One server, configured with weight 5. `file` is its hold's content, if it has one. Gives the weight
+    /// afterwards, the file's new holders, whether keepalived is awaited, and the notices' names.
+    fn planned(table: Option<u32>, given: u32, file: Option<&str>, weight: Option<u32>) -> String {
+        let (key, address) = (ServiceKey::Tcp(([192, 0, 2, 1], 80).into()), ([10, 0, 0, 1], 80).into());
+        let tracks = Vec::from_iter(file.map(|_| Track { file: "/hold".into(), lowers: None }));
+        let real = Real { method: Method::Nat, weight: Some(5), given, inhibits: true, tracks };
+        let holders =
+            Holders::parse(file.unwrap_or("").replace('@', "\nheld by sluice.lb for 10.0.0.").as_bytes());
+        let keepalived = Keepalived {
+            services: [(key, Virtual { servers: [(address, real)].into(), quorum: 0 })].into(),
+            files: [("/hold".into(), TrackFile { path: "/hold".into(), holders })].into(),
+            unread: None,
+        };
+        let mut servers = with_removed(&Servers::new(), key, &keepalived);
+        servers.retain(|_, server| table.inspect(|weight| server.entry.weight = *weight).is_some());
+        let desired = Desired {
+            key,
+            service: DesiredService::Untouched,
+            servers: vec![DesiredServer { weight, ..DesiredServer::at(address.into()) }],
+            exclusive: false,
+            floor: MinAvailable::NONE,
+            patience: Some(Duration::ZERO),
+        };
+        let Ok(plan) = Plan::new(&desired, Some(Service::new(key)), &servers, &keepalived) else {
+            return "refused".into();
+        };
+        let mut words = vec![
+            plan.servers[0]
+                .1
+                .after
+                .map_or("absent".into(), |after| format!("{} {}", after.method, after.weight)),
+        ];
+        words.extend(plan.handover.files.values().map(|(_, after)| after.to_string()));
+        words.extend(plan.handover.awaited.iter().map(|_| "awaited".into()));
+        let notices = plan.notices.iter().filter(|notice| !matches!(notice, Notice::LastServer(_)));
+        words.extend(
+            notices
+                .map(|notice| format!("{notice:?}").chars().take_while(char::is_ascii_alphabetic).collect()),
+        );
+        words.join(", ")
+    }
+
+    #[test]
+    fn keepalived_keeps_the_last_word() {
+        for (table, given, file, weight, expected) in [
+            (Some(5), 5, Some(""), Some(0), "nat 0, for 10.0.0.1"),
+            (Some(0), 0, Some(""), Some(0), "nat 0, for 10.0.0.1"),
+            (Some(0), 5, Some(""), Some(0), "nat 0, for 10.0.0.1, NowHeld"),
+            (Some(0), 0, Some("1@1"), Some(0), "nat 0"),
+            (Some(0), 0, Some("1@2"), Some(0), "nat 0, for 10.0.0.1; 10.0.0.2"),
+            (Some(0), 0, Some("1"), Some(0), "nat 0"),
+            (Some(5), 5, None, Some(0), "nat 0, NoHold"),
+            (None, 0, None, Some(0), "absent, NoHold"),
+            (Some(0), 0, Some("1@1"), Some(5), "nat 5, for nobody, awaited"),
+            (Some(0), 0, Some("1@1@2"), Some(5), "nat 5, for 10.0.0.2, awaited"),
+            (Some(0), 0, Some("1"), Some(5), "refused"),
+            (None, 0, None, Some(5), "nat 5, awaited"),
+            (None, 0, None, None, "absent, LeftToKeepalived"),
+            (None, 5, None, None, "nat 5"),
+            (Some(0), 5, None, Some(5), "nat 5"),
+            (Some(5), 5, None, Some(7), "nat 7, KeepalivedMayUndo"),
+        ] {
+            assert_eq!(
+                planned(table, given, file, weight),
+                expected,
+                "{table:?} {given} {file:?} {weight:?}"
+            );
+        }
+    }
+}

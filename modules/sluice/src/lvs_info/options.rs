@@ -1,5 +1,6 @@
 use anyhow::Result;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use sluice_ipvs::address::{Endpoint, Protocol, ServiceKey};
 use sluice_protocol::{opt, options};
 
@@ -16,6 +17,25 @@ options! {
         server_address: Option<Endpoint> = opt::string(),
         /// Also list the single connections, at most 100,000. Their numbers are always returned.
         connections: bool = opt::flag(),
+        .._group: Group,
+    }
+
+    /// What a play may give to all of the action group `lvs`, and only its changes need.
+    pub struct Group {
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        name: IgnoredAny = opt::raw().added("1.1.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        state: IgnoredAny = opt::raw().added("1.1.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        min_available: IgnoredAny = opt::raw().added("1.1.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        wait_connections: IgnoredAny = opt::raw().added("1.1.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        wait_retries: IgnoredAny = opt::raw().added("1.1.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        wait_interval: IgnoredAny = opt::raw().added("1.1.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        shutdown_sessions: IgnoredAny = opt::raw().added("1.1.0"),
     }
 }
 

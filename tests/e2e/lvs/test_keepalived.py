@@ -1,0 +1,197 @@
+"""The modules on a table that real keepalived manages."""
+
+import contextlib
+import json
+import shlex
+
+import pytest
+
+from support.director import Network, module_command
+from support.keepalived import FOLDER, Keepalived, real_server, track_file, virtual_server
+from support.modules import failed, ok
+from support.paths import binary
+from support.system import eventually
+
+pytestmark = pytest.mark.xdist_group("lvs")
+
+WEB, WEB1, WEB2 = f"{Network.VIP}:80", "198.51.100.11", "198.51.100.12"
+NAME = WEB.replace(":", " ")
+DRAIN = {"weight": 0, "wait_connections": True}
+
+
+@pytest.fixture
+def keepalived(director, network):
+    with contextlib.closing(Keepalived(director, network)) as made:
+        yield made
+
+
+@pytest.fixture
+def server(director):
+    return lambda address, **arguments: director.module(
+        "lvs_server", {"service_address": WEB, "server_address": address} | arguments
+    )
+
+
+def test_a_hold_outlasts_checks_and_a_restart_and_only_keepalived_gives_the_weight(director, keepalived, server):
+    reals = real_server(WEB1, hold="web1"), real_server(WEB2, hold="web2", hold_weight=-100, inhibit=False)
+    keepalived.start(track_file("web1"), track_file("web2"), virtual_server(NAME, *reals))
+    predicted = ok(server(WEB1, **DRAIN, _ansible_check_mode=True))
+    assert (predicted["changed"], keepalived.holds(), keepalived.weights(WEB)["web1"]) == (True, [], 5)
+
+    first, again = (ok(server(WEB1, **DRAIN)) for _ in range(2))
+    assert (first["held"], first["drained"], first["previous_weight"], first.get("warnings")) == (True, True, 5, None)
+    assert (again["changed"], again["held"]) == (False, True)
+    failed(server(WEB2, weight=0, min_available=1), "refused by min_available")
+    keepalived.stop()
+    keepalived.start()
+    keepalived.sicken("web1")
+    assert keepalived.weights(WEB) == {"web1": 0, "web2": 5}
+    assert failed(server(WEB1, weight=5, wait_retries=0), "keepalived's checks hold it down")["changed"]
+    assert (keepalived.weights(WEB)["web1"], keepalived.holds()) == (0, [])
+
+    # A server that is down already gets its hold, and tells its configured weight.
+    result = ok(server(WEB1, **DRAIN))
+    assert (result["changes"], result["previous_weight"]) == ({f"{WEB1}:80": "Update"}, 5)
+    keepalived.heal("web1")
+    assert keepalived.weights(WEB)["web1"] == 0
+    result = ok(server(WEB1, weight=5))
+    assert (result["before"]["weight"], result["after"]["weight"], result.get("warnings")) == (0, 5, None)
+
+    # A hold by weight, and a weight that is not keepalived's.
+    assert ok(server(WEB2, weight=0))["held"]
+    assert "may undo this" in ok(server(WEB2, weight=7))["warnings"][0]
+    assert (keepalived.weights(WEB), keepalived.holds()) == ({"web1": 5, "web2": 7}, [])
+
+    director.run(f"echo 1 >{FOLDER}/web1")
+    assert ok(server(WEB1, **DRAIN))["previous_weight"] == 0
+    assert not failed(server(WEB1, weight=5), "somebody else holds", f"{FOLDER}/web1")["changed"]
+    assert director.run(f"cat {FOLDER}/web1") == "1\n"
+
+
+def test_a_server_that_keepalived_removed_is_not_made_again(director, network, keepalived, server):
+    # A hold without inhibit_on_failure would cut connections.
+    reals = real_server(WEB1, hold="web1", inhibit=False), real_server(WEB2)
+    keepalived.start(track_file("web1"), virtual_server(NAME, *reals))
+    rules = director.rules()
+    for address in (WEB1, WEB2):
+        result = ok(server(address, weight=0, _ansible_check_mode=True))
+        assert (result["held"], "inhibit_on_failure\nFILE_CHECK" in result["warnings"][0]) == (False, True)
+    keepalived.sicken("web1")
+    assert not failed(server(WEB1, weight=5, wait_retries=0), "hold it down")["changed"]
+    for arguments in ({}, {"weight": 0}, DRAIN, {"packet_forward_method": "nat"}):
+        assert not ok(server(WEB1, **arguments))["changed"]
+    failed(server("198.51.100.13", weight=1), "set packet_forward_method")
+    assert (keepalived.weights(WEB), network.ask(80, 2)) == ({"web2": 5}, ["web2", "web2"])
+
+    pool = {"service_address": WEB, "servers": [{"server_address": WEB1, "weight": 5}]}
+    task = director.start(module_command("lvs_service", pool))
+    keepalived.heal("web1")
+    ok(json.loads(task.stdout.readline()))
+    assert director.rules() == rules
+
+    assert "may undo this" in ok(server(WEB1, state="absent"))["warnings"][0]
+    assert ok(server(WEB1, weight=5))["after"]["packet_forward_method"] == "nat"
+
+    # A service that is not keepalived's is as on any director.
+    director.run(f"ipvsadm -A -t {Network.VIP}:81")
+    result = ok(server(WEB1, service_address=f"{Network.VIP}:81", weight=3))
+    assert (result["after"]["packet_forward_method"], result.get("warnings")) == ("dr", None)
+
+
+def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived, server):
+    keepalived.start(track_file("late/web1"), virtual_server(NAME, real_server(WEB1, hold="late/web1")))
+    director.run(f"mkdir {FOLDER}/late")
+    assert "whose folder was missing" in ok(server(WEB1, weight=5))["warnings"][0]
+    check = {"step": "check", "balancer": {"type": "ipvs"}, "servers": [{"host": "web1", "server": WEB1}]}
+    failed(director.module("rolling_step", check), f"{FOLDER}/late/web1", "restart keepalived")
+    assert "Printing" not in keepalived.log()
+
+
+def test_groups_marks_and_ipv6_under_an_instance_with_a_private_tmp(director, keepalived, server):
+    def held(address, name, port=80):
+        return real_server(address, port, hold=name, check="")
+
+    direct = "lb_kind DR\nprotocol UDP"
+    keepalived.start(
+        "global_defs {\ninstance blue\ndata_use_instance\nprocess_names\n}\n",
+        *map(track_file, ["group", "mark", "six", "quorum"]),
+        "virtual_server_group all {\n192.0.2.5-6 53\n192.0.2.9 54\nfwmark 7\n}\n",
+        virtual_server("group all", held(WEB1, "group"), real_server(WEB2, check=""), settings=direct),
+        virtual_server("fwmark 9", held("2001:db8:1::11", "mark", 0), settings="lb_kind TUN\nip_family inet6"),
+        virtual_server("2001:db8::1 80", held("2001:db8:1::11", "six", 8080)),
+        virtual_server(
+            NAME,
+            held(WEB1, "quorum"),
+            real_server(WEB2, check=""),
+            settings="lb_kind NAT\nprotocol TCP\nquorum 6\nsorry_server 198.51.100.99 80",
+        ),
+        wrapper="""unshare -m sh -c 'mount -t tmpfs private /tmp; exec "$@"' sh""",
+    )
+    rules = director.rules()
+    for protocol, service, address, services in [
+        ("udp", "192.0.2.6:53", WEB1, 4),
+        ("fwmark", "7", WEB1, 4),
+        ("fwmark", "9 -6", "2001:db8:1::11", 1),
+        ("tcp", "[2001:db8::1]:80", "[2001:db8:1::11]:8080", 1),
+    ]:
+        result = ok(server(address, protocol=protocol, service_address=service, weight=0))
+        assert (result["held"], sum(" -w 0" in rule for rule in director.rules())) == (True, services)
+        assert any("is shared" in warning for warning in result.get("warnings", [])) == (services > 1)
+        ok(server(address, protocol=protocol, service_address=service, weight=5))
+        assert director.rules() == rules
+    assert not failed(server(WEB1, weight=0), "quorum of 6")["changed"]
+
+
+def test_forks_share_the_dump_the_floor_and_a_track_file(director, keepalived, server):
+    addresses = [f"198.51.100.{number}" for number in range(101, 109)]
+    reals = [real_server(address, hold=address, check="") for address in addresses[:6]]
+    reals += [real_server(address, hold="pair", check="") for address in addresses[6:]]
+    keepalived.start(*map(track_file, [*addresses[:6], "pair"]), virtual_server(NAME, *reals))
+    program = shlex.quote(str(binary("lvs_server")))
+    tasks = [
+        {"service_address": WEB, "server_address": each, "weight": 0, "min_available": 4} for each in addresses[:6]
+    ]
+    forks = [f"echo '{json.dumps(task)}' | {program} - >/run/hold-{n} &" for n, task in enumerate(tasks)]
+    results = list(map(json.loads, director.run("\n".join([*forks, "wait; cat /run/hold-*"])).splitlines()))
+    assert sorted(result.get("held", False) for result in results) == [False] * 2 + [True] * 4
+    assert len(keepalived.holds()) == sum(" -w 0" in rule for rule in director.rules()) == 4
+
+    one, other = addresses[6:]
+    failed(server(one, weight=0, min_available=3), "refused by min_available")
+    assert other in ok(server(one, weight=0))["warnings"][0]
+    assert ok(server(other, weight=0))["previous_weight"] == 5
+    failed(server(one, weight=5), f"still held for {other}")
+    assert one in ok(server(other, weight=5))["warnings"][0]
+    assert sum(" -w 0" in rule for rule in director.rules()) == 4
+
+
+def test_only_the_keepalived_of_this_namespace_is_signalled(director, keepalived, server):
+    director.run("ip netns add other; cp $(command -v sleep) /run/keepalived-impostor")
+    impostor = director.run("""
+        mkdir -p /run/impostor && mv /run/keepalived-impostor /run/impostor/keepalived
+        /run/impostor/keepalived 600 >/dev/null 2>&1 & echo $!
+    """).strip()
+    try:
+        keepalived.start(virtual_server(NAME, real_server(WEB1, check="")), wrapper="ip netns exec other")
+        director.restore(f"-A -t {WEB}", f"-a -t {WEB} -r {WEB1} -m", f"-a -t {WEB} -r {WEB2} -m")
+        assert "warnings" not in ok(server(WEB1, weight=0))
+        assert "Printing" not in keepalived.log()
+        director.run(f"test -e /proc/{impostor}/exe")
+    finally:
+        keepalived.stop()
+        director.run(f"kill {impostor}; ip netns delete other")
+
+
+def test_track_file_holds_where_keepalived_cannot_be_found(director, keepalived, server):
+    keepalived.start(track_file("web1"), virtual_server(NAME, real_server(WEB1, hold="web1"), real_server(WEB2)))
+    director.run("rm /run/checkers.pid")
+    hold = {"track_file": f"{FOLDER}/web1"}
+    assert ok(server(WEB1, **DRAIN, **hold))["held"]
+    keepalived.sicken("web1")
+    failed(server(WEB1, weight=5, wait_retries=0, **hold), "has not given it a weight")
+    keepalived.heal("web1")
+    eventually(lambda: keepalived.weights(WEB)["web1"] == 5)
+
+    failed(server(WEB2, weight=0, track_file=f"{FOLDER}/unread"), "did not take out", "check track_file")
+    assert (keepalived.weights(WEB), keepalived.holds()) == ({"web1": 5, "web2": 5}, [])
+    assert "Printing" not in keepalived.log()
