@@ -31,9 +31,12 @@ options:
       - >-
         V(start) lets HAProxy begin to check the recorded servers. V(restore) also waits until they are
         healthy, restores them and forgets them. V(hold) takes servers out without waiting.
+      - >-
+        V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them
+        up.
     type: str
     required: true
-    choices: ["check", "stop", "drain", "undo", "start", "restore", "hold"]
+    choices: ["check", "stop", "drain", "undo", "start", "restore", "hold", "survey", "release"]
   balancer:
     description:
       - >-
@@ -137,6 +140,14 @@ options:
           - >-
             Makes the probe an HTTP GET of this path, which must give 2xx or 3xx.
         type: str
+      health:
+        description:
+          - >-
+            Where it must pass the balancer's checks: in V(all) the pools where it served, or in V(any) one.
+        type: str
+        version_added: 1.1.0
+        default: "all"
+        choices: ["all", "any"]
   run:
     description:
       - >-
@@ -167,6 +178,98 @@ options:
         Hosts that failed on another balancer, and are not to be restored.
     type: list
     elements: str
+  owner:
+    description:
+      - >-
+        Who holds the hosts from now on. A step with an owner is refused a host that another holds. One
+        without holds nothing, and heeds no hold.
+    type: dict
+    version_added: 1.1.0
+    suboptions:
+      id:
+        description:
+          - >-
+            Tells one run from another.
+        type: str
+        required: true
+      user:
+        description:
+          - >-
+            Who started it.
+        type: str
+        default: ""
+      controller:
+        description:
+          - >-
+            The name of the machine that it runs on.
+        type: str
+        default: ""
+      by:
+        description:
+          - >-
+            Whether it is the playbook or a role.
+        type: str
+        default: "playbook"
+        choices: ["playbook", "role"]
+      reason:
+        description:
+          - >-
+            Why it runs.
+        type: str
+        default: ""
+      machine:
+        description:
+          - >-
+            The same wherever a process id means the same process.
+        type: str
+        default: ""
+      pid:
+        description:
+          - >-
+            Its process id.
+        type: int
+        default: 0
+      started:
+        description:
+          - >-
+            Tells its process from a later one with that id.
+        type: str
+        default: ""
+  take_over:
+    description:
+      - >-
+        The ids of dead owners, whose hosts this one takes.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  taken_out:
+    description:
+      - >-
+        The hosts that this owner has taken out. Those that are not out any more are RV(exposed).
+    type: list
+    elements: str
+    version_added: 1.1.0
+  served:
+    description:
+      - >-
+        The hosts that served here when the owner's run began. Each must pass the checks of some pool.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  park:
+    description:
+      - >-
+        Give the hosts up as soon as they are drained.
+    type: bool
+    version_added: 1.1.0
+    default: false
+  await_certainty:
+    description:
+      - >-
+        While there are RV(doubts) that time can end, go on waiting until the timeout.
+    type: bool
+    version_added: 1.1.0
+    default: false
 """
 
 EXAMPLES = r"""
@@ -195,4 +298,64 @@ others_are_back:
       True: all hosts but the unhealthy ones are restored.
   type: bool
   returned: O(step=restore) came to its end
+sick:
+  description:
+    - >-
+      Why each host did not become healthy here.
+  type: dict
+  version_added: 1.1.0
+  returned: O(step=restore) came to its end
+cause:
+  description:
+    - >-
+      V(held), V(floor), V(unavailable), V(not_found), V(not_drained) or V(not_healthy).
+  type: str
+  version_added: 1.1.0
+  returned: failure for one of these causes
+holds:
+  description:
+    - >-
+      What the record says of each server: its host, owner, since, phase, held and out.
+  type: list
+  elements: dict
+  version_added: 1.1.0
+  returned: O(step=survey), and RV(cause=held)
+doubts:
+  description:
+    - >-
+      Why a server may get requests although its drain has ended.
+  type: list
+  elements: str
+  version_added: 1.1.0
+  returned: always
+exposed:
+  description:
+    - >-
+      For each host that should have been out and was not, what showed it.
+  type: dict
+  version_added: 1.1.0
+  returned: always
+vanished:
+  description:
+    - >-
+      For each host, the pools where it served and no longer is.
+  type: dict
+  version_added: 1.1.0
+  returned: always
+recorded:
+  description:
+    - >-
+      The hosts that a rollout has out here, and has not seen back.
+  type: list
+  elements: str
+  version_added: 1.1.0
+  returned: when the step could observe the balancer at its end
+serving:
+  description:
+    - >-
+      The hosts that can get new clients here, in some pool.
+  type: list
+  elements: str
+  version_added: 1.1.0
+  returned: when the step could observe the balancer at its end
 """

@@ -10,7 +10,8 @@ use sluice_ipvs::address::Protocol;
 use sluice_sys::wait::Deadline;
 
 use crate::probe::{Probe, Probing};
-use crate::record::{Key, Setting};
+use crate::record::{Arrivals, Key, Setting};
+use crate::{Holding, Standing, Surprise};
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,19 +31,32 @@ pub struct Host {
     pub protocol: Option<Protocol>,
     /// `None` for a host that is not to be probed.
     pub probing: Option<Probing>,
+    /// It is healthy once it passes the balancer's checks in any one of its pools.
+    pub any_pool: bool,
 }
 
 /// A host's server in one pool.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Member {
     pub host: String,
+    /// As its [`Host`] names it.
+    pub server: String,
     pub key: Key,
     /// As observed. A failing check does not change it.
     pub setting: Setting,
-    /// Whether it gets new traffic now.
+    /// Whether it can get new clients now.
     pub serving: bool,
+    /// Its setting is the balancer's own choice for when its check passes again, and not yet in force.
+    pub withheld: bool,
+    /// It is on its way up to its full weight.
+    pub ramping: bool,
+    /// Whether its agent check is on, if that is the rollout's to switch.
+    pub agent: Option<bool>,
+    pub arrivals: Arrivals,
     /// For a server that the balancer does not check itself.
     pub probe: Option<Probe>,
+    /// As its [`Host`] has it.
+    pub any_pool: bool,
 }
 
 /// How much traffic a member is to get.
@@ -53,7 +67,17 @@ pub enum Traffic {
     /// None, at once.
     Out,
     /// That of this setting. A server that the balancer checks gets it only once a check has passed.
-    Restored(Setting),
+    /// Its `agent` check is switched on unless it was off.
+    Restored { setting: Setting, agent: Option<bool> },
+}
+
+/// How a wait for connections ends.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Patience {
+    /// At the deadline, cut what is left, or pass over it.
+    pub force: bool,
+    /// While it is in doubt that none is left, go on until the deadline.
+    pub outwait_doubt: bool,
 }
 
 /// What a step has done so far. It outlasts an error.
@@ -61,6 +85,12 @@ pub enum Traffic {
 pub struct Journal {
     pub changed: bool,
     pub notices: Vec<Notice>,
+    /// What was not as the step's owner had left it, by host.
+    pub surprises: Vec<(String, Surprise)>,
+    /// What a survey found, or what another owner holds.
+    pub holdings: Vec<Holding>,
+    /// As last observed. `None` if the step could not tell.
+    pub standing: Option<Standing>,
 }
 
 #[derive(Debug)]
@@ -69,8 +99,21 @@ pub enum Notice {
     StaysDisabled(Key),
     /// The wait ended with what this describes, and the balancer cannot cut it.
     NotCut(String),
+    /// It is healthy, and the deadline came before its full weight.
+    StillRamping(Key),
     Haproxy(sluice_haproxy::converge::Notice),
     Ipvs(sluice_ipvs::Notice),
+}
+
+impl Notice {
+    /// Whether the server may get requests although its drain has ended.
+    pub fn casts_doubt_on_drain(&self) -> bool {
+        match self {
+            Self::Haproxy(notice) => notice.casts_doubt_on_drain(),
+            Self::Ipvs(notice) => notice.casts_doubt_on_drain(),
+            Self::StaysDisabled(_) | Self::NotCut(_) | Self::StillRamping(_) => false,
+        }
+    }
 }
 
 pub trait Balancer {
@@ -80,6 +123,11 @@ pub trait Balancer {
     /// Every host's servers as they are now. A host without one is a [`NotFound`].
     fn observe(&mut self, hosts: &[Host]) -> Result<Vec<Member>>;
 
+    /// Whether the record's name for some balancer means this one, reached another way.
+    fn is_also_called(&self, _name: &str) -> bool {
+        false
+    }
+
     /// Refuses if taking all these out at once would leave a pool under the floor. Notes what is
     /// worth knowing before the first change.
     fn guard(&self, members: &[&Member], floor: MinAvailable, journal: &mut Journal) -> Result<()>;
@@ -88,22 +136,34 @@ pub trait Balancer {
     fn set(&self, members: &[(&Member, Traffic)], floor: MinAvailable, journal: &mut Journal) -> Result<()>;
 
     /// Waits for the connections of stopped members to end, and leaves them out. Describes what is
-    /// left at the deadline, unless `force` has it cut or passed over.
+    /// left at the deadline, unless it is to be cut or passed over.
     fn await_empty(
         &self,
         members: &[&Member],
         deadline: &Deadline,
-        force: bool,
+        patience: Patience,
         journal: &mut Journal,
     ) -> Result<Vec<String>>;
 
     /// Waits for the balancer's own checks of members that were restored to these settings. Gives
-    /// the hosts that fail them, and why.
+    /// those that fail them, and why.
     fn await_healthy(
         &self,
         members: &[(&Member, Setting)],
         deadline: &Deadline,
-    ) -> Result<Vec<(String, String)>>;
+    ) -> Result<Vec<(Key, String)>>;
+}
+
+/// The balancer is not running on this machine, as a standby may not be.
+#[derive(Debug)]
+pub struct Unavailable;
+
+impl std::error::Error for Unavailable {}
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("the balancer is not running")
+    }
 }
 
 /// What a host was said to be does not fit the balancer.
@@ -135,6 +195,22 @@ impl fmt::Display for NotFound {
 }
 
 impl Host {
+    /// A member of this host, for the balancer to fill in.
+    pub(crate) fn member(&self, key: Key, setting: Setting) -> Member {
+        Member {
+            host: self.name.clone(),
+            server: self.server.clone(),
+            key,
+            setting,
+            any_pool: self.any_pool,
+            ..Member::default()
+        }
+    }
+
+    pub(crate) fn takes_every_pool(&self) -> bool {
+        self.pools.is_none()
+    }
+
     pub(crate) fn not_found(&self, kind: Kind, cause: impl Into<Error>) -> NotFound {
         NotFound::Server { host: self.name.clone(), kind, cause: cause.into() }
     }

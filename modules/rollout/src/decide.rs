@@ -1,21 +1,28 @@
 //! What a step does to each server, from what is observed and what is recorded. Pure.
 
-use std::collections::{BTreeMap, HashMap};
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Deserialize;
 
-use crate::Member;
-use crate::record::{Entry, Key, Setting};
+use crate::record::{Entry, Hold, Key, Owner, Phase, Setting};
+use crate::{Host, Member};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Step {
+    /// Only reads who has which servers out.
+    Survey,
     /// Only sees that the servers can be taken out.
     Check,
     /// Records them, and stops new traffic.
     Stop,
     /// Also waits for their connections.
     Drain,
+    /// Drains them as failed, and gives them up.
+    Release,
     /// Takes them out without waiting.
     Hold,
     /// Reverses what one run did.
@@ -27,14 +34,33 @@ pub enum Step {
 }
 
 impl Step {
-    pub fn takes_out(self) -> bool {
-        matches!(self, Step::Check | Step::Stop | Step::Drain | Step::Hold)
+    pub fn puts_back(self) -> bool {
+        matches!(self, Step::Undo | Step::Start | Step::Restore)
     }
+
+    pub fn only_reads(self) -> bool {
+        matches!(self, Step::Survey | Step::Check)
+    }
+}
+
+/// Who asks for a step. Without one, a step holds nothing and heeds no hold.
+#[derive(Clone, Debug, Default)]
+pub struct Claimant {
+    pub owner: Owner,
+    /// The ids of dead owners, whose servers it takes.
+    pub succeeds: Vec<String>,
+    /// The hosts that it has taken out, and so expects to find out.
+    pub taken_out: Vec<String>,
+    /// The hosts that served here when its run began. They must end serving, even if they were down at their turn.
+    pub served: Vec<String>,
 }
 
 pub struct Situation<'a> {
     pub step: Step,
     pub run: &'a str,
+    pub claimant: Option<&'a Claimant>,
+    pub now: &'a str,
+    pub hosts: &'a [Host],
     /// Hosts that are not to go back.
     pub unhealthy: &'a [String],
     /// The setting of a server that is out.
@@ -42,127 +68,228 @@ pub struct Situation<'a> {
     pub entries: &'a [Entry],
 }
 
+#[derive(Default)]
 pub struct Decision {
-    /// The members that the step acts on, each with the setting that it is to end in.
-    pub moves: Vec<(Member, Setting)>,
+    /// The members that the step acts on, each with its entry if it has one.
+    pub moves: Vec<(Member, Option<Entry>)>,
     /// The record, as it must stand before the first change.
     pub entries: Vec<Entry>,
     /// Those that are out, and that no rollout took out.
     pub disabled: Vec<Key>,
+    /// What is not as the claimant left it, by host.
+    pub surprises: Vec<(String, Surprise)>,
 }
 
-pub fn decide(situation: &Situation, members: Vec<Member>) -> Decision {
-    let &Situation { step, run, unhealthy, out, entries } = situation;
-    if step.takes_out() {
-        let entries = if step == Step::Check { entries.into() } else { recorded(situation, &members) };
-        return Decision {
-            moves: members.into_iter().map(|member| (member, out)).collect(),
-            entries,
-            disabled: Vec::new(),
-        };
-    }
-    let by_key: HashMap<_, _> = entries.iter().map(|entry| (&entry.key, entry)).collect();
-    let (mut moves, mut disabled) = (Vec::new(), Vec::new());
-    for member in members.into_iter().filter(|member| !unhealthy.contains(&member.host)) {
-        match by_key.get(&member.key) {
-            // What an earlier rollout left out may be broken.
-            Some(entry) if step == Step::Undo && entry.run != run => {}
-            Some(entry) => moves.push((member, entry.was)),
-            None if step == Step::Restore && member.setting == out => disabled.push(member.key),
-            None => {}
-        }
-    }
-    Decision { moves, entries: entries.into(), disabled }
+#[derive(Debug, PartialEq)]
+pub enum Surprise {
+    /// It should have been out, and has this setting.
+    PutBack(Key, Setting),
+    /// It is out, and yet so many clients have reached it.
+    Reached(Key, u64),
+    /// It is in service in a pool that did not have it.
+    Appeared(Key),
+    /// It served in a pool that no longer has it.
+    Vanished(Key),
 }
 
-/// The record once these members are out.
-fn recorded(&Situation { run, out, entries, .. }: &Situation, members: &[Member]) -> Vec<Entry> {
-    let mut entries: BTreeMap<_, _> = entries.iter().map(|entry| (&entry.key, entry.clone())).collect();
-    for Member { key, setting, .. } in members {
-        // A server in service outdates its entry: somebody has put it back.
-        let in_service = *setting != out && *setting != Setting::Drain;
-        if in_service || (*setting != out && !entries.contains_key(key)) {
-            entries.insert(
-                key,
-                Entry { key: key.clone(), was: *setting, run: run.into(), last_run: run.into() },
-            );
-        } else if let Some(entry) = entries.get_mut(key) {
-            entry.last_run = run.into();
-        }
-    }
-    entries.into_values().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Setting::{Drain, Maint, Ready, Weight};
-    use super::*;
-
-    /// One server, with the entry that the run `by` made. The deciding run is `now`.
-    fn decided(
-        step: Step,
-        setting: Setting,
-        entry: Option<(Setting, &str)>,
-        unhealthy: &[String],
-    ) -> Decision {
-        let key = Key { balancer: "lb".into(), pool: "www".into(), server: "web1".into() };
-        let entry =
-            entry.map(|(was, by)| Entry { key: key.clone(), was, run: by.into(), last_run: by.into() });
-        let out = if matches!(setting, Weight(_)) { Weight(0) } else { Maint };
-        let situation = Situation { step, run: "now", unhealthy, out, entries: entry.as_slice() };
-        decide(&situation, vec![Member { host: "web1".into(), key, setting, serving: false, probe: None }])
+/// Gives the entries that another owner holds, if there are any.
+pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, Vec<Entry>> {
+    let mut entries: BTreeMap<Key, Entry> =
+        situation.entries.iter().map(|entry| (entry.key.clone(), entry.clone())).collect();
+    let members: Vec<Member> = members.into_iter().filter(|member| !situation.passes_over(member)).collect();
+    let recorded = members.iter().filter_map(|member| entries.get(&member.key));
+    let theirs: Vec<Entry> = recorded.filter(|entry| situation.is_anothers(entry)).cloned().collect();
+    // An undoing touches only what its own run recorded.
+    if !theirs.is_empty() && !matches!(situation.step, Step::Survey | Step::Undo) {
+        return Err(theirs);
     }
 
-    #[test]
-    fn taking_out_records_how_a_server_was_before_any_rollout() {
-        for (setting, entry, expected) in [
-            (Ready, None, Some((Ready, "now"))),
-            (Drain, None, Some((Drain, "now"))),
-            (Maint, None, None),
-            (Weight(7), None, Some((Weight(7), "now"))),
-            (Weight(0), None, None),
-            (Drain, Some((Ready, "killed")), Some((Ready, "killed"))),
-            (Maint, Some((Ready, "killed")), Some((Ready, "killed"))),
-            (Weight(0), Some((Weight(7), "killed")), Some((Weight(7), "killed"))),
-            (Ready, Some((Drain, "killed")), Some((Ready, "now"))),
-            (Weight(3), Some((Weight(7), "killed")), Some((Weight(3), "now"))),
-        ] {
-            for step in [Step::Stop, Step::Drain, Step::Hold] {
-                let Decision { moves, entries, .. } = decided(step, setting, entry, &[]);
-                assert_eq!(
-                    entries.first().map(|entry| (entry.was, entry.run.as_str())),
-                    expected,
-                    "{setting} {entry:?}"
-                );
-                assert!(entries.iter().all(|entry| entry.last_run == "now"));
-                assert!(matches!(moves[..], [(_, Maint | Weight(0))]));
+    let mut decision = Decision::default();
+    if matches!(situation.step, Step::Start | Step::Restore) {
+        situation.forget_vanished(&members, &mut entries, &mut decision);
+    }
+    for member in members {
+        let found = entries.get(&member.key).cloned();
+        let surprise = found.as_ref().and_then(|entry| situation.exposure(&member, entry));
+        decision.surprises.extend(surprise.map(|surprise| (member.host.clone(), surprise)));
+        let (entry, moves) = match situation.step {
+            Step::Survey | Step::Check => (found, true),
+            Step::Stop | Step::Drain | Step::Release | Step::Hold => {
+                (situation.leaving(&member, found), true)
             }
-            let unchanged = decided(Step::Check, setting, entry, &[]).entries;
-            assert_eq!(unchanged.first().map(|entry| (entry.was, entry.last_run.as_str())), entry);
+            Step::Undo => situation.undoing(found),
+            Step::Start | Step::Restore => {
+                let entry = situation.returning(&member, found, &mut decision);
+                let stays_out = entry.as_ref().map_or(member.setting, |entry| entry.was) == situation.out;
+                decision
+                    .disabled
+                    .extend((stays_out && situation.step == Step::Restore).then(|| member.key.clone()));
+                (entry.clone(), entry.is_some())
+            }
+        };
+        entries.extend(entry.clone().map(|entry| (member.key.clone(), entry)));
+        decision.moves.extend(moves.then_some((member, entry)));
+    }
+    situation.expect_those_that_went_down(&mut decision.moves);
+    decision.entries = entries.into_values().collect();
+    Ok(decision)
+}
+
+impl Situation<'_> {
+    fn passes_over(&self, member: &Member) -> bool {
+        self.step.puts_back() && self.unhealthy.contains(&member.host)
+    }
+
+    fn is_ours(&self, entry: &Entry) -> bool {
+        self.claimant
+            .zip(entry.hold.as_ref())
+            .is_some_and(|(us, hold)| hold.held && hold.owner.id == us.owner.id)
+    }
+
+    fn is_anothers(&self, entry: &Entry) -> bool {
+        let Some((us, hold)) = self.claimant.zip(entry.hold.as_ref()) else { return false };
+        hold.held && hold.owner.id != us.owner.id && !us.succeeds.contains(&hold.owner.id)
+    }
+
+    fn expects_out(&self, host: &String) -> bool {
+        self.claimant.is_some_and(|us| us.taken_out.contains(host))
+    }
+
+    fn exposure(&self, member: &Member, entry: &Entry) -> Option<Surprise> {
+        let hold = entry.hold.as_ref().filter(|hold| self.expects_out(&member.host) && self.claims(hold))?;
+        let arrived = member.arrivals.since(hold.arrivals?);
+        if member.setting != self.out && !member.withheld {
+            return Some(Surprise::PutBack(member.key.clone(), member.setting));
+        }
+        (arrived > 0).then(|| Surprise::Reached(member.key.clone(), arrived))
+    }
+
+    /// Whether the hold is the claimant's, given up or not.
+    fn claims(&self, hold: &Hold) -> bool {
+        self.claimant.is_some_and(|us| us.owner.id == hold.owner.id)
+    }
+
+    /// The entry of a server that nothing has changed yet.
+    fn as_found(&self, member: &Member) -> Entry {
+        Entry {
+            key: member.key.clone(),
+            was: member.setting,
+            run: self.run.into(),
+            last_run: self.run.into(),
+            served: member.serving,
+            agent: member.agent,
+            hold: None,
         }
     }
 
-    #[test]
-    fn only_what_is_recorded_goes_back() {
-        for (step, setting, entry, expected, warned) in [
-            (Step::Restore, Maint, Some((Ready, "killed")), Some(Ready), false),
-            (Step::Restore, Maint, Some((Drain, "now")), Some(Drain), false),
-            (Step::Restore, Weight(0), Some((Weight(7), "now")), Some(Weight(7)), false),
-            (Step::Restore, Ready, Some((Ready, "now")), Some(Ready), false),
-            (Step::Restore, Maint, None, None, true),
-            (Step::Restore, Ready, None, None, false),
-            (Step::Start, Maint, Some((Ready, "killed")), Some(Ready), false),
-            (Step::Start, Maint, None, None, false),
-            (Step::Undo, Drain, Some((Ready, "now")), Some(Ready), false),
-            (Step::Undo, Maint, Some((Ready, "killed")), None, false),
-        ] {
-            let Decision { moves, disabled, .. } = decided(step, setting, entry, &[]);
-            assert_eq!(
-                (moves.first().map(|(_, to)| *to), disabled.len() == 1),
-                (expected, warned),
-                "{step:?} {entry:?}"
-            );
-            assert!(decided(step, setting, entry, &["web1".into()]).moves.is_empty());
+    /// A server in service outdates an entry that is not ours: somebody has put it back. That may
+    /// have been a run that died before it saw the server healthy, so what was due stays due.
+    fn updated(&self, member: &Member, entry: Entry) -> Entry {
+        if !member.setting.is_in_service() || member.withheld || self.is_ours(&entry) {
+            return entry;
         }
+        let found = self.as_found(member);
+        Entry {
+            served: found.served || entry.served,
+            agent: found.agent.max(entry.agent),
+            hold: entry.hold,
+            ..found
+        }
+    }
+
+    fn held(&self, member: &Member, entry: Entry, phase: Phase) -> Entry {
+        let hold = self.claimant.map(|us| {
+            let earlier = entry.hold.as_ref().filter(|_| self.is_ours(&entry));
+            Hold {
+                host: member.host.clone(),
+                server: member.server.clone(),
+                owner: us.owner.clone(),
+                since: earlier.map_or(self.now, |hold| &hold.since).into(),
+                phase,
+                held: true,
+                arrivals: None,
+            }
+        });
+        Entry { hold: hold.or(entry.hold.clone()), ..entry }
+    }
+
+    fn leaving(&self, member: &Member, found: Option<Entry>) -> Option<Entry> {
+        let entry = match found {
+            Some(entry) => Entry { last_run: self.run.into(), ..self.updated(member, entry) },
+            // An owner records an operator's choice too: to hold the host, and to restore it after a reload.
+            None if member.setting == self.out && self.claimant.is_none() => return None,
+            None => self.as_found(member),
+        };
+        Some(self.held(member, entry, Phase::Draining))
+    }
+
+    /// The entry, and whether the server goes back. What an earlier rollout left out may be broken.
+    fn undoing(&self, mut found: Option<Entry>) -> (Option<Entry>, bool) {
+        let Some(entry) = found.as_mut().filter(|entry| !self.is_anothers(entry)) else {
+            return (found, false);
+        };
+        let goes_back = entry.run == self.run;
+        if let Some(hold) = entry.hold.as_mut().filter(|hold| !goes_back && self.claims(hold)) {
+            (hold.held, hold.phase) = (false, Phase::Failed);
+        }
+        (found, goes_back)
+    }
+
+    fn returning(&self, member: &Member, found: Option<Entry>, decision: &mut Decision) -> Option<Entry> {
+        let entry = match found {
+            Some(entry) if self.claimant.is_some() => self.updated(member, entry),
+            Some(entry) => entry,
+            None if self.expects_out(&member.host) && member.setting.is_in_service() => {
+                let has_vanished = |(host, surprise): &(String, Surprise)| {
+                    *host == member.host && matches!(surprise, Surprise::Vanished(_))
+                };
+                // Under a new name, a pool is still one where the host must serve.
+                let served = member.serving || decision.surprises.iter().any(has_vanished);
+                decision.surprises.push((member.host.clone(), Surprise::Appeared(member.key.clone())));
+                Entry { served, ..self.as_found(member) }
+            }
+            None => return None,
+        };
+        Some(self.held(member, entry, Phase::Returning))
+    }
+
+    /// It is not known in which pools such a host served, so one will do. The record does not keep this.
+    fn expect_those_that_went_down(&self, moves: &mut [(Member, Option<Entry>)]) {
+        for host in self.claimant.iter().filter(|_| self.step == Step::Restore).flat_map(|us| &us.served) {
+            let is_its = |(member, _): &&mut (Member, Option<Entry>)| member.host == *host;
+            if !moves
+                .iter_mut()
+                .filter(is_its)
+                .any(|(_, entry)| entry.as_ref().is_some_and(|entry| entry.served))
+            {
+                for (member, entry) in moves.iter_mut().filter(is_its) {
+                    member.any_pool = true;
+                    entry.iter_mut().for_each(|entry| entry.served = true);
+                }
+            }
+        }
+    }
+
+    /// A host that names its pools is not found at all when one is gone.
+    fn forget_vanished(
+        &self,
+        members: &[Member],
+        entries: &mut BTreeMap<Key, Entry>,
+        decision: &mut Decision,
+    ) {
+        let observed: HashSet<&Key> = members.iter().map(|member| &member.key).collect();
+        let is_selected = |entry: &Entry, hold: &Hold| {
+            members.iter().any(|member| member.host == hold.host && member.key.balancer == entry.key.balancer)
+                && self.hosts.iter().any(|host| {
+                    host.name == hold.host && host.server == hold.server && host.takes_every_pool()
+                })
+        };
+        entries.retain(|key, entry| {
+            let hold = entry.hold.as_ref().filter(|hold| self.is_ours(entry) && is_selected(entry, hold));
+            let Some(hold) = hold.filter(|_| !observed.contains(key)) else { return true };
+            let served = entry.served && entry.was.is_in_service();
+            decision.surprises.extend(served.then(|| (hold.host.clone(), Surprise::Vanished(key.clone()))));
+            false
+        });
     }
 }

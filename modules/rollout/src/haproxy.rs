@@ -1,33 +1,46 @@
 //! HAProxy as a rollout's balancer. A server is out in MAINT.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Error, Result, bail, ensure};
 use sluice_capacity::MinAvailable;
 use sluice_haproxy::converge::{Desired, End, Leftovers, Plan, State, Wait};
-use sluice_haproxy::reply::Switch;
+use sluice_haproxy::reply::{Operational, Switch};
 use sluice_haproxy::{
-    Address, Admin, Client, Name, Refusal, Selection, Server, ServerId, Snapshot, Sockets, first_contact,
+    Address, Admin, Cause, Client, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Snapshot,
+    Sockets, first_contact,
 };
 use sluice_sys::text::listed;
-use sluice_sys::wait::{Deadline, SystemClock};
+use sluice_sys::wait::{Clock, Deadline};
 
 use crate::probe::Probe;
-use crate::record::{Key, Setting};
-use crate::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Traffic};
+use crate::record::{Arrivals, Key, Setting};
+use crate::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Patience, Traffic, Unavailable};
 
 pub struct Haproxy {
-    pub sockets: Option<Vec<Address>>,
-    pub masters: Option<Vec<Address>>,
-    pub state_file: Option<PathBuf>,
-    /// Whether to switch a server's agent check off while it is out.
-    pub switches_agent: bool,
+    sockets: Option<Vec<Address>>,
+    masters: Option<Vec<Address>>,
+    state_file: Option<PathBuf>,
+    switches_agent: bool,
+    clock: &'static dyn Clock,
+    /// From the first observation on.
+    identity: Option<Identity>,
 }
 
 impl Haproxy {
+    /// `switches_agent` is whether to switch a server's agent check off while it is out.
+    pub fn new(
+        sockets: Option<Vec<Address>>,
+        masters: Option<Vec<Address>>,
+        state_file: Option<PathBuf>,
+        switches_agent: bool,
+        clock: &'static dyn Clock,
+    ) -> Self {
+        Haproxy { sockets, masters, state_file, switches_agent, clock, identity: None }
+    }
+
     fn find(&self) -> Result<Sockets> {
         Sockets::find(self.sockets.clone(), self.masters.clone())
     }
@@ -39,14 +52,8 @@ impl Haproxy {
         journal: &mut Journal,
     ) -> Result<Plan<'static>> {
         let (selection, mut notices) = (Selection::Exactly(ids), Vec::new());
-        let plan = Plan::new(
-            self.find()?,
-            self.state_file.as_deref(),
-            selection,
-            desired,
-            &SystemClock,
-            &mut notices,
-        );
+        let plan =
+            Plan::new(self.find()?, self.state_file.as_deref(), selection, desired, self.clock, &mut notices);
         journal.notices.extend(notices.into_iter().map(Notice::Haproxy));
         plan
     }
@@ -68,22 +75,60 @@ impl Haproxy {
     }
 
     fn desired(&self, traffic: Traffic) -> Result<Desired> {
-        let state = match traffic {
-            Traffic::Stopped => State::AtLeast(Admin::Drain),
-            Traffic::Out | Traffic::Restored(Setting::Maint) => State::Exactly(Admin::Maint),
-            Traffic::Restored(Setting::Ready) => State::Exactly(Admin::Ready),
-            Traffic::Restored(Setting::Drain) => State::Exactly(Admin::Drain),
-            Traffic::Restored(other) => {
-                bail!("the rollout's record has {other}, which is no state of HAProxy's")
-            }
+        let (state, agent) = match traffic {
+            Traffic::Stopped => (State::AtLeast(Admin::Drain), false),
+            Traffic::Out => (State::Exactly(Admin::Maint), false),
+            Traffic::Restored { setting, agent } => (State::Exactly(admin(setting)?), agent.unwrap_or(true)),
         };
-        let returns = matches!(traffic, Traffic::Restored(_));
-        Ok(Desired {
-            agent: self.switches_agent.then_some(returns),
-            prove_health: returns,
-            ..Desired::new(state)
+        let prove_health = matches!(traffic, Traffic::Restored { .. });
+        Ok(Desired { agent: self.switches_agent.then_some(agent), prove_health, ..Desired::new(state) })
+    }
+
+    /// `copies` are one server in each process that has it.
+    fn member(&self, host: &Host, balancer: &str, copies: &[(&Snapshot, &Server)]) -> Result<Member> {
+        let servers = || copies.iter().map(|(_, server)| *server);
+        // Where processes differ, the operator's word to any of them counts.
+        let server = servers().max_by_key(|server| server.state.admin).expect("a member is in some process");
+        let key = Key {
+            balancer: balancer.into(),
+            pool: server.id().backend.to_string(),
+            server: host.server.clone(),
+        };
+        let setting = match server.state.admin {
+            Admin::Ready => Setting::Ready,
+            Admin::Drain => Setting::Drain,
+            Admin::Maint => Setting::Maint,
+        };
+        let has_agent = self.switches_agent && server.state.agent != Switch::None;
+        Ok(Member {
+            // Whatever its weight: `use-server` and sticky clients reach a server of weight 0.
+            serving: servers().any(|server| server.is_up() && server.effective_admin() == Admin::Ready),
+            ramping: servers().any(|server| server.state.operational == Operational::Starting),
+            agent: has_agent.then_some(server.state.agent == Switch::Enabled),
+            arrivals: Arrivals {
+                epoch: copies.iter().map(|(snapshot, _)| u64::from(snapshot.info.pid)).sum(),
+                count: servers().map(|server| server.stat.total_sessions).sum(),
+            },
+            probe: probe(host, server)?,
+            ..host.member(key, setting)
         })
     }
+}
+
+fn admin(setting: Setting) -> Result<Admin> {
+    match setting {
+        Setting::Ready => Ok(Admin::Ready),
+        Setting::Drain => Ok(Admin::Drain),
+        Setting::Maint => Ok(Admin::Maint),
+        other => bail!("the rollout's record has {other}, which is no state of HAProxy's"),
+    }
+}
+
+/// Tells a standby that is stopped from an HAProxy that is at fault.
+fn unless_stopped(error: Error) -> Error {
+    let is_stopped = matches!(error.downcast_ref(), Some(Fault { cause: Cause::Missing | Cause::Stale, .. }))
+        || matches!(error.downcast_ref(), Some(Refusal::NoSocket(_)));
+    if is_stopped { error.context(Unavailable) } else { error }
 }
 
 impl Balancer for Haproxy {
@@ -95,46 +140,38 @@ impl Balancer for Haproxy {
         let selections =
             hosts.iter().map(|host| selection(host).map_err(|cause| host.not_found(Kind::Haproxy, cause)));
         let selections = selections.collect::<Result<Vec<_>, _>>()?;
-        let clients = self.find()?.clients;
-        let (balancer, snapshots) = (identity(&clients), snapshots(&clients)?);
+        let clients = self.find().map_err(unless_stopped)?.clients;
+        let snapshots = snapshots(&clients).map_err(unless_stopped)?;
+        let identity = self.identity.take().map_or_else(|| Identity::of(&clients), Ok)?;
+        let balancer = self.identity.insert(identity).name.clone();
         let mut by_name = HashMap::<_, Vec<_>>::new();
-        for server in snapshots.iter().flat_map(|snapshot| &snapshot.servers) {
-            by_name.entry(server.id().name.as_str()).or_default().push(server);
+        for snapshot in &snapshots {
+            snapshot.servers.iter().for_each(|server| {
+                by_name.entry(server.id().name.as_str()).or_default().push((snapshot, server))
+            });
         }
         let mut members = Vec::new();
         for (host, selection) in hosts.iter().zip(selections) {
-            let mut by_backend = BTreeMap::<&str, &Server>::new();
-            for &server in
-                by_name.get(host.server.as_str()).into_iter().flatten().filter(|s| selection.has(s.id()))
+            let mut by_backend = BTreeMap::<&str, Vec<_>>::new();
+            for &copy in
+                by_name.get(host.server.as_str()).into_iter().flatten().filter(|copy| selection.picks(copy.1))
             {
-                // Where processes differ, the operator's word to any of them counts.
-                let kept = by_backend.entry(server.id().backend.as_str()).or_insert(server);
-                *kept = if server.state.admin > kept.state.admin { server } else { kept };
+                by_backend.entry(copy.1.id().backend.as_str()).or_default().push(copy);
             }
             let is_missing = by_backend.is_empty()
                 || host.pools.iter().flatten().any(|name| !by_backend.contains_key(&**name));
             if let Some(misses) = is_missing.then(|| selection.misses(&snapshots)).flatten() {
                 bail!(host.not_found(Kind::Haproxy, Refusal::NotFound(misses)));
             }
-            for (backend, server) in by_backend {
-                members.push(Member {
-                    host: host.name.clone(),
-                    key: Key {
-                        balancer: balancer.clone(),
-                        pool: backend.into(),
-                        server: host.server.clone(),
-                    },
-                    setting: match server.state.admin {
-                        Admin::Ready => Setting::Ready,
-                        Admin::Drain => Setting::Drain,
-                        Admin::Maint => Setting::Maint,
-                    },
-                    serving: server.is_usable(),
-                    probe: probe(host, server)?,
-                });
+            for copies in by_backend.values() {
+                members.push(self.member(host, &balancer, copies)?);
             }
         }
         Ok(members)
+    }
+
+    fn is_also_called(&self, name: &str) -> bool {
+        self.identity.as_ref().is_some_and(|identity| identity.includes(name))
     }
 
     fn guard(&self, members: &[&Member], floor: MinAvailable, _: &mut Journal) -> Result<()> {
@@ -151,7 +188,8 @@ impl Balancer for Haproxy {
             }
         }
         // Ready comes last, because a tracker is then judged by what it inherits.
-        groups.sort_by_key(|(traffic, _)| *traffic == Traffic::Restored(Setting::Ready));
+        groups
+            .sort_by_key(|(traffic, _)| matches!(traffic, Traffic::Restored { setting: Setting::Ready, .. }));
         for (traffic, ids) in groups {
             let desired = Desired { floor, ..self.desired(traffic)? };
             match self.converge(ids.clone(), desired, journal) {
@@ -169,7 +207,7 @@ impl Balancer for Haproxy {
         &self,
         members: &[&Member],
         deadline: &Deadline,
-        force: bool,
+        Patience { force, outwait_doubt }: Patience,
         journal: &mut Journal,
     ) -> Result<Vec<String>> {
         let leftovers = if force { Leftovers::Cut } else { Leftovers::Spare };
@@ -177,6 +215,7 @@ impl Balancer for Haproxy {
             wait: Wait::Empty,
             timeout: deadline.budget(),
             leftovers,
+            outwait_doubt,
             ..self.desired(Traffic::Out)?
         };
         match self.converge(members.iter().copied().map(id).collect(), desired, journal)? {
@@ -190,15 +229,15 @@ impl Balancer for Haproxy {
         &self,
         members: &[(&Member, Setting)],
         deadline: &Deadline,
-    ) -> Result<Vec<(String, String)>> {
+    ) -> Result<Vec<(Key, String)>> {
         let ready = members.iter().filter(|(_, setting)| *setting == Setting::Ready);
-        let mut hosts: BTreeMap<ServerId, &str> =
-            ready.map(|(member, _)| (id(member), member.host.as_str())).collect();
-        if !hosts.is_empty() {
+        let mut awaited: BTreeMap<ServerId, &Key> =
+            ready.map(|(member, _)| (id(member), &member.key)).collect();
+        if !awaited.is_empty() {
             // What an operator keeps out through a tracked server is not waited for.
             for server in snapshots(&self.find()?.clients)?.iter().flat_map(|snapshot| &snapshot.servers) {
                 if server.state.inherited != Admin::Ready {
-                    hosts.remove(server.id());
+                    awaited.remove(server.id());
                 }
             }
         }
@@ -207,12 +246,13 @@ impl Balancer for Haproxy {
             let (wait, timeout) = (Wait::Healthy, deadline.remaining());
             let desired =
                 Desired { prove_health: true, wait, timeout, ..Desired::new(State::Exactly(Admin::Ready)) };
-            let end = self.converge(hosts.keys().cloned().collect(), desired, &mut Journal::default())?;
+            let end = self.converge(awaited.keys().cloned().collect(), desired, &mut Journal::default())?;
             let (End::Blocked(sick) | End::NotHealthy(sick)) = &end else { return Ok(failures) };
-            failures
-                .extend(sick.iter().filter_map(|server| {
-                    Some((hosts.remove(server.id())?.into(), server.why_not_serving()))
-                }));
+            failures.extend(
+                sick.iter().filter_map(|server| {
+                    Some((awaited.remove(server.id())?.clone(), server.why_not_serving()))
+                }),
+            );
             // A blocked server ends the wait early, before the others have had their time.
             if matches!(end, End::NotHealthy(_)) {
                 return Ok(failures);
@@ -230,15 +270,6 @@ fn selection(host: &Host) -> Result<Selection> {
         .transpose()?;
     ensure!(backends.as_ref().is_none_or(|backends| !backends.is_empty()), "its list of backends is empty");
     Ok(Selection::Named { names: Some([name(&host.server)?].into()), backends })
-}
-
-/// The same however the sockets are spelled or ordered.
-fn identity(clients: &[Client]) -> String {
-    let spelled = |client: &Client| match client.address() {
-        Address::Unix(path) => fs::canonicalize(path).unwrap_or(path.clone()).display().to_string(),
-        tcp => tcp.to_string(),
-    };
-    clients.iter().map(spelled).min().unwrap_or_default()
 }
 
 fn snapshots(clients: &[Client]) -> Result<Vec<Snapshot>> {

@@ -1,6 +1,6 @@
 //! IPVS as a rollout's balancer. A server is out at weight 0, and under keepalived when it is held.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -14,8 +14,8 @@ use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService, with_removed};
 use sluice_ipvs::{Ipvs, Notice as Told, Refusal, drain, named};
 use sluice_sys::wait::{Deadline, SystemClock};
 
-use crate::record::{Key, Setting};
-use crate::{Balancer, Host, Journal, Kind, Member, Notice, Traffic};
+use crate::record::{Arrivals, Key, Setting};
+use crate::{Balancer, Host, Journal, Kind, Member, Notice, Patience, Traffic, Unavailable};
 
 #[derive(Default)]
 pub struct Director {
@@ -61,6 +61,8 @@ impl Director {
         for key in ipvs.services()?.iter().map(|service| service.entry.key) {
             self.tables.insert(key, with_removed(&ipvs.all_servers(key)?, key, &self.keepalived));
         }
+        // A keepalived that stops takes its services with it.
+        ensure!(!self.tables.is_empty(), Unavailable);
         let mut members = Vec::new();
         for host in hosts {
             let endpoint =
@@ -89,12 +91,18 @@ impl Director {
                 let tcp_port = if is_tcp { server.address.port() } else { 0 };
                 let probe = host.probe(&key.pool, SocketAddr::new(endpoint.ip, tcp_port))?;
                 self.places.insert(key.clone(), place);
+                let setting = Setting::Weight(self.keepalived.intended_weight(place, server.weight));
+                let connections = self.tables[&service][&server.address].connections;
                 members.push(Member {
-                    host: host.name.clone(),
-                    key,
-                    setting: Setting::Weight(self.keepalived.intended_weight(place, server.weight)),
                     serving: server.weight > 0,
+                    withheld: server.weight == 0 && setting.is_in_service(),
+                    // The kernel's totals lag by seconds. These fall as it forgets, and so may miss a few.
+                    arrivals: Arrivals {
+                        epoch: 0,
+                        count: u64::from(connections.active) + u64::from(connections.inactive),
+                    },
                     probe,
+                    ..host.member(key, setting)
                 });
             }
         }
@@ -111,8 +119,8 @@ impl Director {
         let desired = |(address, (member, traffic)): (SocketAddr, (&Member, Traffic))| {
             let weight = match traffic {
                 Traffic::Stopped | Traffic::Out => 0,
-                Traffic::Restored(Setting::Weight(weight)) => weight,
-                Traffic::Restored(other) => {
+                Traffic::Restored { setting: Setting::Weight(weight), .. } => weight,
+                Traffic::Restored { setting: other, .. } => {
                     bail!("the rollout's record gives {key}/{address} the state {other}, not a weight")
                 }
             };
@@ -220,7 +228,7 @@ impl Balancer for Director {
         &self,
         members: &[&Member],
         deadline: &Deadline,
-        force: bool,
+        Patience { force, .. }: Patience,
         journal: &mut Journal,
     ) -> Result<Vec<String>> {
         let (mut ipvs, mut left) = (Ipvs::open()?, Vec::new());
@@ -247,22 +255,17 @@ impl Balancer for Director {
         &self,
         members: &[(&Member, Setting)],
         deadline: &Deadline,
-    ) -> Result<Vec<(String, String)>> {
-        let hosts = members.iter().map(|(member, _)| (self.places[&member.key], &member.host));
-        let hosts = BTreeMap::from_iter(hosts.filter(|(place, _)| self.keepalived.real(*place).is_some()));
-        if hosts.is_empty() {
+    ) -> Result<Vec<(Key, String)>> {
+        let keys = members.iter().map(|(member, _)| (self.places[&member.key], &member.key));
+        let keys = BTreeMap::from_iter(keys.filter(|(place, _)| self.keepalived.real(*place).is_some()));
+        if keys.is_empty() {
             return Ok(Vec::new());
         }
         let late =
-            keepalived::await_weight(&mut Ipvs::open()?, &Vec::from_iter(hosts.keys().copied()), deadline)?;
-        // Or keepalived would put back a host that the rollout reports as kept out.
-        let sick = BTreeSet::from_iter(late.iter().map(|(place, _)| hosts[place]));
-        let out = members.iter().filter(|(member, _)| sick.contains(&member.host));
-        let out = Vec::from_iter(out.map(|(member, _)| (*member, Traffic::Out)));
-        self.set(&out, MinAvailable::NONE, &mut Journal::default())?;
+            keepalived::await_weight(&mut Ipvs::open()?, &Vec::from_iter(keys.keys().copied()), deadline)?;
         Ok(late
             .into_iter()
-            .map(|(place, why)| (hosts[&place].clone(), format!("{}: {why}", place.0)))
+            .map(|(place, why)| (keys[&place].clone(), format!("{}: {why}", place.0)))
             .collect())
     }
 }

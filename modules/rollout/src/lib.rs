@@ -1,15 +1,18 @@
 //! The steps of a rollout on one balancer.
 //!
-//! [`Balancer`] is what a kind of balancer must offer, [`decide`] says what a step does, from what is
+//! [`Balancer`] is what a kind of balancer must offer, `decide` says what a step does, from what is
 //! observed and the [`record`], and [`step`] carries that out.
 
 mod balancer;
 mod decide;
 pub mod haproxy;
+mod health;
 pub mod ipvs;
 pub mod probe;
 pub mod record;
 pub mod step;
+mod survey;
 
-pub use balancer::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Traffic};
-pub use decide::Step;
+pub use balancer::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Patience, Traffic, Unavailable};
+pub use decide::{Claimant, Step, Surprise};
+pub use survey::{Held, Holding, Standing};

@@ -1,6 +1,8 @@
-//! What a rollout keeps on a balancer: the servers that it took out, and how it found them.
+//! What a rollout keeps on a balancer: the servers that it took out, how it found them, and who holds them.
 //!
 //! A server that is out and not in the record was disabled by an operator.
+
+mod entry;
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -8,60 +10,16 @@ use std::{env, fmt, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use sluice_sys::file::{self, Owner};
+use sluice_sys::file;
 use sluice_sys::lock::FileLock;
 
-const VERSION: u64 = 1;
-/// Some 100,000 servers that are out at once.
+pub use self::entry::{Arrivals, Entry, Hold, Key, Owner, Phase, Setting};
+
+/// Version 2 only adds to the entries of version 1.
+const VERSION: u64 = 2;
+/// Some 25,000 servers that are out at once.
 pub const MAX_BYTES: usize = 16 << 20;
 const FILE: &str = "rolling.json";
-
-/// How far a server is in rotation.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Setting {
-    Ready,
-    Drain,
-    Maint,
-    Weight(u32),
-}
-
-impl fmt::Display for Setting {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Setting::Ready => f.write_str("ready"),
-            Setting::Drain => f.write_str("drain"),
-            Setting::Maint => f.write_str("maint"),
-            Setting::Weight(weight) => write!(f, "weight {weight}"),
-        }
-    }
-}
-
-/// One server of one pool.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Key {
-    /// HAProxy's socket, or `ipvs`.
-    pub balancer: String,
-    pub pool: String,
-    pub server: String,
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.pool, self.server)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    #[serde(flatten)]
-    pub key: Key,
-    pub was: Setting,
-    /// The taking out that made the entry, which alone may undo it.
-    pub run: String,
-    /// The latest taking out. When it changes, an earlier run's putting back must give up.
-    pub last_run: String,
-}
 
 #[derive(Serialize, Deserialize)]
 struct Content<Servers> {
@@ -78,7 +36,10 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>> {
     // An editor may have added a byte order mark.
     let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
     let Header { version } = serde_json::from_slice(bytes)?;
-    ensure!(version == VERSION, "it has version {version}, and this sluice.lb reads only version {VERSION}");
+    ensure!(
+        (1..=VERSION).contains(&version),
+        "it has version {version}, and this sluice.lb reads up to version {VERSION}"
+    );
     Ok(serde_json::from_slice::<Content<_>>(bytes)?.servers)
 }
 
@@ -160,7 +121,11 @@ impl Record {
         ensure!(self.is_locked(), "the folder is gone");
         let (path, bytes) = (self.folder.join(FILE), render(entries));
         ensure!(bytes.len() <= MAX_BYTES, "it would be larger than {MAX_BYTES} bytes");
-        if entries.is_empty() { file::remove(&path) } else { file::replace(&path, &bytes, Owner::Writer) }
+        if entries.is_empty() {
+            file::remove(&path)
+        } else {
+            file::replace(&path, &bytes, file::Owner::Writer)
+        }
     }
 }
 

@@ -1,28 +1,39 @@
 //! Carries out one step on one balancer: [`Desired`] in, [`End`] out.
 
+mod claim;
 #[cfg(test)]
 mod tests;
+mod work;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use sluice_capacity::MinAvailable;
 use sluice_sys::wait::{Clock, Deadline};
 
-use crate::decide::{Decision, Situation, decide};
+use self::claim::Claim;
+use self::work::Work;
+use crate::decide::{Claimant, Decision, Situation, decide};
+use crate::health::Sick;
 use crate::record::{Entry, Key, Record, Setting};
-use crate::{Balancer, Host, Journal, Member, Notice, Step, Traffic, probe};
+use crate::survey::{Held, Holding, Standing, holdings};
+use crate::{Balancer, Host, Journal, Member, NotFound, Notice, Patience, Step};
+
+/// A survey observes again without each host that is not found, so many times at most.
+const MAX_MISSES: usize = 20;
 
 pub struct Desired {
     pub step: Step,
     pub hosts: Vec<Host>,
     /// Tells this taking out from earlier ones.
     pub run: String,
+    pub claimant: Option<Claimant>,
+    /// The claimant gives the servers up as soon as they are drained.
+    pub park: bool,
     pub timeout: Duration,
-    /// At the timeout, go on in spite of connections.
-    pub force: bool,
+    pub patience: Patience,
     pub floor: MinAvailable,
     /// Hosts that failed on another balancer, and are not to go back.
     pub unhealthy: Vec<String>,
@@ -34,8 +45,8 @@ pub enum End {
     Reached,
     /// What was left on each server at the deadline.
     NotDrained(Vec<String>),
-    /// All hosts are back and forgotten but these, each with why it is not healthy.
-    BackExcept(BTreeMap<String, String>),
+    /// All hosts are back and forgotten but these.
+    BackExcept(Sick),
 }
 
 pub struct Plan {
@@ -50,155 +61,128 @@ impl Plan {
     /// Changes nothing.
     pub fn new(desired: Desired, balancer: Box<dyn Balancer>, journal: &mut Journal) -> Result<Self> {
         let record = Record::open(&desired.record_folder)?;
-        let plan = Self::with_record(desired, balancer, record, journal)?;
-        journal.notices.extend(plan.decision.disabled.iter().cloned().map(Notice::StaysDisabled));
+        let mut plan = Self::with_record(desired, balancer, record, journal)?;
+        journal.notices.extend(plan.decision.disabled.drain(..).map(Notice::StaysDisabled));
+        journal.surprises.append(&mut plan.decision.surprises);
         Ok(plan)
     }
 
     fn with_record(
-        desired: Desired,
+        mut desired: Desired,
         mut balancer: Box<dyn Balancer>,
         record: Record,
         journal: &mut Journal,
     ) -> Result<Self> {
-        let Desired { step, run, unhealthy, .. } = &desired;
-        let members = balancer.observe(&desired.hosts)?;
-        if step.takes_out() {
-            balancer.guard(&Vec::from_iter(&members), desired.floor, journal)?;
+        let (members, miss) = match desired.step {
+            Step::Survey => observe_those_found(&mut *balancer, &mut desired.hosts)?,
+            _ => (balancer.observe(&desired.hosts)?, None),
+        };
+        let entries = under_one_name(&record.entries, &members, &*balancer);
+        if desired.step == Step::Survey {
+            journal.holdings = holdings(&entries, &members);
+            journal.standing = Some(Standing::of(&entries, &members));
         }
-        let situation =
-            Situation { step: *step, run, unhealthy, out: balancer.out(), entries: &record.entries };
-        let decision = decide(&situation, members);
-        Ok(Plan { desired, balancer, record, decision })
+        let Desired { step, run, claimant, hosts, unhealthy, .. } = &desired;
+        let (now, out) = (humantime::format_rfc3339_seconds(SystemTime::now()).to_string(), balancer.out());
+        let situation = Situation {
+            step: *step,
+            run,
+            claimant: claimant.as_ref(),
+            now: &now,
+            hosts,
+            unhealthy,
+            out,
+            entries: &entries,
+        };
+        let decision = decide(&situation, members.clone()).map_err(|theirs| {
+            let holding =
+                |entry: &Entry| Holding::of(entry, members.iter().find(|member| member.key == entry.key));
+            journal.holdings = theirs.iter().map(holding).collect();
+            Held(journal.holdings.clone())
+        })?;
+        match step {
+            // A failed host is given up even if it cannot be taken out.
+            Step::Release | Step::Undo | Step::Start | Step::Restore => {}
+            Step::Survey => balancer.guard(&Vec::from_iter(&members), MinAvailable::NONE, journal)?,
+            _ => balancer.guard(&Vec::from_iter(&members), desired.floor, journal)?,
+        }
+        miss.map_or(Ok(Plan { desired, balancer, record, decision }), Err)
     }
 
     /// Each server whose setting is to change, with the setting before and after.
     pub fn changes(&self) -> impl Iterator<Item = (&Key, Setting, Setting)> {
-        let moves = self.decision.moves.iter().map(|(member, after)| (&member.key, member.setting, *after));
-        moves.filter(|(_, before, after)| self.desired.step != Step::Check && before != after)
+        let step = self.desired.step;
+        let change = move |(member, entry): &'_ (Member, Option<Entry>)| match entry {
+            Some(entry) if step.puts_back() => entry.was,
+            _ if step.only_reads() => member.setting,
+            _ => self.balancer.out(),
+        };
+        let moves =
+            self.decision.moves.iter().map(move |moving| (&moving.0.key, moving.0.setting, change(moving)));
+        moves.filter(|(_, before, after)| before != after)
     }
 
-    pub fn apply(self, clock: &dyn Clock, journal: &mut Journal) -> Result<End> {
-        let deadline = Deadline::on(clock, self.desired.timeout);
-        match self.desired.step {
-            Step::Check => Ok(End::Reached),
-            step if !step.takes_out() => self.put_back(&deadline, journal),
-            _ if self.record.is_locked() || self.decision.entries.is_empty() => {
-                self.take_out(&deadline, journal)
-            }
-            // There was no folder to lock, so another rollout may have acted since the observation.
-            _ => {
-                let record = Record::create(&self.desired.record_folder)?;
-                Self::with_record(self.desired, self.balancer, record, journal)?.take_out(&deadline, journal)
-            }
+    pub fn apply(mut self, clock: &dyn Clock, journal: &mut Journal) -> Result<End> {
+        if self.desired.step.only_reads() {
+            return Ok(End::Reached);
         }
-    }
-
-    fn take_out(self, deadline: &Deadline, journal: &mut Journal) -> Result<End> {
+        if !self.record.is_locked() && !self.decision.entries.is_empty() {
+            // There was no folder to lock, so another rollout may have acted since the observation.
+            let record = Record::create(&self.desired.record_folder)?;
+            self = Self::with_record(self.desired, self.balancer, record, journal)?;
+        }
         let Plan { desired, balancer, mut record, decision: Decision { moves, entries, .. } } = self;
+        let moving: HashSet<&Key> = moves.iter().map(|(member, _)| &member.key).collect();
+        let claim =
+            Claim::new(&desired.record_folder, entries.iter().filter(|entry| moving.contains(&entry.key)));
         // The record comes first: a run that is killed in between leaves an entry too many, which is harmless.
         let is_news = entries != record.entries;
         record.replace(entries)?;
         journal.changed |= is_news;
-        let members: Vec<&Member> = moves.iter().map(|(member, _)| member).collect();
-        let (traffic, floor) = match desired.step {
-            Step::Hold => (Traffic::Out, MinAvailable::NONE),
-            _ => (Traffic::Stopped, desired.floor),
-        };
-        balancer.set(&Vec::from_iter(members.iter().map(|member| (*member, traffic))), floor, journal)?;
-        drop(record);
-        let left = match desired.step {
-            Step::Drain => balancer.await_empty(&members, deadline, desired.force, journal)?,
-            _ => Vec::new(),
-        };
-        Ok(if left.is_empty() { End::Reached } else { End::NotDrained(left) })
-    }
 
-    fn put_back(self, deadline: &Deadline, journal: &mut Journal) -> Result<End> {
-        let Plan { desired, balancer, record, decision: Decision { moves, .. } } = self;
-        let claim = Claim::new(&desired.record_folder, record, moves.iter().map(|(member, _)| &member.key));
-        let mut restore = |members: &[(&Member, Setting)]| {
-            let _record = claim.reopen()?;
-            let moving = members.iter().filter(|(member, was)| member.setting != *was);
-            let moving: Vec<_> = moving.map(|(member, was)| (*member, Traffic::Restored(*was))).collect();
-            balancer.set(&moving, MinAvailable::NONE, journal)
+        let deadline = Deadline::on(clock, desired.timeout);
+        let mut work = Work { desired: &desired, balancer, moves: &moves, claim, deadline, journal };
+        let end = if desired.step.puts_back() { work.put_back(record) } else { work.take_out(record) };
+        if desired.claimant.is_some() && work.journal.standing.is_none() {
+            // The first error is the one to report. Without a standing, the caller knows that it does not know.
+            work.finish(None, |_, _| true).ok();
+        }
+        end
+    }
+}
+
+/// Gives the members of the hosts that are found, and the first miss. The others leave `hosts`.
+fn observe_those_found(
+    balancer: &mut dyn Balancer,
+    hosts: &mut Vec<Host>,
+) -> Result<(Vec<Member>, Option<anyhow::Error>)> {
+    let mut misses = Vec::new();
+    loop {
+        let error = match balancer.observe(hosts) {
+            Ok(members) => return Ok((members, misses.into_iter().next())),
+            Err(error) => error,
         };
-        // An undoing finds the servers as they were, and has nothing to probe for.
-        let (mut probed, checked): (Vec<_>, Vec<_>) = (moves.iter().map(|(member, was)| (member, *was)))
-            .partition(|(member, _)| member.probe.is_some() && desired.step != Step::Undo);
-        restore(&checked)?;
-        let mut unhealthy = BTreeMap::new();
-        match desired.step {
-            Step::Start => return Ok(End::Reached),
-            Step::Restore => {
-                unhealthy.extend(balancer.await_healthy(&checked, deadline)?);
-                probed.retain(|(member, _)| !unhealthy.contains_key(&member.host));
-                unhealthy.extend(restore_once_probed(probed.clone(), deadline, restore)?);
-                // A balancer may have checks of its own to pass after the probe.
-                probed.retain(|(member, _)| !unhealthy.contains_key(&member.host));
-                if !probed.is_empty() {
-                    unhealthy.extend(balancer.await_healthy(&probed, deadline)?);
-                }
+        match error.downcast_ref() {
+            Some(NotFound::Server { host: missing, .. }) if misses.len() < MAX_MISSES => {
+                hosts.retain(|host| host.name != *missing);
             }
-            _ => {}
+            _ => return Err(error),
         }
-        let members = moves.iter().map(|(member, _)| member);
-        let back: HashSet<&Key> = members
-            .filter(|member| !unhealthy.contains_key(&member.host))
-            .map(|member| &member.key)
-            .collect();
-        let mut record = claim.reopen()?;
-        record
-            .replace(record.entries.iter().filter(|entry| !back.contains(&entry.key)).cloned().collect())?;
-        Ok(End::BackExcept(unhealthy))
+        misses.push(error);
     }
 }
 
-/// The entries that a putting back began with.
-///
-/// The module outlives a playbook that is killed, and must not enable a server that the rerun is working on.
-struct Claim<'a> {
-    folder: &'a Path,
-    entries: Vec<Entry>,
-}
-
-impl<'a> Claim<'a> {
-    fn new<'k>(folder: &'a Path, record: Record, keys: impl Iterator<Item = &'k Key>) -> Self {
-        let keys: HashSet<&Key> = keys.collect();
-        Claim {
-            folder,
-            entries: record.entries.iter().filter(|entry| keys.contains(&entry.key)).cloned().collect(),
-        }
+/// The entries, with this balancer called as it is now wherever an earlier run reached it another way.
+fn under_one_name(entries: &[Entry], members: &[Member], balancer: &dyn Balancer) -> Vec<Entry> {
+    let mut entries = entries.to_vec();
+    let Some(name) = members.first().map(|member| &member.key.balancer) else { return entries };
+    let others: HashSet<String> =
+        entries.iter().map(|entry| entry.key.balancer.clone()).filter(|other| other != name).collect();
+    for other in others.iter().filter(|other| balancer.is_also_called(other)) {
+        entries
+            .iter_mut()
+            .filter(|entry| entry.key.balancer == *other)
+            .for_each(|entry| entry.key.balancer.clone_from(name));
     }
-
-    fn reopen(&self) -> Result<Record> {
-        let record = Record::open(self.folder)?;
-        let now: HashMap<_, _> = record.entries.iter().map(|entry| (&entry.key, entry)).collect();
-        // An entry that is gone was restored by another putting back, which is no conflict.
-        match self.entries.iter().find(|entry| now.get(&entry.key).is_some_and(|now| now != entry)) {
-            Some(entry) => bail!("another rollout has taken {} out meanwhile", entry.key),
-            None => Ok(record),
-        }
-    }
-}
-
-/// Restores each host as soon as all its probes pass. Gives the others, each with why it failed.
-fn restore_once_probed(
-    mut waiting: Vec<(&Member, Setting)>,
-    deadline: &Deadline,
-    mut restore: impl FnMut(&[(&Member, Setting)]) -> Result<()>,
-) -> Result<BTreeMap<String, String>> {
-    let mut unhealthy = BTreeMap::new();
-    deadline.until(|| -> Result<bool> {
-        let probes: Vec<_> = waiting.iter().flat_map(|(member, _)| &member.probe).collect();
-        let outcomes = waiting.iter().zip(probe::run_all(&probes));
-        unhealthy = outcomes
-            .filter_map(|((member, _), outcome)| Some((member.host.clone(), format!("{:#}", outcome.err()?))))
-            .collect();
-        restore(&Vec::from_iter(
-            waiting.extract_if(.., |(member, _)| !unhealthy.contains_key(&member.host)),
-        ))?;
-        Ok(waiting.is_empty())
-    })?;
-    Ok(unhealthy)
+    entries
 }

@@ -41,6 +41,10 @@ impl<'a> Deadline<'a> {
         Deadline { start: clock.now(), clock, budget }
     }
 
+    pub fn clock(&self) -> &'a dyn Clock {
+        self.clock
+    }
+
     pub fn budget(&self) -> Duration {
         self.budget
     }

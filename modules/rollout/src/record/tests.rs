@@ -2,29 +2,26 @@ use proptest::prelude::*;
 
 use super::*;
 
-const VERSION_1: &str = r#"{"version": 1, "servers": [
-    {"balancer": "/run/haproxy/admin.sock", "pool": "www", "server": "web1", "was": "ready", "run": "a",
-     "last_run": "b"},
-    {"balancer": "ipvs", "pool": "tcp 192.0.2.1:80", "server": "10.0.0.1:80", "was": {"weight": 7}, "run": "a",
-     "last_run": "b"}
-]}"#;
+const VERSION_1: &str = include_str!("../../../../tests/fixtures/rolling-v1.json");
 
 fn error(text: &str) -> String {
     parse(text.as_bytes()).unwrap_err().to_string()
 }
 
 #[test]
-fn reads_version_1_also_as_an_editor_saves_it() {
+fn version_1_opens_whole_also_as_an_editor_saves_it() {
+    let json = |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).unwrap();
+    let mut expected = json(VERSION_1.as_bytes());
+    expected["version"] = 2.into();
+    expected["servers"].as_array_mut().unwrap().iter_mut().for_each(|entry| entry["served"] = true.into());
     for text in [VERSION_1.to_owned(), format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n"))] {
-        let read: Vec<_> =
-            parse(text.as_bytes()).unwrap().iter().map(|e| format!("{} {}", e.key, e.was)).collect();
-        assert_eq!(read, ["www/web1 ready", "tcp 192.0.2.1:80/10.0.0.1:80 weight 7"]);
+        assert_eq!(json(&render(&parse(text.as_bytes()).unwrap())), expected);
     }
 }
 
 #[test]
 fn names_a_later_version_whatever_its_shape() {
-    assert!(error(r#"{"version": 2, "pools": 5}"#).contains("version 2"));
+    assert!(error(r#"{"version": 3, "pools": 5}"#).contains("version 3"));
 }
 
 #[test]
@@ -52,9 +49,29 @@ fn outlasts_the_process_and_leaves_nothing_when_empty() {
 fn entries() -> impl Strategy<Value = Vec<Entry>> {
     let setting =
         prop_oneof![Just(Setting::Ready), Just(Setting::Drain), any::<u32>().prop_map(Setting::Weight)];
-    let entry = (any::<[String; 5]>(), setting).prop_map(|([balancer, pool, server, run, last_run], was)| {
-        Entry { key: Key { balancer, pool, server }, was, run, last_run }
-    });
+    let hold =
+        any::<([String; 3], bool, Option<(u64, u64)>)>().prop_map(|([host, id, since], held, arrivals)| {
+            Hold {
+                server: host.clone(),
+                host,
+                owner: Owner { id, ..Owner::default() },
+                since,
+                phase: if held { Phase::Out } else { Phase::Failed },
+                held,
+                arrivals: arrivals.map(|(epoch, count)| Arrivals { epoch, count }),
+            }
+        });
+    let entry = (any::<([String; 5], bool, Option<bool>)>(), setting, prop::option::of(hold)).prop_map(
+        |(([balancer, pool, server, run, last_run], served, agent), was, hold)| Entry {
+            key: Key { balancer, pool, server },
+            was,
+            run,
+            last_run,
+            served,
+            agent,
+            hold,
+        },
+    );
     prop::collection::vec(entry, 0..5)
 }
 

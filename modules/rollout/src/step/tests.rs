@@ -1,18 +1,19 @@
 //! The order of a step's calls, on a balancer that only notes them and a clock that only pretends.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::path::Path;
 use std::rc::Rc;
 
 use sluice_sys::testing::FakeClock;
 
 use super::*;
-use crate::record;
+use crate::{Traffic, record};
 
 const TIMEOUT: u64 = 120;
 
 /// A host is named by the seconds that it takes to empty, and to become healthy.
 struct Noting {
-    setting: Setting,
+    setting: Cell<Setting>,
     folder: PathBuf,
     calls: Rc<RefCell<Vec<String>>>,
 }
@@ -41,16 +42,11 @@ impl Balancer for Noting {
 
     fn observe(&mut self, hosts: &[Host]) -> Result<Vec<Member>> {
         let key = |host: &Host| Key { balancer: "lb".into(), pool: "www".into(), server: host.name.clone() };
-        Ok(hosts
-            .iter()
-            .map(|host| Member {
-                host: host.name.clone(),
-                key: key(host),
-                setting: self.setting,
-                serving: self.setting == Setting::Ready,
-                probe: None,
-            })
-            .collect())
+        let member = |host: &Host| Member {
+            serving: self.setting.get() == Setting::Ready,
+            ..host.member(key(host), self.setting.get())
+        };
+        Ok(hosts.iter().map(member).collect())
     }
 
     fn guard(&self, _: &[&Member], _: MinAvailable, _: &mut Journal) -> Result<()> {
@@ -58,7 +54,14 @@ impl Balancer for Noting {
     }
 
     fn set(&self, members: &[(&Member, Traffic)], _: MinAvailable, _: &mut Journal) -> Result<()> {
-        members.first().inspect(|(_, traffic)| self.note(format!("{traffic:?}")));
+        match members.first() {
+            Some((_, Traffic::Restored { setting, .. })) => {
+                self.setting.set(*setting);
+                self.note(format!("Restored({setting:?})"));
+            }
+            Some((_, traffic)) => self.note(format!("{traffic:?}")),
+            None => {}
+        }
         Ok(())
     }
 
@@ -66,7 +69,7 @@ impl Balancer for Noting {
         &self,
         members: &[&Member],
         deadline: &Deadline,
-        _: bool,
+        _: Patience,
         _: &mut Journal,
     ) -> Result<Vec<String>> {
         Ok(self.late("empty", members.into(), deadline)?.iter().map(|member| member.host.clone()).collect())
@@ -76,9 +79,9 @@ impl Balancer for Noting {
         &self,
         members: &[(&Member, Setting)],
         deadline: &Deadline,
-    ) -> Result<Vec<(String, String)>> {
+    ) -> Result<Vec<(Key, String)>> {
         let sick = self.late("healthy", members.iter().map(|(member, _)| *member).collect(), deadline)?;
-        Ok(sick.iter().map(|member| (member.host.clone(), "sick".into())).collect())
+        Ok(sick.iter().map(|member| (member.key.clone(), "sick".into())).collect())
     }
 }
 
@@ -90,19 +93,22 @@ fn run(step: Step, hosts: &[u64], folder: &Path) -> (String, End, u64) {
         pools: None,
         protocol: None,
         probing: None,
+        any_pool: false,
     };
     let desired = Desired {
         step,
         hosts: hosts.iter().map(host).collect(),
         run: "run".into(),
         timeout: Duration::from_secs(TIMEOUT),
-        force: false,
+        claimant: None,
+        park: false,
+        patience: Patience::default(),
         floor: MinAvailable::NONE,
         unhealthy: Vec::new(),
         record_folder: folder.into(),
     };
     let (calls, clock, mut journal) = (Rc::default(), FakeClock::default(), Journal::default());
-    let setting = if step.takes_out() { Setting::Ready } else { Setting::Maint };
+    let setting = Cell::new(if step.puts_back() { Setting::Maint } else { Setting::Ready });
     let balancer = Box::new(Noting { setting, folder: folder.into(), calls: Rc::clone(&calls) });
     let began = clock.now();
     let end = Plan::new(desired, balancer, &mut journal).unwrap().apply(&clock, &mut journal).unwrap();
@@ -126,7 +132,7 @@ fn changes_are_recorded_first_and_made_under_the_lock_and_waits_are_not() {
     ] {
         let scratch = tempfile::tempdir().unwrap();
         let folder = scratch.path().join("record");
-        if !step.takes_out() {
+        if step.puts_back() {
             run(Step::Stop, &hosts, &folder);
         }
         assert_eq!(run(step, &hosts, &folder), (calls.into(), end, seconds), "{step:?}");

@@ -11,7 +11,6 @@ use sluice_haproxy::converge::{End, Plan};
 use sluice_haproxy::{Admin, Sockets};
 use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_sys::text::listed;
-use sluice_sys::wait::SystemClock;
 
 use self::options::Options;
 use crate::shared;
@@ -58,7 +57,8 @@ impl Module for Haproxy {
         let sockets = Sockets::find(socket, master_socket)?;
         report.set("socket", sockets.clients[0].address().to_string());
         let mut notices = Vec::new();
-        let plan = Plan::new(sockets, state_file.as_deref(), selection, desired, &SystemClock, &mut notices);
+        let plan =
+            Plan::new(sockets, state_file.as_deref(), selection, desired, &shared::Attended, &mut notices);
         notices.iter().for_each(|notice| report.warn(warning(notice)));
         Ok(Haproxy { plan: plan?, timeout: desired.timeout })
     }

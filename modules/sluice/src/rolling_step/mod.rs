@@ -9,9 +9,9 @@ use anyhow::Result;
 use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_rollout::Journal;
 use sluice_rollout::step::Plan;
-use sluice_sys::wait::SystemClock;
 
 use self::options::Options;
+use crate::shared;
 
 const SPEC: Spec = Spec {
     name: "rolling_step",
@@ -29,6 +29,7 @@ const SPEC: Spec = Spec {
 
 pub struct RollingStep {
     plan: Plan,
+    journal: Journal,
     timeout: u64,
     unhealthy: Vec<String>,
 }
@@ -41,9 +42,10 @@ impl Module for RollingStep {
         let (desired, balancer) = options.into_parts()?;
         let (timeout, unhealthy, mut journal) =
             (desired.timeout.as_secs(), desired.unhealthy.clone(), Journal::default());
-        let plan = Plan::new(desired, balancer, &mut journal)?;
-        result::write_journal(journal, report);
-        Ok(RollingStep { plan, timeout, unhealthy })
+        let plan = Plan::new(desired, balancer, &mut journal);
+        result::write_journal(&journal, report);
+        let plan = plan.inspect_err(|error| result::write_cause(error, report))?;
+        Ok(RollingStep { plan, journal, timeout, unhealthy })
     }
 
     fn changes(&self) -> Vec<Change> {
@@ -51,10 +53,11 @@ impl Module for RollingStep {
     }
 
     fn apply(self, report: &mut Report) -> Result<()> {
-        let mut journal = Journal::default();
-        let end = self.plan.apply(&SystemClock, &mut journal);
-        result::write_journal(journal, report);
-        result::write(end?, self.timeout, &self.unhealthy, report)
+        let mut journal = self.journal;
+        let end = self.plan.apply(&shared::Attended, &mut journal);
+        result::write_journal(&journal, report);
+        let end = end.inspect_err(|error| result::write_cause(error, report))?;
+        result::write(end, self.timeout, &self.unhealthy, report)
     }
 
     fn explain(error: &(dyn Error + 'static)) -> Option<String> {

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
 use sluice_capacity::MinAvailable;
 use sluice_haproxy::Address;
 use sluice_ipvs::address::Protocol;
@@ -9,12 +10,14 @@ use sluice_protocol::{opt, options};
 use sluice_rollout::haproxy::Haproxy;
 use sluice_rollout::ipvs::Director;
 use sluice_rollout::probe::{Probing, UrlPath};
+use sluice_rollout::record::{self, Owner};
 use sluice_rollout::step::Desired;
-use sluice_rollout::{Balancer, Host, Kind, Step, record};
+use sluice_rollout::{Balancer, Claimant, Host, Kind, Patience, Step};
 
+use crate::shared::Attended;
 use crate::shared::lvs_options::PROTOCOLS;
 
-const STEPS: &[&str] = &["check", "stop", "drain", "undo", "start", "restore", "hold"];
+const STEPS: &[&str] = &["check", "stop", "drain", "undo", "start", "restore", "hold", "survey", "release"];
 
 options! {
     pub struct Options {
@@ -23,6 +26,8 @@ options! {
         ///
         /// V(start) lets HAProxy begin to check the recorded servers. V(restore) also waits until they are
         /// healthy, restores them and forgets them. V(hold) takes servers out without waiting.
+        ///
+        /// V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them up.
         step: Step = opt::string().required().choices(STEPS),
         /// The balancer on this machine.
         balancer: BalancerOptions = opt::dict::<BalancerOptions>().required(),
@@ -38,6 +43,38 @@ options! {
         min_available: MinAvailable = opt::string().default("1"),
         /// Hosts that failed on another balancer, and are not to be restored.
         unhealthy: Option<Vec<String>> = opt::list(opt::string()),
+        /// Who holds the hosts from now on. A step with an owner is refused a host that another holds. One
+        /// without holds nothing, and heeds no hold.
+        owner: Option<OwnerOptions> = opt::dict::<OwnerOptions>().added("1.1.0"),
+        /// The ids of dead owners, whose hosts this one takes.
+        take_over: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        /// The hosts that this owner has taken out. Those that are not out any more are RV(exposed).
+        taken_out: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        /// The hosts that served here when the owner's run began. Each must pass the checks of some pool.
+        served: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        /// Give the hosts up as soon as they are drained.
+        park: bool = opt::flag().added("1.1.0"),
+        /// While there are RV(doubts) that time can end, go on waiting until the timeout.
+        await_certainty: bool = opt::flag().added("1.1.0"),
+    }
+
+    pub struct OwnerOptions {
+        /// Tells one run from another.
+        id: String = opt::string().required(),
+        /// Who started it.
+        user: String = opt::string().default(""),
+        /// The name of the machine that it runs on.
+        controller: String = opt::string().default(""),
+        /// Whether it is the playbook or a role.
+        by: String = opt::string().default("playbook").choices(&["playbook", "role"]),
+        /// Why it runs.
+        reason: String = opt::string().default(""),
+        /// The same wherever a process id means the same process.
+        machine: String = opt::string().default(""),
+        /// Its process id.
+        pid: u32 = opt::int().default("0"),
+        /// Tells its process from a later one with that id.
+        started: String = opt::string().default(""),
     }
 
     pub struct BalancerOptions {
@@ -75,6 +112,21 @@ options! {
         probe_port: Option<u16> = opt::int().range(1, 65535),
         /// Makes the probe an HTTP GET of this path, which must give 2xx or 3xx.
         probe_path: Option<UrlPath> = opt::string(),
+        /// Where it must pass the balancer's checks: in V(all) the pools where it served, or in V(any) one.
+        health: Health = opt::string().default("all").choices(&["all", "any"]).added("1.1.0"),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    All,
+    Any,
+}
+
+impl From<OwnerOptions> for Owner {
+    fn from(OwnerOptions { id, user, controller, by, reason, machine, pid, started }: OwnerOptions) -> Self {
+        Owner { id, user, controller, by, reason, machine, pid, started }
     }
 }
 
@@ -90,19 +142,25 @@ impl Options {
             hosts: self.servers.into_iter().map(|server| server.into_host(kind)).collect(),
             run: self.run,
             timeout: Duration::from_secs(self.timeout),
-            force: self.shutdown_sessions,
+            claimant: self.owner.map(|owner| Claimant {
+                owner: owner.into(),
+                succeeds: self.take_over.unwrap_or_default(),
+                served: self.served.unwrap_or_default(),
+                taken_out: self.taken_out.unwrap_or_default(),
+            }),
+            park: self.park,
+            patience: Patience { force: self.shutdown_sessions, outwait_doubt: self.await_certainty },
             floor: self.min_available,
             unhealthy: self.unhealthy.unwrap_or_default(),
             record_folder: (record_dir.or_else(record::default_folder))
                 .context("HOME is not set, so set record_dir in sluice_balancers")?,
         };
         let balancer: Box<dyn Balancer> = match kind {
-            Kind::Haproxy => Box::new(Haproxy {
-                sockets: addresses(socket).context("option socket")?,
-                masters: addresses(master_socket).context("option master_socket")?,
-                state_file,
-                switches_agent: agent,
-            }),
+            Kind::Haproxy => {
+                let sockets = addresses(socket).context("option socket")?;
+                let masters = addresses(master_socket).context("option master_socket")?;
+                Box::new(Haproxy::new(sockets, masters, state_file, agent, &Attended))
+            }
             Kind::Ipvs => Box::new(Director::new(track_files)),
         };
         Ok((desired, balancer))
@@ -126,6 +184,7 @@ impl ServerOptions {
                 Kind::Ipvs => self.service_address,
             },
             protocol: self.protocol,
+            any_pool: self.health == Health::Any,
             probing: self.probe.then_some(Probing { port: self.probe_port, path: self.probe_path }),
         }
     }

@@ -1,14 +1,16 @@
 //! The result of the rolling_step module, and its wording.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 
 use anyhow::{Result, bail, ensure};
+use sluice_capacity::Shortfall;
 use sluice_protocol::Shape::{Bool, List, Str};
 use sluice_protocol::{Report, Returned};
 use sluice_rollout::record::Unwritable;
 use sluice_rollout::step::End;
-use sluice_rollout::{Journal, Kind, NotFound, Notice};
-use sluice_sys::text::listed;
+use sluice_rollout::{Held, Journal, Kind, NotFound, Notice, Standing, Surprise, Unavailable};
+use sluice_sys::text::{counted, listed};
 
 use crate::shared;
 
@@ -17,10 +19,61 @@ pub const RETURNS: &[Returned] = &[
         .when("always"),
     Returned::new("others_are_back", Bool, "True: all hosts but the unhealthy ones are restored.")
         .when("O(step=restore) came to its end"),
+    Returned::dict("sick", "Why each host did not become healthy here.", &[])
+        .when("O(step=restore) came to its end")
+        .added(NEW),
+    Returned::new(
+        "cause",
+        Str,
+        "V(held), V(floor), V(unavailable), V(not_found), V(not_drained) or V(not_healthy).",
+    )
+    .when("failure for one of these causes")
+    .added(NEW),
+    Returned::dicts(
+        "holds",
+        "What the record says of each server: its host, owner, since, phase, held and out.",
+        &[],
+    )
+    .when("O(step=survey), and RV(cause=held)")
+    .added(NEW),
+    Returned::new("doubts", List(&Str), "Why a server may get requests although its drain has ended.")
+        .when("always")
+        .added(NEW),
+    Returned::dict("exposed", "For each host that should have been out and was not, what showed it.", &[])
+        .when("always")
+        .added(NEW),
+    Returned::dict("vanished", "For each host, the pools where it served and no longer is.", &[])
+        .when("always")
+        .added(NEW),
+    Returned::new("recorded", List(&Str), "The hosts that a rollout has out here, and has not seen back.")
+        .when(OBSERVED)
+        .added(NEW),
+    Returned::new("serving", List(&Str), "The hosts that can get new clients here, in some pool.")
+        .when(OBSERVED)
+        .added(NEW),
 ];
+
+const NEW: &str = "1.1.0";
+const OBSERVED: &str = "when the step could observe the balancer at its end";
+
+/// What the controller needs to know of a failure, without reading its words.
+pub fn write_cause(error: &anyhow::Error, report: &mut Report) {
+    let causes = [
+        ("held", error.is::<Held>()),
+        ("floor", error.is::<Shortfall>()),
+        ("unavailable", error.is::<Unavailable>()),
+        ("not_found", matches!(error.downcast_ref(), Some(NotFound::Server { .. }))),
+    ];
+    causes.iter().find(|(_, applies)| *applies).inspect(|(cause, _)| report.set("cause", cause));
+}
 
 /// `timeout` is in seconds, and `unhealthy` is the option of that name.
 pub fn write(end: End, timeout: u64, unhealthy: &[String], report: &mut Report) -> Result<()> {
+    match &end {
+        End::NotDrained(_) => report.set("cause", "not_drained"),
+        End::BackExcept(sick) if !sick.is_empty() => report.set("cause", "not_healthy"),
+        _ => {}
+    }
     match end {
         End::Reached => {}
         End::NotDrained(left) => bail!(
@@ -30,6 +83,7 @@ pub fn write(end: End, timeout: u64, unhealthy: &[String], report: &mut Report) 
         End::BackExcept(sick) => {
             report.set("unhealthy", Vec::from_iter(unhealthy.iter().chain(sick.keys())));
             report.set("others_are_back", true);
+            report.set("sick", &sick);
             let causes = Vec::from_iter(sick.iter().map(|(host, cause)| format!("{host} ({cause})")));
             ensure!(
                 causes.is_empty(),
@@ -41,17 +95,51 @@ pub fn write(end: End, timeout: u64, unhealthy: &[String], report: &mut Report) 
     Ok(())
 }
 
-pub fn write_journal(journal: Journal, report: &mut Report) {
+pub fn write_journal(journal: &Journal, report: &mut Report) {
     if journal.changed {
         report.mark_changed();
     }
-    for notice in journal.notices {
-        report.warn(match notice {
-            Notice::StaysDisabled(key) => format!("{key} stays disabled: no rollout took it out"),
-            Notice::NotCut(left) => format!("not drained: {left}. Going on; IPVS cannot cut them"),
-            Notice::Haproxy(notice) => shared::haproxy::warning(&notice),
-            Notice::Ipvs(notice) => shared::ipvs::warning(&notice),
-        });
+    journal.notices.iter().for_each(|notice| report.warn(warning(notice)));
+    let doubts = journal.notices.iter().filter(|notice| notice.casts_doubt_on_drain());
+    report.set("doubts", BTreeSet::from_iter(doubts.map(warning)));
+    let (mut exposed, mut vanished) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+    for (host, surprise) in &journal.surprises {
+        let (kind, what) = match surprise {
+            Surprise::PutBack(key, setting) => (&mut exposed, format!("{key} was {setting}")),
+            Surprise::Reached(key, clients) => {
+                (&mut exposed, format!("{key} got {}", counted(*clients, "new client")))
+            }
+            Surprise::Appeared(key) => (&mut exposed, format!("{key} appeared in service")),
+            Surprise::Vanished(key) => (&mut vanished, format!("{key} is gone")),
+        };
+        kind.entry(host).or_default().push(what);
+    }
+    for (key, by_host) in [("exposed", exposed), ("vanished", vanished)] {
+        report.set(
+            key,
+            BTreeMap::from_iter(by_host.into_iter().map(|(host, all)| (host, listed(all, |what| what)))),
+        );
+    }
+    if !journal.holdings.is_empty() {
+        report.set("holds", &journal.holdings);
+    }
+    if let Some(Standing { recorded, serving }) = &journal.standing {
+        report.set("recorded", recorded);
+        report.set("serving", serving);
+    }
+}
+
+fn warning(notice: &Notice) -> String {
+    match notice {
+        Notice::StaysDisabled(key) => format!("{key} stays disabled: no rollout took it out"),
+        Notice::NotCut(left) => format!("not drained: {left}. Going on; IPVS cannot cut them"),
+        Notice::StillRamping(key) => {
+            format!(
+                "{key} is still in its slow start, and the rollout goes on. To wait for it, raise put_back_timeout"
+            )
+        }
+        Notice::Haproxy(notice) => shared::haproxy::warning(notice),
+        Notice::Ipvs(notice) => shared::ipvs::warning(notice),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The options, results and wording that more than one module has.
 
+mod attended;
 pub mod haproxy;
 pub mod ipvs;
 pub mod lvs_job;
@@ -10,6 +11,8 @@ use std::error::Error;
 use std::time::Duration;
 
 use sluice_capacity::{LastServer, Shortfall};
+
+pub use self::attended::Attended;
 
 /// The longest wait that `wait_retries` and `wait_interval` allow.
 pub fn timeout(wait_retries: u32, wait_interval: f64) -> Duration {

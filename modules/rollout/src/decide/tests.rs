@@ -1,0 +1,189 @@
+use super::Setting::{Drain, Maint, Ready, Weight};
+use super::*;
+use crate::record::Arrivals;
+
+fn key(pool: &str) -> Key {
+    Key { balancer: "lb".into(), pool: pool.into(), server: "web1".into() }
+}
+
+fn host() -> Host {
+    Host {
+        name: "web1".into(),
+        server: "web1".into(),
+        pools: None,
+        protocol: None,
+        probing: None,
+        any_pool: false,
+    }
+}
+
+fn member(setting: Setting) -> Member {
+    Member { serving: setting.is_in_service(), ..host().member(key("www"), setting) }
+}
+
+/// As a step without an owner makes it, in the run `by`.
+fn entry(was: Setting, by: &str) -> Entry {
+    Entry { key: key("www"), was, run: by.into(), last_run: by.into(), served: true, agent: None, hold: None }
+}
+
+/// Drained by that owner.
+fn held(was: Setting, owner: &str, held: bool) -> Entry {
+    let hold = Hold {
+        host: "web1".into(),
+        server: "web1".into(),
+        owner: Owner { id: owner.into(), ..Owner::default() },
+        since: "then".into(),
+        phase: Phase::Out,
+        held,
+        arrivals: Some(Arrivals { epoch: 1, count: 5 }),
+    };
+    Entry { hold: Some(hold), ..entry(was, owner) }
+}
+
+/// The deciding run is `us`. As an owner, it has taken web1 out, and succeeds the owner `dead`.
+fn decided(step: Step, owned: bool, members: Vec<Member>, entries: &[Entry]) -> Result<Decision, Vec<Entry>> {
+    let owner = Owner { id: "us".into(), ..Owner::default() };
+    let claimant = Claimant {
+        owner,
+        succeeds: vec!["dead".into()],
+        taken_out: vec!["web1".into()],
+        served: vec!["web1".into()],
+    };
+    let out = if matches!(members[0].setting, Weight(_)) { Weight(0) } else { Maint };
+    let claimant = owned.then_some(&claimant);
+    decide(
+        &Situation { step, run: "us", claimant, now: "now", hosts: &[host()], unhealthy: &[], out, entries },
+        members,
+    )
+}
+
+#[test]
+fn taking_out_records_how_a_server_was_before_any_rollout() {
+    for (owned, setting, found, expected) in [
+        (false, Ready, None, Some((Ready, "us"))),
+        (false, Drain, None, Some((Drain, "us"))),
+        (false, Maint, None, None),
+        (true, Maint, None, Some((Maint, "us"))),
+        (false, Weight(7), None, Some((Weight(7), "us"))),
+        (false, Weight(0), None, None),
+        (false, Drain, Some(entry(Ready, "killed")), Some((Ready, "killed"))),
+        (true, Maint, Some(entry(Ready, "killed")), Some((Ready, "killed"))),
+        (false, Weight(0), Some(entry(Weight(7), "killed")), Some((Weight(7), "killed"))),
+        (false, Ready, Some(entry(Drain, "killed")), Some((Ready, "us"))),
+        (false, Weight(3), Some(entry(Weight(7), "killed")), Some((Weight(3), "us"))),
+        (true, Ready, Some(held(Maint, "dead", true)), Some((Ready, "us"))),
+        // A reload came between our own two steps.
+        (true, Ready, Some(held(Maint, "us", true)), Some((Maint, "us"))),
+    ] {
+        for step in [Step::Stop, Step::Drain, Step::Release, Step::Hold] {
+            let Decision { moves, entries, .. } =
+                decided(step, owned, vec![member(setting)], found.as_slice()).unwrap();
+            assert_eq!(
+                entries.first().map(|entry| (entry.was, entry.run.as_str())),
+                expected,
+                "{setting} {found:?}"
+            );
+            assert!(entries.iter().all(|entry| entry.last_run == "us" && entry.hold.is_some() == owned));
+            assert_eq!(moves.len(), 1);
+        }
+        assert_eq!(
+            decided(Step::Check, owned, vec![member(setting)], found.as_slice()).unwrap().entries,
+            found.as_slice()
+        );
+    }
+}
+
+#[test]
+fn what_was_due_stays_due_when_a_killed_run_had_begun_to_put_the_server_back() {
+    let down = Member { serving: false, agent: Some(false), ..member(Ready) };
+    let killed = Entry { agent: Some(true), ..held(Ready, "dead", true) };
+    for (found, served, agent) in [(None, false, Some(false)), (Some(killed), true, Some(true))] {
+        let entries = decided(Step::Stop, true, vec![down.clone()], found.as_slice()).unwrap().entries;
+        assert_eq!((entries[0].served, entries[0].agent), (served, agent));
+    }
+}
+
+#[test]
+fn only_what_is_recorded_goes_back() {
+    for (step, owned, setting, found, expected, warned) in [
+        (Step::Restore, false, Maint, Some(entry(Ready, "killed")), Some(Ready), false),
+        (Step::Restore, false, Maint, Some(entry(Drain, "us")), Some(Drain), false),
+        (Step::Restore, false, Weight(0), Some(entry(Weight(7), "us")), Some(Weight(7)), false),
+        (Step::Restore, false, Maint, None, None, true),
+        (Step::Restore, false, Ready, None, None, false),
+        (Step::Restore, true, Ready, Some(held(Maint, "us", true)), Some(Maint), true),
+        // Enabled by hand since a rollout gave it up.
+        (Step::Restore, true, Ready, Some(held(Maint, "other", false)), Some(Ready), false),
+        (Step::Start, false, Maint, None, None, false),
+        (Step::Undo, false, Drain, Some(entry(Ready, "us")), Some(Ready), false),
+        (Step::Undo, false, Maint, Some(entry(Ready, "killed")), None, false),
+        (
+            Step::Undo,
+            true,
+            Maint,
+            Some(Entry { run: "us".into(), ..held(Ready, "other", true) }),
+            None,
+            false,
+        ),
+    ] {
+        let Decision { moves, disabled, .. } =
+            decided(step, owned, vec![member(setting)], found.as_slice()).unwrap();
+        let target = moves.first().and_then(|(_, entry)| Some(entry.as_ref()?.was));
+        assert_eq!((target, disabled.len() == 1), (expected, warned), "{step:?} {found:?}");
+    }
+}
+
+#[test]
+fn only_a_live_hold_of_another_owner_refuses() {
+    for (owned, owner, is_held, refused) in [
+        (true, "other", true, true),
+        (true, "other", false, false),
+        (true, "dead", true, false),
+        (true, "us", true, false),
+        (false, "other", true, false),
+    ] {
+        for step in [Step::Check, Step::Stop, Step::Drain, Step::Release, Step::Start, Step::Restore] {
+            let decision = decided(step, owned, vec![member(Maint)], &[held(Ready, owner, is_held)]);
+            assert_eq!(decision.is_err(), refused, "{step:?} {owner} {is_held}");
+        }
+    }
+}
+
+#[test]
+fn a_server_that_did_not_stay_out_is_a_surprise() {
+    let counted = |setting, epoch, count| Member { arrivals: Arrivals { epoch, count }, ..member(setting) };
+    let elsewhere = |setting| Member { key: key("shop"), serving: false, ..member(setting) };
+    for (now, expected) in [
+        (counted(Maint, 1, 5), vec![]),
+        (counted(Maint, 2, 0), vec![]),
+        (counted(Maint, 2, 5), vec![]),
+        (counted(Maint, 1, 7), vec![Surprise::Reached(key("www"), 2)]),
+        (counted(Maint, 2, 3), vec![Surprise::Reached(key("www"), 3)]),
+        (counted(Ready, 2, 0), vec![Surprise::PutBack(key("www"), Ready)]),
+        (counted(Drain, 1, 5), vec![Surprise::PutBack(key("www"), Drain)]),
+        (Member { withheld: true, ..counted(Weight(7), 1, 4) }, vec![]),
+        (elsewhere(Maint), vec![Surprise::Vanished(key("www"))]),
+        (elsewhere(Ready), vec![Surprise::Vanished(key("www")), Surprise::Appeared(key("shop"))]),
+    ] {
+        let decision = decided(Step::Restore, true, vec![now.clone()], &[held(Ready, "us", true)]).unwrap();
+        assert_eq!(
+            Vec::from_iter(decision.surprises.into_iter().map(|(_, surprise)| surprise)),
+            expected,
+            "{now:?}"
+        );
+        assert!(decision.entries.iter().all(|entry| entry.served && entry.key == now.key));
+    }
+}
+
+#[test]
+fn a_host_that_went_down_before_its_turn_must_serve_somewhere_again() {
+    for served in [true, false] {
+        let found = [Entry { served, ..held(Ready, "us", true) }];
+        let Decision { moves, entries, .. } =
+            decided(Step::Restore, true, vec![member(Maint)], &found).unwrap();
+        assert_eq!(
+            (moves[0].0.any_pool, moves[0].1.as_ref().unwrap().served, entries[0].served),
+            (!served, true, served)
+        );
+    }
+}

@@ -1,0 +1,136 @@
+//! What the record says of one server.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How far a server is in rotation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Setting {
+    #[default]
+    Ready,
+    Drain,
+    Maint,
+    Weight(u32),
+}
+
+impl Setting {
+    pub fn is_in_service(self) -> bool {
+        matches!(self, Setting::Ready | Setting::Weight(1..))
+    }
+
+    /// Whether they differ in nothing but a weight above 0, which may be the balancer's to choose.
+    pub fn is_like(self, other: Setting) -> bool {
+        self == other || (self.is_in_service() && other.is_in_service())
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Setting::Ready => f.write_str("ready"),
+            Setting::Drain => f.write_str("drain"),
+            Setting::Maint => f.write_str("maint"),
+            Setting::Weight(weight) => write!(f, "weight {weight}"),
+        }
+    }
+}
+
+/// One server of one pool.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Key {
+    /// One of HAProxy's sockets, or `ipvs`.
+    pub balancer: String,
+    pub pool: String,
+    pub server: String,
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.pool, self.server)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub key: Key,
+    pub was: Setting,
+    /// The taking out that made the entry, which alone may undo it.
+    pub run: String,
+    /// The latest taking out. When it changes, an earlier run's putting back must give up.
+    pub last_run: String,
+    /// Whether the balancer had it as healthy. Version 1 does not say, so there it must be.
+    #[serde(default = "yes")]
+    pub served: bool,
+    /// Whether its agent check was on, where a rollout switches that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<bool>,
+    /// `None` in version 1, and for a step that names no owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// Who has the server out, or last had.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// The host's name in the inventory, and its server's there.
+    pub host: String,
+    pub server: String,
+    pub owner: Owner,
+    /// By the balancer's clock, in RFC 3339.
+    pub since: String,
+    pub phase: Phase,
+    /// False once the owner has given it up.
+    pub held: bool,
+    /// As the drain ended. `None` whenever the server may have traffic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrivals: Option<Arrivals>,
+}
+
+/// A run of Ansible. Only its controller can tell from this whether it is alive.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub id: String,
+    pub user: String,
+    pub controller: String,
+    /// `playbook` or `role`.
+    pub by: String,
+    pub reason: String,
+    pub machine: String,
+    pub pid: u32,
+    pub started: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Draining,
+    Out,
+    Returning,
+    Failed,
+}
+
+/// A count that grows only when clients reach the server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Arrivals {
+    /// Changes when the count starts anew, as at a reload.
+    pub epoch: u64,
+    pub count: u64,
+}
+
+impl Arrivals {
+    pub fn since(self, earlier: Arrivals) -> u64 {
+        // HAProxy 3 can carry its counters over a reload.
+        if self.epoch == earlier.epoch || self.count == earlier.count {
+            self.count.saturating_sub(earlier.count)
+        } else {
+            self.count
+        }
+    }
+}

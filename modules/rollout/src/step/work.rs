@@ -1,0 +1,153 @@
+//! A step's changes to its balancer, and its waits.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, bail};
+use sluice_capacity::MinAvailable;
+use sluice_sys::wait::Deadline;
+
+use super::claim::Claim;
+use super::{Desired, End};
+use crate::health::{self, Sick};
+use crate::record::{Entry, Key, Phase, Record};
+use crate::{Balancer, Journal, Member, Notice, Standing, Step, Traffic};
+
+/// A step that has written its record, and now changes the balancer.
+pub struct Work<'a> {
+    pub desired: &'a Desired,
+    pub balancer: Box<dyn Balancer>,
+    pub moves: &'a [(Member, Option<Entry>)],
+    pub claim: Claim<'a>,
+    pub deadline: Deadline<'a>,
+    pub journal: &'a mut Journal,
+}
+
+impl Work<'_> {
+    pub fn take_out(&mut self, record: Record) -> Result<End> {
+        let Desired { step, floor, patience, park, .. } = *self.desired;
+        let members: Vec<&Member> = self.moves.iter().map(|(member, _)| member).collect();
+        let (traffic, floor) =
+            if step == Step::Hold { (Traffic::Out, MinAvailable::NONE) } else { (Traffic::Stopped, floor) };
+        let stopped = self.balancer.set(
+            &Vec::from_iter(members.iter().map(|member| (*member, traffic))),
+            floor,
+            self.journal,
+        );
+        drop(record);
+        if step == Step::Release {
+            // Before the wait, which a run that is ending may not see out.
+            self.claim.edit(|entry| {
+                entry.hold.iter_mut().for_each(|hold| (hold.held, hold.phase) = (false, Phase::Failed))
+            })?;
+        }
+        stopped?;
+        if !matches!(step, Step::Drain | Step::Release) {
+            return Ok(End::Reached);
+        }
+        let left = self.balancer.await_empty(&members, &self.deadline, patience, self.journal)?;
+        if !left.is_empty() {
+            return Ok(End::NotDrained(left));
+        }
+        if step == Step::Drain && self.desired.claimant.is_some() {
+            let (members, out) = (self.balancer.observe(&self.desired.hosts)?, self.balancer.out());
+            if let Some(member) = members.iter().find(|member| member.setting != out && !member.withheld) {
+                bail!("something else put {} in service as its drain ended", member.key);
+            }
+            self.finish(Some(members), |entry, member| {
+                if let Some(hold) = &mut entry.hold {
+                    (hold.phase, hold.held, hold.arrivals) =
+                        (Phase::Out, !park, member.map(|member| member.arrivals));
+                }
+                true
+            })?;
+        }
+        Ok(End::Reached)
+    }
+
+    pub fn put_back(&mut self, record: Record) -> Result<End> {
+        drop(record);
+        let (step, out) = (self.desired.step, self.balancer.out());
+        let returning = self.moves.iter().filter_map(|(member, entry)| Some((member, entry.as_ref()?)));
+        // An undoing finds the servers as they were, and has nothing to probe for.
+        let (mut probed, checked): (Vec<_>, Vec<_>) = returning
+            .partition(|(member, entry)| member.probe.is_some() && step != Step::Undo && entry.was != out);
+        let mut restore = |members: &[(&Member, &Entry)]| {
+            let _record = self.claim.reopen()?;
+            let moving = members.iter().filter(|(member, entry)| {
+                member.setting != entry.was
+                    || member.agent.is_some_and(|on| on != entry.agent.unwrap_or(true))
+            });
+            let restored = |entry: &Entry| Traffic::Restored { setting: entry.was, agent: entry.agent };
+            let moving: Vec<_> = moving.map(|(member, entry)| (*member, restored(entry))).collect();
+            self.balancer.set(&moving, MinAvailable::NONE, self.journal)
+        };
+        restore(&checked)?;
+        let (mut sick, mut observed) = (Sick::new(), None);
+        match step {
+            Step::Start => return Ok(End::Reached),
+            Step::Restore => {
+                sick = health::await_checks(&*self.balancer, &health::due(&checked), &self.deadline)?;
+                probed.retain(|(member, _)| !sick.contains_key(&member.host));
+                sick.extend(health::restore_once_probed(probed.clone(), &self.deadline, restore)?);
+                probed.retain(|(member, _)| !sick.contains_key(&member.host));
+                sick.extend(self.await_checks_after_probes(&probed)?);
+                let watched: HashSet<&Key> = self.moves.iter().map(|(member, _)| &member.key).collect();
+                let members = health::await_ramps(
+                    &mut *self.balancer,
+                    &self.desired.hosts,
+                    &watched,
+                    &self.deadline,
+                    &mut sick,
+                )?;
+                let ramping = members
+                    .iter()
+                    .filter(|m| m.ramping && watched.contains(&m.key) && !sick.contains_key(&m.host));
+                self.journal.notices.extend(ramping.map(|member| Notice::StillRamping(member.key.clone())));
+                for (member, entry) in
+                    members.iter().filter_map(|member| Some((member, self.claim.entry(&member.key)?)))
+                {
+                    if !member.setting.is_like(entry.was) {
+                        let why =
+                            format!("{} is {}, and was to be {}", member.key, member.setting, entry.was);
+                        sick.entry(member.host.clone()).or_insert(why);
+                    }
+                }
+                observed = Some(members);
+            }
+            _ => {}
+        }
+        let sick_members = self.moves.iter().filter(|(member, _)| sick.contains_key(&member.host));
+        let kept: HashSet<&Key> = sick_members.map(|(member, _)| &member.key).collect();
+        let is_elsewhere = |entry: &Entry, member: &Member| !member.setting.is_like(entry.was);
+        self.finish(observed, |entry, member| {
+            kept.contains(&entry.key) || member.is_some_and(|member| is_elsewhere(entry, member))
+        })?;
+        Ok(End::BackExcept(sick))
+    }
+
+    /// keepalived has checks of its own, and would put a sick host back whenever they passed.
+    fn await_checks_after_probes(&mut self, probed: &[(&Member, &Entry)]) -> Result<Sick> {
+        let sick = health::await_checks(&*self.balancer, &health::due(probed), &self.deadline)?;
+        let failing = probed.iter().filter(|(member, _)| sick.contains_key(&member.host));
+        let _record = self.claim.reopen()?;
+        self.balancer.set(
+            &Vec::from_iter(failing.map(|(member, _)| (*member, Traffic::Out))),
+            MinAvailable::NONE,
+            self.journal,
+        )?;
+        Ok(sick)
+    }
+
+    /// Edits the step's entries, forgets those that `keep` refuses, and notes where that leaves the hosts.
+    pub fn finish(
+        &mut self,
+        observed: Option<Vec<Member>>,
+        mut keep: impl FnMut(&mut Entry, Option<&Member>) -> bool,
+    ) -> Result<()> {
+        let members = observed.map_or_else(|| self.balancer.observe(&self.desired.hosts), Ok)?;
+        let entries =
+            self.claim.retain(|entry| keep(entry, members.iter().find(|member| member.key == entry.key)))?;
+        self.journal.standing = Some(Standing::of(&entries, &members));
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Who has which hosts out of a balancer. Pure.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::Member;
+use crate::record::{Entry, Key, Owner, Phase};
+
+/// What an entry says of its host.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Holding {
+    pub host: String,
+    pub owner: Option<Owner>,
+    pub since: String,
+    pub phase: Phase,
+    pub held: bool,
+    /// False for a server that is as it was before: somebody has put it back.
+    pub out: bool,
+}
+
+impl Holding {
+    /// `member` is the entry's server, if it was observed.
+    pub fn of(entry: &Entry, member: Option<&Member>) -> Self {
+        let hold = entry.hold.as_ref();
+        let host = member.map(|member| &member.host).or(hold.map(|hold| &hold.host));
+        Holding {
+            host: host.unwrap_or(&entry.key.server).clone(),
+            owner: hold.map(|hold| hold.owner.clone()),
+            since: hold.map(|hold| hold.since.clone()).unwrap_or_default(),
+            phase: hold.map_or(Phase::Out, |hold| hold.phase),
+            held: hold.is_some_and(|hold| hold.held),
+            out: member.is_none_or(|member| !member.setting.is_like(entry.was)),
+        }
+    }
+}
+
+/// Those of the members, and of the balancer's other hosts.
+pub fn holdings(entries: &[Entry], members: &[Member]) -> Vec<Holding> {
+    let by_key: HashMap<&Key, &Member> = members.iter().map(|member| (&member.key, member)).collect();
+    let hosts: HashSet<&str> = members.iter().map(|member| member.host.as_str()).collect();
+    let is_here =
+        |entry: &&Entry| members.first().is_none_or(|member| member.key.balancer == entry.key.balancer);
+    let holding = |entry: &Entry| {
+        let (member, holding) = (by_key.get(&entry.key), Holding::of(entry, by_key.get(&entry.key).copied()));
+        // An entry in a pool that the host no longer has, or no longer names, says nothing of it.
+        (member.is_some() || !hosts.contains(holding.host.as_str())).then_some(holding)
+    };
+    entries.iter().filter(is_here).filter_map(holding).collect()
+}
+
+/// Where a step leaves its hosts on this balancer.
+#[derive(Debug, Default, PartialEq)]
+pub struct Standing {
+    /// A rollout has taken these out, and has not seen them back.
+    pub recorded: BTreeSet<String>,
+    /// These get new clients in some pool.
+    pub serving: BTreeSet<String>,
+}
+
+impl Standing {
+    pub fn of(entries: &[Entry], members: &[Member]) -> Self {
+        let keys: HashSet<&Key> = entries.iter().map(|entry| &entry.key).collect();
+        let hosts = |test: &dyn Fn(&Member) -> bool| {
+            members.iter().filter(|m| test(m)).map(|m| m.host.clone()).collect()
+        };
+        Standing {
+            recorded: hosts(&|member| keys.contains(&member.key)),
+            serving: hosts(&|member| member.serving),
+        }
+    }
+}
+
+/// Another owner holds these.
+#[derive(Debug)]
+pub struct Held(pub Vec<Holding>);
+
+impl std::error::Error for Held {}
+
+impl fmt::Display for Held {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let hosts = BTreeSet::from_iter(self.0.iter().map(|holding| holding.host.as_str()));
+        write!(f, "another rollout holds {}", Vec::from_iter(hosts).join(", "))
+    }
+}
