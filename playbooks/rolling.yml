@@ -1,103 +1,174 @@
 ---
 # ansible-playbook sluice.lb.rolling -e rolling_tasks=deploy.yml
-# See docs/rolling.md. All here is tagged `always`, so that --tags cannot run the user's tasks on a live server.
+# See docs/rolling.md. This only runs what the rollout's state asks for: the decisions are in plugin_utils/rollout.
+# All of ours is tagged `always`, so that --tags cannot run the user's tasks on a live server.
 - name: Plan the rollout
   hosts: "{{ rolling_hosts | default('all') }}"
   gather_facts: false
   strategy: linear
   tags: always
+  vars: &settings
+    sluice_settings:
+      take_out_timeout: "{{ take_out_timeout | default(none) }}"
+      take_out_shutdown_sessions: "{{ take_out_shutdown_sessions | default(none) }}"
+      take_out_min_available: "{{ take_out_min_available | default(none) }}"
+      put_back_timeout: "{{ put_back_timeout | default(none) }}"
   tasks:
-    - name: Order the hosts, and check their balancers' settings # noqa: run-once[task]
-      ansible.builtin.set_fact:
-        sluice_rollout:
-          tasks: "{{ rolling_tasks | mandatory('name the tasks to run with -e rolling_tasks=FILE') }}"
-          pattern: "{{ rolling_hosts | default('all') }}"
-          plan: >-
-            {{ ansible_play_hosts
-               | sluice.lb.rolling_plan(hostvars, rolling_from | default(none), check_balancers=true) }}
-      delegate_to: localhost
-      delegate_facts: true
+    - name: Check the settings, and order the hosts # noqa: run-once[task]
+      sluice.lb.rollout:
+        step: prepare
+        values:
+          rolling_tasks: "{{ rolling_tasks | default(none) }}"
+          rolling_from: "{{ rolling_from | default(none) }}"
+          rolling_allow_exposure: "{{ rolling_allow_exposure | default(none) }}"
+          rolling_take_over: "{{ rolling_take_over | default(none) }}"
+          rolling_reason: "{{ rolling_reason | default(none) }}"
+          take_out_timeout: "{{ take_out_timeout | default(none) }}"
+          take_out_shutdown_sessions: "{{ take_out_shutdown_sessions | default(none) }}"
+          take_out_min_available: "{{ take_out_min_available | default(none) }}"
+          put_back_timeout: "{{ put_back_timeout | default(none) }}"
+      run_once: true
+
+    - name: Ask the balancers who is out # noqa: run-once[task]
+      sluice.lb.rollout_visit:
+        visit: "{{ sluice_visit }}"
+        values: "{{ sluice_settings }}"
+      delegate_to: "{{ sluice_visit.machine }}"
+      loop: "{{ query('sluice.lb.rollout', 'survey') }}"
+      loop_control:
+        loop_var: sluice_visit
+        label: "{{ sluice_visit.label }}"
+      run_once: true
+
+    - name: Put first the hosts that were left out # noqa: run-once[task]
+      sluice.lb.rollout:
+        step: order
+      register: sluice_rollout
       run_once: true
 
     - name: Show the plan # noqa: run-once[task]
       ansible.builtin.debug:
-        msg: "{{ hostvars.localhost.sluice_rollout.plan | sluice.lb.rolling_summary }}"
+        msg: "{{ sluice_rollout.plan }}"
       run_once: true
 
 - name: Roll a batch
-  # The pattern tells this plan from that of an earlier import, when the play above matched no host.
-  hosts: &planned_hosts >-
-    {{ sluice_plan.hosts
-       if hostvars.localhost.sluice_rollout.pattern | default(none) == rolling_hosts | default('all') else '!all' }}
-  serial: "{{ sluice_plan.serial | default(1) }}"
+  hosts: "{{ query('sluice.lb.rollout', 'hosts') }}"
+  serial: "{{ query('sluice.lb.rollout', 'serial') }}"
   gather_facts: false
   strategy: linear
   any_errors_fatal: false
-  vars: &plan
-    sluice_plan: "{{ hostvars.localhost.sluice_rollout.plan | default({}) }}"
+  vars: *settings
   tasks:
-    # Ansible goes on after a batch whose hosts all ended early, or failed and then became unreachable.
     - name: Go on only if the batch before is back
       ansible.builtin.meta: end_play
-      when: >-
-        ansible_play_hosts | length < ansible_play_hosts_all | length
-        or inventory_hostname != ansible_play_hosts_all[0] and 'put_back_result' not in
-        hostvars[ansible_play_hosts_all[ansible_play_hosts_all.index(inventory_hostname) - 1]]
+      when: query('sluice.lb.rollout', 'stopped')[0]
       tags: always
 
-    - name: Roll the batch
-      block:
-        - name: Take the batch out
-          ansible.builtin.import_role:
-            name: sluice.lb.take_out
-            rolespec_validate: false
-          tags: always
+    - name: Take the batch out # noqa: run-once[task]
+      sluice.lb.rollout_visit:
+        visit: "{{ sluice_visit }}"
+        values: "{{ sluice_settings }}"
+      delegate_to: "{{ sluice_visit.machine }}"
+      loop: "{{ query('sluice.lb.rollout', 'take_out') }}"
+      loop_control:
+        loop_var: sluice_visit
+        label: "{{ sluice_visit.label }}"
+      run_once: true
+      tags: always
 
+    - name: Go on only if the host is out
+      ansible.builtin.meta: end_host
+      when: not query('sluice.lb.rollout', 'is_out')[0]
+      tags: always
+
+    # The host fails in the last play. If all of a batch failed here, Ansible would run nothing more.
+    - name: Work on the hosts
+      block:
         - name: Run the user's tasks
           ansible.builtin.import_tasks: >-
             {{ rolling_tasks | sluice.lb.rolling_file if rolling_tasks is defined else 'tasks/nothing.yml' }}
 
+        # One pass goes down the list, so a handler that notifies one above it needs another.
         - name: Run the handlers while the hosts are out
           ansible.builtin.meta: flush_handlers
           tags: always
 
-        - name: Put the batch back
-          ansible.builtin.import_role:
-            name: sluice.lb.put_back
-            rolespec_validate: false
+        - name: Run the handlers that those notified
+          ansible.builtin.meta: flush_handlers
           tags: always
 
-      always:
-        - name: Stop the rollout unless the whole batch is back # noqa: run-once[task]
-          ansible.builtin.fail:
-            msg: >-
-              {{ sluice_plan | sluice.lb.rolling_summary(
-                   inventory_hostname, put_back_done | default(ansible_play_batch), take_out_left_out | default(none)) }}
-          when: >-
-            ansible_play_hosts | length < ansible_play_hosts_all | length
-            or take_out_left_out is defined or put_back_done is defined
-          run_once: true
+        - name: Run the handlers that those notified
+          ansible.builtin.meta: flush_handlers
           tags: always
+
+        - name: Run the handlers that those notified
+          ansible.builtin.meta: flush_handlers
+          tags: always
+
+      rescue:
+        - name: Note the failure
+          sluice.lb.rollout:
+            step: fail
+          tags: always
+
+        - name: Leave the host out
+          ansible.builtin.meta: end_host
+          tags: always
+
+    - name: Put the batch back # noqa: run-once[task]
+      sluice.lb.rollout_visit:
+        visit: "{{ sluice_visit }}"
+        values: "{{ sluice_settings }}"
+      delegate_to: "{{ sluice_visit.machine }}"
+      loop: "{{ query('sluice.lb.rollout', 'put_back') }}"
+      loop_control:
+        loop_var: sluice_visit
+        label: "{{ sluice_visit.label }}"
+      run_once: true
+      tags: always
+
+    - name: Run no handler on a host that is back
+      ansible.builtin.meta: end_batch
+      tags: always
 
   handlers:
     - name: Load the user's handlers
       ansible.builtin.import_tasks: >-
         {{ rolling_handlers | sluice.lb.rolling_file if rolling_handlers is defined else 'tasks/nothing.yml' }}
 
-- name: End the rollout
-  hosts: *planned_hosts
+- name: Settle the last batch
+  hosts: "{{ query('sluice.lb.rollout', 'last_batch') }}"
   gather_facts: false
   strategy: linear
   tags: always
-  vars: *plan
+  vars: *settings
   tasks:
-    - name: Fail if a meta task ended a batch before it was put back # noqa: run-once[task]
-      ansible.builtin.fail:
-        msg: >-
-          {{ sluice_plan | sluice.lb.rolling_summary(
-               ansible_play_hosts | map('extract', hostvars) | rejectattr('put_back_result', 'defined')
-               | map(attribute='inventory_hostname') | first) }}
-      when:
-        - ansible_play_hosts | length == ansible_play_hosts_all | length
-        - "'put_back_result' not in hostvars[ansible_play_hosts[-1]]"
+    - name: Undo a taking out that failed, or keep the failed hosts out # noqa: run-once[task]
+      sluice.lb.rollout_visit:
+        visit: "{{ sluice_visit }}"
+        values: "{{ sluice_settings }}"
+      delegate_to: "{{ sluice_visit.machine }}"
+      loop: "{{ query('sluice.lb.rollout', 'settle') }}"
+      loop_control:
+        loop_var: sluice_visit
+        label: "{{ sluice_visit.label }}"
       run_once: true
+
+    - name: Let a failed host take the blame in the next play
+      ansible.builtin.meta: clear_host_errors
+
+- name: End the rollout
+  hosts: "{{ query('sluice.lb.rollout', 'last_batch') }}"
+  gather_facts: false
+  strategy: linear
+  # One failure ends the whole playbook, and not only that host's part in it.
+  max_fail_percentage: 0
+  tags: always
+  tasks:
+    # Ansible keeps a host that was unreachable out of every later play, until this is done within it.
+    - name: Let an unreachable host take the blame
+      ansible.builtin.meta: clear_host_errors
+
+    - name: Fail if the rollout has stopped
+      sluice.lb.rollout:
+        step: end

@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Ansible runs no task once a whole batch is unreachable, so only a callback can say where the rollout stopped."""
+"""The last word on a rollout whose closing play did not run, as when a whole batch is unreachable."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ import sys
 from typing import Any
 
 from ansible.plugins.callback import CallbackBase
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.summary import stopped
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.playbook import unfinished_business
 
 DOCUMENTATION = """
 name: sluice_rolling
 type: aggregate
-short_description: The last message of a rollout whose whole batch was unreachable
+short_description: The last message of a rollout that Ansible ended early
 description: Loaded by the playbook sluice.lb.rolling.
 """
+
+# What ansible-playbook exits with when a host has failed.
+FAILED = 2
 
 
 class CallbackModule(CallbackBase):
@@ -23,18 +26,10 @@ class CallbackModule(CallbackBase):
     CALLBACK_TYPE = "aggregate"
     CALLBACK_NAME = "sluice_rolling"
 
-    _variables: Any = None
-
-    def v2_playbook_on_play_start(self, play: Any) -> None:
-        self._variables = play.get_variable_manager()
-
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        if not stats.dark:
-            return
-        rollout = self._variables.get_vars()["hostvars"]["localhost"].get("sluice_rollout")
-        for batch in rollout["plan"]["batches"] if rollout else ():
-            if all(host in stats.dark for host in batch["hosts"]):
-                # After the recap, and outside what a JSON callback prints.
-                sys.stdout.flush()
-                self._display.display(stopped(rollout["plan"], batch["hosts"][0]), color="red", stderr=True)
-                return
+        if message := unfinished_business():
+            # After the recap, and outside what a JSON callback prints.
+            sys.stdout.flush()
+            self._display.display(message, color="red", stderr=True)
+            if not stats.dark and not stats.failures:
+                sys.exit(FAILED)

@@ -1,6 +1,7 @@
 """Web servers behind real HAProxies, with an inventory and a deploy, for rollouts."""
 
 import contextlib
+import json
 import socketserver
 import threading
 import traceback
@@ -75,6 +76,13 @@ class Fleet(contextlib.ExitStack):
             for backend in BACKENDS
         )
 
+    def reconfigure(self, lb, old, new):
+        """Replace text in a balancer's configuration, and reload it."""
+        file = self.lbs[lb].folder / "haproxy.cfg"
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+        self.lbs[lb].reload()
+
     def restart(self, name, seconds=0.2):
         """Cut the server's connections, and let it listen again a moment later."""
         self.webs[name].stop()
@@ -87,6 +95,9 @@ class Fleet(contextlib.ExitStack):
 
     def record(self, lb):
         return self.lbs[lb].folder / "record/rolling.json"
+
+    def entries(self, lb):
+        return json.loads(self.record(lb).read_text())["servers"] if self.record(lb).exists() else []
 
     def write_inventory(self, ansible, hosts=None, connection=LOCAL, balancers=None, **shared):
         """`hosts` and `balancers` give single machines more variables. The servers are the group `web`."""

@@ -34,7 +34,8 @@ def _option_breaks(released, today, place):
             found.append(f"{here} has become required")
         if was is None:
             continue
-        found += breaks(was["type"], now["type"], f"{here}/type")
+        # `raw` takes all that any type did.
+        found += [] if now["type"] == "raw" else breaks(was["type"], now["type"], f"{here}/type")
         if not was_required:
             found += breaks(was.get("default"), now.get("default"), f"{here}/default")
         if "choices" in now:

@@ -5,6 +5,7 @@ import getpass
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from support.system import answers, daemon, eventually, free_address, scratch
 
@@ -57,6 +58,15 @@ class Sshd(contextlib.ExitStack):
     def sessions(self):
         """How many commands and file transfers clients have started."""
         return self.log.read_text().count("Starting session:")
+
+    def modules(self):
+        """The ids of the processes that run a program from the home of this sshd's sessions."""
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if os.readlink(process / "exe").startswith(str(self.home)):
+                    found.append(int(process.name))
+        return found
 
     def close_shared_connections(self):
         for control in self.folder.glob("control-*"):

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -16,15 +15,6 @@ from support.web import Request, Web
 
 WAIT = {"wait_connections": True, "wait_retries": 60, "wait_interval": 1}
 RETRIES = {"ansible_ssh_retries": 3}
-
-
-def modules_running(sshd):
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if os.readlink(process / "exe").startswith(str(sshd.home)):
-                found.append(int(process.name))
-    return found
 
 
 @contextlib.contextmanager
@@ -61,13 +51,13 @@ def test_a_task_whose_connection_drops_is_unreachable_and_is_not_sent_again(fold
     assert dropped["unreachable"] is True
     assert "the module may have started, so it was not sent again" in dropped["msg"]
     assert not rerun["failed"]
-    eventually(lambda: not modules_running(sshd))
+    eventually(lambda: not sshd.modules())
 
 
 def test_a_killed_module_fails_and_is_not_started_again(ansible, sshd):
     ansible.inventory(lb={"web1": sshd.variables() | RETRIES})
     with waiting_task(ansible) as (web, outcome):
-        (module,) = modules_running(sshd)
+        (module,) = sshd.modules()
         os.kill(module, signal.SIGKILL)
         web.release()
     killed, rerun = outcome

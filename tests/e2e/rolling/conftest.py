@@ -45,6 +45,13 @@ def rules(director, network):
     return director.rules()
 
 
+@pytest.fixture
+def pair():
+    """The least that can be rolled: most tests need no more, and Ansible is slow."""
+    with Fleet(["web1", "web2"], balancers=["lb"]) as started:
+        yield started
+
+
 class Rolling:
     """Runs the playbook on the group `web` with deploy.yml."""
 
@@ -56,13 +63,13 @@ class Rolling:
     def __call__(self, *arguments, succeeds=True, **variables):
         return self.ansible.playbook(*self.COMMAND, *arguments, variables=variables, succeeds=succeeds).stdout
 
-    def start(self, *arguments):
-        return self.ansible.start("ansible-playbook", *self.COMMAND, *arguments)
+    def start(self, *arguments, **options):
+        return self.ansible.start("ansible-playbook", *self.COMMAND, *arguments, **options)
 
     def stops(self, *arguments, **variables):
         """Run it to its failure. Gives the output, and the last message's Done, Out, Untouched and rolling_from."""
         output = self(*arguments, succeeds=False, **variables)
-        pattern = r"Done: (.*?)\. Out: (.*?)\. Untouched: (.*?)\. To resume.*? -e rolling_from=([\w,]+)"
+        pattern = r"Done: (.*?)\. Out: (.*?)\. Untouched: (.*?)\.(?: To resume.*? -e rolling_from=([\w,]+))?"
         messages = list(re.finditer(pattern, output))
         assert messages, output
         assert "fatal:" not in output[messages[-1].end() :], output

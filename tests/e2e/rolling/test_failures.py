@@ -5,24 +5,10 @@ import pytest
 from support.fleet import Fleet
 from support.load import Load
 from support.processes import owned
+from support.rollouts import PAIRS, SEQUENTIAL, breaks, failures, nowhere, own_play, role
 from support.sshd import Sshd
 from support.system import eventually, free_address
 from support.web import Request
-
-PAIRS = {"patching_batch_size": 2}
-SEQUENTIAL = {"patching_order_strategy": "sequential"}
-
-
-def nowhere():
-    host, port = free_address()
-    return {"ansible_connection": "ssh", "ansible_host": host, "ansible_port": port, "ansible_ssh_args": "-F none"}
-
-
-def breaks(broken):
-    def deploy(host):
-        assert host != broken
-
-    return deploy
 
 
 @pytest.mark.parametrize("where", ["task", "handler"])
@@ -33,12 +19,16 @@ def test_a_failed_host_stays_out_its_mate_goes_back_and_the_rollout_resumes(ansi
         if where == "handler":
             ansible.write("deploy.yml", [{"debug": {}, "changed_when": True, "notify": "Deploy"}])
         fleet.deploys.deploy = breaks("web3")
-        _, last = rolling.stops(rolling_handlers="handlers.yml")
+        output, last = rolling.stops(rolling_handlers="handlers.yml")
+        assert (failures(output), "web3 failed: see its task 'Deploy'" in output) == (["web3"], True)
+        assert {(entry["hold"]["phase"], entry["hold"]["held"]) for entry in fleet.entries("lb2")} == {
+            ("failed", False)
+        }
         assert last == ("web1, web2, web4", "web3", "web5, web6", "web3")
         assert (fleet.out(), fleet.admin("web3")) == (["web3"], {"maint"})
 
         fleet.deploys.deploy, fleet.deploys.hosts = breaks(None), []
-        rolling(rolling_handlers="handlers.yml", rolling_from=last[-1])
+        assert "web3 was left out as failed by" in rolling(rolling_handlers="handlers.yml", rolling_from=last[-1])
         assert (sorted(fleet.deploys.hosts), fleet.out()) == (["web3", "web5", "web6"], [])
 
 
@@ -49,7 +39,8 @@ def test_an_unreachable_host_stops_the_rollout(ansible, rolling, fleet, shape, f
     if fails_first:
         failure = {"fail": {}, "when": "inventory_hostname == 'web2'"}
         ansible.write("deploy.yml", [{"block": [failure], "always": [fleet.deploys.task]}])
-    assert rolling.stops()[1] == ("web1", "web2", "web3, web4", "web2")
+    output, last = rolling.stops()
+    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"] * (shape is PAIRS))
     assert (fleet.deploys.hosts, fleet.out()) == (["web1"], ["web2"])
 
 
@@ -57,7 +48,8 @@ def test_an_unreachable_host_stops_the_rollout(ansible, rolling, fleet, shape, f
 def test_a_host_that_the_tasks_end_early_is_not_forgotten(ansible, rolling, fleet, shape):
     fleet.write_inventory(ansible, **shape)
     ansible.write("deploy.yml", [{"meta": "end_host", "when": "inventory_hostname == 'web2'"}])
-    assert rolling.stops()[1] == ("web1", "web2", "web3, web4", "web2")
+    output, last = rolling.stops()
+    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"] * (shape is PAIRS))
     assert fleet.out() == ["web2"]
 
 
@@ -66,7 +58,7 @@ def test_a_host_that_one_balancer_finds_unhealthy_stays_out_of_all(ansible, roll
     lb2 = fleet.lbs["lb2"]
     fleet.deploys.deploy = lambda _: lb2.cli(f"set server api/web1 check-port {free_address()[1]}")
     output, last = rolling.stops(put_back_timeout=6)
-    assert "not healthy after 6 s, and so kept out: web1" in output
+    assert "web1 failed: it is not healthy on lb2" in output
     assert "L4CON" in output
     assert last == ("web2", "web1", "web3, web4", "web1")
     assert (fleet.out(), fleet.admin("web1")) == (["web1"], {"maint"})
@@ -92,8 +84,9 @@ def test_a_drain_that_times_out_is_undone_but_not_what_an_earlier_rollout_left_o
     fleet.deploys.deploy = breaks("web2")
     rolling.stops("--limit", "web2")
 
-    output, _ = rolling.stops(take_out_timeout=1)
-    assert "Cannot take the hosts out on lb1" in output
+    play = own_play(role("take_out", vars={"take_out_timeout": 1}), fleet.deploys.task, hosts="web1,web2")
+    output = ansible.playbook(play, succeeds=False).stdout
+    assert ("Cannot take the hosts out on lb1" in output, "Out: web2." in output) == (True, True)
     assert (fleet.deploys.hosts, fleet.out(), fleet.admin("web2")) == (["web2"], ["web2"], {"maint"})
 
     fleet.deploys.deploy = breaks(None)
@@ -123,7 +116,7 @@ def test_a_balancer_that_is_lost_during_the_deploy_does_not_keep_the_hosts_from_
 
 # What the playbook has last printed when it is killed. Each stage but the first has changed something.
 STAGES = {
-    "checked": "(item=check on lb2)",
+    "surveyed": "(item=survey on lb2)",
     "stopped on one": "(item=stop on lb1)",
     "drained on one": "(item=drain on lb2)",
     "deploying": "TASK [Deploy]",

@@ -77,7 +77,7 @@ def test_the_last_server_is_taken_out_only_when_told(ansible, rolling, fleet):
     fleet.lbs["lb2"].cli("disable server api/web4")
     output, last = rolling.stops()
     assert "refused by min_available" in output
-    assert "changed:" not in output
+    assert (fleet.entries("lb1"), fleet.entries("lb2")) == ([], [])
     assert last == ("none", "none", "web1, web2, web3, web4", "web1,web2,web3")
     assert (fleet.deploys.hosts, fleet.out()) == ([], ["web4"])
 

@@ -5,6 +5,7 @@ import pytest
 from support.ansible import Ansible
 from support.fleet import Fleet
 from support.paths import BUILD
+from support.rollouts import PAIRS, failures, nowhere, own_play, role
 from support.system import free_address
 
 
@@ -37,3 +38,22 @@ def test_a_rollout_stops_in_every_way_and_resumes(ansible, rolling):
         fleet.deploys.deploy = lambda host: host == "web4" and fleet.webs[host].start()
         assert stops("web4") == ("web4, web5, web6", "web7", "none", "web7")
         assert fleet.out() == ["web7"]
+
+
+def test_the_roles_handlers_imports_and_bad_input(ansible, rolling, fleet):
+    fleet.write_inventory(ansible, {"web4": {"sluice_balancers": [{"host": "lb1", "server": "{{ nothing }}"}]}})
+    assert "web4: sluice_balancers cannot be read" in rolling(succeeds=False)
+
+    fleet.write_inventory(ansible, {"web4": nowhere()}, put_back_timeout="4s", **PAIRS)
+    seen, notify = [], {"debug": {}, "changed_when": True}
+    handlers = [fleet.deploys.task, {**notify, "name": "Configure", "notify": "Deploy"}]
+    fleet.deploys.deploy = lambda host: (seen.append(fleet.admin(host)), host == "web2" and fleet.webs[host].stop())
+    play = own_play(
+        role("take_out"), {**notify, "notify": "Configure"}, role("put_back"), hosts="web1,web2", handlers=handlers
+    )
+    output = ansible.playbook(play, succeeds=False).stdout
+    assert (failures(output), seen, fleet.out()) == (["web2"], [{"maint"}] * 2, ["web2"])
+
+    site = [{"import_playbook": "sluice.lb.rolling"}, *own_play({"debug": {"msg": "a later play"}})]
+    output = ansible.playbook(site, "-e", "rolling_hosts=web3,web4 rolling_tasks=deploy.yml", succeeds=False).stdout
+    assert (failures(output), "a later play" in output, fleet.out()) == (["web4"], False, ["web2", "web4"])

@@ -26,6 +26,10 @@ ASKS_FOR_TERMINAL = re.compile(r"(^|\s)-[46AaCqvXx]*t|(?i:requesttty)")
 WITHHELD = "(withheld, because the task has a secret option)"
 
 
+class MayHaveStartedError(AnsibleConnectionFailure):
+    """The connection failed, and the module may have changed something."""
+
+
 class Reply(NamedTuple):
     """A script's last word, and all that it printed."""
 
@@ -164,7 +168,7 @@ class TargetAction(ActionBase):
         except AnsibleConnectionFailure as error:
             if isinstance(error, AnsibleAuthenticationFailure) or NEVER_CONNECTED.search(str(error)):
                 raise
-            raise AnsibleConnectionFailure(
+            raise MayHaveStartedError(
                 "the connection failed and the module may have started, so it was not sent again. "
                 f"Running the task again is safe. {self._shown(str(error))}"
             ) from None

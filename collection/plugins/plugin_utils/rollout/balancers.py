@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Reads `sluice_balancers`, and turns it into calls of the rolling_step module."""
+"""Reads `sluice_balancers`. Also lists the calls for the filter rolling_steps."""
 
 from __future__ import annotations
 
@@ -10,14 +10,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import yaml  # type: ignore[import-untyped]
+from ansible.errors import AnsibleFilterError
 
-from .values import HostVars, Problems, given, is_list, names
+from . import settings
+from .values import HostVars, Problems, given, is_list, names, plain, read
 
 MAX_TEXT = 100_000
-PROBE_KEYS = ("probe", "probe_port", "probe_path")
+HEALTH_KEYS = ("probe", "probe_port", "probe_path", "health")
 # By type: the keys that tell one balancer from another, and those that describe a server in it.
 BALANCER_KEYS = {"haproxy": ("socket", "master_socket", "state_file", "agent", "record_dir"), "ipvs": ("record_dir",)}
-SERVER_KEYS = {"haproxy": ("backend", *PROBE_KEYS), "ipvs": ("service_address", "protocol", "track_file", *PROBE_KEYS)}
+SERVER_KEYS = {
+    "haproxy": ("backend", *HEALTH_KEYS),
+    "ipvs": ("service_address", "protocol", "track_file", *HEALTH_KEYS),
+}
 
 
 class Balancer(NamedTuple):
@@ -26,6 +31,7 @@ class Balancer(NamedTuple):
     machine: str
     options: dict[str, Any]
     servers: list[dict[str, Any]]
+    optional: bool
 
 
 def _entries(value: Any) -> list[Mapping[str, Any]]:
@@ -48,17 +54,17 @@ def _machines(name: Any, hostvars: HostVars, groups: Mapping[str, list[str]]) ->
         return [name]
     if not groups.get(name):
         raise ValueError(f"names {name!r:.80}, which is neither a host of the inventory nor a group with hosts")
-    return list(groups[name])
+    return list(plain(groups[name]))
 
 
 def _memberships(host: str, hostvars: HostVars) -> Iterator[Balancer]:
     variables = hostvars[host]
-    for written in _entries(variables.get("sluice_balancers")):
+    for written in _entries(read(variables, "sluice_balancers")):
         entry = {key: value for key in written if (value := given(written[key])) is not None}
         kind = str(entry.get("type", "haproxy")).lower()
         if kind not in BALANCER_KEYS:
             raise ValueError(f"has the type {kind!r:.80}; the types are haproxy and ipvs")
-        known = ("host", "type", "server", *BALANCER_KEYS[kind], *SERVER_KEYS[kind])
+        known = ("host", "type", "server", "optional", *BALANCER_KEYS[kind], *SERVER_KEYS[kind])
         if unknown := [key for key in entry if key not in known]:
             raise ValueError(f"has the unknown key {unknown[0]!r:.80}; for {kind} the keys are {', '.join(known)}")
         options = {"type": kind, **{key: entry[key] for key in BALANCER_KEYS[kind] if key in entry}}
@@ -66,9 +72,13 @@ def _memberships(host: str, hostvars: HostVars) -> Iterator[Balancer]:
         if "server" in entry:
             server["server"] = entry["server"]
         else:
-            server["server"] = variables.get("ansible_host", host) if kind == "ipvs" else host
+            server["server"] = (read(variables, "ansible_host") or host) if kind == "ipvs" else host
+        try:
+            optional = settings.switch(entry.get("optional", False))
+        except ValueError as wanted:
+            raise ValueError(f"has optional: {entry['optional']!r:.80}, which must be {wanted}") from None
         for machine in _machines(entry.get("host"), hostvars, variables["groups"]):
-            yield Balancer(machine, options, [server])
+            yield Balancer(machine, options, [server], optional)
 
 
 def balancers(hosts: Iterable[str], hostvars: HostVars) -> list[Balancer]:
@@ -77,17 +87,26 @@ def balancers(hosts: Iterable[str], hostvars: HostVars) -> list[Balancer]:
     found: dict[str, Balancer] = {}
     for host in hosts:
         try:
-            for machine, options, servers in _memberships(host, hostvars):
-                identity = json.dumps([machine, options], default=str)
-                found.setdefault(identity, Balancer(machine, options, [])).servers.extend(servers)
+            for machine, options, servers, optional in _memberships(host, hostvars):
+                identity = json.dumps([machine, options, optional], default=str)
+                found.setdefault(identity, Balancer(machine, options, [], optional)).servers.extend(servers)
         except ValueError as problem:
             problems.add(f"sluice_balancers {problem}", host)
     problems.raise_any()
     return sorted(found.values(), key=lambda balancer: balancer.options["type"] == "ipvs")
 
 
+def require_in_inventory(host: str, hostvars: HostVars) -> None:
+    """For a host whose task sees `sluice_balancers`: a play's variables are not in hostvars, and so do nothing."""
+    if "sluice_balancers" not in hostvars[host]:
+        raise AnsibleFilterError("sluice_balancers must be set in the inventory, not among a play's or role's vars")
+
+
 def _calls(step: str, on: Iterable[Balancer]) -> list[dict[str, Any]]:
-    return [{"step": step, **balancer._asdict()} for balancer in on]
+    return [
+        {"step": step, "machine": machine, "options": options, "servers": servers}
+        for machine, options, servers, _ in on
+    ]
 
 
 def take_out(found: list[Balancer]) -> list[dict[str, Any]]:

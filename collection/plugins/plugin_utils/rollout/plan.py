@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypedDict
 
-from .values import HostVars, Problems, given, listing
+from .values import HostVars, Problems, given, listing, read
 
 LAST = math.inf
 NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]{1,15})?")
@@ -78,19 +78,23 @@ VARIABLES: tuple[tuple[str, Callable[[Any], Any], Any], ...] = (
 
 
 def _read(hosts: Iterable[str], hostvars: HostVars) -> list[Host]:
-    problems, read = Problems(), []
+    problems, found = Problems(), []
     for name in hosts:
         variables, fields = hostvars[name], []
         for variable, parse, default in VARIABLES:
-            value = given(variables[variable]) if variable in variables else None
+            try:
+                value = given(read(variables, variable))
+            except ValueError as problem:
+                problems.add(f"{variable} {problem}", name)
+                value = None
             try:
                 fields.append(default if value is None else parse(value))
             except ValueError as wanted:
                 problems.add(f"{variable} must be {wanted}, not {str(value)!r:.80}", name)
                 fields.append(default)
-        read.append(Host(name, *fields))
+        found.append(Host(name, *fields))
     problems.raise_any()
-    return read
+    return found
 
 
 def _require_agreement(group: list[Host], variable: str, value: Callable[[Host], object], problems: Problems) -> None:

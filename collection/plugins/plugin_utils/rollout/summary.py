@@ -1,23 +1,36 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""What a rollout tells its user: the plan, and where it stopped."""
+"""The wording of a plan and of where it stopped, and the filter rolling_summary."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from .plan import Batch, Plan
 from .values import listing
 
 
-def _line(number: int, batch: Batch) -> str:
+def label(batch: Batch) -> str:
     order = "no order" if batch["order"] is None else f"order {batch['order']}"
-    return f"Batch {number} ({order}, {batch['strategy']}): {', '.join(batch['hosts'])}"
+    return f"{order}, {batch['strategy']}"
 
 
 def overview(plan: Plan) -> list[str]:
-    return [_line(number, batch) for number, batch in enumerate(plan["batches"], start=1)]
+    numbered = enumerate(plan["batches"], start=1)
+    return [f"Batch {number} ({label(batch)}): {', '.join(batch['hosts'])}" for number, batch in numbered]
+
+
+def stop_message(
+    batch: int, batches: int, done: Iterable[str], out: Iterable[str], untouched: Iterable[str], resume_from: list[str]
+) -> str:
+    resume = (
+        f" To resume, fix the cause and run the same command with -e rolling_from={shlex.quote(','.join(resume_from))}"
+    )
+    return (
+        f"The rollout stopped in batch {batch} of {batches}. "
+        f"Done: {listing(done)}. Out: {listing(out)}. Untouched: {listing(untouched)}.{resume if resume_from else ''}"
+    )
 
 
 def stopped(plan: Plan, member: str, done: Collection[str] = (), left_out: Collection[str] | None = None) -> str:
@@ -33,11 +46,11 @@ def stopped(plan: Plan, member: str, done: Collection[str] = (), left_out: Colle
     out = set(unfinished if left_out is None else left_out)
     before = [host for hosts in batches[:index] for host in hosts]
     after = [host for hosts in batches[index + 1 :] for host in hosts]
-    return (
-        f"The rollout stopped in batch {index + 1} of {len(batches)}. "
-        f"Done: {listing(before + [host for host in batch if host in finished])}. "
-        f"Out: {listing(host for host in batch if host in out)}. "
-        f"Untouched: {listing([host for host in unfinished if host not in out] + after)}. "
-        "To resume, fix the cause and run the same command with "
-        f"-e rolling_from={shlex.quote(','.join(unfinished or batch))}"
+    return stop_message(
+        index + 1,
+        len(batches),
+        done=before + [host for host in batch if host in finished],
+        out=(host for host in batch if host in out),
+        untouched=[host for host in unfinished if host not in out] + after,
+        resume_from=unfinished or batch,
     )

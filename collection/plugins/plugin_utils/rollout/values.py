@@ -7,11 +7,52 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ansible.errors import AnsibleFilterError
+from ansible.errors import AnsibleError, AnsibleFilterError
+from ansible.release import __version__ as ansible_version
 
 HostVars = Mapping[str, Mapping[str, Any]]
 
 MAX_NAMES_SHOWN = 50
+# Before 2.19, hostvars hands a template back as it is if a variable in it is undefined.
+KEEPS_BROKEN_TEMPLATES = tuple(map(int, ansible_version.split(".")[:2])) < (2, 19)
+
+
+class ReadOnce(dict[str, Mapping[str, Any]]):
+    """Ansible gathers a host's variables anew at each look, and that is most of the time a plan takes."""
+
+    def __init__(self, hostvars: HostVars) -> None:
+        super().__init__()
+        self._hostvars = hostvars
+
+    def __contains__(self, host: object) -> bool:
+        return host in self._hostvars
+
+    def __missing__(self, host: str) -> Mapping[str, Any]:
+        return self.setdefault(host, self._hostvars[host])
+
+
+def read(variables: Mapping[str, Any], name: str) -> Any:
+    """A variable in Python's own types, or None. A template in it that fails is a ValueError."""
+    try:
+        return plain(variables[name]) if name in variables else None
+    except AnsibleError as error:
+        raise ValueError(f"cannot be read: {str(error).splitlines()[0]:.200}") from None
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {plain(key): plain(value[key]) for key in value}
+    if is_list(value):
+        return [plain(item) for item in value]
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, (int, float)):
+        return int(value) if isinstance(value, int) else float(value)
+    # Joining sheds the subclasses that Ansible has of str.
+    text = "".join(list(str(value)))
+    if "{{" in text and KEEPS_BROKEN_TEMPLATES:
+        raise ValueError(f"cannot be read: a variable is undefined in {text!r:.200}")
+    return text
 
 
 def given(value: Any) -> Any:
@@ -27,6 +68,15 @@ def names(value: Any) -> list[str]:
     """Names from a list or from comma-separated text, each once."""
     items = value if is_list(value) else [] if value is None else str(value).split(",")
     return list(dict.fromkeys(name for item in items if (name := str(item).strip())))
+
+
+def inventory_hosts(value: Any, hostvars: HostVars) -> list[str]:
+    problems, listed = Problems(), names(value)
+    for host in listed:
+        if host not in hostvars:
+            problems.add("not a host of the inventory", host)
+    problems.raise_any()
+    return listed
 
 
 def listing(hosts: Iterable[str]) -> str:

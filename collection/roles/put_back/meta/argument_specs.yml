@@ -16,5 +16,15 @@ argument_specs:
         elements: str
       put_back_timeout:
         description: Seconds that each balancer waits for the hosts to be healthy.
-        type: int
+          A duration such as V(2m) will do too.
+        type: raw
         default: 120
+      rolling_reason:
+        description: Why the hosts are out, for whoever finds them held.
+        type: str
+      rolling_take_over:
+        description: Take hosts from a run that was killed on another controller.
+        type: bool
+      rolling_allow_exposure:
+        description: Only warn of a drain that is in doubt, and of a host that did not stay out.
+        type: bool

@@ -1,60 +1,59 @@
 ---
-# Every task costs time in every batch, so all goes well in one.
-- name: Put the healthy hosts back, and keep the others out # noqa: run-once[task]
+# One pass goes down the list, so a handler that notifies one above it needs another.
+- name: Run the handlers while the hosts are out
+  ansible.builtin.meta: flush_handlers
+
+- name: Run the handlers that those notified
+  ansible.builtin.meta: flush_handlers
+
+- name: Run the handlers that those notified
+  ansible.builtin.meta: flush_handlers
+
+- name: Run the handlers that those notified
+  ansible.builtin.meta: flush_handlers
+
+- name: Note that the host has got past its failure
+  sluice.lb.rollout:
+    step: arrive
+  when: ansible_failed_task is defined
+
+- name: Check the settings # noqa: run-once[task]
+  sluice.lb.rollout:
+    step: put_back
+    values:
+      hosts: "{{ put_back_hosts }}"
+      rolling_allow_exposure: "{{ rolling_allow_exposure | default(none) }}"
+      rolling_take_over: "{{ rolling_take_over | default(none) }}"
+      rolling_reason: "{{ rolling_reason | default(none) }}"
+      take_out_timeout: "{{ take_out_timeout | default(none) }}"
+      take_out_shutdown_sessions: "{{ take_out_shutdown_sessions | default(none) }}"
+      take_out_min_available: "{{ take_out_min_available | default(none) }}"
+      put_back_timeout: "{{ put_back_timeout | default(none) }}"
   run_once: true
-  block:
-    - name: Put the hosts back once they are healthy
-      sluice.lb.rolling_step:
-        step: "{{ put_back_call.step }}"
-        balancer: "{{ put_back_call.options }}"
-        servers: "{{ put_back_call.servers }}"
-        timeout: "{{ put_back_timeout }}"
-        # Inside a loop, the registered variable holds the result of the item before.
-        unhealthy: "{{ put_back_result.unhealthy | default([]) if put_back_index else [] }}"
-      delegate_to: "{{ put_back_call.machine }}"
-      loop: >-
-        {{ put_back_hosts
-           | sluice.lb.rolling_steps(hostvars, 'put_back', sluice_balancers is defined and inventory_hostname) }}
-      loop_control:
-        loop_var: put_back_call
-        index_var: put_back_index
-        label: "{{ put_back_call.step }} on {{ put_back_call.machine }}"
-      register: put_back_result
 
-  rescue:
-    - name: Keep the unhealthy hosts out of every balancer
-      sluice.lb.rolling_step:
-        step: hold
-        balancer: "{{ put_back_call.options }}"
-        servers: "{{ put_back_held }}"
-      delegate_to: "{{ put_back_call.machine }}"
-      loop: >-
-        {{ put_back_result.results | default([]) | map(attribute='put_back_call')
-           | selectattr('step', '==', 'restore') | list }}
-      loop_control:
-        loop_var: put_back_call
-        label: hold on {{ put_back_call.machine }}
-      vars:
-        put_back_held: >-
-          {{ put_back_call.servers
-             | selectattr('host', 'in', put_back_result.results[-1].unhealthy | default([])) | list }}
-      when: put_back_held | length > 0
-      register: put_back_hold
-      ignore_errors: true
+- name: Put the hosts back once they are healthy # noqa: run-once[task]
+  sluice.lb.rollout_visit:
+    visit: "{{ put_back_visit }}"
+    values: "{{ put_back_settings }}"
+  delegate_to: "{{ put_back_visit.machine }}"
+  loop: "{{ query('sluice.lb.rollout', 'put_back', by='role') }}"
+  loop_control:
+    loop_var: put_back_visit
+    label: "{{ put_back_visit.label }}"
+  run_once: true
 
-    - name: Note the hosts that are back on all their balancers
-      ansible.builtin.set_fact:
-        put_back_done: >-
-          {{ put_back_result.results[0].put_back_call.hosts | default([])
-             | difference(put_back_failures | map(attribute='unhealthy', default=[]) | flatten)
-             | difference(put_back_failures | rejectattr('others_are_back', 'defined')
-                          | selectattr('put_back_call.step', '==', 'restore')
-                          | map(attribute='put_back_call.servers') | flatten | map(attribute='host') | list) }}
-      vars:
-        put_back_failures: "{{ put_back_result.results | default([]) | select('failed') | list }}"
+- name: Keep the unhealthy hosts out of every balancer # noqa: run-once[task]
+  sluice.lb.rollout_visit:
+    visit: "{{ put_back_visit }}"
+    values: "{{ put_back_settings }}"
+  delegate_to: "{{ put_back_visit.machine }}"
+  loop: "{{ query('sluice.lb.rollout', 'settle', by='role') }}"
+  loop_control:
+    loop_var: put_back_visit
+    label: "{{ put_back_visit.label }}"
+  run_once: true
 
-    - name: Fail for the hosts that are not back
-      ansible.builtin.fail:
-        msg: >-
-          {% for call in put_back_result.results | default([]) if call is failed %}Cannot put the hosts back on
-          {{ call.put_back_call.machine }}: {{ call.msg }}. {% else %}{{ put_back_result.msg }}{% endfor %}
+- name: Fail if the host is not back
+  sluice.lb.rollout:
+    step: verdict
+    role: put_back

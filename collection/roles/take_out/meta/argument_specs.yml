@@ -15,7 +15,8 @@ argument_specs:
         elements: str
       take_out_timeout:
         description: Seconds that each balancer waits for connections to end.
-        type: int
+          A duration such as V(2m) will do too.
+        type: raw
         default: 120
       take_out_shutdown_sessions:
         description: At the timeout, go on instead of failing. HAProxy cuts the sessions that are left.
@@ -26,3 +27,12 @@ argument_specs:
           0 allows taking out the last one.
         type: raw
         default: 1
+      rolling_reason:
+        description: Why the hosts are out, for whoever finds them held.
+        type: str
+      rolling_take_over:
+        description: Take hosts from a run that was killed on another controller.
+        type: bool
+      rolling_allow_exposure:
+        description: Only warn of a drain that is in doubt, and of a host that did not stay out.
+        type: bool

@@ -1,0 +1,45 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What a rollout does on the controller alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.errors import AnsibleError
+from ansible.plugins.action import ActionBase
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import playbook, roles
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import ReadOnce
+
+
+class ActionModule(ActionBase):
+    _requires_connection = False
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        result: dict[str, Any] = super().run(tmp, task_vars)
+        try:
+            return {**result, "changed": False, **self._do(self._task.args, task_vars or {})}
+        except AnsibleError as error:
+            return {**result, "changed": False, "failed": True, "msg": error.message}
+
+    def _do(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+        step, host, values = arguments["step"], variables["inventory_hostname"], arguments.get("values") or {}
+        if step == "prepare":
+            return {"warnings": playbook.prepare(values, variables, ReadOnce(variables["hostvars"]), self._loader)}
+        if step == "order":
+            lines, warnings = playbook.order()
+            return {"plan": lines, "warnings": warnings}
+        if step == "end":
+            return {"warnings": playbook.end(host)}
+        if step in ("take_out", "put_back"):
+            return {"warnings": roles.prepare(step, values, variables, ReadOnce(variables["hostvars"]))}
+        if step == "fail":
+            task = variables["ansible_failed_task"]
+            playbook.note_failure(host, f"see its task {str(task.get('name') or task.get('action'))!r}")
+        elif step == "arrive":
+            roles.arrive(variables)
+        elif step == "verdict":
+            roles.verdict(arguments["role"], host)
+        else:
+            raise AnsibleError(f"there is no step {step!r}")
+        return {}

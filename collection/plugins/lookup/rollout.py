@@ -1,0 +1,72 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = """
+name: rollout
+short_description: Read the state of the rollout that is running
+version_added: 1.1.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - A part of the playbook C(sluice.lb.rolling) and its roles, which are what to use. It changes nothing.
+options:
+  _terms:
+    description:
+      - A stage, for its visits to balancers. Or V(hosts), V(serial), V(last_batch), V(stopped) or V(is_out).
+    required: true
+  by:
+    description: Whose state it is, V(playbook) or V(role).
+    type: str
+    default: playbook
+"""
+
+EXAMPLES = """
+- name: Show the hosts in the order of the plan
+  ansible.builtin.debug:
+    msg: "{{ query('sluice.lb.rollout', 'hosts') }}"
+"""
+
+RETURN = """
+_list:
+  description: The answer.
+  type: list
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ansible.plugins.lookup import LookupBase
+
+from ..plugin_utils.rollout import playbook, stages
+from ..plugin_utils.rollout.state import Phase, Stage
+
+# A pattern that matches no host, and gives no warning.
+NOBODY = "!all"
+
+
+class LookupModule(LookupBase):
+    def run(self, terms: list[str], variables: Mapping[str, Any], by: str = "playbook", **_: Any) -> list[Any]:
+        (question,) = terms
+        if question == "hosts":
+            playbook.require_plan()
+            return [name for batch in playbook.planned_batches() for name in batch.hosts] or [NOBODY]
+        if question == "serial":
+            return [len(batch.hosts) for batch in playbook.planned_batches()] or [1]
+        if question == "last_batch":
+            return list(last.hosts) if (last := playbook.last_batch()) else [NOBODY]
+        if question == "stopped":
+            return [playbook.has_stopped()]
+        host = variables["inventory_hostname"]
+        if question == "is_out":
+            return [playbook.batch_of(host).hosts[host].phase is Phase.OUT]
+        if not (begun := stages.begin(by, Stage(question), variables)):
+            return []
+        batch = begun[1]
+        visits = [{"machine": batch.balancers[visit.balancer].machine, **visit._asdict()} for visit in batch.visits]
+        for visit in visits:
+            visit["label"] = f"{visit['step']} on {visit['machine']}"
+        # The first item begins the stage, so there must be one.
+        visits = visits or [{"machine": host, "step": "none", "balancer": 0, "label": "no balancer to call"}]
+        shared = {"by": by, "stage": question, "batch": batch.number}
+        return [{**visit, **shared, "first": index == 0} for index, visit in enumerate(visits)]

@@ -1,0 +1,34 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# Documentation only: the action plugin of this name does the work.
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: rollout
+short_description: Plan or end a rollout, on the controller
+version_added: 1.1.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - A part of the playbook C(sluice.lb.rolling) and of the roles C(sluice.lb.take_out) and C(sluice.lb.put_back),
+    which are what to use. It works only there.
+options:
+  step:
+    description: What to do.
+    type: str
+    required: true
+    choices: [prepare, order, fail, end, take_out, put_back, arrive, verdict]
+  role:
+    description: The role whose verdict it is.
+    type: str
+  values:
+    description: The rollout's variables, by name.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: End the rollout
+  sluice.lb.rollout:
+    step: end
+"""

@@ -1,0 +1,61 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Who holds a host, and whether this run may take it from them. Pure: who is alive is an argument."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Optional
+
+from .state import Hold, Run
+from .values import listing
+
+# Whether an owner's process is running. None where that cannot be seen from here.
+Liveness = Callable[[Mapping[str, Any]], Optional[bool]]
+
+
+def holds(reply: Mapping[str, Any], machine: str) -> list[Hold]:
+    return [
+        Hold(hold["host"], machine, hold["phase"], hold["since"], hold["owner"], hold["held"], hold["out"])
+        for hold in reply.get("holds", ())
+    ]
+
+
+def note(run: Run, hold: Hold) -> None:
+    """Of a host's entries on all its balancers, keep one that is held, or else one that is out."""
+    if (hold.held or hold.out) and (hold.host not in run.holds or hold.held):
+        run.holds[hold.host] = hold
+
+
+def contest(run: Run, found: Iterable[Hold], is_alive: Liveness) -> str | None:
+    """Add to `run.succeeds` the owners whose hosts it may take. Gives the refusal if there are others."""
+    by_owner: dict[str, list[Hold]] = {}
+    for hold in found:
+        if hold.held and hold.owner and hold.owner["id"] not in (run.owner["id"], *run.succeeds):
+            by_owner.setdefault(hold.owner["id"], []).append(hold)
+    refusals = []
+    for identity, theirs in by_owner.items():
+        owner = theirs[0].owner or {}
+        alive, held = (
+            is_alive(owner),
+            f"{listing(dict.fromkeys(hold.host for hold in theirs))}: held {whose(theirs[0])}",
+        )
+        # A role cannot tell when its run ends, so it never gives up a host of its play.
+        is_handed_on = run.adopts and owner["by"] == "role"
+        if alive:
+            refusals.append(f"{held}. That rollout is running, as process {owner['pid']}: wait for it to end")
+        elif alive is None and not (run.take_over or is_handed_on):
+            refusals.append(f"{held}. If that rollout is no longer running, add -e rolling_take_over=true")
+        else:
+            run.succeeds.add(identity)
+            run.warnings.append(f"Taking over {held}{'' if alive is None else ', whose run has ended'}")
+    return ". ".join(refusals) or None
+
+
+def whose(hold: Hold) -> str:
+    """Who, since when and why."""
+    if not hold.owner:
+        return f"by an earlier rollout, on {hold.machine}"
+    reason = f", for {hold.owner['reason']!r}" if hold.owner.get("reason") else ""
+    who = f"{hold.owner['user']}@{hold.owner['controller']}"
+    return f"by {who} since {hold.since} ({hold.phase} on {hold.machine}){reason}"

@@ -1,0 +1,71 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""From the inventory's plan and what the balancers showed, to the batches of this run. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from . import ownership
+from .ownership import Liveness
+from .plan import Plan
+from .state import Balancer, Batch, Host, Run
+from .summary import label
+from .values import listing
+
+
+def schedule(run: Run, survey: Batch, plan: Plan, is_alive: Liveness) -> list[Batch]:
+    """Hosts that an earlier run left out go first: until they are back, the floor may refuse any other."""
+    planned = set(plan["hosts"])
+    holds = [hold for name, hold in run.holds.items() if name in planned]
+    if refusal := ownership.contest(run, holds, is_alive):
+        run.causes.append(f"{refusal}.")
+    # The user's word was about the owners that are there now, not about one who comes later.
+    run.take_over = False
+    left_out = {hold.host for hold in holds}
+    servers = _servers_by_host(survey)
+    batches: list[Batch] = []
+    for first in (True, False):
+        for index, original in enumerate(plan["batches"]):
+            if names := [name for name in original["hosts"] if (name in left_out) == first]:
+                number = len(batches) + 1
+                hosts = {name: Host(planned_batch=index) for name in names}
+                balancers = _balancers(survey, servers, names)
+                batches.append(Batch(f"{survey.id}-{number}", hosts, balancers, number, label(original)))
+    run.batches = len(batches)
+    _warn_of_balancers_in_one_batch(run, survey, batches)
+    return batches
+
+
+def _servers_by_host(survey: Batch) -> dict[str, list[tuple[int, dict[str, object]]]]:
+    servers: dict[str, list[tuple[int, dict[str, object]]]] = {}
+    for index, balancer in enumerate(survey.balancers):
+        for server in balancer.servers:
+            servers.setdefault(server["host"], []).append((index, server))
+    return servers
+
+
+def _balancers(
+    survey: Batch, servers: dict[str, list[tuple[int, dict[str, object]]]], names: list[str]
+) -> list[Balancer]:
+    """The surveyed balancers of these hosts, narrowed to them."""
+    narrowed: dict[int, Balancer] = {}
+    for index, server in (pair for name in names for pair in servers.get(name, ())):
+        if index not in narrowed:
+            whole = survey.balancers[index]
+            recorded, serving = whole.recorded.intersection(names), whole.serving.intersection(names)
+            narrowed[index] = Balancer(
+                whole.machine, whole.options, [], whole.optional, recorded, serving, set(serving)
+            )
+        narrowed[index].servers.append(server)
+    return [narrowed[index] for index in sorted(narrowed)]
+
+
+def _warn_of_balancers_in_one_batch(run: Run, survey: Batch, batches: Iterable[Batch]) -> None:
+    machines = {balancer.machine for balancer in survey.balancers}
+    for batch in batches:
+        if len(together := [name for name in batch.hosts if name in machines]) > 1:
+            run.warnings.append(
+                f"Batch {batch.number} holds the balancers {listing(together)}, so your tasks run on them at once. "
+                "Leave them out of rolling_hosts, or give them patching_order_strategy: sequential"
+            )

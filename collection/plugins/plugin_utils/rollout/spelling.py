@@ -1,0 +1,38 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Variables that are nearly ours. Ansible ignores them, and the rollout would go on without them. Pure."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Collection
+
+from . import plan, settings
+
+BALANCERS = "sluice_balancers"
+OURS = (
+    BALANCERS,
+    *(name for name, _, _ in plan.VARIABLES),
+    *settings.PARSERS,
+    *("rolling_tasks", "rolling_handlers", "rolling_hosts", "rolling_from", "take_out_hosts", "put_back_hosts"),
+    "sluice_lb_cache",
+)
+# One or two slips in a name of this length. `patching_group` and `rolling_batch` are further off.
+CLOSE = 0.88
+# What people who remember the collection's name would write.
+GUESSES = ("sluice_lb_balancers", "sluice_lb_balancer", "sluice_load_balancers", "sluice_lb", "sluice_lbs")
+
+
+@functools.cache
+def meant(name: str) -> str | None:
+    """The variable of ours that this one may be a mistyping of."""
+    if name in OURS:
+        return None
+    folded = name.lower().replace("-", "_").replace(".", "_")
+    return BALANCERS if folded in GUESSES else next(iter(difflib.get_close_matches(folded, OURS, 1, CLOSE)), None)
+
+
+def near_misses(names: Collection[str]) -> dict[str, str]:
+    """Each mistyped name, with the variable that was meant and is not set."""
+    return {name: ours for name in names if isinstance(name, str) and (ours := meant(name)) and ours not in names}

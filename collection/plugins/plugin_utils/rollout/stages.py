@@ -1,0 +1,37 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Finds the state that a stage of the playbook or of a role works on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from . import machine, playbook, roles
+from .state import Batch, Run, Stage
+from .store import Store
+
+
+def begin(kind: str, stage: Stage, variables: Mapping[str, Any]) -> tuple[Run, Batch] | None:
+    """The state once the stage has begun, not yet saved. None if the stage has nothing to do."""
+    store = Store(kind)
+    # Ansible makes a task's loop before it looks at a `when`, which may have skipped the task that prepares.
+    session = store.session()
+    if not (session.awaiting_verdict if kind == roles.KIND else session.rolling):
+        return None
+    run = store.run()
+    arrived: list[str] = []
+    batch: Batch | None
+    if kind == roles.KIND or stage is Stage.SURVEY:
+        batch = store.batch(0)
+        arrived = list(batch.hosts)
+        is_due = stage is not Stage.SETTLE or bool(run.causes)
+    elif stage is Stage.TAKE_OUT:
+        batch, is_due = playbook.batch_of(variables["inventory_hostname"]), not playbook.has_stopped()
+    else:
+        batch, is_due = store.current(run), stage is Stage.PUT_BACK or playbook.has_stopped()
+        arrived = variables["ansible_play_batch"] if stage is Stage.PUT_BACK else []
+    if batch is None or not is_due:
+        return None
+    machine.begin(run, batch, stage, arrived)
+    return run, batch

@@ -1,0 +1,95 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Keeps a rollout's state between tasks, in the folder that Ansible's forks share and that it removes at its exit.
+
+Each batch has a file of its own, so that a task costs the same however many there are.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+
+from .plan import Plan
+from .state import Batch, Run
+
+
+@dataclass
+class Session:
+    """What lasts from one rollout or role to the next, within one ansible-playbook."""
+
+    # A rollout has been planned, and has not reached its end.
+    rolling: bool = False
+    has_planned: bool = False
+    # The hosts of `rolling_from` that no rollout has had yet, and those that one has.
+    resume_awaited: list[str] = field(default_factory=list)
+    resumed: list[str] = field(default_factory=list)
+    # The hosts that a role has out, each with the last of its failures that it is known to have got past.
+    held_by_roles: dict[str, str] = field(default_factory=dict)
+    # The hosts that have yet to hear how the latest role went.
+    awaiting_verdict: set[str] = field(default_factory=set)
+
+
+class Store:
+    """`kind` keeps the playbook's rollout apart from the roles'."""
+
+    def __init__(self, kind: str = "playbook") -> None:
+        self._folder, self._kind = Path(constants.DEFAULT_LOCAL_TMP, "sluice.lb"), kind
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For tasks that run on several hosts at once."""
+        self._folder.mkdir(0o700, exist_ok=True)
+        with (self._folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def session(self) -> Session:
+        session: Session = self._read("session") if (self._folder / "session").exists() else Session()
+        return session
+
+    def run(self) -> Run:
+        run: Run = self._read(f"{self._kind}-run")
+        return run
+
+    def plan(self) -> Plan:
+        plan: Plan = self._read("plan")
+        return plan
+
+    def batch(self, number: int) -> Batch:
+        """Number 0 is all the hosts that are surveyed, or those of a role."""
+        batch: Batch = self._read(f"{self._kind}-{number}")
+        return batch
+
+    def batches(self, run: Run) -> list[Batch]:
+        return [self.batch(number) for number in range(1, run.batches + 1)]
+
+    def current(self, run: Run) -> Batch | None:
+        """The last batch that has begun."""
+        return self.batch(run.current) if run.current else None
+
+    def save_plan(self, plan: Plan) -> None:
+        self._write("plan", plan)
+
+    def save(self, *parts: Session | Run | Batch) -> None:
+        for part in parts:
+            if isinstance(part, Session):
+                self._write("session", part)
+            else:
+                self._write(f"{self._kind}-{'run' if isinstance(part, Run) else part.number}", part)
+
+    def _read(self, name: str) -> Any:
+        return pickle.loads((self._folder / name).read_bytes())
+
+    def _write(self, name: str, value: object) -> None:
+        self._folder.mkdir(0o700, exist_ok=True)
+        draft = self._folder / f"{name}.new"
+        draft.write_bytes(pickle.dumps(value))
+        draft.replace(self._folder / name)

@@ -1,0 +1,86 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What the user is told of a rollout: the plan, and where it stopped. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .ownership import whose
+from .state import Batch, Hold, Phase, Run
+from .summary import stop_message
+from .values import listing
+
+
+class Standing(NamedTuple):
+    done: list[str]
+    out: list[str]
+    untouched: list[str]
+    # What those three cannot say, such as that a failed host still serves.
+    remarks: list[str]
+
+
+def plan(run: Run, batches: Sequence[Batch]) -> list[str]:
+    lines = []
+    for batch in batches:
+        machines = dict.fromkeys(balancer.machine for balancer in batch.balancers)
+        lines.append(f"Batch {batch.number} ({batch.label}): {', '.join(batch.hosts)}; balancers: {listing(machines)}")
+        lines += [
+            f"  {_left(run.holds[name])}. It goes first, and is put back if it is healthy"
+            for name in batch.hosts
+            if name in run.holds
+        ]
+    return lines + [f"Not in this run: {line}" for line in left_alone(run, batches)]
+
+
+def _left(hold: Hold) -> str:
+    return f"{hold.host} was left out{' as failed' if hold.phase == 'failed' else ''} {whose(hold)}"
+
+
+def left_alone(run: Run, batches: Sequence[Batch]) -> list[str]:
+    """The hosts that other runs have out, and that this one does not roll."""
+    planned = {name for batch in batches for name in batch.hosts}
+    return [_left(hold) for name, hold in run.holds.items() if name not in planned]
+
+
+def standing(batches: Sequence[Batch]) -> Standing:
+    found = Standing([], [], [], [])
+    for batch in batches:
+        for name, host in batch.hosts.items():
+            balancers = batch.balancers_of(name)
+            out_of = [balancer for balancer in balancers if balancer.keeps_out(name)]
+            if host.phase is Phase.DONE:
+                found.done.append(name)
+                out_of = [balancer for balancer in out_of if balancer.absent]
+                found.remarks.extend(f"{name} is still out of {balancer.machine}." for balancer in out_of)
+                continue
+            was_rolled = host.phase not in (Phase.WAITING, Phase.LEAVING)
+            if out_of or (was_rolled and not balancers):
+                found.out.append(name)
+            elif not was_rolled:
+                found.untouched.append(name)
+                continue
+            serving = [each.machine for each in balancers if name in each.serving and not each.uncertain]
+            unknown = [balancer.machine for balancer in balancers if balancer.uncertain]
+            found.remarks.extend([f"{name} is not done, and yet serves on {listing(serving)}."] if serving else [])
+            found.remarks.extend([f"Whether {name} is out of {listing(unknown)} is not known."] if unknown else [])
+    return found
+
+
+def resume_from(batches: Sequence[Batch]) -> list[str]:
+    """The unfinished hosts of the inventory's first batch that has any. Empty if all are done."""
+    hosts = [(name, host) for batch in batches for name, host in batch.hosts.items() if host.phase is not Phase.DONE]
+    first = min((host.planned_batch for _, host in hosts), default=None)
+    return [name for name, host in hosts if host.planned_batch == first]
+
+
+def stopped(run: Run, batches: Sequence[Batch]) -> str:
+    done, out, untouched, remarks = standing(batches)
+    message = stop_message(max(run.current, 1), len(batches), done, out, untouched, resume_from(batches))
+    return " ".join([*run.causes, *remarks, *(f"{line}." for line in left_alone(run, batches)), message])
+
+
+def role_failure(run: Run, batch: Batch) -> str:
+    _, out, _, remarks = standing([batch])
+    return " ".join([*run.causes, *remarks, f"Out: {listing(out)}."])

@@ -1,0 +1,1 @@
+../../collection/plugins/action/rollout_visit.py

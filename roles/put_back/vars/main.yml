@@ -1,0 +1,1 @@
+../../../collection/roles/put_back/vars/main.yml

@@ -1,0 +1,200 @@
+"""The playbook inside a site's own: handlers, imports, variables, and Ansible's options."""
+
+import importlib
+
+import pytest
+
+from support.ansible import LOCAL
+from support.rollouts import SEQUENTIAL, own_play, role, words
+
+NOTIFY = {"debug": {}, "changed_when": True}
+
+
+def imports(*hosts, **keywords):
+    return [
+        {
+            "import_playbook": "sluice.lb.rolling",
+            "vars": {"rolling_hosts": each, "rolling_tasks": "deploy.yml"},
+            **keywords,
+        }
+        for each in hosts
+    ]
+
+
+@pytest.mark.parametrize("where", ["playbook", "own play"])
+def test_a_chain_of_handlers_that_goes_back_up_three_times_runs_while_the_host_is_out(ansible, rolling, pair, where):
+    pair.write_inventory(ansible, **SEQUENTIAL)
+    chain = [{**pair.deploys.task, "name": "0"}, *({**NOTIFY, "name": f"{n}", "notify": f"{n - 1}"} for n in (1, 2, 3))]
+    seen = []
+    pair.deploys.deploy = lambda host: seen.append((host, pair.admin(host)))
+    if where == "playbook":
+        ansible.write("deploy.yml", [{**NOTIFY, "notify": "3"}])
+        rolling("--limit", "web1", rolling_handlers=str(ansible.write("handlers.yml", chain)))
+    else:
+        ansible.playbook(
+            own_play(role("take_out"), {**NOTIFY, "notify": "3"}, role("put_back"), hosts="web1", handlers=chain)
+        )
+    assert (seen, pair.out()) == ([("web1", {"maint"})], [])
+
+
+def test_a_deeper_chain_never_reaches_a_host_that_is_back(ansible, rolling, pair):
+    pair.write_inventory(ansible, **SEQUENTIAL)
+    chain = [
+        {**pair.deploys.task, "name": "0"},
+        *({**NOTIFY, "name": f"{n}", "notify": f"{n - 1}"} for n in range(1, 5)),
+    ]
+    ansible.write("deploy.yml", [{**NOTIFY, "notify": "4"}])
+    rolling("--limit", "web1", rolling_handlers=str(ansible.write("handlers.yml", chain)))
+    assert pair.deploys.hosts == []
+
+
+@pytest.mark.parametrize("meta", ["end_batch", "end_play"])
+def test_a_second_import_that_ends_a_batch_early_fails(ansible, fleet, meta):
+    fleet.write_inventory(ansible, patching_batch_size=2)
+    ansible.write("early.yml", [{"meta": meta}])
+    site = imports("web1,web2", "web")
+    site[1]["vars"]["rolling_tasks"] = "early.yml"
+    assert "Done: none. Out: web1, web2. Untouched: web3, web4" in ansible.playbook(site, succeeds=False).stdout
+    assert fleet.out() == ["web1", "web2"]
+
+
+def test_rolling_from_is_a_place_in_all_the_imports(ansible, fleet):
+    fleet.write_inventory(ansible, **SEQUENTIAL)
+    ansible.playbook(imports("web1", "web2,web3", "web4"), "-e", "rolling_from=web3")
+    assert fleet.deploys.hosts == ["web3", "web4"]
+    output = ansible.playbook(imports("web1", "no_such_group"), "-e", "rolling_from=web3", succeeds=False).stdout
+    assert "web3: cannot resume from a host that is not in the plan" in output
+
+
+def test_a_condition_on_the_import_skips_hosts_and_names_them(ansible, pair):
+    pair.write_inventory(ansible, **SEQUENTIAL)
+    site = [
+        *imports("web", when=False),
+        *own_play(role("take_out", when=False), role("put_back", when=False)),
+        *imports("web", when="inventory_hostname == 'web1'"),
+        *imports("web", when=False),
+    ]
+    output = ansible.playbook(site).stdout
+    assert (pair.deploys.hosts, "a condition skipped them: web2" in words(output)) == (["web1"], True)
+
+
+def test_options_that_skip_our_tasks_fail_and_skipping_the_whole_import_does_not(ansible, rolling, pair):
+    pair.write_inventory(ansible, **SEQUENTIAL)
+    assert "cannot run with --skip-tags always" in words(rolling("--skip-tags", "always", succeeds=False))
+    assert "--start-at-task has skipped the plan" in words(rolling("--start-at-task", "Deploy", succeeds=False))
+    ansible.playbook(imports("web", tags="app"), "--skip-tags", "app")
+    assert pair.deploys.hosts == []
+    play = own_play(role("take_out"), pair.deploys.task, role("put_back"), serial=1)
+    assert "ran on live hosts: web1" in ansible.playbook(play, "--start-at-task", "Deploy", succeeds=False).stdout
+
+
+def test_group_vars_beside_the_importing_playbook_stop_the_run_if_they_are_ours(ansible, pair):
+    ansible.inventory(web=dict.fromkeys(pair.webs, LOCAL | SEQUENTIAL), balancers={"lb": LOCAL})
+    ansible.write("site/deploy.yml", [pair.deploys.task])
+    site = ansible.write("site/site.yml", imports("web"))
+    ansible.write("site/group_vars/web/main.yml", {"sluice_balancers": [pair.entry("lb")], "app_version": 2})
+    output = ansible.playbook(site, succeeds=False).stdout
+    assert ("web1, web2: sluice_balancers would be ignored" in output, pair.deploys.hosts) == (True, [])
+
+    ansible.write("site/group_vars/web/main.yml", {"app_version": 2})
+    ansible.write("group_vars/web.yml", {"sluice_balancers": [pair.entry("lb")]})
+    output = words(ansible.playbook(site, "--check").stdout)
+    assert ("Your tasks will not see app_version" in output, "web1; balancers: lb" in output) == (True, True)
+
+
+def test_every_setting_is_checked_before_the_first_change(ansible, rolling, fleet):
+    hosts = {
+        "web2": {"put_back_timeout": "2 fortnights"},
+        "web3": {"take_out_min_available": "{{ nothing }}"},
+        "web4": {"take_out_shutdown_sessions": "perhaps"},
+    }
+    fleet.write_inventory(ansible, hosts, **SEQUENTIAL)
+    output = rolling(succeeds=False)
+    for problem in (
+        "web2: put_back_timeout must be",
+        "web3: take_out_min_available cannot be read",
+        "web4: take_out_shutdown_sessions must be",
+    ):
+        assert problem in output
+    fleet.write_inventory(
+        ansible, {"web4": {"sluice_balancers": [{**fleet.entry("lb1"), "probe_port": "http"}]}}, **SEQUENTIAL
+    )
+    assert "probe_port must be a whole number" in rolling(succeeds=False)
+    play = own_play(
+        role("take_out"), fleet.deploys.task, role("put_back"), hosts="web1", vars={"put_back_timeout": "soon"}
+    )
+    assert "put_back_timeout must be" in ansible.playbook(play, succeeds=False).stdout
+    assert (fleet.deploys.hosts, fleet.out()) == ([], [])
+
+
+def test_durations_work_and_slips_are_pointed_out(ansible, rolling, pair):
+    pair.write_inventory(ansible, take_out_timeout="1m 30s", put_back_timeout="2m", patching_ordre=1, **SEQUENTIAL)
+    assert "web1: patching_ordre is set and patching_order is not" in words(rolling("--limit", "web1"))
+    ansible.playbook(own_play(role("take_out"), role("put_back"), hosts="web1"))
+
+
+def test_a_near_miss_of_the_balancers_stops_the_run_and_their_absence_is_a_warning(ansible, rolling):
+    ansible.write("deploy.yml", [{"debug": {"msg": "deployed"}}])
+    ansible.inventory(
+        web={"web1": LOCAL | {"sluice_balancer": "lb"}, "web2": LOCAL, "web3": LOCAL | {"sluice_balancers": []}}
+    )
+    for output in (rolling(succeeds=False), ansible.playbook(own_play(role("take_out")), succeeds=False).stdout):
+        assert "web1: sluice_balancer is set and sluice_balancers is not" in output
+    assert "No host has sluice_balancers" in words(rolling("--limit", "web2"))
+    assert "WARNING]: No host" not in rolling("--limit", "web3")
+
+
+def test_two_balancers_in_one_batch_are_pointed_out(ansible, fleet):
+    fleet.write_inventory(ansible, patching_order=1, **SEQUENTIAL)
+    output = ansible.playbook(
+        "sluice.lb.rolling", "-e", "rolling_tasks=deploy.yml", "--check", "--limit", "web1,balancers"
+    ).stdout
+    assert "Batch 2 holds the balancers lb1, lb2" in words(output)
+
+
+@pytest.fixture
+def rollout(filters):
+    return lambda name: importlib.import_module(f"ansible_collections.sluice.lb.plugins.plugin_utils.rollout.{name}")
+
+
+def test_durations(rollout):
+    seconds = rollout("settings").seconds
+    read = {
+        120: 120,
+        "120": 120,
+        5.0: 5,
+        "0": 0,
+        "90s": 90,
+        "2m": 120,
+        "2 MIN": 120,
+        "1.5m": 90,
+        "1h30m": 5400,
+        "1d": 86400,
+    }
+    assert {text: seconds(text) for text in read} == read
+    for text in ("", "-1", "m", "1 2", "1m30", "500ms", "0.5", "2y", "400d", True, [1], "1e3"):
+        with pytest.raises(ValueError, match="whole seconds"):
+            seconds(text)
+
+
+def test_what_is_and_is_not_a_near_miss(rollout):
+    meant = rollout("spelling").meant
+    slips = [
+        "sluice_balancer",
+        "SLUICE_BALANCERS",
+        "slucie_balancers",
+        "sluice-balancers",
+        "sluice_lb_balancers",
+        "sluicebalancers",
+    ]
+    assert set(map(meant, slips)) == {"sluice_balancers"}
+    others = [
+        "balancers",
+        "load_balancers",
+        "sluice_lb_cache",
+        "sluice_settings",
+        "patching_group",
+        "rolling_batch",
+        "app_balancers",
+    ]
+    assert set(map(meant, others)) == {None}

@@ -1,0 +1,67 @@
+"""Pieces of rollouts that several tests use."""
+
+import contextlib
+import re
+import threading
+
+from support.processes import owned
+from support.system import eventually, free_address
+
+PAIRS = {"patching_batch_size": 2}
+SEQUENTIAL = {"patching_order_strategy": "sequential"}
+
+
+def nowhere():
+    """The variables of a host that cannot be reached."""
+    host, port = free_address()
+    return {"ansible_connection": "ssh", "ansible_host": host, "ansible_port": port, "ansible_ssh_args": "-F none"}
+
+
+def breaks(broken):
+    def deploy(host):
+        assert host != broken
+
+    return deploy
+
+
+def failures(output):
+    """The hosts that the recap counts as failed."""
+    return re.findall(r"^(\S+) +: ok=.* failed=[1-9]", output, re.M)
+
+
+def words(output):
+    """Ansible wraps its warnings."""
+    return " ".join(output.split())
+
+
+def role(name, **keywords):
+    return {"ansible.builtin.import_role": {"name": f"sluice.lb.{name}"}, **keywords}
+
+
+def own_play(*tasks, **keywords):
+    return [{"hosts": "web", "gather_facts": False, "tasks": list(tasks), **keywords}]
+
+
+@contextlib.contextmanager
+def paused_at(fleet, host, start):
+    """Give the playbook that `start()` begins, while that host's deploy lasts. It is killed unless `resume()`d."""
+    reached, resumed = threading.Event(), threading.Event()
+
+    def deploy(name):
+        if name == host and not reached.is_set():
+            reached.set()
+            resumed.wait(600)
+
+    def resume():
+        resumed.set()
+        return playbook.communicate(timeout=300)[0]
+
+    fleet.deploys.deploy = deploy
+    try:
+        with owned(start()) as playbook:
+            eventually(lambda: reached.is_set() or playbook.poll() is not None, f"{host}'s deploy", timeout=300)
+            assert reached.is_set(), playbook.stdout.read()
+            playbook.resume = resume
+            yield playbook
+    finally:
+        resumed.set()
