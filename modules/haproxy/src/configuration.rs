@@ -1,8 +1,9 @@
 //! The little of HAProxy's configuration that no command reveals: state files, and how often checks run.
 //!
-//! Conditional blocks count as if they applied, and a value with a variable in it is unknown.
+//! Variables and conditional blocks are not evaluated, so what depends on one is unsure.
 
 use std::collections::HashMap;
+use std::fs;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,9 +16,15 @@ const MAX_FILE_BYTES: usize = 128 << 20;
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 /// Sections that have servers or defaults of their own. Lines of any other kind are of no interest anywhere.
 const OTHER_SECTIONS: [&str; 5] = ["global", "frontend", "peers", "ring", "log-forward"];
+/// Stands for a value that a conditional block sets, as if it came from a variable.
+const CONDITIONAL: &str = "$";
+/// The kernel gives a process's age in hundredths of a second.
+const CLOCK_ERROR: Duration = Duration::from_millis(30);
 
 #[derive(Debug, Default)]
 pub struct Configuration {
+    /// Whether the running process may have other intervals: a file is newer than it, or has some under `.if`.
+    pub has_unsure_intervals: bool,
     state_base: Option<String>,
     state_file: Option<String>,
     backends: HashMap<String, Backend>,
@@ -51,50 +58,73 @@ pub enum StateSource {
     Nowhere,
     /// It loads the global file, and there is no `server-state-file`.
     Unnamed,
+    /// It depends on a variable or a conditional block.
+    Unsure,
     File(PathBuf),
 }
 
 impl Configuration {
     /// As the next reload would read it. `None` if a file cannot be read.
     pub fn read(running: &Running) -> Option<Self> {
-        let mut text = String::new();
+        let (mut text, mut is_edited) = (String::new(), false);
+        let started = running.worker.start_time()? + CLOCK_ERROR;
         for path in running.configuration_files()? {
             text += &String::from_utf8_lossy(&file::read(&path, MAX_FILE_BYTES).ok()??);
             text.push('\n');
+            is_edited |= fs::metadata(&path).ok()?.modified().ok()? > started;
         }
-        Some(Self::parse(&text))
+        let mut it = Self::parse(&text);
+        it.has_unsure_intervals |= is_edited;
+        Some(it)
     }
 
     pub fn parse(text: &str) -> Self {
         let mut it = Self::default();
         let (mut defaults, mut latest) = (HashMap::<String, Backend>::new(), String::new());
         let mut section: Option<&mut Backend> = None;
+        // A backend that is inside a block as a whole has all of its lines, or does not exist.
+        let (mut depth, mut backend_depth) = (0_usize, 0);
         for line in text.lines() {
-            let words = words(line);
+            let mut words = words(line);
+            if depth > backend_depth {
+                it.has_unsure_intervals |= words.iter().any(|word| matches!(*word, "inter" | "agent-inter"));
+                if let [keyword, value, ..] = words.as_mut_slice()
+                    && keyword.contains("server-state")
+                {
+                    *value = CONDITIONAL;
+                }
+            }
             let inherited = |rest: &[&str], defaults: &HashMap<String, Backend>, otherwise: Option<&str>| {
                 let named = rest.iter().skip_while(|word| **word != "from").nth(1).copied();
                 named.or(otherwise).and_then(|name| defaults.get(name)).cloned().unwrap_or_default()
             };
             match words.as_slice() {
+                [".if", ..] => depth += 1,
+                [".endif", ..] => {
+                    depth = depth.saturating_sub(1);
+                    backend_depth = backend_depth.min(depth);
+                }
                 ["server-state-base", path, ..] => it.state_base = Some((*path).into()),
                 ["server-state-file", path, ..] => it.state_file = Some((*path).into()),
                 ["defaults", rest @ ..] => {
+                    backend_depth = 0;
                     latest = rest.first().copied().filter(|word| *word != "from").unwrap_or_default().into();
                     let from = inherited(rest, &defaults, None);
                     section = Some(defaults.entry(latest.clone()).insert_entry(from).into_mut());
                 }
                 ["backend" | "listen", name, rest @ ..] => {
+                    backend_depth = depth;
                     let from = inherited(rest, &defaults, Some(&latest));
                     section = Some(it.backends.entry((*name).into()).insert_entry(from).into_mut());
                 }
-                [keyword, ..] if OTHER_SECTIONS.contains(keyword) => section = None,
+                [keyword, ..] if OTHER_SECTIONS.contains(keyword) => (section, backend_depth) = (None, 0),
                 words => section.iter_mut().for_each(|backend| backend.add(words)),
             }
         }
         it
     }
 
-    /// `None` if that cannot be told.
+    /// `None` for a backend that the files no longer have.
     pub fn state_source(&self, name: &Name) -> Option<StateSource> {
         let backend = self.backends.get(name.as_str())?;
         let file = match (backend.loads.as_deref(), &self.state_file) {
@@ -102,10 +132,10 @@ impl Configuration {
             (Some("global"), None) => return Some(StateSource::Unnamed),
             (Some("global"), Some(file)) => file,
             (Some("local"), _) => backend.state_file.as_deref().unwrap_or(name.as_str()),
-            _ => return None,
+            _ => return Some(StateSource::Unsure),
         };
         let path = PathBuf::from(self.state_base.as_deref().unwrap_or_default()).join(file);
-        (!path.to_string_lossy().contains('$')).then_some(StateSource::File(path))
+        Some(if path.to_string_lossy().contains('$') { StateSource::Unsure } else { StateSource::File(path) })
     }
 
     pub fn server(&self, id: &ServerId) -> Option<ServerLine> {
@@ -230,12 +260,27 @@ mod tests {
                 file("/var/lib/haproxy/all"),
                 file("/var/lib/haproxy/b"),
                 file("/run/c"),
-                None,
+                Some(StateSource::Unsure),
                 Some(StateSource::Nowhere),
                 None
             ]
         );
         assert_eq!(source("backend a\n load-server-state-from-file global", "a"), Some(StateSource::Unnamed));
+    }
+
+    #[test]
+    fn what_a_conditional_block_sets_is_unsure() {
+        let (start, line) = (".if defined(X)", "load-server-state-from-file local\n server s a:1 inter 1");
+        for (text, source, is_unsure) in [
+            (format!("backend b\n{start}\n{line}\n.endif"), StateSource::Unsure, true),
+            (format!("{start}\ndefaults\n{line}\n.endif\nbackend b"), StateSource::Unsure, true),
+            (format!("{start}\nbackend b\n{line}\n.endif"), StateSource::File("b".into()), false),
+            (format!("backend b\n{start}\n.endif\n{line}"), StateSource::File("b".into()), false),
+        ] {
+            let it = Configuration::parse(&text);
+            let found = (it.state_source(&"b".parse().unwrap()), it.has_unsure_intervals);
+            assert_eq!(found, (Some(source), is_unsure), "{text}");
+        }
     }
 
     #[test]

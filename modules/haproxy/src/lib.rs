@@ -10,6 +10,7 @@ mod endpoint;
 mod fault;
 mod identity;
 mod master;
+mod moves;
 mod name;
 mod refusal;
 pub mod reply;

@@ -2,13 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::reply::{self, Stat, Workers};
+use crate::moves::Moves;
+use crate::reply::{self, Stat, State, Workers};
 use crate::snapshot::stat_commands;
 use crate::{Address, Cause, Client, Command, Fault, ServerId};
 
 pub(crate) struct Master {
     client: Client,
     old: Vec<OldWorker>,
+    /// The workers that were current when the old ones were compared with them.
+    compared_with: Vec<u32>,
 }
 
 struct OldWorker {
@@ -16,13 +19,14 @@ struct OldWorker {
     client: Client,
     /// For their numbers. Before HAProxy 2.5, a proxy that has stopped has no statistics.
     servers: HashMap<ServerId, Stat>,
+    moves: Moves,
     /// Each pointer with its server, so that a session that is slow to die counts once.
     cut: HashSet<(u64, ServerId)>,
 }
 
 impl Master {
     pub fn new(address: Address) -> Self {
-        Master { client: Client::new(address), old: Vec::new() }
+        Master { client: Client::new(address), old: Vec::new(), compared_with: Vec::new() }
     }
 
     pub fn client(&self) -> &Client {
@@ -36,7 +40,11 @@ impl Master {
 
     /// Adds the old workers' sessions on each server to its count, and returns the current workers.
     /// A worker that exits meanwhile is a transient fault: only the master's list proves it gone.
-    pub fn count_old(&mut self, counts: &mut HashMap<ServerId, u64>) -> Result<Vec<u32>, Fault> {
+    pub fn count_old(
+        &mut self,
+        servers: &[&State],
+        counts: &mut HashMap<ServerId, u64>,
+    ) -> Result<Vec<u32>, Fault> {
         let workers = self.workers()?;
         self.old.retain(|worker| workers.old.contains(&worker.pid));
         for pid in workers.old {
@@ -44,23 +52,44 @@ impl Master {
                 let client = self.client.worker(pid);
                 let rows = client.query(Command::new("show stat -1 4 -1"), reply::stat)?;
                 let servers = rows.into_iter().map(|stat| (stat.id.clone(), stat)).collect();
-                self.old.push(OldWorker { pid, client, servers, cut: HashSet::new() });
+                self.old.push(OldWorker {
+                    pid,
+                    client,
+                    servers,
+                    moves: Moves::default(),
+                    cut: HashSet::new(),
+                });
+                self.compared_with.clear();
             }
         }
-        self.old.iter().try_for_each(|worker| worker.count(counts))?;
+        if !self.old.is_empty() && self.compared_with != workers.current {
+            self.find_moves()?;
+            self.compared_with.clone_from(&workers.current);
+        }
+        self.old.iter().try_for_each(|worker| worker.count(servers, counts))?;
         Ok(workers.current)
+    }
+
+    fn find_moves(&mut self) -> Result<(), Fault> {
+        let states = |client: &Client| client.query(Command::new("show servers state"), reply::state);
+        let current = states(&self.client.current_worker(1))?;
+        for worker in &mut self.old {
+            worker.moves = Moves::between(states(&worker.client)?, &current);
+        }
+        Ok(())
     }
 
     /// Cuts the old workers' sessions on these servers, and tells `cut` of each.
     pub fn cut_old(
         &mut self,
-        servers: &HashSet<&ServerId>,
+        servers: &[&State],
         mut cut: impl FnMut(&ServerId, String),
     ) -> Result<(), Fault> {
         for worker in &mut self.old {
             // An old worker refuses `shutdown sessions server`.
             let mut sessions = worker.client.query(Command::new("show sess"), reply::sessions)?;
-            sessions.retain(|session| servers.contains(&session.server));
+            let names = worker.moves.names(servers);
+            sessions.retain(|session| names.contains_key(&session.server));
             let commands: Vec<_> =
                 sessions.iter().map(|s| vec![Command::new("shutdown session").pointer(s.pointer)]).collect();
             let mut sessions = sessions.into_iter();
@@ -71,7 +100,7 @@ impl Master {
                         return Err(worker.client.fault(Cause::refusal(&command, &reply)));
                     }
                     if reply.is_empty() && worker.cut.insert((session.pointer, session.server.clone())) {
-                        cut(&session.server, format!("@!{} {command}", worker.pid));
+                        cut(names[&session.server], format!("@!{} {command}", worker.pid));
                     }
                 }
             }
@@ -97,23 +126,30 @@ impl Master {
 }
 
 impl OldWorker {
-    fn count(&self, counts: &mut HashMap<ServerId, u64>) -> Result<(), Fault> {
-        let Some(rows) = self.statistics(counts)? else {
-            for session in self.client.query(Command::new("show sess"), reply::sessions)? {
-                counts.entry(session.server).and_modify(|count| *count += 1);
+    fn count(&self, servers: &[&State], counts: &mut HashMap<ServerId, u64>) -> Result<(), Fault> {
+        let names = self.moves.names(servers);
+        let mut add = |name: &ServerId, load: u64| {
+            if let Some(count) = names.get(name).and_then(|id| counts.get_mut(*id)) {
+                *count += load;
             }
-            return Ok(());
         };
-        for (server, load) in rows {
-            counts.entry(server).and_modify(|count| *count += load);
+        match self.statistics(names.keys().copied())? {
+            Some(rows) => rows.iter().for_each(|(name, load)| add(name, *load)),
+            None => {
+                let sessions = self.client.query(Command::new("show sess"), reply::sessions)?;
+                sessions.iter().for_each(|session| add(&session.server, 1));
+            }
         }
         Ok(())
     }
 
     /// `None` unless they cover every server that is asked about: one that is missing from them may
     /// still have sessions, in a proxy that has stopped.
-    fn statistics(&self, asked: &HashMap<ServerId, u64>) -> Result<Option<HashMap<ServerId, u64>>, Fault> {
-        let known: Option<Vec<&Stat>> = asked.keys().map(|id| self.servers.get(id)).collect();
+    fn statistics<'a>(
+        &self,
+        asked: impl Iterator<Item = &'a ServerId>,
+    ) -> Result<Option<HashMap<ServerId, u64>>, Fault> {
+        let known: Option<Vec<&Stat>> = asked.map(|id| self.servers.get(id)).collect();
         let Some(known) = known else { return Ok(None) };
         let (commands, mut rows) = (stat_commands(&known), HashMap::new());
         if !commands.is_empty() {

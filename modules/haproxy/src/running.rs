@@ -130,7 +130,10 @@ impl Running {
     fn has_replaced(&self, other: &Running) -> bool {
         let is_neighbour = match (self.worker.namespace("pid"), other.worker.namespace("pid")) {
             (Some(ours), Some(theirs)) => ours == theirs,
-            _ => (self.worker.own_pid == self.worker.pid) == (other.worker.own_pid == other.worker.pid),
+            _ => match (self.worker.container(), other.worker.container()) {
+                (Some(ours), Some(theirs)) => ours == theirs,
+                _ => (self.worker.own_pid == self.worker.pid) == (other.worker.own_pid == other.worker.pid),
+            },
         };
         let (ours, theirs) = (&self.command_line, &other.command_line);
         let its_master = Process::read(other.worker.master).map(|master| master.own_pid);
@@ -140,7 +143,25 @@ impl Running {
             |it: &Running| Vec::from_iter(it.command_line.configuration.iter().map(|file| it.absolute(file)));
         let shares_pid_file = (ours.pid_file.as_ref().zip(theirs.pid_file.as_ref()))
             .is_some_and(|(ours, theirs)| self.absolute(ours) == other.absolute(theirs));
-        is_neighbour && (is_named || shares_pid_file || files(self) == files(other))
+        let is_alike = || (shares_pid_file || files(self) == files(other)) && !self.serves_apart_from(other);
+        is_neighbour && (is_named || is_alike())
+    }
+
+    /// Whether the other is seen to be an instance of its own. Variables can make two of one file.
+    /// An old process listens nowhere, or where the current one does.
+    fn serves_apart_from(&self, other: &Running) -> bool {
+        if let (Some(ours), Some(theirs)) = (self.worker.namespace("net"), other.worker.namespace("net"))
+            && ours != theirs
+        {
+            return true;
+        }
+        let listeners = tcp::listeners(self.worker.pid).unwrap_or_default();
+        let addresses = |it: &Running| {
+            let held = it.worker.sockets(FIRST_FILES).unwrap_or_default();
+            BTreeSet::from_iter(listeners.iter().filter(|s| held.contains(&s.inode)).map(|s| s.local))
+        };
+        let theirs = addresses(other);
+        !theirs.is_empty() && theirs.is_disjoint(&addresses(self))
     }
 
     fn absolute(&self, path: &Path) -> PathBuf {

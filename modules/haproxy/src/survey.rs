@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Cause, Fault, Selection, Server, ServerId, Snapshot, Sockets, first_contact};
+use crate::{Cause, Fault, Selection, ServerId, Snapshot, Sockets, first_contact};
 
 pub struct Survey {
     pub snapshot: Snapshot,
@@ -14,15 +14,17 @@ impl Survey {
     pub fn take(mut sockets: Sockets, selection: &Selection) -> Result<Self, Fault> {
         first_contact(|| {
             let snapshot = Snapshot::take_with_counters(&sockets.clients[0])?;
-            let mut old_sessions = HashMap::new();
+            let selected = snapshot.servers.iter().filter(|server| selection.picks(server));
+            let selected: Vec<_> = selected.map(|server| &server.state).collect();
+            let (mut old_sessions, mut fault) = (HashMap::new(), None);
             for master in &mut sockets.masters {
-                let selected = snapshot.servers.iter().filter(|s| selection.picks(s)).map(Server::id);
-                old_sessions.extend(selected.map(|id| (id.clone(), 0)));
-                if !master.count_old(&mut old_sessions)?.contains(&snapshot.info.pid) {
-                    return Err(master.client().fault(Cause::OtherMaster));
+                old_sessions.extend(selected.iter().map(|state| (state.id.clone(), 0)));
+                if master.count_old(&selected, &mut old_sessions)?.contains(&snapshot.info.pid) {
+                    return Ok(Survey { snapshot, old_sessions });
                 }
+                fault = Some(master.client().fault(Cause::OtherMaster));
             }
-            Ok(Survey { snapshot, old_sessions })
+            fault.map_or(Ok(Survey { snapshot, old_sessions }), Err)
         })
     }
 }

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
+use std::iter::successors;
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use rustix::fs::{Mode, OFlags, RawDir, open, readlinkat};
@@ -16,6 +18,8 @@ const NAME_BYTES: usize = 15;
 const PASSES: [usize; 5] = [0, 32, 256, 2048, usize::MAX];
 /// The kernel works for every file that it lists, and `read_dir` would ask for over a thousand.
 const LISTING_BYTES: usize = 1024;
+/// `USER_HZ`, the unit of times in /proc.
+const TICKS_PER_SECOND: f64 = 100.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
@@ -58,6 +62,21 @@ impl Process {
     /// The name of its namespace of a kind, such as `mnt`. Without root, only one's own processes tell.
     pub fn namespace(&self, kind: &str) -> Option<std::path::PathBuf> {
         fs::read_link(format!("/proc/{}/ns/{kind}", self.pid)).ok()
+    }
+
+    /// The first process of its container, if it descends from that. Unlike a namespace's name, anyone may read this.
+    pub fn container(&self) -> Option<u32> {
+        let line = successors(Status::read(self.pid).map(|it| (self.pid, it)), |(_, below)| {
+            Some((below.parent, Status::read(below.parent)?))
+        });
+        line.filter(|(pid, status)| *pid != 1 && status.own_pid == Some(1)).map(|(pid, _)| pid).next()
+    }
+
+    /// When it began, by the wall clock.
+    pub fn start_time(&self) -> Option<SystemTime> {
+        let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+        let age = uptime - self.started()? as f64 / TICKS_PER_SECOND;
+        SystemTime::now().checked_sub(Duration::try_from_secs_f64(age.max(0.0)).ok()?)
     }
 
     /// The inodes of the sockets among so many of its first files.

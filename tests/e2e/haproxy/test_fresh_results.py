@@ -126,6 +126,16 @@ def test_a_tracker_waits_for_a_new_check_of_the_server_that_stayed_in(make_farm,
     assert load.failures == []
 
 
+def test_an_interval_that_was_edited_and_not_loaded_is_not_trusted(make_farm):
+    farm = make_farm(TRACKER.replace("inter 300", "inter 1h"))
+    eventually(lambda: farm.lb.stats()["checks/probe"]["check_status"] == "L7OK")
+    ok(farm.run(state="disabled"))
+    farm.web1.stop()
+    eventually(lambda: int(farm.lb.info()["Uptime_sec"]) > 0, "the edit to be clearly later than the start")
+    farm.lb.configure(farm.render(TRACKER))
+    failed(farm.run(state="enabled", wait=True, wait_retries=1, wait_interval=1), "checks/probe", "new check")
+
+
 def test_a_rollout_hears_the_agent(with_agent):
     farm, agent = with_agent("ready")
     ok(rolling_step(farm, "drain").result())

@@ -16,6 +16,7 @@ from support.haproxy import MASTER, ask, at
 from support.modules import failed, ok
 from support.system import eventually, free_address
 from support.waiting import Watched
+from support.web import Request, Web
 
 DRAIN = {"state": "disabled", "wait_connections": True}
 BRIEF = {"wait_retries": 1, "wait_interval": 0.3}
@@ -80,6 +81,69 @@ def test_the_found_master_cuts(farm):
     assert_clean(farm.run(state="disabled", shutdown_sessions=True))
     farm.web1.release()
     assert request.answer() is None
+
+
+@pytest.mark.parametrize(("old", "new"), [("listen www", "listen app"), ("server web1 ", "server app1 ")])
+def test_old_sessions_are_found_under_a_name_that_has_since_changed(farm, old, new):
+    request, chosen = farm.request(), {"host": None, "address": at(farm.web1.address)}
+    farm.lb.configure(farm.render(WWW.replace(old, new)))
+    farm.lb.reload()
+    failed(farm.run(**DRAIN, **BRIEF, **chosen), "1 in old workers")
+    assert_clean(farm.run(state="disabled", shutdown_sessions=True, **chosen))
+    farm.web1.release()
+    assert request.answer() is None
+
+
+def test_slots_that_changed_places_at_a_reload_keep_their_own_sessions(farm):
+    request, bystander = farm.request(), farm.request(to="web2")
+    farm.request(to="web2")
+    farm.lb.configure(farm.render(WWW.replace("web1 {web1}", "web1 {web2}").replace("web2 {web2}", "web2 {web1}")))
+    farm.lb.reload()
+    servers = ok(farm.run("haproxy_info", master_socket=farm.lb.master_socket))["servers"]
+    assert [server["old_sessions"] for server in servers] == [2, 1, 0]
+    assert_clean(farm.run(state="disabled", shutdown_sessions=True, host=None, address=at(farm.web1.address)))
+    farm.web1.release(), farm.web2.release()
+    assert (request.answer(), bystander.answer()) == (None, "web2")
+
+
+@pytest.mark.parametrize("is_filled", [True, False])
+def test_an_address_is_followed_into_a_slot_that_is_filled_after_a_reload(farm, is_filled):
+    farm.request()
+    task = farm.watch(**DRAIN, host=None, address=at(farm.web1.address))
+    farm.await_admin("drain")
+    farm.lb.configure(farm.render(WWW.replace("{web1} check", "0.0.0.0:1").replace("{web2} check", "0.0.0.0:1")))
+    farm.lb.reload()
+    task.still_waiting()
+    if is_filled:
+        farm.lb.cli(f"set server www/web2 addr {at(farm.web1.address).replace(':', ' port ')}")
+        farm.await_admin("maint", "www/web2")
+    farm.web1.release()
+    if is_filled:
+        assert_clean(task.result())
+    else:
+        assert_in_doubt(task.result(), f"no slot has {farm.web1.address[0]} in backend www")
+
+
+def test_instances_made_of_one_file_are_not_each_others_old_processes(haproxy, folder, stack):
+    web, fronts = stack.enter_context(Web("web1")), {"busy": free_address(), "idle": free_address()}
+    lines = 'global\n stats socket "$SOCKET" level admin\nlisten b\n bind "$FRONT"\n'
+    (folder / "cfg").write_text(f"{lines} server web1 {at(web.address)}\n server web2 127.0.0.1:2 backup\n")
+    for name, front in fronts.items():
+        variables = {"SOCKET": str(folder / name), "FRONT": at(front)}
+        command = [haproxy, "-D", "-f", folder / "cfg", "-p", folder / f"{name}.pid"]
+        subprocess.run(command, env=os.environ | variables, check=True, capture_output=True)
+        stack.callback(os.kill, int((folder / f"{name}.pid").read_text()), signal.SIGKILL)
+    stack.callback(Request(fronts["busy"], "/hold").close)
+    eventually(lambda: web.requests)
+    assert ok(modules.run("haproxy", DRAIN | BRIEF | {"host": "web1", "socket": f"{folder}/idle"}))["drained"]
+
+
+def test_containers_are_told_apart_without_privileges(make_farm):
+    # Both have their configuration at the same path.
+    script = 'mount -t tmpfs none /run; for last; do :; done; cp "$last" /run/cfg; exec "$1" -W -db -f /run/cfg'
+    busy, idle = (make_farm(wrapper=[*CONTAINER, "sh", "-ec", script, "-"], mode="-W -db") for _ in range(2))
+    busy.request()
+    assert_clean(idle.run(**DRAIN, **BRIEF, launch=partial(modules.Running, wrapper=UNPRIVILEGED)))
 
 
 def test_a_daemon_whose_parent_has_ended(haproxy, folder):
@@ -155,6 +219,14 @@ def test_old_processes_that_cannot_be_read_are_waited_for():
         farm.web1.release()
         assert request.answer() == "web1"
         assert_clean(task.result())
+
+
+def test_old_processes_that_cannot_be_read_are_not_waited_for_once_nothing_is_connected_to_the_server():
+    with Farm(mode="-db") as farm:
+        farm.request(to="web2")
+        farm.lb.reload()
+        task = farm.start(**DRAIN, wait_retries=1000, launch=partial(modules.Running, wrapper=UNPRIVILEGED))
+        assert_in_doubt(task.result(timeout=20), "use become")
 
 
 def test_a_server_without_an_address():

@@ -92,6 +92,18 @@ def test_it_works_or_the_missing_line_is_named(make_farm, global_lines, line, na
     assert (farm.lb.admin("www/web1"), "warnings" in result) == (("ready", True) if missing else ("maint", False))
 
 
+@pytest.mark.parametrize(
+    ("global_lines", "line"),
+    [(GLOBAL_FILE, f".if defined(UNSET)\n{LOADS} global\n.endif"), ('server-state-file "${PWD}/x"', f"{LOADS} global")],
+)
+def test_a_file_that_may_not_be_loaded_is_a_warning(global_lines, line):
+    with Farm(global_lines=global_lines, extra=line) as farm:
+        result = ok(farm.run(state="disabled", state_file=str(farm.lb.folder / "state")))
+        farm.lb.reload()
+        assert farm.lb.admin("www/web1") == "ready"
+    assert "a variable or an `.if`" in result["warnings"][0]
+
+
 def test_a_configuration_out_of_sight_is_a_warning(folder):
     with Farm(WWW) as farm, fakes.relay(folder / "relay", farm.lb.socket, lambda _, forward: forward()) as path:
         result = ok(farm.run(state="disabled", socket=path, state_file=str(folder / "state")))

@@ -1,6 +1,5 @@
 //! All the HAProxy processes, kept at the desired state: observe, send what is missing, observe again.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -8,7 +7,7 @@ use sluice_sys::wait::Clock;
 
 use super::commands::Hold;
 use super::member::{Member, Step};
-use super::old_workers::OldWorkers;
+use super::old_workers::{OldWorkers, latest_state};
 use super::process::Process;
 use super::progress::Progress;
 use super::state_file::StateFile;
@@ -66,6 +65,11 @@ impl Instances<'_> {
         configured.filter(|configured| *configured > self.processes.len())
     }
 
+    /// Servers that were chosen by address, and that a reload has left in no slot so far.
+    pub fn unplaced(&self) -> impl Iterator<Item = &Server> {
+        self.processes.iter().flat_map(|process| &process.unplaced)
+    }
+
     /// Whether every session can be counted.
     pub fn all_seen(&self) -> bool {
         self.old_workers.hidden().is_none() && self.short_of_processes().is_none()
@@ -84,10 +88,11 @@ impl Instances<'_> {
     fn observe_patiently(&mut self, ids: &[ServerId], reloads_before: u32) -> Result<(), Fault> {
         patiently(PATIENCE, || {
             for process in &mut self.processes {
-                let (reloads, time) = (process.reloads, self.clock.now());
+                let (reloads, awaits_slots) = (process.reloads, !process.unplaced.is_empty());
+                let time = self.clock.now();
                 process.observe(ids, &self.selection, &self.desired)?;
                 process.watch_checks(ids, &self.desired, time);
-                if process.reloads != reloads {
+                if process.reloads != reloads || awaits_slots {
                     process.members.values().for_each(|member| self.progress.enrol(&member.server));
                 }
             }
@@ -194,8 +199,9 @@ impl Instances<'_> {
                     process.members.get_mut(id).map_or(0, Member::count_as_cut);
             }
         }
-        let held: HashSet<&ServerId> =
-            ids.iter().filter(|id| self.progress.entry(id).old_sessions > 0).collect();
+        let held = ids.iter().filter(|id| self.progress.entry(id).old_sessions > 0);
+        let held: Vec<_> = held.map(|id| latest_state(id, &self.processes, &self.progress).clone()).collect();
+        let held = Vec::from_iter(&held);
         for master in self.old_workers.masters().filter(|_| !held.is_empty()) {
             master.cut_old(&held, |id, command| {
                 self.progress.entry_mut(id).cut += 1;

@@ -155,6 +155,8 @@ impl<'a> Plan<'a> {
         let mut instances = self.instances;
         let counts_sessions = instances.desired.leftovers != Leftovers::Ignore;
         notices.extend(instances.old_workers.hidden().map(Notice::HiddenOldWorkers));
+        let unplaced: Vec<Server> = instances.unplaced().cloned().collect();
+        notices.extend((!unplaced.is_empty()).then_some(Notice::Unplaced(unplaced)));
         let has_counted = notices[earlier..].iter().any(|notice| matches!(notice, Notice::IdleClients(_)));
         if counts_sessions && matches!(end, Ok(End::Reached)) && !has_counted {
             match instances.old_workers.undecided_clients() {

@@ -12,7 +12,8 @@ use super::progress::Progress;
 use super::strays::Strays;
 use super::{Hidden, preflight};
 use crate::master::Master;
-use crate::{Cause, Fault, Running, ServerId, patiently};
+use crate::reply::State;
+use crate::{Cause, Fault, Running, Server, ServerId, patiently};
 
 /// For a master that was found, and is still busy with the reload that made the old workers.
 const MASTER_PATIENCE: Duration = Duration::from_secs(2);
@@ -60,14 +61,15 @@ impl OldWorkers {
             return Ok(());
         }
         let mut counts: HashMap<ServerId, u64> = ids.iter().map(|id| (id.clone(), 0)).collect();
+        let servers: Vec<&State> = ids.iter().map(|id| latest_state(id, processes, progress)).collect();
         let mut mastered = HashSet::new();
         for master in &mut self.given {
-            mastered.extend(count(master, processes, &mut counts)?);
+            mastered.extend(count(master, processes, &servers, &mut counts)?);
         }
         if search {
             self.search(processes, &mastered)?;
             for master in self.found.values_mut().flatten() {
-                count(master, processes, &mut counts)?;
+                count(master, processes, &servers, &mut counts)?;
             }
             self.look_at_strays(processes, &mastered);
         }
@@ -156,6 +158,11 @@ impl OldWorkers {
         }
     }
 
+    /// Whether old processes that cannot be read may have connections to this server.
+    pub fn may_hide_some_of(&self, server: &Server) -> bool {
+        self.strays.may_hide_connections_to(server)
+    }
+
     /// Clients that old workers hold without a server yet. No command keeps them from any server.
     pub fn undecided_clients(&mut self) -> Result<u64, Fault> {
         let in_strays = self.strays.undecided_clients;
@@ -163,13 +170,20 @@ impl OldWorkers {
     }
 }
 
+/// As a current process has the server, or else as it was when the task began.
+pub fn latest_state<'a>(id: &ServerId, processes: &'a [Process], progress: &'a Progress) -> &'a State {
+    let member = processes.iter().find_map(|process| process.members.get(id));
+    member.map_or_else(|| &progress.entry(id).before.state, |member| &member.server.state)
+}
+
 /// Adds what a master's old workers hold, and returns its current workers.
 fn count(
     master: &mut Master,
     processes: &[Process],
+    servers: &[&State],
     counts: &mut HashMap<ServerId, u64>,
 ) -> Result<Vec<u32>, Fault> {
-    let current = master.count_old(counts)?;
+    let current = master.count_old(servers, counts)?;
     match processes.iter().any(|process| current.contains(&process.info.pid)) {
         true => Ok(current),
         false => Err(master.client().fault(Cause::OtherMaster)),

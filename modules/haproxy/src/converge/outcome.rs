@@ -84,6 +84,8 @@ pub enum Notice {
     Uncut(Vec<Sessions>),
     /// These were empty, and got new requests all the same.
     StillReached(Vec<Server>),
+    /// These were chosen by address, and since a reload no slot of their backend has that address.
+    Unplaced(Vec<Server>),
 }
 
 impl Notice {
@@ -96,6 +98,7 @@ impl Notice {
             | Self::HiddenOldWorkers(_)
             | Self::IdleClients(_)
             | Self::Uncut(_)
+            | Self::Unplaced(_)
             | Self::StillReached(_) => true,
             Self::LastServers(_)
             | Self::ThinFloor(_)
@@ -124,6 +127,8 @@ pub enum NotLoaded {
     NoFileLine,
     /// By HAProxy's own path.
     OtherFile(PathBuf),
+    /// It depends on a variable or an `.if`.
+    Conditional,
     /// The configuration cannot be read from here.
     CannotTell,
 }

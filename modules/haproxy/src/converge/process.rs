@@ -24,6 +24,8 @@ pub struct Process {
     pub info: Info,
     pub members: BTreeMap<ServerId, Member>,
     pub reloads: u32,
+    /// Members by address from before a reload, which DNS may yet put into some slot.
+    pub unplaced: Vec<Server>,
     next_listing: Option<Instant>,
     configuration: OnceCell<Option<(Running, Configuration)>>,
 }
@@ -36,6 +38,7 @@ impl Process {
             info: snapshot.info.clone(),
             members,
             reloads: 0,
+            unplaced: Vec::new(),
             next_listing: None,
             configuration: OnceCell::new(),
         }
@@ -64,9 +67,12 @@ impl Process {
         } else {
             longest
         };
+        let is_unsure = configuration.is_some_and(|it| it.has_unsure_intervals);
+        let least = if is_unsure { guess } else { Duration::ZERO };
         let intervals = |id: &ServerId| {
             let line = configuration.and_then(|it| it.server(id));
-            line.map_or([None; 2], |it| [it.check_interval, it.agent_interval]).map(|it| it.unwrap_or(guess))
+            line.map_or([None; 2], |it| [it.check_interval, it.agent_interval])
+                .map(|it| it.unwrap_or(guess).max(least))
         };
         for id in ids {
             self.members.get_mut(id).into_iter().for_each(|member| member.watch_checks(time, intervals));
@@ -88,15 +94,32 @@ impl Process {
         let mut snapshot = Snapshot::of(&self.client, &asked)?;
         let answered: HashSet<&ServerId> = snapshot.servers.iter().map(Server::id).collect();
         if !snapshot.info.is_same_process_as(&self.info)
+            || !self.unplaced.is_empty()
             || asked.iter().any(|stat| !answered.contains(&stat.id))
         {
             snapshot = Snapshot::take(&self.client)?;
         }
         if snapshot.info.is_same_process_as(&self.info) {
             self.update(ids, &snapshot);
+            if !self.unplaced.is_empty() {
+                for (id, member) in members(&snapshot, selection, desired) {
+                    self.members.entry(id).or_insert(member);
+                }
+            }
         } else {
+            if matches!(selection, Selection::At(..)) && !desired.enables() {
+                self.unplaced.extend(self.members.values().map(|member| member.server.clone()));
+            }
             self.start_over(members(&snapshot, selection, desired));
         }
+        self.unplaced.retain(|was| {
+            let mut pool = self
+                .members
+                .values()
+                .map(|it| &it.server.state)
+                .filter(|it| it.id.backend == was.id().backend);
+            !pool.any(|now| now.ip() == was.state.ip())
+        });
         self.info = snapshot.info;
         Ok(())
     }

@@ -45,6 +45,7 @@ impl StateFile {
             let why = match configuration.state_source(backend) {
                 Some(StateSource::Nowhere) => NotLoaded::NoLoadLine,
                 Some(StateSource::Unnamed) => NotLoaded::NoFileLine,
+                Some(StateSource::Unsure) => NotLoaded::Conditional,
                 Some(StateSource::File(path)) if running.path(&path).is_some_and(|it| !self.is_at(&it)) => {
                     NotLoaded::OtherFile(path)
                 }

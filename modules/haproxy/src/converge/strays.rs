@@ -17,6 +17,8 @@ pub struct Strays {
     pub unreadable: Vec<u32>,
     /// Where their outgoing connections lead.
     targets: Vec<SocketAddr>,
+    /// Where anyone's connections lead in the unreadable ones' network. `None` stands for anywhere.
+    possible_targets: Vec<Option<SocketAddr>>,
     /// Their clients, beyond one for each outgoing connection.
     pub undecided_clients: u64,
 }
@@ -45,6 +47,15 @@ impl Strays {
                 _ => strays.unreadable.extend(process.started().map(|_| process.pid)),
             }
         }
+        // Anyone may read the table. It only does not say whose a connection is.
+        match strays.unreadable.first().map(|pid| tcp::all(*pid)) {
+            Some(Ok(table)) => {
+                let open = table.iter().filter(|socket| !socket.listens && socket.inode != 0);
+                strays.possible_targets = open.map(|socket| Some(socket.remote)).collect();
+            }
+            Some(Err(_)) => strays.possible_targets = vec![None],
+            None => {}
+        }
         strays
     }
 
@@ -59,10 +70,18 @@ impl Strays {
 
     /// `None` for a server without an IP address. One without a port is reached on the client's.
     pub fn connections_to(&self, server: &Server) -> Option<u64> {
-        let ip = server.state.ip()?;
-        let leads_there = |target: &&SocketAddr| {
-            target.ip() == ip && server.state.port.is_none_or(|port| port == target.port())
-        };
-        Some(self.targets.iter().filter(leads_there).count() as u64)
+        let leads_there = leads_to(server)?;
+        Some(self.targets.iter().filter(|target| leads_there(**target)).count() as u64)
     }
+
+    pub fn may_hide_connections_to(&self, server: &Server) -> bool {
+        let may_have =
+            |leads_there| self.possible_targets.iter().any(|target| target.is_none_or(&leads_there));
+        !self.unreadable.is_empty() && leads_to(server).is_none_or(may_have)
+    }
+}
+
+fn leads_to(server: &Server) -> Option<impl Fn(SocketAddr) -> bool> {
+    let (ip, port) = (server.state.ip()?, server.state.port);
+    Some(move |target: SocketAddr| target.ip() == ip && port.is_none_or(|port| port == target.port()))
 }

@@ -21,6 +21,8 @@ const CUT_AGAIN_AFTER: Duration = Duration::from_millis(50);
 const STICKY_MARGIN: Duration = Duration::from_secs(5);
 /// A client that connected just before a reload speaks within this time. An idle one may never.
 const UNDECIDED_GRACE: Duration = Duration::from_secs(1);
+/// A new process asks DNS at once, and again after a second by default.
+const SLOT_GRACE: Duration = Duration::from_secs(3);
 
 /// For a caller that does not wait: stays only until HAProxy can do the rest by itself.
 pub fn until_left_to_haproxy(instances: &mut Instances) -> Result<End> {
@@ -113,7 +115,7 @@ fn settle(
 ) -> Result<Settled> {
     let (began, outwaits) = (deadline.elapsed(), instances.desired.outwait_doubt);
     instances.all_members().for_each(Member::count_arrivals_from_now);
-    let (mut settled, mut is_first) = (Settled::Quiet(0), true);
+    let (mut settled, mut is_first, mut last_connection) = (Settled::Quiet(0), true, began);
     deadline.until(|| {
         // Clients are counted first: one that speaks in between then shows as a session.
         let idle_clients = instances.old_workers.undecided_clients()?;
@@ -140,8 +142,23 @@ fn settle(
         settled = Settled::Quiet(idle_clients);
         let waits_for_clients =
             idle_clients > 0 && (outwaits || deadline.elapsed() < began + UNDECIDED_GRACE);
-        let waits_for_processes = instances.old_workers.hidden().is_some_and(|why| why != Hidden::OutOfSight);
-        Ok(expecting.is_empty() && !waits_for_clients && !waits_for_processes)
+        if instances
+            .progress
+            .entries
+            .iter()
+            .any(|entry| instances.old_workers.may_hide_some_of(&entry.before))
+        {
+            last_connection = deadline.elapsed();
+        }
+        let waits_for_processes = match instances.old_workers.hidden() {
+            None | Some(Hidden::OutOfSight) => false,
+            Some(Hidden::NoAddress(_)) => true,
+            // They may be busy with other servers for hours.
+            Some(Hidden::Unreadable(_)) => outwaits || deadline.elapsed() < last_connection + UNDECIDED_GRACE,
+        };
+        let waits_for_slots =
+            instances.unplaced().next().is_some() && deadline.elapsed() < began + SLOT_GRACE;
+        Ok(expecting.is_empty() && !waits_for_clients && !waits_for_processes && !waits_for_slots)
     })?;
     Ok(settled)
 }

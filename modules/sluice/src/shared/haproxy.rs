@@ -110,6 +110,10 @@ pub fn warning(notice: &Notice) -> String {
                      and `server-state-file {file}`",
                     other.display()
                 ),
+                NotLoaded::Conditional => format!(
+                    "cannot tell that a reload loads state_file for backend {backends}, since that depends on a \
+                     variable or an `.if`. It needs `server-state-file {file}` and `load-server-state-from-file global`"
+                ),
                 NotLoaded::CannotTell => format!(
                     "cannot read HAProxy's configuration to see that a reload loads state_file. It needs \
                      `server-state-file {file}` and `load-server-state-from-file global`; on HAProxy's host, \
@@ -173,6 +177,15 @@ pub fn warning(notice: &Notice) -> String {
                     server.id()
                 ),
             })
+        ),
+        Notice::Unplaced(servers) => format!(
+            "HAProxy reloaded, and no slot has {} now. If DNS puts it into one, it gets traffic again: run the task \
+             again, with state_file",
+            listed(servers, |server| format!(
+                "{} in backend {}",
+                server.state.address.as_deref().unwrap_or_default(),
+                server.id().backend
+            ))
         ),
         Notice::IdleClients(clients) => format!(
             "old workers hold {clients} idle client connection(s). An old worker takes no change of state, so it may \
