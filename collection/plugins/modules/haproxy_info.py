@@ -50,13 +50,15 @@ options:
   socket:
     description:
       - >-
-        The C(stats socket), spelled and found as in M(sluice.lb.haproxy).
-    type: path
+        The C(stats socket), spelled and found as in M(sluice.lb.haproxy). Of a list, only the first is read,
+        with a warning.
+    type: raw
   master_socket:
     description:
       - >-
-        The master socket, alone or beside O(socket). Adds the sessions that old workers hold.
-    type: path
+        The master socket, alone or beside O(socket). Adds the sessions that old workers hold. Of a list, only
+        the master of the process that is read counts.
+    type: raw
   state_file:
     description:
       - >-
@@ -119,7 +121,7 @@ options:
     version_added: 1.1.0
 notes:
   - >-
-    It reads one process. Under C(nbproc), loop over the sockets.
+    It reads one process. Under C(nbproc) or with several instances, loop over the sockets.
 """
 
 EXAMPLES = r"""

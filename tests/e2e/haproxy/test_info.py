@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 from support.farm import TRACKING, WWW
 from support.modules import failed, ok
 from support.system import eventually
@@ -8,6 +11,21 @@ def info(farm, **arguments):
     result = ok(farm.run("haproxy_info", **{"socket": str(farm.lb.folder / "user.sock")} | arguments))
     assert result["changed"] is False
     return result
+
+
+def test_of_several_sockets_it_reads_the_first_and_says_so(make_farm):
+    first, second = make_farm(), make_farm()
+    first.request(), second.request(), second.request()
+    first.lb.reload(), second.lb.reload()
+    masters = [first.lb.master_socket, second.lb.master_socket]
+    for sockets, master_sockets in [([first.lb.socket, second.lb.socket], masters[::-1]), (None, masters)]:
+        result = info(first, socket=sockets, master_socket=master_sockets)
+        assert (result["process"]["pid"], result["servers"][0]["old_sessions"]) == (first.lb.pid, 1)
+        assert f"{(sockets or masters)[0]} was read, the first of 2" in result["warnings"][0]
+    assert "warnings" not in info(first, socket=[first.lb.socket])
+    assert info(first, socket=f"~/{os.path.relpath(first.lb.socket, Path.home())}")["process"]["pid"] == first.lb.pid
+    failed(first.run("haproxy_info", socket=[]), "empty")
+    failed(first.run("haproxy_info", socket={"a": 1}), "socket", "a list")
 
 
 def test_a_user_level_socket_gives_typed_facts(make_farm):

@@ -159,7 +159,7 @@ def test_every_key_of_a_result_is_documented(ansible):
 def test_the_action_groups_defaults_suit_both_modules(ansible):
     with Farm() as farm:
         ansible.inventory(balancers={"lb": LOCAL})
-        defaults = {"socket": farm.lb.socket, "state_file": str(farm.lb.folder / "state"), "min_available": "50%"}
+        defaults = {"socket": [farm.lb.socket], "state_file": str(farm.lb.folder / "state"), "min_available": "50%"}
         tasks = [
             {"sluice.lb.haproxy": {"state": "disabled", "host": "web1"}},
             {"sluice.lb.haproxy_info": {}, "register": "lb"},

@@ -18,7 +18,7 @@ const SPEC: Spec = Spec {
     summary: "Read the state of HAProxy's frontends, backends and servers",
     doc: &["Returns what C(show stat) knows, with numbers and booleans. A socket of any level will do."],
     version_added: "1.0.0",
-    notes: &["It reads one process. Under C(nbproc), loop over the sockets."],
+    notes: &["It reads one process. Under C(nbproc) or with several instances, loop over the sockets."],
     makes_changes: false,
     examples: include_str!("examples.yml"),
     returns: result::RETURNS,
@@ -32,9 +32,16 @@ impl Module for HaproxyInfo {
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
         let selection = shared::haproxy::selection(options.host, options.backend, options.address)?;
-        let sockets =
-            Sockets::find(options.socket.map(|one| vec![one]), options.master_socket.map(|one| vec![one]))?;
-        report.set("socket", sockets.clients[0].address().to_string());
+        let sockets = Sockets::find(options.socket.map(|it| it.0), options.master_socket.map(|it| it.0))?;
+        let address = sockets.clients[0].address();
+        report.set("socket", address.to_string());
+        if sockets.clients.iter().any(|other| other.address() != address) {
+            report.warn(format!(
+                "only the process behind {address} was read, the first of {}. To read the others, loop over their \
+                 sockets",
+                sockets.clients.len()
+            ));
+        }
         let survey = Survey::take(sockets, &selection)?;
         match selection.misses(slice::from_ref(&survey.snapshot)) {
             Some(misses) if options.fail_on_not_found => bail!(Refusal::NotFound(misses)),

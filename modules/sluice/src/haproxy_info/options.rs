@@ -1,6 +1,8 @@
+use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 use sluice_haproxy::{Address, Endpoint, Name};
-use sluice_protocol::{opt, options};
+use sluice_protocol::{expand_path, opt, options};
 
 options! {
     pub struct Options {
@@ -12,10 +14,12 @@ options! {
         address: Option<Vec<Endpoint>> = opt::list(opt::string()).added("1.1.0"),
         /// Fail instead of warning when a name or an address matches nothing.
         fail_on_not_found: bool = opt::flag().added("1.1.0"),
-        /// The C(stats socket), spelled and found as in M(sluice.lb.haproxy).
-        socket: Option<Address> = opt::path(),
-        /// The master socket, alone or beside O(socket). Adds the sessions that old workers hold.
-        master_socket: Option<Address> = opt::path(),
+        /// The C(stats socket), spelled and found as in M(sluice.lb.haproxy). Of a list, only the first is read,
+        /// with a warning.
+        socket: Option<Addresses> = opt::raw(),
+        /// The master socket, alone or beside O(socket). Adds the sessions that old workers hold. Of a
+        /// list, only the master of the process that is read counts.
+        master_socket: Option<Addresses> = opt::raw(),
         .._group: Group,
     }
 
@@ -41,5 +45,22 @@ options! {
         health: IgnoredAny = opt::raw().added("1.1.0"),
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
         agent: IgnoredAny = opt::raw().added("1.1.0"),
+    }
+}
+
+/// One address or a list. A list option would split a single path at its commas.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Addresses(pub Vec<Address>);
+
+impl TryFrom<Value> for Addresses {
+    type Error = String;
+
+    fn try_from(given: Value) -> Result<Self, String> {
+        let address = |item: &Value| {
+            Address::try_from(expand_path(item.as_str().ok_or("it must be an address, or a list of them")?))
+        };
+        let items = given.as_array().map_or(std::slice::from_ref(&given), Vec::as_slice);
+        items.iter().map(address).collect::<Result<_, _>>().map(Addresses)
     }
 }
