@@ -19,12 +19,18 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(client: &Client) -> Result<Self, Fault> {
-        Self::ask(client, &[Command::new("show servers state")], &[Command::new("show stat")], reply::stat)
+        Self::ask(
+            client,
+            &[Command::new("show servers state")],
+            None,
+            &[Command::new("show stat")],
+            reply::stat,
+        )
     }
 
     pub fn take_with_counters(client: &Client) -> Result<Self, Fault> {
         let (states, stats) = ([Command::new("show servers state")], [Command::new("show stat")]);
-        Self::ask(client, &states, &stats, reply::stat_with_counters)
+        Self::ask(client, &states, None, &stats, reply::stat_with_counters)
     }
 
     /// Asks about these servers only. Some may be missing, since numbers change at a reload and a
@@ -36,12 +42,14 @@ impl Snapshot {
             true => backends.iter().map(|backend| Command::new("show servers state").arg(*backend)).collect(),
             false => vec![Command::new("show servers state")],
         };
-        Self::ask(client, &states, &stat_commands(servers), reply::stat)
+        let names = servers.iter().map(|stat| stat.id.name.as_str()).collect();
+        Self::ask(client, &states, Some(&names), &stat_commands(servers), reply::stat)
     }
 
     fn ask(
         client: &Client,
         states: &[Command],
+        names: Option<&BTreeSet<&str>>,
         stats: &[Command],
         parse: fn(&[u8]) -> reply::Result<Vec<Stat>>,
     ) -> Result<Self, Fault> {
@@ -56,7 +64,7 @@ impl Snapshot {
         for reply in
             replies.by_ref().take(states.len()).filter(|reply| !reply.starts_with(b"Can't find backend"))
         {
-            known.rows.extend(reply::state(&reply).map_err(unreadable)?.into_iter().map(Some));
+            known.rows.extend(reply::state_of(&reply, names).map_err(unreadable)?.into_iter().map(Some));
         }
         let (mut proxies, mut servers) = (Vec::new(), Vec::with_capacity(known.rows.len()));
         for reply in replies {
@@ -87,9 +95,14 @@ struct States {
 }
 
 impl States {
-    /// Whole tables have one order. Following it spares a search, and tells two servers of one name apart.
+    /// The tables have one order. Following it spares an index, and tells two servers of one name apart.
     fn take(&mut self, id: &ServerId) -> Option<State> {
-        if !matches!(self.rows.get(self.next), Some(Some(state)) if state.id == *id) {
+        // Once the order has failed, scanning ahead for each row could take quadratic time.
+        let reach = if self.places.is_some() { 1 } else { usize::MAX };
+        let mut ahead = self.rows[self.next..].iter().take(reach);
+        if let Some(skipped) = ahead.position(|row| row.as_ref().is_some_and(|state| state.id == *id)) {
+            self.next += skipped;
+        } else {
             let rows = self.rows.iter().enumerate().rev();
             let index = || rows.filter_map(|(place, row)| Some((row.as_ref()?.id.clone(), place))).collect();
             self.next = *self.places.get_or_insert_with(index).get(id)?;

@@ -53,7 +53,8 @@ impl Loss {
     pub fn notices(&self, snapshot: &Snapshot, floor: MinAvailable) -> impl Iterator<Item = Notice> {
         let is_weak =
             |server: &&Server| server.stat.backup || server.state.operational == Operational::Starting;
-        let thin = self.pools(snapshot).filter_map(|pool| {
+        let suspects = self.pools(snapshot).filter(|pool| pool.iter().any(|server| is_weak(&server)));
+        let thin = suspects.filter_map(|pool| {
             let (weak, sound): (Vec<&Server>, Vec<_>) = self.left(pool).into_iter().partition(is_weak);
             let needs_them =
                 !weak.is_empty() && floor.check(&Self::counted(pool, "", sound.len())) != Ok(None);

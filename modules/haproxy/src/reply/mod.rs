@@ -16,7 +16,7 @@ pub use framer::Framer;
 pub use info::{Info, info};
 pub use sessions::{Session, sessions};
 pub use stat::{Kind, Probe, Stat, stat, stat_with_counters};
-pub use state::{Operational, State, Switch, state};
+pub use state::{Operational, State, Switch, state, state_of};
 pub use workers::{Workers, workers};
 
 /// The error says what is wrong with the reply.

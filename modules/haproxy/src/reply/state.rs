@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use compact_str::CompactString;
@@ -93,6 +94,11 @@ const COLUMNS: [&str; 11] = [
 ];
 
 pub fn state(reply: &[u8]) -> Result<Vec<State>> {
+    state_of(reply, None)
+}
+
+/// With `names`, the rows of servers of other names are passed over unread.
+pub fn state_of(reply: &[u8], names: Option<&BTreeSet<&str>>) -> Result<Vec<State>> {
     let text = super::text(reply);
     let mut lines = text.lines().skip(1);
     let header = lines.next().and_then(|line| line.strip_prefix("# "));
@@ -112,7 +118,13 @@ pub fn state(reply: &[u8]) -> Result<Vec<State>> {
         }
         row(places.map(|place| fields[place]), srv_record.and_then(|place| fields.get(place).copied()))
     };
-    lines.map(parse).collect()
+    let [_, name_place, ..] = places;
+    let is_wanted = |line: &&str| {
+        names.is_none_or(|names| {
+            line.split_ascii_whitespace().nth(name_place).is_none_or(|it| names.contains(it))
+        })
+    };
+    lines.filter(is_wanted).map(parse).collect()
 }
 
 fn row(fields: [&str; COLUMNS.len()], srv_record: Option<&str>) -> Result<State> {
