@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use serde_json::Value;
 use sluice_haproxy::{Address, reply};
 use sluice_ipvs::address::{Endpoint, Netmask, Protocol, ServiceKey};
+use sluice_ipvs::keepalived::{config, dump, hold::Holders};
 use sluice_ipvs::kernel::{codec, flows::Flow};
 use sluice_ports as precheck;
 use sluice_protocol::input::Input;
@@ -105,10 +106,27 @@ fn files(bytes: &[u8]) {
     let _ = sluice_sys::sockets::tcp::parse(&text);
     let _ = sluice_haproxy::Configuration::parse(&format!("backend b\nserver s {text}"));
     let _ = sluice_haproxy::CommandLine::parse(&Vec::from_iter(text.split(' ').map(String::from)));
+    keepalived(&text);
     let entry = br#"{"version":1,"servers":[{"balancer":"a","pool":"b","server":"c","run":"d","was":"#;
     for text in [bytes, &[entry, bytes, b"}]}"].concat()] {
         if let Ok(entries) = record::parse(text) {
             assert_eq!(record::parse(&record::render(&entries)).unwrap(), entries);
         }
+    }
+}
+
+fn keepalived(text: &str) {
+    const SERVICE: &str = "------< Virtual server >------\nprotocol = TCP\nquorum = 1, hysteresis = 0\n";
+    const SERVER: &str = "VS FWMARK = 1\n------< Real server >------\nforwarding method = NAT\nalive = 1\n\
+                          Inhibit on failure is ON\ninitial weight = 1\nRIP = ";
+    const GROUP: &str = "VS GROUP = [g]:0\n------< Virtual server group >------\nVirtual Server Group = g\n";
+    for [service, rest] in [["", ""], [SERVICE, ""], [SERVICE, SERVER], [SERVICE, GROUP]] {
+        let _ = dump::parse(&format!("{service}{rest}{text}\n"));
+    }
+    for beginning in ["", "FILE_CHECK {\ntrack_file a\n}\ntrack_file a {\n$A="] {
+        config::checked_files(&format!("{beginning}{text}\nfile $A"), "a");
+    }
+    for beginning in ["", "1\nheld by sluice.lb for "] {
+        Holders::parse(format!("{beginning}{text}").as_bytes());
     }
 }

@@ -107,6 +107,23 @@ def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived,
     assert "Printing" not in keepalived.log()
 
 
+@pytest.mark.parametrize(
+    ("before", "path"),
+    [
+        (f"@director $DIR={FOLDER}/late", "${DIR}/web1"),
+        ("global_defs {\ntmp_config_directory /run/dumps\n}", "${_PWD}/holds/late/web1"),
+    ],
+)
+def test_a_missing_folder_is_seen_through_includes_and_variables(director, keepalived, server, before, path):
+    director.run(f"cat >/run/included.conf <<'END'\n{before}\ntrack_file web1 {{\nfile {path}\n}}\nEND")
+    keepalived.start("include /run/included.conf\n", virtual_server(NAME, real_server(WEB1, hold="web1", check="")))
+    assert "whose folder was missing" in ok(server(WEB1, weight=5))["warnings"][0]
+    assert "Printing" not in keepalived.log()
+    director.run(f"mkdir {FOLDER}/late")
+    keepalived.reload()
+    assert ok(server(WEB1, weight=0))["held"]
+
+
 def test_groups_marks_and_ipv6_under_an_instance_with_a_private_tmp(director, keepalived, server):
     def held(address, name, port=80):
         return real_server(address, port, hold=name, check="")

@@ -3,12 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-/// The files that a `FILE_CHECK` reads. Conditional lines, and paths that are relative or hold a
-/// variable, are passed over.
-pub fn checked_files(text: &str) -> Vec<PathBuf> {
-    let (mut paths, mut checked) = (BTreeMap::new(), BTreeSet::new());
+/// Definitions may name each other, and themselves.
+const MAX_ROUNDS: usize = 8;
+const MAX_GROWTH: usize = 16 << 20;
+
+/// The files that a `FILE_CHECK` reads, on the machine that `@id` means. A variable that only keepalived
+/// can work out, such as a loop's, stays in the path.
+pub fn checked_files(text: &str, id: &str) -> Vec<PathBuf> {
+    let text = expanded(text, id);
+    let (mut paths, mut checked) = (Vec::new(), BTreeSet::new());
     let (mut named, mut in_check) = ("", false);
-    for line in text.lines().map(str::trim) {
+    for line in text.lines().filter_map(|line| applying(line, id)) {
         let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         let value = match rest.trim_start().strip_prefix('"') {
             Some(quoted) => quoted.split('"').next(),
@@ -19,13 +24,80 @@ pub fn checked_files(text: &str) -> Vec<PathBuf> {
             ("}", _) => (named, in_check) = ("", false),
             ("track_file", Some(name)) if in_check => _ = checked.insert(name),
             ("track_file", Some(name)) => named = name,
-            ("file", Some(path)) if path.starts_with('/') && !path.contains('$') => {
-                _ = paths.insert(named, path)
-            }
+            ("file", Some(path)) if !named.is_empty() => paths.push((named, path)),
             _ => {}
         }
     }
-    checked.iter().filter_map(|name| paths.get(name)).map(PathBuf::from).collect()
+    let begins =
+        |name: &str, pattern: &str| pattern.split_once('$').is_some_and(|(start, _)| name.starts_with(start));
+    let is_checked = |name: &str| {
+        checked.contains(name) || checked.iter().any(|other| begins(name, other) || begins(other, name))
+    };
+    paths.into_iter().filter(|(name, _)| is_checked(name)).map(|(_, path)| path.into()).collect()
+}
+
+/// The line without its condition or its loops, unless it is for another machine.
+fn applying<'a>(line: &'a str, id: &str) -> Option<&'a str> {
+    let mut line = line.trim();
+    loop {
+        let rest = if let Some(conditional) = line.strip_prefix('@') {
+            let (name, rest) = conditional.split_once(char::is_whitespace)?;
+            name.strip_prefix('^').map_or(name == id, |other| other != id).then_some(rest)?
+        } else if line.starts_with('~') {
+            line.split_once(')')?.1
+        } else {
+            return Some(line);
+        };
+        line = rest.trim_start();
+    }
+}
+
+/// Puts what `$NAME=value` defines in the place of `$NAME` and `${NAME}`.
+fn expanded(text: &str, id: &str) -> String {
+    let mut defined = BTreeMap::from([("_INSTANCE".to_owned(), id.to_owned())]);
+    let (mut all, mut room) = (String::new(), MAX_GROWTH);
+    let mut lines = text.lines().map(str::trim);
+    while let Some(line) = lines.next() {
+        let Some(line) = applying(line, id) else { continue };
+        let definition = line.strip_prefix('$').and_then(|line| line.split_once('='));
+        if let Some((name, mut part)) = definition.filter(|(name, _)| name.chars().all(is_in_name)) {
+            let mut value = String::new();
+            while let Some(continued) = part.strip_suffix('\\') {
+                value.extend([continued, "\n"]);
+                part = lines.next().unwrap_or("");
+            }
+            defined.insert(name.into(), value + part);
+            continue;
+        }
+        let mut line = line.to_owned();
+        for _ in 0..MAX_ROUNDS {
+            line = substituted(&line, &defined, &mut room);
+        }
+        all.extend([&line, "\n"]);
+    }
+    all
+}
+
+fn substituted(line: &str, defined: &BTreeMap<String, String>, room: &mut usize) -> String {
+    let mut parts = line.split('$');
+    let mut done = String::from(parts.next().unwrap_or(""));
+    for part in parts {
+        let braced = part.strip_prefix('{').and_then(|part| part.split_once('}'));
+        let (name, rest) =
+            braced.unwrap_or(part.split_at(part.find(|c| !is_in_name(c)).unwrap_or(part.len())));
+        match defined.get(name).filter(|value| value.len() <= *room) {
+            Some(value) => {
+                *room -= value.len();
+                done.extend([value, rest]);
+            }
+            None => done.extend(["$", part]),
+        }
+    }
+    done
+}
+
+fn is_in_name(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
 }
 
 #[cfg(test)]
@@ -37,12 +109,24 @@ mod tests {
         for (file, user, expected) in [
             ("file /a/b # why", "FILE_CHECK {", Some("/a/b")),
             ("file \"/a b/c\"", "FILE_CHECK {", Some("/a b/c")),
+            ("file b", "FILE_CHECK {", Some("b")),
             ("file /a/b", "vrrp_instance x {", None),
-            ("file /a/$HOST", "FILE_CHECK {", None),
+            ("file ${_PWD}/b", "FILE_CHECK {", Some("${_PWD}/b")),
+            ("$A=/a\n$B=${A}/${_INSTANCE}\nfile $B", "FILE_CHECK {", Some("/a/lb1")),
+            ("@lb1 $A=/a\n@lb2 $A=/b\nfile ${A}/c", "FILE_CHECK {", Some("/a/c")),
+            ("$A=$A\nfile $A", "FILE_CHECK {", Some("$A")),
             ("@lb2 file /a/b", "FILE_CHECK {", None),
+            ("@^lb1 file /a/b\n@^lb2 file /a/c", "FILE_CHECK {", Some("/a/c")),
         ] {
             let text = format!("track_file web1 {{\n  {file}\n}}\n{user}\n\ttrack_file web1\n}}\n");
-            assert_eq!(checked_files(&text), Vec::from_iter(expected.map(PathBuf::from)), "{text}");
+            assert_eq!(checked_files(&text, "lb1"), Vec::from_iter(expected.map(PathBuf::from)), "{text}");
         }
+    }
+
+    #[test]
+    fn a_loop_over_a_block_gives_its_pattern() {
+        let text = "$HOLD= \\\ntrack_file web${N} { \\\nfile /a/web${N} \\\n}\n~SEQ(N, 1, 3) $HOLD\n\
+                    FILE_CHECK {\ntrack_file web2\n}\n";
+        assert_eq!(checked_files(text, "lb1"), [PathBuf::from("/a/web${N}")]);
     }
 }

@@ -1,5 +1,6 @@
 //! Finds keepalived's checker process, and has it write its state.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::Read;
@@ -22,6 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const ASK_AGAIN: Duration = Duration::from_secs(2);
 const MAX_DUMP_BYTES: usize = 256 << 20;
 const MAX_PROC_BYTES: usize = 4 << 20;
+const CONFIGURATION: &str = "/etc/keepalived/keepalived.conf";
 const PID_FOLDERS: [&str; 4] = ["/run", "/run/keepalived", "/var/run", "/usr/local/var/run"];
 
 /// The child of keepalived that manages IPVS.
@@ -57,8 +59,8 @@ impl Checker {
     }
 
     fn pid_files(&self) -> Vec<PathBuf> {
-        if let Some(path) = pid_file_option(&self.read("cmdline").unwrap_or_default()) {
-            return vec![if path.is_absolute() { self.inside(&path) } else { self.proc("cwd").join(path) }];
+        if let Some(path) = self.option("-c", "--checkers_pid") {
+            return vec![self.located(&path)];
         }
         let folders = PID_FOLDERS.iter().flat_map(|folder| fs::read_dir(self.inside(Path::new(folder))));
         let is_checkers = |name: &str| name.contains("checkers") && name.ends_with(".pid");
@@ -73,6 +75,7 @@ impl Checker {
     pub fn dump(&self) -> Result<String> {
         let (pid, named) = (self.pid, temporary_folder(&self.read("environ").unwrap_or_default()));
         let folder = self.inside(&named);
+        self.ensure_unharmed()?;
         // Every task, and every instance of keepalived, may use the same file.
         let _turn = FileLock::acquire(&folder)?;
         let old = dumps(&folder).with_context(|| format!("cannot list {}", named.display()))?;
@@ -85,16 +88,9 @@ impl Checker {
             {
                 text = self.read_finished(path)?;
             } else if asked.is_none_or(|at| deadline.elapsed() > at + ASK_AGAIN) {
+                self.ensure_unharmed()?;
                 ensure!(self.is_one() == Some(true), "its process {pid} has ended");
-                if let Some(file) = self.dropped_file() {
-                    // A reload drops them all for a moment.
-                    ensure!(
-                        deadline.elapsed() < ASK_AGAIN,
-                        "it ignores the track file {}, whose folder was missing when it started, and asking it \
-                         could crash it; make the folder, and restart keepalived",
-                        file.display()
-                    );
-                } else if self.status().is_some_and(|status| takes_signal(&status)) {
+                if self.status().is_some_and(|status| takes_signal(&status)) {
                     kill(Pid::from_raw(pid), Signal::SIGUSR1)
                         .with_context(|| format!("cannot signal {pid}"))?;
                     asked = Some(deadline.elapsed());
@@ -112,26 +108,62 @@ impl Checker {
         }
     }
 
+    fn ensure_unharmed(&self) -> Result<()> {
+        let mut dropped = None;
+        // A reload drops them all for a moment.
+        Deadline::after(ASK_AGAIN).until(|| -> Result<bool> {
+            dropped = self.dropped_file();
+            Ok(dropped.is_none())
+        })?;
+        let Some(file) = dropped else { return Ok(()) };
+        bail!(
+            "it ignores the track file {}, whose folder was missing when it started, and asking it could crash \
+             it; make the folder, and restart keepalived",
+            file.display()
+        )
+    }
+
     /// A `FILE_CHECK`'s file whose folder keepalived does not watch. It has freed such a file, and
     /// yet reads it for a dump.
     fn dropped_file(&self) -> Option<PathBuf> {
-        let (mut files, mut watches) = (Vec::new(), String::new());
+        let (mut copy, mut watched) = (None, BTreeSet::new());
         for entry in fs::read_dir(self.proc("fd")).ok()?.flatten() {
             let target = fs::read_link(entry.path()).unwrap_or_default().to_string_lossy().into_owned();
-            if target.contains("consolidated_configuration") {
-                let text = file::read(&entry.path(), MAX_DUMP_BYTES).ok()??;
-                files = config::checked_files(&String::from_utf8_lossy(&text));
+            // Under SELinux, or with `tmp_config_directory`, the copy is a file that never had a name.
+            if target.contains("consolidated_configuration") || target.contains("/#") {
+                copy = Some(entry.path());
             } else if target == "anon_inode:inotify" {
                 let info = self.read(&format!("fdinfo/{}", entry.file_name().display()))?;
-                watches += &String::from_utf8_lossy(&info);
+                let info = String::from_utf8_lossy(&info);
+                let inodes = info.split(' ').filter_map(|word| word.strip_prefix("ino:"));
+                watched.extend(inodes.flat_map(|inode| u64::from_str_radix(inode, 16)));
             }
         }
-        files.into_iter().find(|file| {
-            let path = self.reach(file);
-            let folder = path.parent().and_then(|folder| fs::metadata(folder).ok());
-            !path.is_symlink()
-                && folder.is_none_or(|folder| !watches.contains(&format!(" ino:{:x} ", folder.ino())))
-        })
+        let (mut unexplained, mut unknown) = (watched.clone(), BTreeMap::new());
+        for file in self.checked_files(copy)? {
+            let path = self.located(&file);
+            if let Some(folder) = file.parent().filter(|folder| folder.to_string_lossy().contains('$')) {
+                unknown.insert(folder.to_owned(), file);
+            } else if !path.is_symlink() {
+                match path.parent().and_then(|folder| fs::metadata(folder).ok()) {
+                    Some(folder) if watched.contains(&folder.ino()) => _ = unexplained.remove(&folder.ino()),
+                    _ => return Some(file),
+                }
+            }
+        }
+        // A folder that only keepalived can name must have a watch of its own.
+        unknown.into_values().nth(unexplained.len())
+    }
+
+    /// By keepalived's `copy` of all its configuration. Before 2.2 it kept none, and the main file must do.
+    fn checked_files(&self, copy: Option<PathBuf>) -> Option<Vec<PathBuf>> {
+        let main = || self.located(&self.option("-f", "--use-file").unwrap_or(CONFIGURATION.into()));
+        let text = file::read(&copy.unwrap_or_else(main), MAX_DUMP_BYTES).ok()??;
+        let id = self.option("-i", "--config-id").map(|id| id.to_string_lossy().into_owned()).or_else(|| {
+            let host = fs::read_to_string("/proc/sys/kernel/hostname").ok()?;
+            host.trim().split('.').next().map(String::from)
+        });
+        Some(config::checked_files(&String::from_utf8_lossy(&text), &id.unwrap_or_default()))
     }
 
     /// A dump has no last line to know it by: it is whole once keepalived has closed it.
@@ -154,6 +186,14 @@ impl Checker {
             [Some(ours), Some(theirs)] if is_same_file(&ours, &theirs) => path.into(),
             _ => inside,
         }
+    }
+
+    fn option(&self, short: &str, long: &str) -> Option<PathBuf> {
+        option(&self.read("cmdline")?, short, long)
+    }
+
+    fn located(&self, path: &Path) -> PathBuf {
+        if path.is_absolute() { self.inside(path) } else { self.proc("cwd").join(path) }
     }
 
     fn inside(&self, path: &Path) -> PathBuf {
@@ -209,12 +249,15 @@ fn temporary_folder(environment: &[u8]) -> PathBuf {
     OsStr::from_bytes(named.filter(|path| path.starts_with(b"/")).unwrap_or(b"/tmp")).into()
 }
 
-fn pid_file_option(command: &[u8]) -> Option<PathBuf> {
+fn option(command: &[u8], short: &str, long: &str) -> Option<PathBuf> {
+    let (short, long) = (short.as_bytes(), long.as_bytes());
     let mut words = command.split(|byte| *byte == 0);
     while let Some(word) = words.next() {
-        let path = match word {
-            b"-c" | b"--checkers_pid" => words.next(),
-            _ => word.strip_prefix(b"--checkers_pid=").or(word.strip_prefix(b"-c")),
+        let path = match word == short || word == long {
+            true => words.next(),
+            false => {
+                word.strip_prefix(long).and_then(|rest| rest.strip_prefix(b"=")).or(word.strip_prefix(short))
+            }
         };
         if let Some(path) = path {
             return Some(OsStr::from_bytes(path).into());
@@ -250,8 +293,8 @@ mod tests {
         }
         for options in ["-c /p", "-c/p", "-n --checkers_pid /p", "--checkers_pid=/p -n"] {
             let command = format!("keepalived {options}").replace(' ', "\0");
-            assert_eq!(pid_file_option(command.as_bytes()), Some("/p".into()), "{options}");
+            assert_eq!(option(command.as_bytes(), "-c", "--checkers_pid"), Some("/p".into()), "{options}");
         }
-        assert_eq!(pid_file_option(b"keepalived\0--check\0-C\0"), None);
+        assert_eq!(option(b"keepalived\0--check\0-C\0", "-c", "--checkers_pid"), None);
     }
 }
