@@ -11,6 +11,7 @@ use sluice_sys::wait::Deadline;
 
 use crate::Notice;
 use crate::address::{Protocol, ServiceKey};
+use crate::keepalived::Keepalived;
 use crate::kernel::{Ipvs, Servers, host};
 use crate::table::{Live, Server, Service};
 
@@ -110,7 +111,12 @@ pub fn wait(
     deadline: &Deadline,
 ) -> Result<Vec<Drained>> {
     watch(service.key, servers, deadline, || {
-        let table = ipvs.servers_with(service.key, servers)?;
+        let mut table = ipvs.servers_with(service.key, servers)?;
+        let has_weight = |address| table.get(address).is_some_and(|server| server.entry.weight > 0);
+        // A reload gives a held server its weight for a moment. keepalived answers once that is over.
+        if servers.iter().any(has_weight) && Keepalived::observe().is_ok_and(|all| !all.files.is_empty()) {
+            table = ipvs.servers_with(service.key, servers)?;
+        }
         let found: Vec<&Live<Server>> = servers.iter().filter_map(|address| table.get(address)).collect();
         let counts = sessions(ipvs, service, &found)?;
         Ok((table, counts))
