@@ -34,6 +34,7 @@ impl<'a> Section<'a> {
 }
 
 pub fn parse(text: &str) -> Result<BTreeMap<ServiceKey, Virtual>> {
+    ensure!(text.ends_with('\n'), "its dump is cut short; its temporary folder may be full");
     services(&sections(text)).context("cannot understand its dump")
 }
 
@@ -102,10 +103,15 @@ fn real(section: &Section, files: &BTreeMap<&str, &str>, is_replaced: bool) -> R
         };
         Some(Track { file: files.get(name)?.into(), lowers })
     };
+    let effective = number(weight.split(' ').next().unwrap_or(weight))?;
     let real = Real {
         method,
-        weight: Some(number(section.need("initial weight = ")?)?),
-        given: if is_up { number(weight.split(' ').next().unwrap_or(weight))? } else { 0 },
+        // A server that is configured without weight may get all of it from a check.
+        weight: Some(match number(section.need("initial weight = ")?)? {
+            0 => effective,
+            configured => configured,
+        }),
+        given: if is_up { effective } else { 0 },
         inhibits: section.need("Inhibit on failure is ")? == "ON",
         tracks: section.lines.iter().skip_while(|line| **line != "Tracked Files").filter_map(track).collect(),
     };
@@ -218,6 +224,12 @@ mod tests {
                 .flat_map(|(key, all)| all.servers.keys().map(move |at| format!("{key}>{}", at.port())));
             assert_eq!(Vec::from_iter(found).join(", "), expected);
         }
+    }
+
+    #[test]
+    fn a_dump_that_was_cut_short_does_not_pass_for_one_without_services() {
+        assert!(parse("------< Global definitions >------\n Router ID = lb1\n").unwrap().is_empty());
+        assert!(parse("------< Global definitions >------\n Router I").is_err());
     }
 
     #[test]
