@@ -94,5 +94,6 @@ impl Job {
 }
 
 fn is_hold(change: &(Holders, Holders)) -> bool {
-    matches!(change, (Holders::Hosts(before), Holders::Hosts(after)) if !after.is_subset(before))
+    let (Holders::Hosts(before), Holders::Hosts(after)) = change else { return false };
+    after.iter().any(|(host, servers)| before.get(host) != Some(servers))
 }

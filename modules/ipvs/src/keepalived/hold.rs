@@ -1,9 +1,10 @@
 //! A track file, and who holds it.
 //!
 //! keepalived reads only the number at its start. The lines after that name the hosts that it is
-//! held for, so that one host's return does not end another's hold, or an operator's.
+//! held for, so that one host's return does not end another's hold, or an operator's. Each also
+//! names a server that was asked for, since the host's others only went along.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -12,13 +13,17 @@ use anyhow::{Context, Result};
 use sluice_sys::file::{self, Owner};
 use sluice_sys::text::listed;
 
+use super::Place;
+use crate::named;
+
 const MAX_BYTES: usize = 1 << 20;
 const CLAIM: &str = "held by sluice.lb for ";
+const AS: &str = ", as ";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Holders {
-    /// With none, the file holds nothing.
-    Hosts(BTreeSet<IpAddr>),
+    /// Each with the servers that were asked for, by name. With none, the file holds nothing.
+    Hosts(BTreeMap<IpAddr, BTreeSet<String>>),
     /// Somebody else wrote this number.
     Operator(u32),
 }
@@ -31,7 +36,7 @@ pub struct TrackFile {
 }
 
 impl Holders {
-    pub const NOBODY: Self = Self::Hosts(BTreeSet::new());
+    pub const NOBODY: Self = Self::Hosts(BTreeMap::new());
 
     /// What does not begin with a number counts as 0, as it does for keepalived.
     pub fn parse(bytes: &[u8]) -> Self {
@@ -41,8 +46,13 @@ impl Holders {
         let (digits, radix) = number.strip_prefix("0x").map_or((number, 10), |hex| (hex, 16));
         let digits = digits.chars().map_while(|digit| digit.to_digit(radix));
         let value = digits.fold(0u32, |value, digit| value.saturating_mul(radix).saturating_add(digit));
-        let hosts =
-            BTreeSet::from_iter(text.lines().filter_map(|line| line.strip_prefix(CLAIM)?.parse().ok()));
+        let mut hosts = BTreeMap::<_, BTreeSet<_>>::new();
+        for claim in text.lines().filter_map(|line| line.strip_prefix(CLAIM)) {
+            let (host, server) = claim.split_once(AS).unwrap_or((claim, ""));
+            if let Ok(host) = host.parse() {
+                hosts.entry(host).or_default().insert(server.into());
+            }
+        }
         match value {
             0 => Self::NOBODY,
             1 if !hosts.is_empty() => Self::Hosts(hosts),
@@ -57,17 +67,25 @@ impl Holders {
         }
     }
 
+    /// Whether a task asked for this very server.
+    pub fn name(&self, place: Place) -> bool {
+        let Self::Hosts(hosts) = self else { return false };
+        hosts.get(&place.1.ip()).is_some_and(|servers| servers.contains(&named(&place)))
+    }
+
     pub fn include(&self, host: IpAddr) -> bool {
-        matches!(self, Self::Hosts(hosts) if hosts.contains(&host))
+        matches!(self, Self::Hosts(hosts) if hosts.contains_key(&host))
     }
 
     pub(crate) fn are_only_others_than(&self, host: IpAddr) -> bool {
-        matches!(self, Self::Hosts(hosts) if !hosts.contains(&host))
+        matches!(self, Self::Hosts(hosts) if !hosts.contains_key(&host))
     }
 
     fn render(&self) -> String {
         let Self::Hosts(hosts) = self else { return format!("{}\n", self.value()) };
-        hosts.iter().fold("1\n".into(), |text, host| format!("{text}{CLAIM}{host}\n"))
+        let claims =
+            hosts.iter().flat_map(|(host, servers)| servers.iter().map(move |server| (host, server)));
+        claims.fold("1\n".into(), |text, (host, server)| text + &format!("{CLAIM}{host}{AS}{server}\n"))
     }
 }
 
@@ -75,7 +93,7 @@ impl fmt::Display for Holders {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Hosts(hosts) if hosts.is_empty() => f.write_str("for nobody"),
-            Self::Hosts(hosts) => write!(f, "for {}", listed(hosts, ToString::to_string)),
+            Self::Hosts(hosts) => write!(f, "for {}", listed(hosts.keys(), ToString::to_string)),
             Self::Operator(_) => f.write_str("for whoever wrote that file"),
         }
     }
@@ -109,7 +127,11 @@ mod tests {
 
     #[test]
     fn a_file_is_ours_only_as_we_wrote_it() {
-        let ours = Holders::Hosts(["198.51.100.11", "2001:db8::1"].map(|ip| ip.parse().unwrap()).into());
+        let ours = Holders::Hosts(
+            ["198.51.100.11", "2001:db8::1"]
+                .map(|ip| (ip.parse().unwrap(), ["a".into(), "b c".into()].into()))
+                .into(),
+        );
         for (text, expected) in [
             ("", Holders::NOBODY),
             ("0\n", Holders::NOBODY),

@@ -12,7 +12,7 @@ use crate::keepalived::hold::Holders;
 use crate::keepalived::{Keepalived, Place, Standing};
 use crate::kernel::Servers;
 use crate::table::{Live, Method, Server};
-use crate::{Notice, Refusal};
+use crate::{Notice, Refusal, named};
 
 #[derive(Debug, Default)]
 pub struct Handover {
@@ -76,7 +76,13 @@ impl Planner<'_> {
             self.notices.extend(wanted.track_file.is_some().then_some(Notice::NotKeepaliveds(place)));
             return Ok(());
         };
-        self.handover.intended.insert(address, keepalived.intended_weight(place, weight));
+        // A server that only went along with another of its host is not meant to stay out.
+        let went_along = keepalived.real(place).filter(|real| {
+            matches!(standing, Standing::Held(..))
+                && keepalived.holding(real).all(|(_, by)| matches!(by, Holders::Hosts(_)) && !by.name(place))
+        });
+        let intended = went_along.and_then(|real| real.weight);
+        self.handover.intended.insert(address, intended.unwrap_or(keepalived.intended_weight(place, weight)));
         let hold = keepalived.hold_for(place, wanted.track_file.as_deref());
         if let Some(file) = wanted.track_file.as_ref().filter(|_| hold.is_none()) {
             return Err(Refusal::NotItsHold { place, file: file.clone() }.into());
@@ -111,25 +117,25 @@ impl Planner<'_> {
     }
 
     fn take_out(&mut self, place: Place, standing: Standing, hold: Option<&Path>) {
-        let (host, file) = match (standing, hold) {
+        let file = match (standing, hold) {
             (Standing::Weightless, _) => return,
             (Standing::Held(_, holders), hold)
-                if hold.is_none() || !holders.are_only_others_than(place.1.ip()) =>
+                if hold.is_none() || holders.name(place) || matches!(holders, Holders::Operator(_)) =>
             {
                 self.handover.held.insert(place.1);
                 return;
             }
             (_, None) => return self.notices.push(Notice::NoHold(place)),
-            (_, Some(file)) => (place.1.ip(), file),
+            (_, Some(file)) => file,
         };
         self.handover.held.insert(place.1);
         let is_unsure =
             self.keepalived.real(place).is_some_and(|real| real.weight.is_none() && real.given == 0);
-        if standing == Standing::Overridden || is_unsure {
+        if standing == Standing::Overridden || (is_unsure && standing == Standing::Down) {
             self.notices.push(Notice::NowHeld { place, file: file.into() });
         }
         match self.holders(file) {
-            Holders::Hosts(hosts) => _ = hosts.insert(host),
+            Holders::Hosts(hosts) => _ = hosts.entry(place.1.ip()).or_default().insert(named(&place)),
             // A number that only lowers the weight is another program's.
             Holders::Operator(_) => {
                 self.handover.held.remove(&place.1);
@@ -187,10 +193,16 @@ impl Planner<'_> {
             let all = &keepalived.services[&service];
             let staying = all.servers.iter().filter(|(address, _)| !going.contains(&(service, **address)));
             let left: u64 = staying.map(|(_, real)| u64::from(real.given)).sum();
+            // For its sorry server keepalived deletes, with their sessions, even those held by their weight.
+            let cuts = all.servers.iter().any(|(address, real)| {
+                !real.inhibits
+                    && (going.contains(&(service, *address)) || keepalived.holding(real).next().is_some())
+            });
+            let is_serving = all.servers.values().any(|real| real.given > 0);
             ensure!(
-                left == 0 || left >= all.quorum,
+                left >= all.quorum || (left == 0 && !(cuts && is_serving)),
                 "{service} would be left with a weight of {left}, under keepalived's quorum of {}, and its sorry \
-                 server would replace all the others",
+                 server would replace the pool",
                 all.quorum
             );
         }
@@ -216,8 +228,8 @@ mod tests {
         let (key, address) = (ServiceKey::Tcp(([192, 0, 2, 1], 80).into()), ([10, 0, 0, 1], 80).into());
         let tracks = Vec::from_iter(file.map(|_| Track { file: "/hold".into(), lowers: None }));
         let real = Real { method: Method::Nat, weight: Some(5), given, inhibits: true, tracks };
-        let holders =
-            Holders::parse(file.unwrap_or("").replace('@', "\nheld by sluice.lb for 10.0.0.").as_bytes());
+        let text = file.unwrap_or("").replace("@1", &format!("@1, as {}", named(&(key, address))));
+        let holders = Holders::parse(text.replace('@', "\nheld by sluice.lb for 10.0.0.").as_bytes());
         let keepalived = Keepalived {
             services: [(key, Virtual { servers: [(address, real)].into(), quorum: 0 })].into(),
             files: [("/hold".into(), TrackFile { path: "/hold".into(), holders })].into(),

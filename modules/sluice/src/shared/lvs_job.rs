@@ -25,6 +25,7 @@ impl Verdict {
         let (address, step) = &plan.servers[index];
         let moves = |(before, after): &(Holders, Holders)| {
             before.include(address.ip()) != after.include(address.ip())
+                || before.name((plan.key, *address)) != after.name((plan.key, *address))
         };
         Self::of(&step.before, &progress[index].entry).or(plan
             .handover
@@ -82,7 +83,9 @@ pub fn changes(plan: &Plan) -> Vec<Change> {
         after: step.after.as_ref().map(rules::server_options),
     });
     let files = plan.handover.files.iter().map(|(file, (before, after))| {
-        Change::of(file.display(), format!("held {before}"), format!("held {after}"))
+        let (before, after) = (before.to_string(), after.to_string());
+        let more = if before == after { ", for one more server" } else { "" };
+        Change::of(file.display(), format!("held {before}"), format!("held {after}{more}"))
     });
     service.into_iter().chain(servers).chain(files).collect()
 }
