@@ -32,6 +32,15 @@ def server(director):
     )
 
 
+def forks(director, tasks):
+    """The results of lvs_server, run for all at once."""
+    program = shlex.quote(str(binary("lvs_server")))
+    lines = [f"echo '{json.dumps(task)}' | {program} - >/run/fork-{n} &" for n, task in enumerate(tasks)]
+    return list(
+        map(json.loads, director.run("\n".join([*lines, "wait; cat /run/fork-*; rm /run/fork-*"])).splitlines())
+    )
+
+
 def test_a_hold_outlasts_checks_and_a_restart_and_only_keepalived_gives_the_weight(director, keepalived, server):
     reals = real_server(WEB1, hold="web1"), real_server(WEB2, hold="web2", hold_weight=-100, inhibit=False)
     keepalived.start(track_file("web1"), track_file("web2"), virtual_server(NAME, *reals))
@@ -68,6 +77,48 @@ def test_a_hold_outlasts_checks_and_a_restart_and_only_keepalived_gives_the_weig
     assert director.run(f"cat {FOLDER}/web1") == "1\n"
 
 
+def test_each_server_of_a_held_host_tells_the_weight_to_go_back_to(director, keepalived, server):
+    raised = "FILE_CHECK {\ntrack_file weight\nweight 1\n}\n"
+    director.run("echo 7 >/run/weight")
+    keepalived.start(
+        track_file("web1"),
+        "track_file weight {\nfile /run/weight\n}\n",
+        virtual_server(NAME, real_server(WEB1, hold="web1", check="")),
+        # All its weight comes from a check.
+        virtual_server(f"{Network.VIP} 81", real_server(WEB1, 81, weight=0, hold="web1", check=raised)),
+    )
+    rules = director.rules()
+    for services in ([WEB, f"{Network.VIP}:81"], [f"{Network.VIP}:81", WEB]):
+        weights = {each: ok(server(WEB1, service_address=each, **DRAIN))["previous_weight"] for each in services}
+        assert (weights[WEB], sum(weights.values())) == (5, 12)
+        for each, weight in weights.items():
+            ok(server(WEB1, service_address=each, weight=weight))
+        assert (director.rules(), keepalived.holds()) == (rules, [])
+
+
+def test_a_drain_outlasts_reloads(director, network, keepalived, port):
+    # The services after the first prolong the moment for which a reload ends its hold.
+    real = real_server(WEB1, 7, hold="web1", check="")
+    others = (virtual_server(f"192.0.2.9 {number}", real) for number in range(1, 100))
+    keepalived.start(track_file("web1"), virtual_server(f"{Network.VIP} {port}", real), *others)
+    held = network.hold(port)
+    drain = {"service_address": f"{Network.VIP}:{port}", "server_address": f"{WEB1}:7", **DRAIN}
+    task = director.start(module_command("lvs_server", drain))
+    eventually(lambda: "Disabling service" in keepalived.log(), timeout=60)
+    for _ in range(4):
+        keepalived.reload()
+    held.close()
+    assert ok(json.loads(task.stdout.readline()))["drained"]
+
+
+def test_a_hold_that_the_sorry_server_would_cut_is_refused(keepalived, server):
+    real = real_server(WEB1, hold="web1", hold_weight=-100, inhibit=False, check="")
+    settings = "lb_kind NAT\nprotocol TCP\nsorry_server 198.51.100.99 80"
+    keepalived.start(track_file("web1"), virtual_server(NAME, real, settings=settings))
+    assert not failed(server(WEB1, **DRAIN), "sorry server")["changed"]
+    assert keepalived.weights(WEB) == {"web1": 5}
+
+
 def test_a_server_that_keepalived_removed_is_not_made_again(director, network, keepalived, server):
     # A hold without inhibit_on_failure would cut connections.
     reals = real_server(WEB1, hold="web1", inhibit=False), real_server(WEB2)
@@ -76,6 +127,8 @@ def test_a_server_that_keepalived_removed_is_not_made_again(director, network, k
     for address in (WEB1, WEB2):
         result = ok(server(address, weight=0, _ansible_check_mode=True))
         assert (result["held"], "inhibit_on_failure\nFILE_CHECK" in result["warnings"][0]) == (False, True)
+    assert not ok(server(WEB2, **DRAIN))["drained"]
+    ok(server(WEB2, weight=5))
     keepalived.sicken("web1")
     assert not failed(server(WEB1, weight=5, wait_retries=0), "hold it down")["changed"]
     for arguments in ({}, {"weight": 0}, DRAIN, {"packet_forward_method": "nat"}):
@@ -101,7 +154,10 @@ def test_a_server_that_keepalived_removed_is_not_made_again(director, network, k
 def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived, server):
     keepalived.start(track_file("late/web1"), virtual_server(NAME, real_server(WEB1, hold="late/web1")))
     director.run(f"mkdir {FOLDER}/late")
-    assert "whose folder was missing" in ok(server(WEB1, weight=5))["warnings"][0]
+    # So many that they could not each wait for it under a lock.
+    results = forks(director, [{"service_address": WEB, "server_address": WEB1, **DRAIN}] * 18)
+    assert [ok(result)["drained"] for result in results] == [False] * 18
+    assert all("whose folder was missing" in str(result["warnings"]) for result in results)
     check = {"step": "check", "balancer": {"type": "ipvs"}, "servers": [{"host": "web1", "server": WEB1}]}
     failed(director.module("rolling_step", check), f"{FOLDER}/late/web1", "restart keepalived")
     assert "Printing" not in keepalived.log()
@@ -120,7 +176,8 @@ def test_a_missing_folder_is_seen_through_includes_and_variables(director, keepa
     assert "whose folder was missing" in ok(server(WEB1, weight=5))["warnings"][0]
     assert "Printing" not in keepalived.log()
     director.run(f"mkdir {FOLDER}/late")
-    keepalived.reload()
+    keepalived.stop()
+    keepalived.start()
     assert ok(server(WEB1, weight=0))["held"]
 
 
@@ -164,12 +221,10 @@ def test_forks_share_the_dump_the_floor_and_a_track_file(director, keepalived, s
     reals = [real_server(address, hold=address, check="") for address in addresses[:6]]
     reals += [real_server(address, hold="pair", check="") for address in addresses[6:]]
     keepalived.start(*map(track_file, [*addresses[:6], "pair"]), virtual_server(NAME, *reals))
-    program = shlex.quote(str(binary("lvs_server")))
     tasks = [
         {"service_address": WEB, "server_address": each, "weight": 0, "min_available": 4} for each in addresses[:6]
     ]
-    forks = [f"echo '{json.dumps(task)}' | {program} - >/run/hold-{n} &" for n, task in enumerate(tasks)]
-    results = list(map(json.loads, director.run("\n".join([*forks, "wait; cat /run/hold-*"])).splitlines()))
+    results = forks(director, tasks)
     assert sorted(result.get("held", False) for result in results) == [False] * 2 + [True] * 4
     assert len(keepalived.holds()) == sum(" -w 0" in rule for rule in director.rules()) == 4
 

@@ -89,17 +89,15 @@ impl Job {
     /// Changes nothing.
     pub fn prepare(desired: &Desired, wait: Option<Wait>) -> Result<Self> {
         let mut ipvs = Ipvs::open()?;
-        let (key, mut locks) = (desired.key, vec![lock(desired.key)?]);
-        let mut keepalived = Keepalived::default();
-        if !desired.servers.is_empty()
+        let key = desired.key;
+        let has_servers = !desired.servers.is_empty()
             || desired.exclusive
-            || matches!(desired.service, DesiredService::Absent)
-        {
-            let (found, lock) =
-                Keepalived::observe_alone(desired.servers.iter().any(|server| server.track_file.is_some()))?;
-            keepalived = found;
-            locks.extend(lock);
-        }
+            || matches!(desired.service, DesiredService::Absent);
+        let has_holds = desired.servers.iter().any(|server| server.track_file.is_some());
+        let (mut keepalived, locks) = match has_servers {
+            true => Keepalived::observe_alone(has_holds, || lock(key))?,
+            false => (Keepalived::default(), vec![lock(key)?]),
+        };
         let service = ipvs.service(desired.key)?.map(|service| service.entry);
         // A server missed by the list would pass for absent. Adding it fails, but a removal or a drain would not.
         let removes = desired.exclusive || desired.servers.iter().any(|server| server.state == State::Absent);
@@ -267,7 +265,10 @@ impl Job {
         for (index, drained) in out.into_iter().zip(outcomes) {
             let (server, step) = &self.plan.servers[index];
             (self.progress[index].waited, self.progress[index].left) = (drained.waited, drained.left);
-            let is_in_doubt = sysctls.reused_ports(service, self.table[server].entry.method, true).is_some();
+            let may_return = self.plan.notices.contains(&Notice::NoHold((service.key, *server)))
+                || (self.keepalived.unread.is_some() && !self.plan.handover.held.contains(server));
+            let is_in_doubt = (may_return && step.after.is_some())
+                || sysctls.reused_ports(service, self.table[server].entry.method, true).is_some();
             self.progress[index].drained = drained.left.total() == 0 && !drained.vanished && !is_in_doubt;
             match Fate::of(step, drained, wait) {
                 Fate::GoesOn => {}

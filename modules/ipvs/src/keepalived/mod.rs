@@ -86,12 +86,20 @@ impl Keepalived {
         Self::ask(&Checker::find_all()?)
     }
 
-    /// Also gives a lock, if there is a keepalived: one track file can reach into any service.
-    pub(crate) fn observe_alone(expected: bool) -> Result<(Self, Option<Lock>)> {
+    /// Takes the `first` lock, and another if there is a keepalived: one track file can reach into any service.
+    pub(crate) fn observe_alone(
+        expected: bool,
+        first: impl FnOnce() -> Result<Lock>,
+    ) -> Result<(Self, Vec<Lock>)> {
         let checkers = Checker::find_all()?;
-        let lock =
-            (expected || !checkers.is_empty()).then(|| Lock::acquire("ipvs/keepalived")).transpose()?;
-        Ok((Self::ask(&checkers)?, lock))
+        // Tasks that each waited for a silent keepalived under the locks would outlast the others' patience.
+        let early = Self::ask(&checkers)?;
+        let mut locks = vec![first()?];
+        if expected || !checkers.is_empty() {
+            locks.push(Lock::acquire("ipvs/keepalived")?);
+        }
+        let is_silent = early.unread.is_some() && early.services.is_empty();
+        Ok((if is_silent { early } else { Self::ask(&checkers)? }, locks))
     }
 
     fn ask(checkers: &[Checker]) -> Result<Self> {
