@@ -102,7 +102,7 @@ def test_without_a_hold_it_warns_first_and_leaves_the_weight_to_keepalived(site,
     eventually(lambda: director.run("pidof sluice_lb_rolling_step || true"), timeout=60)
     WatchedInGuest(director).still_waiting()
     site.heal("web1")
-    ok(json.loads(task.stdout.readline()))
+    ok(json.loads(task.stdout.read()))
     assert (sorted(director.rules()), site.recorded()) == (sorted(rules), [])
 
     # The lines of the warning make a hold.
@@ -120,9 +120,18 @@ def test_holds_are_released_only_for_whom_they_were_taken(site, director):
     site.start(track_file("web1"), track_file("rack"), first, second)
     only_first = {"service_address": WEB}
 
-    # A server that is down goes out with its configured weight, and one that stays down stays held.
+    # A server that is down already goes out with its configured weight, and is then left to keepalived.
     site.sicken("web1")
     assert "warnings" not in ok(site.step("drain", "web1"))
+    assert (site.recorded(), site.holds()) == ([5, 2], ["web1"])
+    ok(site.step("restore", "web1", timeout=0))
+    assert (site.recorded(), site.weights(WEB)["web1"], site.holds()) == ([], 0, [])
+    site.heal("web1")
+    eventually(lambda: (site.weights(WEB)["web1"], site.weights(OTHER)["web1"]) == (5, 2))
+
+    # One that served, and comes back sick, stays held.
+    ok(site.step("drain", "web1"))
+    site.sicken("web1")
     failed(site.step("restore", "web1", timeout=0), "kept out")
     site.heal("web1")
     assert (site.recorded(), site.weights(WEB)["web1"], site.holds()) == ([5, 2], 0, ["web1"])
