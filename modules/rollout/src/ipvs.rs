@@ -53,10 +53,6 @@ impl Director {
     fn look(&mut self, hosts: &[Host]) -> Result<Vec<Member>> {
         let mut ipvs = Ipvs::open()?;
         self.keepalived = Keepalived::observe()?;
-        if let Some(cause) = &self.keepalived.unread {
-            let are_named = hosts.iter().all(|host| self.track_files.contains_key(&host.name));
-            ensure!(are_named, Refusal::KeepalivedUnread(cause.clone()));
-        }
         self.tables.clear();
         for key in ipvs.services()?.iter().map(|service| service.entry.key) {
             self.tables.insert(key, with_removed(&ipvs.all_servers(key)?, key, &self.keepalived));
@@ -135,13 +131,10 @@ impl Director {
         let servers: Vec<_> = servers.into_iter().map(desired).collect::<Result<_>>()?;
         let are_named = servers.iter().all(|server| server.track_file.is_some());
         let service = DesiredService::Untouched;
-        let job =
+        let mut job =
             Job::prepare(&Desired { key, service, servers, exclusive: false, floor, patience: None }, wait)?;
-        for notice in job.plan.notices.iter().filter(|_| !are_named) {
-            if let Told::KeepalivedUnread { cause } = notice {
-                bail!(Refusal::KeepalivedUnread(cause.clone()));
-            }
-        }
+        // A named hold is seen to work in the table, so keepalived's silence leaves no doubt.
+        job.plan.notices.retain(|notice| !(are_named && matches!(notice, Told::KeepalivedUnread { .. })));
         let is_gone = job.plan.notices.iter().any(|notice| matches!(notice, Told::NothingToDrain(_)));
         ensure!(
             !is_gone && job.plan.service.before.is_some(),

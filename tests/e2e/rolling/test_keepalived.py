@@ -164,3 +164,19 @@ def test_holds_are_released_only_for_whom_they_were_taken(site, director):
     ok(site.step("drain", "web1", server={"track_file": f"{FOLDER}/web1"}, run="a"))
     ok(site.step("undo", "web1", run="a"))
     eventually(lambda: site.weights(WEB) == ALL_IN)
+
+
+def test_a_keepalived_that_cannot_be_asked_is_a_doubt_unless_the_hold_is_named(site, director):
+    site.start(track_file("web2"), site.service(WEB, web1={}, web2={"hold": "web2"}, web3={}))
+    director.run("rm -r /run/dumps")
+    result = ok(site.step("drain", "web1"))
+    [doubt] = result["doubts"]
+    assert "cannot tell which servers keepalived manages" in doubt
+    assert (result["warnings"], site.weights(WEB)) == ([doubt], ALL_IN | {"web1": 0})
+    ok(site.step("restore", "web1"))
+
+    named = {"track_file": f"{FOLDER}/web2"}
+    assert ok(site.step("drain", "web2", server=named))["doubts"] == []
+    assert (site.weights(WEB), site.holds()) == (ALL_IN | {"web2": 0}, ["web2"])
+    ok(site.step("restore", "web2", server=named))
+    assert (site.weights(WEB), site.holds(), site.recorded()) == (ALL_IN, [], [])
