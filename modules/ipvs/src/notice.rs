@@ -70,7 +70,7 @@ pub enum Notice {
 impl Notice {
     /// Whether new connections may reach a server even after a drain that came to its end.
     pub fn casts_doubt_on_drain(&self) -> bool {
-        matches!(self, Self::ReusedPorts { .. } | Self::KeepalivedUnread { .. })
+        matches!(self, Self::ReusedPorts { .. } | Self::KeepalivedUnread { .. } | Self::NoHold(_))
     }
 }
 

@@ -87,7 +87,8 @@ def test_without_a_hold_it_warns_first_and_leaves_the_weight_to_keepalived(site,
     site.start(site.service(WEB, web1={}, web2={"inhibit": True}, web3={}))
     rules = director.rules()
     [warning] = ok(site.step("check", "web1"))["warnings"]
-    ok(site.step("drain", "web1", "web2"))
+    doubts = ok(site.step("drain", "web1", "web2"))["doubts"]
+    assert (len(doubts), doubts[0]) == (2, warning)
     site.sicken("web1")
     site.sicken("web2")
     # Both pass the TCP probe.
