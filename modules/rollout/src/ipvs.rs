@@ -1,6 +1,6 @@
 //! IPVS as a rollout's balancer. A server is out at weight 0, and under keepalived when it is held.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -162,6 +162,29 @@ impl Director {
         Ok(())
     }
 
+    /// The other servers of the members' hosts that their holds have taken out.
+    fn held_with(&self, members: &[&Member]) -> Result<BTreeSet<Place>> {
+        let mut others = BTreeSet::new();
+        for member in members {
+            let place = self.places[&member.key];
+            let chosen = self.track_files.get(&member.host).map(PathBuf::as_path);
+            let Some(file) = self.keepalived.hold_for(place, chosen) else { continue };
+            let users = self.keepalived.users(file).map(|(user, _)| user);
+            others.extend(
+                users.filter(|user| user.1.ip() == place.1.ip() && self.tables.contains_key(&user.0)),
+            );
+        }
+        for member in members {
+            others.remove(&self.places[&member.key]);
+        }
+        if !others.is_empty() {
+            // No file is written for a member that is out by other means.
+            let now = Keepalived::observe()?;
+            others.retain(|other| matches!(now.standing(*other, 0), None | Some(Standing::Held(..))));
+        }
+        Ok(others)
+    }
+
     /// Each job knows one service, and would take the rollout's other members for bystanders.
     fn note(&self, notices: Vec<Told>, journal: &mut Journal) {
         for mut notice in notices {
@@ -225,11 +248,18 @@ impl Balancer for Director {
         journal: &mut Journal,
     ) -> Result<Vec<String>> {
         let (mut ipvs, mut left) = (Ipvs::open()?, Vec::new());
-        for (key, servers) in self.by_service(members.iter().map(|member| (*member, ()))) {
+        let mut services = BTreeMap::<_, BTreeSet<_>>::new();
+        for (key, address) in
+            members.iter().map(|member| self.places[&member.key]).chain(self.held_with(members)?)
+        {
+            services.entry(key).or_default().insert(address);
+        }
+        for (key, servers) in services {
+            let servers = Vec::from_iter(servers);
             let service = ipvs.service(key)?.ok_or(Refusal::MissingService(key))?.entry;
-            let outcomes =
-                drain::wait(&mut ipvs, &service, &Vec::from_iter(servers.keys().copied()), deadline)?;
-            for ((address, (Member { key: server, .. }, ())), outcome) in servers.into_iter().zip(outcomes) {
+            let outcomes = drain::wait(&mut ipvs, &service, &servers, deadline)?;
+            for (address, outcome) in servers.into_iter().zip(outcomes) {
+                let server = format!("{key}/{address}");
                 // keepalived removes a server that fails its check, and then nothing reaches it.
                 let may_go = self.keepalived.real((key, address)).is_some();
                 ensure!(!outcome.vanished || may_go, "something else removed {server} while it was draining");

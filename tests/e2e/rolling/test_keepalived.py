@@ -181,3 +181,18 @@ def test_a_keepalived_that_cannot_be_asked_is_a_doubt_unless_the_hold_is_named(s
     assert (site.weights(WEB), site.holds()) == (ALL_IN | {"web2": 0}, ["web2"])
     ok(site.step("restore", "web2", server=named))
     assert (site.weights(WEB), site.holds(), site.recorded()) == (ALL_IN, [], [])
+
+
+def test_a_drain_waits_for_the_hosts_servers_that_its_hold_takes_out_of_other_services(site, network):
+    echo, only_web = f"{Network.VIP}:8007", {"service_address": WEB}
+    web = site.service(WEB, web1={"hold": "web1"}, web2={}, web3={})
+    site.start(track_file("web1"), web, site.service(echo, web1={"hold": "web1", "port": 7}))
+    eventually(lambda: site.weights(echo) == {"web1": 5})
+    held = network.hold(8007)
+    result = site.step("drain", "web1", server=only_web, timeout=0, min_available=0)
+    failed(result, f"{echo}/198.51.100.11:7 has 1 active connection")
+    assert held.echoes()
+    held.close()
+    ok(site.step("drain", "web1", server=only_web, min_available=0))
+    ok(site.step("restore", "web1", server=only_web))
+    assert (site.weights(WEB), site.weights(echo), site.recorded()) == (ALL_IN, {"web1": 5}, [])
