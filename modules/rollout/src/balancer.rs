@@ -152,6 +152,11 @@ pub trait Balancer {
         members: &[(&Member, Setting)],
         deadline: &Deadline,
     ) -> Result<Vec<(Key, String)>>;
+
+    /// Of members that were restored and do not serve, those that only wait for other hosts to return.
+    fn kept_out_by_others(&self, _members: &[&Member]) -> Result<Vec<Key>> {
+        Ok(Vec::new())
+    }
 }
 
 /// The balancer is not running on this machine, as a standby may not be.

@@ -291,6 +291,23 @@ impl Balancer for Director {
             .map(|(place, why)| (keys[&place].clone(), format!("{}: {why}", place.0)))
             .collect())
     }
+
+    fn kept_out_by_others(&self, members: &[&Member]) -> Result<Vec<Key>> {
+        if members.iter().all(|member| self.keepalived.real(self.places[&member.key]).is_none()) {
+            return Ok(Vec::new());
+        }
+        let now = Keepalived::observe()?;
+        let standing = |member: &Member| now.standing(self.places[&member.key], 0);
+        let is_down = |host: &str| {
+            members.iter().any(|member| member.host == host && standing(member) == Some(Standing::Down))
+        };
+        let waits = |member: &&&Member| {
+            let ip = self.places[&member.key].1.ip();
+            matches!(standing(member), Some(Standing::Held(_, holders)) if !holders.include(ip))
+                && !is_down(&member.host)
+        };
+        Ok(members.iter().filter(waits).map(|member| member.key.clone()).collect())
+    }
 }
 
 /// Fails unless the server is in every service that is named, or in some service if none is.

@@ -158,7 +158,10 @@ def test_holds_are_released_only_for_whom_they_were_taken(site, director):
     ok(site.step("drain", "web2"))
     failed(site.step("restore", "web3", timeout=0), "rack holds it for 198.51.100.12")
     assert site.weights(WEB) == {"web1": 5, "web2": 0, "web3": 0}
-    ok(site.step("restore", "web2", "web3"))
+    assert site.recorded() == [5, 5, 5]
+    ok(site.step("restore", "web2"))
+    assert (site.weights(WEB), site.holds(), site.recorded()) == (ALL_IN, [], [5])
+    ok(site.step("restore", "web3"))
     assert (site.weights(WEB), site.holds(), site.recorded()) == (ALL_IN, [], [])
 
     failed(site.step("drain", "web1", server={"track_file": f"{FOLDER}/rack"}), "cannot hold", "check track_file")

@@ -128,10 +128,14 @@ impl Work<'_> {
     /// keepalived has checks of its own, and would put a sick host back whenever they passed.
     fn await_checks_after_probes(&mut self, probed: &[(&Member, &Entry)]) -> Result<Sick> {
         let sick = health::await_checks(&*self.balancer, &health::due(probed), &self.deadline)?;
-        let failing = probed.iter().filter(|(member, _)| sick.contains_key(&member.host));
+        let members = probed.iter().map(|(member, _)| *member);
+        let mut failing = Vec::from_iter(members.filter(|member| sick.contains_key(&member.host)));
         let _record = self.claim.reopen()?;
+        // Hosts that share a hold would keep each other out for ever, if each took it again.
+        let waiting = self.balancer.kept_out_by_others(&failing)?;
+        failing.retain(|member| !waiting.contains(&member.key));
         self.balancer.set(
-            &Vec::from_iter(failing.map(|(member, _)| (*member, Traffic::Out))),
+            &Vec::from_iter(failing.into_iter().map(|member| (member, Traffic::Out))),
             MinAvailable::NONE,
             self.journal,
         )?;
