@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from support.ansible import LOCAL
 from support.balancers import RECORD
 from support.director import Network, module_command
 from support.keepalived import FOLDER, Keepalived, real_server, track_file, virtual_server
@@ -164,6 +165,13 @@ def test_holds_are_released_only_for_whom_they_were_taken(site, director):
     ok(site.step("restore", "web3"))
     assert (site.weights(WEB), site.holds(), site.recorded()) == (ALL_IN, [], [])
 
+    # Taken out together, both served, so both are waited for.
+    ok(site.step("drain", "web2", "web3"))
+    failed(site.step("restore", "web2", timeout=0), "rack holds it for 198.51.100.13")
+    ok(site.step("restore", "web3"))
+    ok(site.step("restore", "web2"))
+    assert (site.weights(WEB), site.holds(), site.recorded()) == (ALL_IN, [], [])
+
     failed(site.step("drain", "web1", server={"track_file": f"{FOLDER}/rack"}), "cannot hold", "check track_file")
     ok(site.step("drain", "web1", server={"track_file": f"{FOLDER}/web1"}, run="a"))
     ok(site.step("undo", "web1", run="a"))
@@ -199,3 +207,18 @@ def test_a_drain_waits_for_the_hosts_servers_that_its_hold_takes_out_of_other_se
     ok(site.step("drain", "web1", server=only_web, min_available=0))
     ok(site.step("restore", "web1", server=only_web))
     assert (site.weights(WEB), site.weights(echo), site.recorded()) == (ALL_IN, {"web1": 5}, [])
+
+
+def test_a_rollout_without_a_hold_stops_before_the_tasks_unless_exposure_is_allowed(site, ansible, rolling, tmp_path):
+    site.start(site.service(WEB, web1={}, web2={}, web3={}))
+    balancers = [{"host": "director", "type": "ipvs"}]
+    web1 = {**LOCAL, "ansible_host": site.addresses["web1"], "sluice_balancers": balancers}
+    ansible.inventory(web={"web1": web1}, balancers={"director": site.director.variables})
+    deployed = tmp_path / "deployed"
+    ansible.write("deploy.yml", [{"ansible.builtin.file": {"path": str(deployed), "state": "touch"}}])
+
+    output, (*_, untouched, _) = rolling.stops()
+    assert re.search("is in doubt: .*FILE_CHECK.*rolling_allow_exposure", output), output
+    assert (untouched, deployed.exists(), site.weights(WEB), site.recorded()) == ("web1", False, ALL_IN, [])
+    assert "FILE_CHECK" in rolling(rolling_allow_exposure=True)
+    assert (deployed.exists(), site.weights(WEB), site.recorded()) == (True, ALL_IN, [])
