@@ -51,9 +51,11 @@ bench: setup install ## Measure against the peers; BENCH=name picks one file of 
 	  python tests/bench/bench_$$name.py; \
 	done
 
-soak: install $(HAPROXY_DEFAULT) ## Run 1,000 out-and-back cycles under load, with reloads; ARGS=--help for options
+# ARGS without SOAK has always been for the cycles.
+SOAK ?= cycles $(if $(ARGS),,rollouts)
+soak: install $(HAPROXY_DEFAULT) ## Run cycles and rollouts under load, with faults; SOAK=name picks one, ARGS=--help for its options
 	@tests/env/need strace:strace
-	python tests/soak/soak.py $(ARGS)
+	for name in $(SOAK); do python tests/soak/$$name.py $(ARGS); done
 
 FUZZ_SECONDS ?= 60
 COVERAGE := $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)

@@ -29,7 +29,8 @@ class ActionModule(BinaryAction):
         begun = stages.begin(item["by"], Stage(item["stage"]), task_vars or {}) if item["first"] else None
         run, batch = begun or (store.run(), store.batch(int(item["batch"])))
 
-        changed, reply = False, {}
+        changed = False
+        reply: dict[str, Any] = {}
         # A worker outlives a controller that is killed, and would go on with its loop.
         while (call := machine.next_call(run, batch, visit, limits)) and controller.is_alive(run.owner):
             store.save(run, batch)

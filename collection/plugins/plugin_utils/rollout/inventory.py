@@ -64,7 +64,8 @@ def check_unloaded(
     ours: dict[str, list[str]] = {}
     theirs = set()
     for host in hosts:
-        variables, beside = hostvars[host], {}
+        variables = hostvars[host]
+        beside: dict[str, Any] = {}
         for owner in [*(("group_vars", group) for group in ("all", *variables["group_names"])), ("host_vars", host)]:
             if owner not in files:
                 files[owner] = _load(loader, folder / owner[0], owner[1])
