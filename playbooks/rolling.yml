@@ -2,7 +2,7 @@
 # ansible-playbook sluice.lb.rolling -e rolling_tasks=deploy.yml
 # See docs/rolling.md. This only runs what the rollout's state asks for: the decisions are in plugin_utils/rollout.
 # All of ours is tagged `always`, so that --tags cannot run the user's tasks on a live server.
-- name: Plan the rollout
+- name: Choose the hosts
   hosts: "{{ rolling_hosts | default('all') }}"
   gather_facts: false
   strategy: linear
@@ -13,6 +13,18 @@
       take_out_shutdown_sessions: "{{ take_out_shutdown_sessions | default(none) }}"
       take_out_min_available: "{{ take_out_min_available | default(none) }}"
       put_back_timeout: "{{ put_back_timeout | default(none) }}"
+  tasks:
+    - name: Enrol the host
+      sluice.lb.rollout:
+        step: enrol
+        values: "{{ sluice_settings }}"
+
+- name: Plan the rollout
+  hosts: "{{ query('sluice.lb.rollout', 'enrolled') }}"
+  gather_facts: false
+  strategy: linear
+  tags: always
+  vars: *settings
   tasks:
     - name: Check the settings, and order the hosts # noqa: run-once[task]
       sluice.lb.rollout:
@@ -109,6 +121,22 @@
         - name: Note the failure
           sluice.lb.rollout:
             step: fail
+          tags: always
+
+        - name: Honour --force-handlers
+          when: query('sluice.lb.rollout', 'forces_handlers')[0]
+          tags: always
+          block:
+            - name: Run the failed host's handlers
+              ansible.builtin.meta: flush_handlers
+          rescue:
+            - name: Leave the host out
+              ansible.builtin.meta: end_host
+
+        # Ansible counts some failures, such as a missing role, in spite of the rescue.
+        - name: Let the closing plays run
+          ansible.builtin.meta: clear_host_errors
+          when: query('sluice.lb.rollout', 'all_failed')[0]
           tags: always
 
         - name: Leave the host out

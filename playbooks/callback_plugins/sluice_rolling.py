@@ -31,5 +31,6 @@ class CallbackModule(CallbackBase):
             # After the recap, and outside what a JSON callback prints.
             sys.stdout.flush()
             self._display.display(message, color="red", stderr=True)
-            if not stats.dark and not stats.failures:
+            # Ansible can count a failure and yet exit with 0.
+            if not stats.dark:
                 sys.exit(FAILED)

@@ -25,7 +25,7 @@ from support.rollouts import PAIRS, SEQUENTIAL, words
 from support.system import eventually, scratch
 
 HOSTS = ("web1", "web2", "web3")
-SUMMARY = re.compile(r"Done: (.*?)\. Out: (.*?)\. Untouched: (.*?)\. To resume")
+SUMMARY = re.compile(r"Done: (.*?)\. Out: (.*?)\. Untouched: (.*?)\.")
 HOST_FAULTS = (None, None, None, "task fails", "host stays dead")
 FAULTS = ("kill", "kill", "reload", "reload without state", "rename", "new backend", "outage", "second rollout", None)
 # After these, HAProxy has forgotten that a host was out.

@@ -24,20 +24,27 @@ class ActionModule(ActionBase):
 
     def _do(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
         step, host, values = arguments["step"], variables["inventory_hostname"], arguments.get("values") or {}
+        hostvars, check_mode = ReadOnce(variables["hostvars"]), bool(self._task.check_mode)
         if step == "prepare":
-            return {"warnings": playbook.prepare(values, variables, ReadOnce(variables["hostvars"]), self._loader)}
+            return {"warnings": playbook.prepare(values, variables, hostvars, self._loader, check_mode)}
         if step == "order":
             lines, warnings = playbook.order()
             return {"plan": lines, "warnings": warnings}
         if step == "end":
             return {"warnings": playbook.end(host)}
         if step in ("take_out", "put_back"):
-            return {"warnings": roles.prepare(step, values, variables, ReadOnce(variables["hostvars"]))}
-        if step == "fail":
-            task = variables["ansible_failed_task"]
-            playbook.note_failure(host, f"see its task {str(task.get('name') or task.get('action'))!r}")
+            strategy = self._task.play.strategy
+            warnings = roles.prepare(step, values, variables, hostvars, check_mode=check_mode, strategy=strategy)
+            return {"warnings": warnings}
+        if step == "enrol":
+            playbook.enrol(values, variables)
+        elif step == "fail":
+            # There is none where the host fails with another, or in an include.
+            task = variables.get("ansible_failed_task") or {}
+            name = task.get("name") or task.get("action")
+            playbook.note_failure(host, f"see its task {str(name)!r}" if name else "see the error above")
         elif step == "arrive":
-            roles.arrive(variables)
+            roles.arrive(arguments["role"], values["hosts"], variables)
         elif step == "verdict":
             roles.verdict(arguments["role"], host)
         else:

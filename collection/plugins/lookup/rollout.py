@@ -13,7 +13,8 @@ description:
 options:
   _terms:
     description:
-      - A stage, for its visits to balancers. Or V(hosts), V(serial), V(last_batch), V(stopped) or V(is_out).
+      - A stage, for its visits to balancers.
+      - Or V(enrolled), V(hosts), V(serial), V(last_batch), V(stopped), V(is_out), V(all_failed) or V(forces_handlers).
     required: true
   by:
     description: Whose state it is, V(playbook) or V(role).
@@ -33,34 +34,48 @@ _list:
   type: list
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ansible import context
 from ansible.plugins.lookup import LookupBase
 
 from ..plugin_utils.rollout import playbook, stages
 from ..plugin_utils.rollout.state import Phase, Stage
+from ..plugin_utils.rollout.store import Store
 
 # A pattern that matches no host, and gives no warning.
 NOBODY = "!all"
 
 
+def _patterns(hosts: Iterable[str]) -> list[str]:
+    """Without a comma, Ansible would split a name at a colon or a space."""
+    return [f"{name}," for name in hosts] or [NOBODY]
+
+
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Mapping[str, Any], by: str = "playbook", **_: Any) -> list[Any]:
         (question,) = terms
+        if question == "enrolled":
+            return _patterns(Store().enrolled())
+        if question == "forces_handlers":
+            return [bool(context.CLIARGS.get("force_handlers"))]
         if question == "hosts":
             playbook.require_plan()
-            return [name for batch in playbook.planned_batches() for name in batch.hosts] or [NOBODY]
+            return _patterns(name for batch in playbook.planned_batches() for name in batch.hosts)
         if question == "serial":
             return [len(batch.hosts) for batch in playbook.planned_batches()] or [1]
         if question == "last_batch":
-            return list(last.hosts) if (last := playbook.last_batch()) else [NOBODY]
+            return _patterns(last.hosts if (last := playbook.last_batch()) else ())
         if question == "stopped":
             return [playbook.has_stopped()]
         host = variables["inventory_hostname"]
         if question == "is_out":
             return [playbook.batch_of(host).hosts[host].phase is Phase.OUT]
-        if not (begun := stages.begin(by, Stage(question), variables)):
+        if question == "all_failed":
+            return [all(state.broken for state in playbook.batch_of(host).hosts.values())]
+        kind = stages.kind_of(by, host)
+        if kind is None or not (begun := stages.begin(kind, Stage(question), variables)):
             return []
         batch = begun[1]
         visits = [{"machine": batch.balancers[visit.balancer].machine, **visit._asdict()} for visit in batch.visits]
@@ -68,5 +83,5 @@ class LookupModule(LookupBase):
             visit["label"] = f"{visit['step']} on {visit['machine']}"
         # The first item begins the stage, so there must be one.
         visits = visits or [{"machine": host, "step": "none", "balancer": 0, "label": "no balancer to call"}]
-        shared = {"by": by, "stage": question, "batch": batch.number}
+        shared = {"by": kind, "stage": question, "batch": batch.number}
         return [{**visit, **shared, "first": index == 0} for index, visit in enumerate(visits)]

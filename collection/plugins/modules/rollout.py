@@ -18,7 +18,7 @@ options:
     description: What to do.
     type: str
     required: true
-    choices: [prepare, order, fail, end, take_out, put_back, arrive, verdict]
+    choices: [enrol, prepare, order, fail, end, take_out, put_back, arrive, verdict]
   role:
     description: The role whose verdict it is.
     type: str

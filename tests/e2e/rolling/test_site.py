@@ -66,7 +66,7 @@ def test_rolling_from_is_a_place_in_all_the_imports(ansible, fleet):
     assert "web3: cannot resume from a host that is not in the plan" in output
 
 
-def test_a_condition_on_the_import_skips_hosts_and_names_them(ansible, pair):
+def test_a_condition_on_the_import_leaves_hosts_out_of_the_plan(ansible, pair):
     pair.write_inventory(ansible, **SEQUENTIAL)
     site = [
         *imports("web", when=False),
@@ -75,7 +75,7 @@ def test_a_condition_on_the_import_skips_hosts_and_names_them(ansible, pair):
         *imports("web", when=False),
     ]
     output = ansible.playbook(site).stdout
-    assert (pair.deploys.hosts, "a condition skipped them: web2" in words(output)) == (["web1"], True)
+    assert (pair.deploys.hosts, "Batch 2" in output) == (["web1"], False)
 
 
 def test_options_that_skip_our_tasks_fail_and_skipping_the_whole_import_does_not(ansible, rolling, pair):
@@ -85,7 +85,7 @@ def test_options_that_skip_our_tasks_fail_and_skipping_the_whole_import_does_not
     ansible.playbook(imports("web", tags="app"), "--skip-tags", "app")
     assert pair.deploys.hosts == []
     play = own_play(role("take_out"), pair.deploys.task, role("put_back"), serial=1)
-    assert "ran on live hosts: web1" in ansible.playbook(play, "--start-at-task", "Deploy", succeeds=False).stdout
+    assert "web1 was exposed" in ansible.playbook(play, "--start-at-task", "Deploy", succeeds=False).stdout
 
 
 def test_group_vars_beside_the_importing_playbook_stop_the_run_if_they_are_ours(ansible, pair):

@@ -5,7 +5,7 @@ import pytest
 from support.ansible import Ansible
 from support.fleet import Fleet
 from support.paths import BUILD
-from support.rollouts import PAIRS, failures, nowhere, own_play, role
+from support.rollouts import PAIRS, SEQUENTIAL, breaks, failures, nowhere, own_play, role
 from support.system import free_address
 
 
@@ -40,6 +40,32 @@ def test_a_rollout_stops_in_every_way_and_resumes(ansible, rolling):
         assert fleet.out() == ["web7"]
 
 
+@pytest.mark.parametrize(
+    "task",
+    [{"fail": {}, "run_once": True}, {"fail": {}, "any_errors_fatal": True}, {"include_role": {"name": "absent"}}],
+    ids=["run_once", "any_errors_fatal", "include"],
+)
+def test_a_failure_that_is_not_one_hosts_own_ends_with_the_hosts_given_up(ansible, rolling, pair, task):
+    pair.write_inventory(ansible, take_out_min_available=0)
+    ansible.write("deploy.yml", [task])
+    output, last = rolling.stops()
+    assert (last[1], "ansible_failed_task" in output) == ("web1, web2", False)
+    assert {entry["hold"]["held"] for entry in pair.entries("lb")} == {False}
+
+
+def test_a_vaulted_setting_and_forced_handlers(ansible, rolling, pair):
+    pair.write_inventory(ansible, **SEQUENTIAL)
+    vault = ("--vault-password-file", ansible.write("password", "secret"))
+    ansible.run("ansible-vault", "encrypt_string", *vault, "-n", "take_out_timeout", "60", "--output", "setting")
+    ansible.write("group_vars/web.yml", (ansible.folder / "setting").read_text())
+    ansible.write("handlers.yml", [pair.deploys.task])
+    ansible.write("deploy.yml", [{"debug": {}, "changed_when": True, "notify": "Deploy"}, {"fail": {}}])
+    assert (rolling.stops(*vault, rolling_handlers="handlers.yml")[1][1], pair.deploys.hosts) == ("web1", [])
+    pair.deploys.deploy = breaks("web1")
+    last = rolling.stops(*vault, "--force-handlers", rolling_handlers="handlers.yml")[1]
+    assert (last[1], pair.deploys.hosts) == ("web1", ["web1"])
+
+
 def test_the_roles_handlers_imports_and_bad_input(ansible, rolling, fleet):
     fleet.write_inventory(ansible, {"web4": {"sluice_balancers": [{"host": "lb1", "server": "{{ nothing }}"}]}})
     assert "web4: sluice_balancers cannot be read" in rolling(succeeds=False)
@@ -52,7 +78,7 @@ def test_the_roles_handlers_imports_and_bad_input(ansible, rolling, fleet):
         role("take_out"), {**notify, "notify": "Configure"}, role("put_back"), hosts="web1,web2", handlers=handlers
     )
     output = ansible.playbook(play, succeeds=False).stdout
-    assert (failures(output), seen, fleet.out()) == (["web2"], [{"maint"}] * 2, ["web2"])
+    assert (failures(output), seen, fleet.out()) == (["web2"], [{"maint"}] * 2, ["web2"]), output
 
     site = [{"import_playbook": "sluice.lb.rolling"}, *own_play({"debug": {"msg": "a later play"}})]
     output = ansible.playbook(site, "-e", "rolling_hosts=web3,web4 rolling_tasks=deploy.yml", succeeds=False).stdout

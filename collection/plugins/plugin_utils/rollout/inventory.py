@@ -22,10 +22,11 @@ def balancers_of(hosts: list[str], hostvars: HostVars) -> list[Balancer]:
     return [Balancer(machine, options, servers, optional) for machine, options, servers, optional in found]
 
 
-def check_settings(hosts: Iterable[str], hostvars: HostVars, problems: Problems) -> None:
-    for host in hosts:
-        values = {}
-        for name in settings.PARSERS:
+def check_settings(in_play: HostVars, hostvars: HostVars, problems: Problems) -> None:
+    """`in_play` has each host's settings as its play sees them, where one whose template fails is None."""
+    for host, seen in in_play.items():
+        values = {name: value for name, value in seen.items() if value is not None}
+        for name in [name for name in settings.PARSERS if name not in values]:
             try:
                 values[name] = read(hostvars[host], name)
             except ValueError as problem:

@@ -107,11 +107,20 @@ def next_call(run: Run, batch: Batch, visit: Visit, settings: Settings) -> Call 
         "min_available": settings.take_out_min_available,
         "owner": run.owner,
         "take_over": sorted(run.succeeds),
-        "taken_out": sorted(name for name in hosts if batch.hosts[name].taken_out),
+        "taken_out": sorted(name for name in hosts - _just_restored(batch, visit) if batch.hosts[name].taken_out),
         "served": sorted(hosts & balancer.served),
         "park": run.parks,
         "await_certainty": not run.allow_exposure,
     }
+
+
+def _just_restored(batch: Batch, visit: Visit) -> set[str]:
+    """Two entries for one HAProxy may overlap. What the first has put back is no exposure, which the start judged."""
+    balancer = batch.balancers[visit.balancer]
+    if visit.step != "restore" or balancer.options["type"] != "haproxy":
+        return set()
+    earlier = batch.balancers[: visit.balancer]
+    return {name for other in earlier if other.machine == balancer.machine for name in other.hosts}
 
 
 def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Reply, is_alive: Liveness) -> None:

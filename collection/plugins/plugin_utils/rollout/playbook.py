@@ -19,20 +19,28 @@ from .store import Session, Store
 from .values import HostVars, Problems, inventory_hosts, listing, plain
 
 
-def prepare(values: Mapping[str, Any], variables: Mapping[str, Any], hostvars: HostVars, loader: Any) -> list[str]:
+def enrol(values: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
+    """Only a task on each host can tell which of them a `when` on the import lets through."""
+    host = plain(variables["inventory_hostname"])
+    Store().enrol(variables["ansible_play_hosts_all"].index(host), host, plain(values))
+
+
+def prepare(
+    values: Mapping[str, Any], variables: Mapping[str, Any], hostvars: HostVars, loader: Any, check_mode: bool
+) -> list[str]:
     """Check all the input, and plan. `values` are our own variables, and `variables` all that the task sees."""
     store, problems = Store(), Problems()
-    session = store.session()
+    session, enrolled = store.session(), store.enrolled(forget=True)
     if session.rolling:
         raise AnsibleError(f"An earlier rollout of this run did not reach its end. {last_message()}")
     if not values.get("rolling_tasks"):
         raise AnsibleError("name the tasks to run with -e rolling_tasks=FILE")
-    first, hosts = variables["inventory_hostname"], plain(variables["ansible_play_hosts"])
+    first, hosts = variables["inventory_hostname"], list(enrolled)
     if "sluice_balancers" in variables:
         balancers.require_in_inventory(first, hostvars)
 
     parsed = settings.parse(values, problems)
-    inventory.check_settings(hosts, hostvars, problems)
+    inventory.check_settings(enrolled, hostvars, problems)
     warnings = inventory.check_spelling(hosts, hostvars, set(variables).difference(hostvars[first]), problems)
     for folder in files.unloaded_folders(files.find(values["rolling_tasks"])):
         warnings += inventory.check_unloaded(folder, hosts, hostvars, loader, problems)
@@ -46,7 +54,7 @@ def prepare(values: Mapping[str, Any], variables: Mapping[str, Any], hostvars: H
     survey = Batch(uuid.uuid4().hex[:12], {name: Host() for name in hosts}, inventory.balancers_of(hosts, hostvars))
     session.rolling = session.has_planned = True
     store.save_plan(planned)
-    store.save(session, new_run("playbook", parsed, bool(variables["ansible_check_mode"])), survey)
+    store.save(session, new_run("playbook", parsed, check_mode), survey)
     return warnings
 
 

@@ -27,7 +27,8 @@ GUESSES = ("sluice_lb_balancers", "sluice_lb_balancer", "sluice_load_balancers",
 @functools.cache
 def meant(name: str) -> str | None:
     """The variable of ours that this one may be a mistyping of."""
-    if name in OURS:
+    # Such as sluice_balancers_eu, for sluice_balancers to be set from.
+    if name in OURS or name.startswith(f"{BALANCERS}_"):
         return None
     folded = name.lower().replace("-", "_").replace(".", "_")
     return BALANCERS if folded in GUESSES else next(iter(difflib.get_close_matches(folded, OURS, 1, CLOSE)), None)

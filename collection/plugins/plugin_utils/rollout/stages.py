@@ -12,17 +12,22 @@ from .state import Batch, Run, Stage
 from .store import Store
 
 
+def kind_of(by: str, host: str) -> str | None:
+    """Which Store has the host's rollout or role.
+
+    None if a `when` skipped the task that prepares: Ansible makes a task's loop before it looks at that.
+    """
+    session = Store().session()
+    return session.awaiting_verdict.get(host) if by == roles.KIND else by if session.rolling else None
+
+
 def begin(kind: str, stage: Stage, variables: Mapping[str, Any]) -> tuple[Run, Batch] | None:
     """The state once the stage has begun, not yet saved. None if the stage has nothing to do."""
     store = Store(kind)
-    # Ansible makes a task's loop before it looks at a `when`, which may have skipped the task that prepares.
-    session = store.session()
-    if not (session.awaiting_verdict if kind == roles.KIND else session.rolling):
-        return None
     run = store.run()
     arrived: list[str] = []
     batch: Batch | None
-    if kind == roles.KIND or stage is Stage.SURVEY:
+    if kind.startswith(roles.KIND) or stage is Stage.SURVEY:
         batch = store.batch(0)
         arrived = list(batch.hosts)
         is_due = stage is not Stage.SETTLE or bool(run.causes)

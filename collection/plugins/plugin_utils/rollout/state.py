@@ -87,6 +87,8 @@ class Host:
     broken: bool = False
     # The run stopped because of it.
     blamed: bool = False
+    # It runs the role that acts on it, so it can be made to fail.
+    hears: bool = True
 
 
 @dataclass

@@ -33,8 +33,13 @@ class Session:
     resumed: list[str] = field(default_factory=list)
     # The hosts that a role has out, each with the last of its failures that it is known to have got past.
     held_by_roles: dict[str, str] = field(default_factory=dict)
-    # The hosts that have yet to hear how the latest role went.
-    awaiting_verdict: set[str] = field(default_factory=set)
+    # The hosts that a role has tried to take out, and those that one has out now, in its play or not.
+    tried: set[str] = field(default_factory=set)
+    taken_out: set[str] = field(default_factory=set)
+    # The hosts that are running a role, each with the hosts that it names.
+    in_role: dict[str, list[str]] = field(default_factory=dict)
+    # The hosts that have yet to hear how a role went, each with the kind of Store that knows.
+    awaiting_verdict: dict[str, str] = field(default_factory=dict)
 
 
 class Store:
@@ -74,6 +79,17 @@ class Store:
     def current(self, run: Run) -> Batch | None:
         """The last batch that has begun."""
         return self.batch(run.current) if run.current else None
+
+    def enrol(self, place: int, host: str, values: dict[str, Any]) -> None:
+        self._write(f"enrolled-{place}", (host, values))
+
+    def enrolled(self, forget: bool = False) -> dict[str, dict[str, Any]]:
+        """The hosts of the coming rollout in the inventory's order, with their settings."""
+        files = sorted(self._folder.glob("enrolled-*"), key=lambda file: int(file.name.partition("-")[2]))
+        hosts = dict(self._read(file.name) for file in files)
+        for file in files if forget else ():
+            file.unlink()
+        return hosts
 
     def save_plan(self, plan: Plan) -> None:
         self._write("plan", plan)

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ansible.errors import AnsibleError, AnsibleFilterError
@@ -61,7 +61,8 @@ def given(value: Any) -> Any:
 
 
 def is_list(value: Any) -> bool:
-    return isinstance(value, Sequence) and not isinstance(value, (str, bytes))
+    # Not any Sequence: before 2.19, vaulted text is one.
+    return isinstance(value, (list, tuple))
 
 
 def names(value: Any) -> list[str]:

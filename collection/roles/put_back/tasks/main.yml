@@ -12,16 +12,17 @@
 - name: Run the handlers that those notified
   ansible.builtin.meta: flush_handlers
 
-- name: Note that the host has got past its failure
+- name: Name the hosts
   sluice.lb.rollout:
     step: arrive
-  when: ansible_failed_task is defined
+    role: put_back
+    values:
+      hosts: "{{ put_back_hosts }}"
 
 - name: Check the settings # noqa: run-once[task]
   sluice.lb.rollout:
     step: put_back
     values:
-      hosts: "{{ put_back_hosts }}"
       rolling_allow_exposure: "{{ rolling_allow_exposure | default(none) }}"
       rolling_take_over: "{{ rolling_take_over | default(none) }}"
       rolling_reason: "{{ rolling_reason | default(none) }}"

@@ -1,9 +1,15 @@
 ---
+- name: Name the hosts
+  sluice.lb.rollout:
+    step: arrive
+    role: take_out
+    values:
+      hosts: "{{ take_out_hosts }}"
+
 - name: Check the settings # noqa: run-once[task]
   sluice.lb.rollout:
     step: take_out
     values:
-      hosts: "{{ take_out_hosts }}"
       rolling_allow_exposure: "{{ rolling_allow_exposure | default(none) }}"
       rolling_take_over: "{{ rolling_take_over | default(none) }}"
       rolling_reason: "{{ rolling_reason | default(none) }}"
