@@ -1,20 +1,27 @@
 """A whole rollout beside community.general.haproxy's playbooks, and the plan of a large inventory."""
 
+import functools
 import importlib
+import itertools
+import json
+import re
+import statistics
 import sys
+import time
 
-from support.ansible import Ansible
+from support.ansible import LOCAL, Ansible
 from support.bench import medians, report
-from support.fleet import Fleet
+from support.fleet import BACKENDS, Fleet
 from support.load import Load
 from support.paths import COLLECTIONS
 from support.sshd import Sshd
-from support.system import scratch
+from support.system import eventually, scratch
 
 HOSTS = [f"web{number}" for number in range(1, 11)]
 # With this many clients, each server is nearly always busy.
 PATHS = ("/", *["/sleep/0.1"] * 2, *["/sleep/0.5"] * 5)
 START_SECONDS = 0.2
+CHECK_SECONDS = 0.1
 
 
 def peer_playbook(fleet, drains_first, **wait):
@@ -38,6 +45,29 @@ def peer_playbook(fleet, drains_first, **wait):
     return [{"hosts": "web", "serial": 1, "gather_facts": False, "tasks": tasks}]
 
 
+def waits_alone(fleet):
+    """What no tool can spare, done straight on the sockets: the requests in flight, the start, and the checks."""
+
+    def set_state(name, state):
+        for lb in fleet.lbs.values():
+            lb.cli(";".join(f"set server {backend}/{name} state {state}" for backend in BACKENDS))
+
+    def has_passed(name):
+        rows = [lb.stats()[f"{backend}/{name}"] for lb in fleet.lbs.values() for backend in BACKENDS]
+        return all(row["check_status"] == "L7OK" and int(row["check_health"]) >= int(row["check_rise"]) for row in rows)
+
+    for name, web in fleet.webs.items():
+        set_state(name, "maint")
+        while web.in_flight:
+            time.sleep(0.005)
+        time.sleep(START_SECONDS)
+        set_state(name, "drain")
+        # HAProxy shows its last result until the next check has run.
+        time.sleep(CHECK_SECONDS)
+        eventually(functools.partial(has_passed, name), "the checks")
+        set_state(name, "ready")
+
+
 def rollouts():
     with scratch() as folder, Sshd() as sshd, Fleet(HOSTS) as fleet:
         ansible = Ansible(folder)
@@ -48,14 +78,19 @@ def rollouts():
         def under_load(playbook, **variables):
             def run():
                 before = len(load.failures)
-                ansible.playbook(playbook, variables=variables, timeout=900)
+                output = ansible.playbook(playbook, variables=variables, timeout=900).stdout
                 assert load.failures[before:] == [], playbook
+                return output
 
             return run
 
         ours = under_load("sluice.lb.rolling", rolling_hosts="web", rolling_tasks="deploy.yml")
         with Load(fleet.fronts.values(), PATHS) as load:
-            ours()
+            calls = len(re.findall(r"item=\w+ on lb", ours()))
+            fleet.deploys.deploy, restart = lambda _: None, fleet.deploys.deploy
+            task_alone = [{"hosts": "web", "serial": 1, "gather_facts": False, "tasks": [fleet.deploys.task]}]
+            floor = medians({"waits": lambda: waits_alone(fleet), "task": under_load(task_alone)}, rounds=3)
+            fleet.deploys.deploy = restart
             times = medians(
                 {
                     "ours": ours,
@@ -71,6 +106,10 @@ def rollouts():
                 },
                 rounds=1,
             )
+    ratio = times["ours"] / sum(floor.values())
+    figures = f"{floor['waits']:.1f} s of waits and {floor['task']:.1f} s for the task alone: {ratio:.2f}x"
+    report("Rolling 10 hosts, against its floor", figures, "1.25x", ratio <= 1.25)
+    report("Calls to two balancers for 10 hosts", calls, "under 70", calls < 70)
     for name, peer in {
         "best": "drains on both balancers first",
         "best, 1": "drains on both balancers first, with wait_interval: 1",
@@ -81,6 +120,33 @@ def rollouts():
         figures = f"{times['ours']:.1f} s against {times[name]:.1f} s: {ratio:.1f}x"
         goal = 1 if name.endswith("1") else 10
         report(f"Rolling 10 hosts; the peer {peer}", figures, f"at least {goal}x faster", ratio >= goal)
+
+
+def batch_seconds(count):
+    """From one deploy to the next, in the first batches of `count` hosts. Also the time until the first."""
+    with scratch() as folder, Fleet(HOSTS) as fleet:
+        ansible, deploys = Ansible(folder), []
+
+        def deploy(host):
+            deploys.append(time.perf_counter())
+            assert host != HOSTS[-1], "the rest would only take time"
+
+        fleet.deploys.deploy = deploy
+        fleet.write_inventory(ansible, patching_order=1, patching_order_strategy="sequential")
+        inventory = json.loads((folder / "inventory.json").read_text())
+        others = {f"other{number}": None for number in range(count - len(HOSTS))}
+        inventory["rest"] = {"hosts": others, "vars": {**LOCAL, "patching_order_strategy": "sequential"}}
+        ansible.write("inventory.json", inventory)
+        began = time.perf_counter()
+        variables = {"rolling_hosts": "web,rest", "rolling_tasks": "deploy.yml"}
+        ansible.playbook("sluice.lb.rolling", variables=variables, succeeds=False)
+    return statistics.median(later - earlier for earlier, later in itertools.pairwise(deploys)), deploys[0] - began
+
+
+def scaling():
+    (small, _), (large, start) = batch_seconds(20), batch_seconds(2000)
+    figures = f"{small:.2f} s and {large:.2f} s: {large / small:.2f}x; the first of 2,000 begins after {start:.0f} s"
+    report("A batch, among 20 hosts and among 2,000", figures, "flat: under 1.25x", large / small < 1.25)
 
 
 def plans(count=10_000):
@@ -115,4 +181,5 @@ def plans(count=10_000):
 
 if __name__ == "__main__":
     plans()
+    scaling()
     rollouts()

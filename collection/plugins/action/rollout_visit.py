@@ -40,10 +40,10 @@ class ActionModule(BinaryAction):
         warnings, run.warnings = [*reply.get("warnings", ()), *run.warnings], []
         store.save(run, batch)
 
-        result = {
+        result: dict[str, Any] = {
             "changed": changed,
             "warnings": warnings,
-            **{key: reply[key] for key in ("diff", "msg") if key in reply},
+            **{key: value for key, value in reply.items() if key in ("diff", "msg")},
         }
         # Only a visit that did what it was to do says ok.
         return result if reply and not reply.get("failed") else {**result, "skipped": not changed}

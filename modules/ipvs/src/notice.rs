@@ -90,7 +90,6 @@ pub enum Refusal {
         file: PathBuf,
     },
     HoldIgnored(Place),
-    KeepalivedUnread(String),
     OperatorsHold {
         place: Place,
         file: PathBuf,
@@ -127,9 +126,6 @@ impl fmt::Display for Refusal {
                 named(place),
                 file.display()
             ),
-            Self::KeepalivedUnread(cause) => {
-                write!(f, "cannot tell which servers keepalived manages: {cause}")
-            }
             Self::HoldIgnored(place) => write!(
                 f,
                 "keepalived did not take out {} when its track file was written, so the file is as it was again",

@@ -40,7 +40,7 @@ def test_an_unreachable_host_stops_the_rollout(ansible, rolling, fleet, shape, f
         failure = {"fail": {}, "when": "inventory_hostname == 'web2'"}
         ansible.write("deploy.yml", [{"block": [failure], "always": [fleet.deploys.task]}])
     output, last = rolling.stops()
-    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"] * (shape is PAIRS))
+    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"])
     assert (fleet.deploys.hosts, fleet.out()) == (["web1"], ["web2"])
 
 
@@ -49,7 +49,7 @@ def test_a_host_that_the_tasks_end_early_is_not_forgotten(ansible, rolling, flee
     fleet.write_inventory(ansible, **shape)
     ansible.write("deploy.yml", [{"meta": "end_host", "when": "inventory_hostname == 'web2'"}])
     output, last = rolling.stops()
-    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"] * (shape is PAIRS))
+    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"])
     assert fleet.out() == ["web2"]
 
 

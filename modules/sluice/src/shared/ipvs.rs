@@ -17,7 +17,6 @@ pub fn refusal(refusal: &Refusal) -> String {
         }
         Refusal::MethodUnknown(_) => format!("{refusal}; check server_address, or set packet_forward_method"),
         Refusal::NotItsHold { .. } | Refusal::HoldIgnored(_) => format!("{refusal}; check track_file"),
-        Refusal::KeepalivedUnread(_) => format!("{refusal}. Set track_file to do without its answer"),
         Refusal::NoWeight { .. } => {
             format!(
                 "{refusal}. keepalived gives it a weight once its checks pass; wait_retries sets the wait"
@@ -62,7 +61,9 @@ pub fn warning(notice: &Notice) -> String {
              run on the director: sysctl -w net.ipv4.vs.expire_quiescent_template=1"
         ),
         Notice::KeepalivedUnread { cause } => {
-            format!("cannot tell which servers keepalived manages, so it may undo this: {cause}")
+            format!(
+                "cannot tell which servers keepalived manages, so it may undo this: {cause}. See track_file"
+            )
         }
         Notice::NoHold(place) => {
             let ip = place.1.ip();
