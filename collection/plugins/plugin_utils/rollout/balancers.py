@@ -105,7 +105,7 @@ def require_in_inventory(host: str, hostvars: HostVars) -> None:
 def _calls(step: str, on: Iterable[Balancer]) -> list[dict[str, Any]]:
     return [
         {"step": step, "machine": machine, "options": options, "servers": servers}
-        for machine, options, servers, _ in on
+        for machine, options, servers, _unused in on
     ]
 
 

@@ -23,7 +23,12 @@ def seconds(value: Any) -> int:
     text = str(value).lower()
     parts = PART.findall(text) if len(text) < 80 and not PART.sub("", text) else []
     total = sum(float(number) * UNITS[unit[:1] or "s"] for number, unit in parts)
-    if not parts or (len(parts) > 1 and not all(unit for _, unit in parts)) or total > YEAR or total != int(total):
+    if (
+        not parts
+        or (len(parts) > 1 and not all(unit for _unused, unit in parts))
+        or total > YEAR
+        or total != int(total)
+    ):
         raise ValueError("whole seconds, or a duration such as 90s, 2m or 1h30m")
     return int(total)
 

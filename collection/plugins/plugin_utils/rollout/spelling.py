@@ -13,7 +13,7 @@ from . import plan, settings
 BALANCERS = "sluice_balancers"
 OURS = (
     BALANCERS,
-    *(name for name, _, _ in plan.VARIABLES),
+    *(variable[0] for variable in plan.VARIABLES),
     *settings.PARSERS,
     *("rolling_tasks", "rolling_handlers", "rolling_hosts", "rolling_from", "take_out_hosts", "put_back_hosts"),
     "sluice_lb_cache",

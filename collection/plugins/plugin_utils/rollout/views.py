@@ -71,7 +71,7 @@ def standing(batches: Sequence[Batch]) -> Standing:
 def resume_from(batches: Sequence[Batch]) -> list[str]:
     """The unfinished hosts of the inventory's first batch that has any. Empty if all are done."""
     hosts = [(name, host) for batch in batches for name, host in batch.hosts.items() if host.phase is not Phase.DONE]
-    first = min((host.planned_batch for _, host in hosts), default=None)
+    first = min((host.planned_batch for _name, host in hosts), default=None)
     return [name for name, host in hosts if host.planned_batch == first]
 
 
@@ -82,5 +82,5 @@ def stopped(run: Run, batches: Sequence[Batch]) -> str:
 
 
 def role_failure(run: Run, batch: Batch) -> str:
-    _, out, _, remarks = standing([batch])
+    _done, out, _untouched, remarks = standing([batch])
     return " ".join([*run.causes, *remarks, f"Out: {listing(out)}."])
