@@ -77,6 +77,13 @@ class Director:
         self._background.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
         return self._background[-1]
 
+    def forks(self, name, tasks):
+        """The results of a module, run for all the tasks at once."""
+        program = shlex.quote(str(binary(name)))
+        lines = [f"echo '{json.dumps(task)}' | {program} - >/run/fork-{n} &" for n, task in enumerate(tasks)]
+        output = self.run("\n".join([*lines, "wait; cat /run/fork-*; rm /run/fork-*"]))
+        return list(map(json.loads, output.splitlines()))
+
     def module(self, module, arguments, wrapper=""):
         """Run a module's binary, as Ansible would, and return its result."""
         return json.loads(self.run("set +e; " + module_command(module, arguments, wrapper) + "true"))

@@ -75,9 +75,7 @@ def test_min_available_holds_when_a_fork_stalls_between_counting_and_changing(di
 def test_fifty_forks_at_once(director):
     numbers = range(101, 151)
     ok(director.module("lvs_service", KEY | {"servers": [{"server_address": f"198.51.100.{n}"} for n in numbers]}))
-    program = shlex.quote(str(binary("lvs_server")))
-    forks = [f"echo '{json.dumps(drain(n, min_available='60%'))}' | {program} - >/run/fork-{n} &" for n in numbers]
-    results = map(json.loads, director.run("\n".join([*forks, "wait; cat /run/fork-*"])).splitlines())
+    results = director.forks("lvs_server", [drain(n, min_available="60%") for n in numbers])
     refused = [failed(result, "refused by min_available") for result in results if not result["changed"]]
     assert len(refused) == sum(rule.endswith("-w 1") for rule in director.rules()) == 30
 

@@ -2,14 +2,12 @@
 
 import contextlib
 import json
-import shlex
 
 import pytest
 
 from support.director import Network, module_command
 from support.keepalived import FOLDER, Keepalived, real_server, track_file, virtual_server
 from support.modules import failed, ok
-from support.paths import binary
 from support.system import eventually
 
 pytestmark = pytest.mark.xdist_group("lvs")
@@ -29,15 +27,6 @@ def keepalived(director, network):
 def server(director):
     return lambda address, **arguments: director.module(
         "lvs_server", {"service_address": WEB, "server_address": address} | arguments
-    )
-
-
-def forks(director, tasks):
-    """The results of lvs_server, run for all at once."""
-    program = shlex.quote(str(binary("lvs_server")))
-    lines = [f"echo '{json.dumps(task)}' | {program} - >/run/fork-{n} &" for n, task in enumerate(tasks)]
-    return list(
-        map(json.loads, director.run("\n".join([*lines, "wait; cat /run/fork-*; rm /run/fork-*"])).splitlines())
     )
 
 
@@ -155,7 +144,7 @@ def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived,
     keepalived.start(track_file("late/web1"), virtual_server(NAME, real_server(WEB1, hold="late/web1")))
     director.run(f"mkdir {FOLDER}/late")
     # So many that they could not each wait for it under a lock.
-    results = forks(director, [{"service_address": WEB, "server_address": WEB1, **DRAIN}] * 18)
+    results = director.forks("lvs_server", [{"service_address": WEB, "server_address": WEB1, **DRAIN}] * 18)
     assert [ok(result)["drained"] for result in results] == [False] * 18
     assert all("whose folder was missing" in str(result["warnings"]) for result in results)
     check = {"step": "check", "balancer": {"type": "ipvs"}, "servers": [{"host": "web1", "server": WEB1}]}
@@ -224,7 +213,7 @@ def test_forks_share_the_dump_the_floor_and_a_track_file(director, keepalived, s
     tasks = [
         {"service_address": WEB, "server_address": each, "weight": 0, "min_available": 4} for each in addresses[:6]
     ]
-    results = forks(director, tasks)
+    results = director.forks("lvs_server", tasks)
     assert sorted(result.get("held", False) for result in results) == [False] * 2 + [True] * 4
     assert len(keepalived.holds()) == sum(" -w 0" in rule for rule in director.rules()) == 4
 
