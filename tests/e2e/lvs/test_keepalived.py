@@ -148,7 +148,9 @@ def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived,
     assert [ok(result)["drained"] for result in results] == [False] * 18
     assert all("whose folder was missing" in str(result["warnings"]) for result in results)
     check = {"step": "check", "balancer": {"type": "ipvs"}, "servers": [{"host": "web1", "server": WEB1}]}
-    failed(director.module("rolling_step", check), f"{FOLDER}/late/web1", "restart keepalived")
+    (doubt,) = ok(director.module("rolling_step", check))["doubts"]
+    assert f"{FOLDER}/late/web1" in doubt
+    assert "restart keepalived" in doubt
     assert "Printing" not in keepalived.log()
 
 
