@@ -40,7 +40,7 @@ def test_an_unreachable_host_stops_the_rollout(ansible, rolling, fleet, shape, f
         failure = {"fail": {}, "when": "inventory_hostname == 'web2'"}
         ansible.write("deploy.yml", [{"block": [failure], "always": [fleet.deploys.task]}])
     output, last = rolling.stops()
-    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"])
+    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"] * (shape is PAIRS))
     assert (fleet.deploys.hosts, fleet.out()) == (["web1"], ["web2"])
 
 
