@@ -51,7 +51,7 @@ def prepare(
         warnings.append(f"Skipping this rollout: it comes before {listing(session.resume_awaited)}, in rolling_from")
         hosts = []
     planned = plan(hosts, hostvars, start or [])
-    survey = Batch(uuid.uuid4().hex[:12], {name: Host() for name in hosts}, inventory.balancers_of(hosts, hostvars))
+    survey = new_batch({name: Host() for name in hosts}, hostvars)
     session.rolling = session.has_planned = True
     store.save_plan(planned)
     store.save(session, new_run("playbook", parsed, check_mode), survey)
@@ -65,6 +65,10 @@ def new_run(by: str, parsed: Mapping[str, Any], check_mode: bool) -> Run:
         allow_exposure=parsed.get("rolling_allow_exposure", False),
         take_over=parsed.get("rolling_take_over", False),
     )
+
+
+def new_batch(hosts: dict[str, Host], hostvars: HostVars) -> Batch:
+    return Batch(uuid.uuid4().hex[:12], hosts, inventory.balancers_of(list(hosts), hostvars))
 
 
 def _resume_point(session: Session, start: list[str], hosts: list[str]) -> list[str] | None:
@@ -154,10 +158,10 @@ def end(host: str) -> list[str]:
     if not was_rolling:
         return []
     batches = store.batches(run)
-    skipped = [name for batch in batches for name in batch.in_phase(Phase.WAITING)]
-    return views.left_alone(run, batches) + [f"Not rolled, as a condition skipped them: {listing(skipped)}"] * bool(
-        skipped
-    )
+    warnings = views.left_alone(run, batches)
+    if skipped := [name for batch in batches for name in batch.in_phase(Phase.WAITING)]:
+        warnings.append(f"Not rolled, as a condition skipped them: {listing(skipped)}")
+    return warnings
 
 
 def last_message() -> str:

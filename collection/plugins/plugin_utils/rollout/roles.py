@@ -12,8 +12,8 @@ from ansible import context
 from ansible.errors import AnsibleError
 
 from . import balancers, inventory, settings, views
-from .playbook import new_run
-from .state import Batch, Host, Phase
+from .playbook import new_batch, new_run
+from .state import Host, Phase
 from .store import Session, Store
 from .values import HostVars, Problems, inventory_hosts, listing, names, plain
 
@@ -77,7 +77,7 @@ def prepare(
         session.awaiting_verdict.update(dict.fromkeys(running, kind))
         for name, state in states.items():
             state.hears = name in running
-        store.save(session, run, Batch(uuid.uuid4().hex[:12], states, inventory.balancers_of(list(states), hostvars)))
+        store.save(session, run, new_batch(states, hostvars))
     return warnings
 
 
@@ -100,15 +100,15 @@ def _last_failure(variables: Mapping[str, Any]) -> str:
 
 def verdict(role: str, host: str) -> None:
     """Fail the host if the role went wrong for it."""
-    with Store().locked():
-        session = Store().session()
+    store = Store()
+    with store.locked():
+        session = store.session()
         session.in_role.pop(host, None)
         kind = session.awaiting_verdict.pop(host, None)
-        store = Store(kind or KIND)
         if kind is None:
             store.save(session)
             raise AnsibleError(f"sluice.lb.{role} did not run, since a `when` skipped it on the batch's first host")
-        run, batch = store.run(), store.batch(0)
+        run, batch = Store(kind).run(), Store(kind).batch(0)
         for name in batch.in_phase(Phase.WAITING) or (batch.hosts if run.check_mode else ()):
             session.held_by_roles.pop(name, None)
         if role == "take_out":

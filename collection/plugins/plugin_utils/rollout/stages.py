@@ -18,7 +18,9 @@ def kind_of(by: str, host: str) -> str | None:
     None if a `when` skipped the task that prepares: Ansible makes a task's loop before it looks at that.
     """
     session = Store().session()
-    return session.awaiting_verdict.get(host) if by == roles.KIND else by if session.rolling else None
+    if by == roles.KIND:
+        return session.awaiting_verdict.get(host)
+    return by if session.rolling else None
 
 
 def begin(kind: str, stage: Stage, variables: Mapping[str, Any]) -> tuple[Run, Batch] | None:

@@ -7,7 +7,7 @@ argument_specs:
         A server that an operator had disabled stays disabled.
       - A host that does not become healthy stays out of all its balancers. The others go back, and then
         the role fails.
-      - Runs once for the whole batch, so it needs the linear strategy.
+      - Runs once for the whole batch. Under the free strategy, each host must name itself alone.
     options:
       put_back_hosts:
         description: Hosts of the inventory; they need not be in the play.

@@ -7,7 +7,7 @@ argument_specs:
       - Checks every balancer, stops new traffic on all of them, and then waits. If any of that fails,
         what this call took out is put back.
       - A record on the balancer lets the role C(sluice.lb.put_back) restore each server, in a later run too.
-      - Runs once for the whole batch, so it needs the linear strategy.
+      - Runs once for the whole batch. Under the free strategy, each host must name itself alone.
     options:
       take_out_hosts:
         description: Hosts of the inventory; they need not be in the play. By default, the play's current batch.
