@@ -148,6 +148,8 @@
         visit: "{{ sluice_visit }}"
         values: "{{ sluice_settings }}"
       delegate_to: "{{ sluice_visit.machine }}"
+      vars:
+        sluice_follows_handlers: true
       loop: "{{ query('sluice.lb.rollout', 'put_back') }}"
       loop_control:
         loop_var: sluice_visit

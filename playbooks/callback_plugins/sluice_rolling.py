@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The last word on a rollout whose closing play did not run, as when a whole batch is unreachable."""
+"""What only a callback can see of a rollout: handlers that are pending, and an end without its closing play."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ import sys
 from typing import Any
 
 from ansible.plugins.callback import CallbackBase
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.playbook import unfinished_business
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import playbook
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import plain
 
 DOCUMENTATION = """
 name: sluice_rolling
 type: aggregate
-short_description: The last message of a rollout that Ansible ended early
+short_description: Watches a rollout's handlers, and has the last word if Ansible ends it early
 description: Loaded by the playbook sluice.lb.rolling.
 """
 
@@ -26,8 +27,31 @@ class CallbackModule(CallbackBase):
     CALLBACK_TYPE = "aggregate"
     CALLBACK_NAME = "sluice_rolling"
 
+    def __init__(self) -> None:
+        super().__init__()
+        # By the handler's id, its name and its hosts.
+        self._notified: dict[str, tuple[str, set[str]]] = {}
+
+    def v2_playbook_on_play_start(self, _play: Any) -> None:
+        self._notified.clear()
+
+    def v2_playbook_on_notify(self, handler: Any, host: Any) -> None:
+        self._notified.setdefault(handler._uuid, (str(handler.get_name()), set()))[1].add(host.name)
+
+    def v2_playbook_on_handler_task_start(self, task: Any) -> None:
+        self._notified.pop(task._uuid, None)
+
+    def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
+        if self._notified and task.vars.get("sluice_follows_handlers"):
+            pending: dict[str, list[str]] = {}
+            for name, hosts in self._notified.values():
+                for host in hosts:
+                    pending.setdefault(host, []).append(plain(name))
+            playbook.note_pending_handlers(pending)
+
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        if message := unfinished_business():
+        """The closing play does not run when a whole batch is unreachable."""
+        if message := playbook.unfinished_business():
             # After the recap, and outside what a JSON callback prints.
             sys.stdout.flush()
             self._display.display(message, color="red", stderr=True)

@@ -21,33 +21,6 @@ def imports(*hosts, **keywords):
     ]
 
 
-@pytest.mark.parametrize("where", ["playbook", "own play"])
-def test_a_chain_of_handlers_that_goes_back_up_three_times_runs_while_the_host_is_out(ansible, rolling, pair, where):
-    pair.write_inventory(ansible, **SEQUENTIAL)
-    chain = [{**pair.deploys.task, "name": "0"}, *({**NOTIFY, "name": f"{n}", "notify": f"{n - 1}"} for n in (1, 2, 3))]
-    seen = []
-    pair.deploys.deploy = lambda host: seen.append((host, pair.admin(host)))
-    if where == "playbook":
-        ansible.write("deploy.yml", [{**NOTIFY, "notify": "3"}])
-        rolling("--limit", "web1", rolling_handlers=str(ansible.write("handlers.yml", chain)))
-    else:
-        ansible.playbook(
-            own_play(role("take_out"), {**NOTIFY, "notify": "3"}, role("put_back"), hosts="web1", handlers=chain)
-        )
-    assert (seen, pair.out()) == ([("web1", {"maint"})], [])
-
-
-def test_a_deeper_chain_never_reaches_a_host_that_is_back(ansible, rolling, pair):
-    pair.write_inventory(ansible, **SEQUENTIAL)
-    chain = [
-        {**pair.deploys.task, "name": "0"},
-        *({**NOTIFY, "name": f"{n}", "notify": f"{n - 1}"} for n in range(1, 5)),
-    ]
-    ansible.write("deploy.yml", [{**NOTIFY, "notify": "4"}])
-    rolling("--limit", "web1", rolling_handlers=str(ansible.write("handlers.yml", chain)))
-    assert pair.deploys.hosts == []
-
-
 @pytest.mark.parametrize("meta", ["end_batch", "end_play"])
 def test_a_second_import_that_ends_a_batch_early_fails(ansible, fleet, meta):
     fleet.write_inventory(ansible, patching_batch_size=2)

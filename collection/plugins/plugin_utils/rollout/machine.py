@@ -22,6 +22,7 @@ Reply = Mapping[str, Any]
 # give sticky clients their last five seconds.
 CUTTING_SECONDS = 10
 FLOOR_ADVICE = " In a rollout, see patching_batch_size and take_out_min_available."
+CHAIN_ADVICE = "Handlers get four passes: define each below the one that notifies it"
 EXPOSURE_ADVICE = "To go on regardless, set rolling_allow_exposure=true."
 
 
@@ -36,9 +37,18 @@ def begin(run: Run, batch: Batch, stage: Stage, arrived: Collection[str] = ()) -
         run.current = batch.number
         _move(batch, batch.hosts, Phase.LEAVING)
     elif stage in (Stage.PUT_BACK, Stage.SETTLE):
-        _move(batch, [name for name in batch.in_phase(Phase.OUT) if name in arrived], Phase.RETURNING)
         for name in batch.in_phase(Phase.OUT):
-            fail(run, batch, name, "its tasks did not finish: it became unreachable, or was ended early")
+            if name not in arrived:
+                fail(run, batch, name, "its tasks did not finish: it became unreachable, or was ended early")
+            elif pending := batch.hosts[name].pending_handlers:
+                fail(
+                    run,
+                    batch,
+                    name,
+                    f"these handlers were notified and did not run: {listing(pending)}. {CHAIN_ADVICE}",
+                )
+            else:
+                batch.hosts[name].phase = Phase.RETURNING
     if stage is Stage.SETTLE:
         for name in batch.in_phase(Phase.RETURNING):
             fail(run, batch, name, "putting it back was interrupted")

@@ -141,6 +141,15 @@ def note_failure(host: str, why: str) -> None:
         store.save(run, batch)
 
 
+def note_pending_handlers(pending: Mapping[str, list[str]]) -> None:
+    """By host, the names of its handlers that are still notified."""
+    store = Store()
+    if batch := store.current(store.run()):
+        for name, host in batch.hosts.items():
+            host.pending_handlers = pending.get(name, [])
+        store.save(batch)
+
+
 def end(host: str) -> list[str]:
     """Fail a host that the rollout stopped for. After a good one, give the warnings, once."""
     store = Store()

@@ -89,6 +89,8 @@ class Host:
     blamed: bool = False
     # It runs the role that acts on it, so it can be made to fail.
     hears: bool = True
+    # Those that were still notified after the last pass.
+    pending_handlers: list[str] = field(default_factory=list)
 
 
 @dataclass
