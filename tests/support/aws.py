@@ -54,7 +54,7 @@ class Aws:
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._server = make_server(*free_address(), self._serve, threaded=True)
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         self.url = f"http://{self._server.host}:{self._server.port}"
         self.environment = {
             **CREDENTIALS,
@@ -69,16 +69,13 @@ class Aws:
         # moto would make up addresses that are someone else's.
         elastic_network_interfaces.random_public_ip = lambda: self.next_public_address
         instances.random_private_ip = lambda *_, **__: free_address()[0]
-        self.reset()
+        self.calls, self.hooks, self.events, self.keys = [], {}, [], set()
+        self.next_public_address = free_address()[0]
         return self
 
     def __exit__(self, *_):
         self._server.shutdown()
         self._server.server_close()
-
-    def reset(self):
-        self.calls, self.hooks, self.events, self.keys = [], {}, [], set()
-        self.next_public_address = free_address()[0]
 
     def actions(self):
         return collections.Counter(action for action, _ in self.calls)

@@ -8,16 +8,11 @@ from support.system import scratch
 from support.teardown import Teardown
 
 
-@pytest.fixture(name="moto", scope="session")
+@pytest.fixture(name="aws")
 def start_moto():
+    """At an address of its own, since a delete that timed out goes on polling for some seconds after its test."""
     with Aws() as server:
         yield server
-
-
-@pytest.fixture(name="aws")
-def reset_moto(moto):
-    moto.reset()
-    return moto
 
 
 @pytest.fixture(name="folder")
