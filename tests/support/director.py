@@ -17,6 +17,7 @@ from support.system import eventually, scratch
 IPVS_VM = ROOT / "tests/ipvs-vm"
 END = "--end-of-command--"
 ENVIRONMENT = "export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C"
+SESSIONS = "/run/sessions"
 
 
 @contextlib.contextmanager
@@ -46,7 +47,7 @@ class Director:
     def __init__(self, ssh_config):
         self._ssh = ["ssh", "-F", ssh_config, "director"]
         self._background, self._turn = [], threading.Lock()
-        self._shell = self.start("exec sh")
+        self._shell = self._session("exec sh")
         self._shell.stdin.write(f"exec 2>&1; {ENVIRONMENT}\n")
         self.run("true")
         #: For an Ansible inventory. The host has no Python, as far as Ansible knows.
@@ -73,9 +74,27 @@ class Director:
 
     def start(self, script):
         """Run a script in a session of its own, and return the Popen, with text pipes for input and output."""
+        return self._session(f"echo $$ >>{SESSIONS}; {script}")
+
+    def _session(self, script):
         command = [*self._ssh, f"{ENVIRONMENT}; {script}"]
         self._background.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
         return self._background[-1]
+
+    def reset(self):
+        """End what `start` began, forget rollouts, and make IPVS as it is after a boot.
+
+        Clearing the table is not enough: connections outlive a server, and come back when it is added again.
+        Only unloading the module ends them. It also takes the sysctls and the timeouts with it.
+        """
+        self.run(f"""
+            : >>{SESSIONS}
+            while read -r session; do kill -KILL -$session 2>/dev/null || true; done <{SESSIONS}
+            rm -rf {SESSIONS} /var/lib/sluice.lb
+            ipvsadm -C
+            rmmod $(grep -o '^ip_vs_[a-z_]*' /proc/modules) ip_vs
+            modprobe ip_vs
+        """)
 
     def forks(self, name, tasks):
         """The results of a module, run for all the tasks at once."""
@@ -189,6 +208,14 @@ class Network:
                 ip netns exec {name} sh -c 'echo 2 >/proc/sys/net/ipv4/conf/all/arp_announce'
             """
         self._director.run(script)
+
+    def reset(self):
+        """Start the web servers that were left stopped."""
+        alive = "read -r pid </run/$name/pid; test -e /proc/$pid/exe"
+        for name in self._director.run(
+            f"for name in {' '.join(self.addresses)}; do {alive} || echo $name; done"
+        ).split():
+            self.start_web(name)
 
     def _serving(self, name):
         return self._director.run(f"busybox wget -qO- http://{self.addresses[name]}/ || true") == f"{name}\n"

@@ -16,8 +16,10 @@ def guest():
 
 
 @pytest.fixture
-def director(guest):
-    guest.run("ipvsadm -C")
+def director(guest, network):
+    """The same for every test, whichever ran before it."""
+    guest.reset()
+    network.reset()
     return guest
 
 
@@ -30,5 +32,5 @@ def network(guest):
 
 @pytest.fixture
 def port():
-    """Connections outlive a service, and come back with it. A port of its own keeps a test clear of them."""
+    """A port of its own keeps a test clear of the sockets that earlier ones left on the servers."""
     return next(PORTS)

@@ -60,6 +60,14 @@ def pool(director, network, port):
     return Pool(director, network, port)
 
 
+@pytest.fixture
+def prerouting(director):
+    """Gives a function that adds a firewall rule, which sees packets before IPVS does."""
+    director.run("nft 'add table ip lvs; add chain ip lvs early { type filter hook prerouting priority -150; }'")
+    yield lambda rule: director.run(f"nft 'add rule ip lvs early {rule}'")
+    director.run("nft delete table ip lvs")
+
+
 @pytest.mark.parametrize(("goal", "left"), [({"weight": 0}, {WEB1: 0, WEB2: 1}), ({"state": "absent"}, {WEB2: 1})])
 def test_a_held_connection_survives_new_ones_go_elsewhere_and_the_task_waits(pool, goal, left):
     held = pool.hold()
@@ -75,17 +83,11 @@ def test_a_held_connection_survives_new_ones_go_elsewhere_and_the_task_waits(poo
     assert pool.weights() == left
 
 
-def test_a_connection_that_is_still_opening_counts(director, pool):
-    director.run(f"""
-        nft 'add table ip slow; add chain ip slow acks {{ type filter hook prerouting priority -150; }}
-             add rule ip slow acks tcp dport {pool.port} tcp flags & syn == 0 drop'
-    """)
-    try:
-        director.run(f"ip netns exec client bash -c ': <>/dev/tcp/{pool.network.VIP}/{pool.port}'")
-        assert "SYN_RECV" in director.run(f"ipvsadm -Lnc | grep -F {pool.network.VIP}:{pool.port}")
-        failed(pool.web1(state="absent", **BRIEFLY), "1 active connection")
-    finally:
-        director.run("nft delete table ip slow")
+def test_a_connection_that_is_still_opening_counts(director, pool, prerouting):
+    prerouting(f"tcp dport {pool.port} tcp flags & syn == 0 drop")
+    director.run(f"ip netns exec client bash -c ': <>/dev/tcp/{pool.network.VIP}/{pool.port}'")
+    assert "SYN_RECV" in director.run(f"ipvsadm -Lnc | grep -F {pool.network.VIP}:{pool.port}")
+    failed(pool.web1(state="absent", **BRIEFLY), "1 active connection")
 
 
 def test_at_the_deadline_only_shutdown_sessions_removes(pool):
@@ -151,13 +153,9 @@ def test_persistent_clients_count_while_they_can_reach_the_server(director, netw
     held = pool.hold("web1")
     failed(pool.web1(weight=0, **BRIEFLY), "1 persistent client", "net.ipv4.vs.expire_quiescent_template=1")
     held.close()
-    sysctl = "/proc/sys/net/ipv4/vs/expire_quiescent_template"
-    director.run(f"echo 1 >{sysctl}")
-    try:
+    with director.sysctls(expire_quiescent_template=1):
         ok(pool.web1(weight=0, **PATIENTLY))
         pool.hold("web2").close()
-    finally:
-        director.run(f"echo 0 >{sysctl}")
 
 
 def test_a_udp_flow_counts_until_it_times_out(director, network, port):
@@ -165,19 +163,13 @@ def test_a_udp_flow_counts_until_it_times_out(director, network, port):
     send_datagram(director, port)
     failed(pool.web1(weight=0, **BRIEFLY), "1 UDP flow")
     director.run("ipvsadm --set 0 0 1")
-    try:
-        send_datagram(director, port)
-        assert ok(pool.web1(server_address=WEB2, weight=0, **PATIENTLY))["sessions_left"] == 0
-    finally:
-        director.run("ipvsadm --set 0 0 300")
+    send_datagram(director, port)
+    assert ok(pool.web1(server_address=WEB2, weight=0, **PATIENTLY))["sessions_left"] == 0
 
 
-def test_under_a_mark_udp_flows_count_and_closed_connections_do_not(director, network, port):
+def test_under_a_mark_udp_flows_count_and_closed_connections_do_not(director, network, port, prerouting):
     address = "198.51.100.12:80"
-    director.run(f"""
-        nft 'add table ip lvs; add chain ip lvs marks {{ type filter hook prerouting priority -150; }}
-             add rule ip lvs marks th dport {port} meta mark set 9'
-    """)
+    prerouting(f"th dport {port} meta mark set 9")
     director.restore("-A -f 9", f"-a -f 9 -r {address} -m")
     assert network.ask(port, 2) == ["web2", "web2"]
     server = {"protocol": "fwmark", "service_address": 9, "server_address": address}
@@ -194,7 +186,6 @@ def test_under_a_mark_udp_flows_count_and_closed_connections_do_not(director, ne
     failed(director.module("lvs_server", persistent | {"weight": 0} | BRIEFLY), "1 UDP flow")
     listed = ok(director.module("lvs_info", {"service_address": 9, "connections": True}))["connections"]
     assert f"198.51.100.11:{port}" in [flow["server_address"] for flow in listed]
-    director.run("nft delete table ip lvs")
 
 
 def test_draining_a_server_that_is_not_there_warns_and_adds_none(director, pool):

@@ -12,6 +12,8 @@ pytestmark = pytest.mark.xdist_group("lvs")
 
 WAIT = {"wait_connections": True, "wait_retries": 1, "wait_interval": 100}
 USUAL = {"conn_reuse_mode": 1, "expire_nodest_conn": 0, "expire_quiescent_template": 0}
+# Below the ports that the kernel gives to other clients.
+LOW_PORT = 20000
 ROUTES = {
     "nat": (Network.VIP, "-m"),
     "nat6": (Network.VIP6, "-m"),
@@ -63,7 +65,7 @@ def test_a_held_connection_is_waited_for_and_new_ones_go_elsewhere(director, net
 def test_drained_is_true_only_if_a_reused_port_goes_elsewhere(
     director, network, port, route, options, sysctls, reached
 ):
-    client_port = 40000 + port
+    client_port = LOW_PORT + port
     vip, port, web1 = make_pool(director, network, route, port, 80, options)
     with director.sysctls(**USUAL | sysctls):
         assert network.ask_from(client_port, vip, port) == "web1"
@@ -80,12 +82,12 @@ def test_drained_is_true_only_if_a_reused_port_goes_elsewhere(
 def test_plain_weight_0_on_a_persistent_service_names_its_cures(director, network, port):
     vip, port, web1 = make_pool(director, network, "nat", port, 80, "-p 600")
     with director.sysctls(**USUAL):
-        assert network.ask_from(40000, vip, port) == "web1"
+        assert network.ask_from(LOW_PORT, vip, port) == "web1"
         result = ok(director.module("lvs_server", web1 | {"weight": 0}))
-        assert (result["drained"], network.ask_from(40001, vip, port)) == (False, "web1")
+        assert (result["drained"], network.ask_from(LOW_PORT + 1, vip, port)) == (False, "web1")
         for warning in result["warnings"]:
             director.run("busybox " + re.search("sysctl -w .*", warning)[0])
-        assert [network.ask_from(used, vip, port) for used in (40000, 40002)] == ["web2", "web2"]
+        assert [network.ask_from(used, vip, port) for used in (LOW_PORT, LOW_PORT + 2)] == ["web2", "web2"]
 
 
 def test_a_rollout_is_warned_before_its_first_change(director, network, port):

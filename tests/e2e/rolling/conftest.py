@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.balancers import RECORD, WEIGHTS
+from support.balancers import WEIGHTS
 from support.director import Network, boot
 from support.fleet import Fleet
 from support.paths import COLLECTIONS
@@ -24,20 +24,27 @@ def fleet():
 
 # The tests that share this boot put themselves in the xdist group "rolling-ipvs".
 @pytest.fixture(scope="package")
-def director():
-    with boot() as guest:
-        yield guest
+def guest():
+    with boot() as director:
+        yield director
 
 
 @pytest.fixture(scope="package")
-def network(director):
-    return Network(director, WEIGHTS)
+def network(guest):
+    return Network(guest, WEIGHTS)
+
+
+@pytest.fixture
+def director(guest, network):
+    """The same for every test, whichever ran before it."""
+    guest.reset()
+    network.reset()
+    return guest
 
 
 @pytest.fixture
 def rules(director, network):
     """A web service and an echo service, whose web3 an operator has taken out."""
-    director.run(f"rm -f {RECORD}")
     lines = [f"-A -t {network.VIP}:{port} -s rr" for port in (80, 7)]
     for name, address in network.addresses.items():
         lines += [f"-a -t {network.VIP}:{port} -r {address}:{port} -m -w {WEIGHTS[name]} -x 900" for port in (80, 7)]
