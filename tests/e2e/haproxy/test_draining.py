@@ -45,8 +45,11 @@ def test_sessions_finish_before_the_task_does(make_farm, waiting, options):
 
 
 def test_state_drain_waits_and_stays_in_drain(farm):
-    request = farm.request("/sleep/0.4")
-    assert ok(farm.run(state="drain", wait_connections=True))["drained"]
+    request = farm.request()
+    task = farm.watch(state="drain", wait_connections=True)
+    task.still_waiting()
+    farm.web1.release()
+    assert ok(task.result())["drained"]
     assert (farm.lb.admin("www/web1"), farm.lb.sessions("www/web1")) == ("drain", 0)
     assert request.answer() == "web1"
 
@@ -183,10 +186,11 @@ def test_state_drain_says_that_sticky_clients_keep_it_from_ending(make_farm):
         failed(farm.run(state="drain", wait_connections=True, wait_retries=1, wait_interval=1.5), "sticky clients")
 
 
-def test_requests_by_use_server_are_no_drain_until_maintenance_stops_them(farm):
+@pytest.mark.parametrize("taking_out", [{"state": "drain"}, {"weight": 0}])
+def test_requests_by_use_server_are_no_drain_until_maintenance_stops_them(farm, taking_out):
     with Load([farm.front], ["/"], headers={"x-to": "web1"}) as load:
         eventually(lambda: load.answers["web1"])
-        result = ok(farm.run(state="drain", wait_connections=True))
+        result = ok(farm.run(**taking_out, wait_connections=True))
         assert not result["drained"]
         assert "state: disabled stops them" in result["warnings"][0]
         assert ok(farm.run(state="disabled", wait_connections=True))["drained"]

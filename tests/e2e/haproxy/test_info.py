@@ -106,11 +106,23 @@ def test_counters(make_farm):
     eventually(lambda: farm.lb.sessions("www/FRONTEND") == 0)
     http, tcp = (server["counters"] for server in info(farm)["servers"])
     row = farm.lb.stats()["www/web1"]
+    assert http["response_ms"] > 0
     times = {"queue_ms": "qtime", "connect_ms": "ctime", "response_ms": "rtime", "total_ms": "ttime"}
     assert {key: http.pop(key) for key in times} == {key: int(row[column]) for key, column in times.items()}
     counted = {key: count for key, count in http.items() if count != 0}
     assert counted == {"requests": 3, "responses_2xx": 2, "responses_5xx": 1, "connection_errors": 1, "retries": 2}
     assert (tcp["requests"], tcp["connection_errors"]) == (None, 0)
+
+
+def test_counters_of_a_server_that_dies(make_farm):
+    farm = make_farm(WWW.replace(" check", ""), extra="retries 1\n option redispatch")
+    request = farm.request()
+    farm.web1.stop()
+    assert request.answer() is None
+    assert {Request(farm.front).answer() for _ in range(6)} == {"web2", "web3"}
+    counters, row = info(farm)["servers"][0]["counters"], farm.lb.stats()["www/web1"]
+    assert (counters["response_errors"], counters["redispatches"]) == (int(row["eresp"]), int(row["wredis"]))
+    assert (counters["response_errors"] > 0, counters["redispatches"] > 0, counters["responses_5xx"]) == (True, True, 0)
 
 
 def test_a_name_that_must_exist(farm):

@@ -110,8 +110,10 @@ def test_reloads_during_the_wait_with_the_master(farm, master):
 
 def test_a_reload_does_not_restart_the_deadline(farm, master):
     farm.request()
+    # On a slow machine the deadline can come before the first of the other reloads.
+    farm.lb.reload()
     task = farm.start(**DRAIN, **master, wait_retries=1, wait_interval=1.5)
-    farm.await_admin("drain")
+    farm.await_admin("maint")
     for _ in range(60):
         if not task.done:
             farm.lb.reload()

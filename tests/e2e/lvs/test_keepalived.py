@@ -91,7 +91,7 @@ def test_a_drain_outlasts_reloads(director, network, keepalived, port):
     others = (virtual_server(f"192.0.2.9 {number}", real) for number in range(1, 100))
     keepalived.start(track_file("web1"), virtual_server(f"{Network.VIP} {port}", real), *others)
     held = network.hold(port)
-    drain = {"service_address": f"{Network.VIP}:{port}", "server_address": f"{WEB1}:7", **DRAIN}
+    drain = {"service_address": f"{Network.VIP}:{port}", "server_address": f"{WEB1}:7", "wait_interval": 60, **DRAIN}
     task = director.start(module_command("lvs_server", drain))
     eventually(lambda: "Disabling service" in keepalived.log(), timeout=60)
     for _ in range(4):
