@@ -47,6 +47,8 @@ pub struct ServerLine {
     pub agent_interval: Option<Duration>,
     /// Its `init-addr` has `last` and no `libc`: only the state file gives it an address at once.
     pub needs_saved_address: bool,
+    /// Its `init-addr` has no `last`.
+    pub ignores_saved_address: bool,
     /// A template's address, if it is written as an IP.
     pub placeholder: Option<IpAddr>,
 }
@@ -178,6 +180,7 @@ impl Default for ServerLine {
             check_interval: interval,
             agent_interval: interval,
             needs_saved_address: false,
+            ignores_saved_address: false,
             placeholder: None,
         }
     }
@@ -190,7 +193,8 @@ impl ServerLine {
                 "inter" => self.check_interval = duration(pair[1]),
                 "agent-inter" => self.agent_interval = duration(pair[1]),
                 "init-addr" => {
-                    self.needs_saved_address = pair[1].contains("last") && !pair[1].contains("libc")
+                    self.ignores_saved_address = !pair[1].contains("last");
+                    self.needs_saved_address = !self.ignores_saved_address && !pair[1].contains("libc");
                 }
                 _ => {}
             }

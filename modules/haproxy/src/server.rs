@@ -102,9 +102,19 @@ impl Server {
         self.state.agent == Switch::Enabled && !self.stat.agent.has_risen
     }
 
+    /// Taken out, and since left without an address by DNS.
+    pub fn is_stranded(&self) -> bool {
+        self.state.unresolved && self.state.admin != Admin::Ready && !self.state.configured_disabled
+    }
+
     pub fn why_not_serving(&self) -> String {
         let Server { stat, state } = self;
         let cause = match &stat.tracks {
+            _ if self.is_stranded() => format!(
+                "it has lost its address while it was out, and keeps out the next one that DNS gives it; enable {} \
+                 by name",
+                stat.id.name
+            ),
             _ if state.unresolved => "its name does not resolve (resolution maintenance)".into(),
             Some(tracked) if state.inherited != Admin::Ready => {
                 format!(

@@ -68,8 +68,11 @@ impl<'a> Plan<'a> {
         let lock = needs_lock.then(|| Lock::acquire("haproxy")).transpose()?;
         let snapshots = clients.iter().map(|client| first_contact(|| Snapshot::take(client)));
         let snapshots = snapshots.collect::<Result<Vec<_>, _>>()?;
+        notices.extend(preflight::stranded_slots(&snapshots, &selection, &desired));
+        // DNS can take an address out of its slot, and then no check says that it is back.
+        let awaits_address = desired.wait == Wait::Healthy && matches!(selection, Selection::At(..));
         match selection.misses(&snapshots) {
-            Some(misses) if desired.must_exist => bail!(Refusal::NotFound(misses)),
+            Some(misses) if desired.must_exist || awaits_address => bail!(Refusal::NotFound(misses)),
             misses => notices.extend(misses.map(Notice::NotFound)),
         }
         let state_file = state_file.map(|path| StateFile::new(path, &snapshots)).transpose()?;

@@ -1,13 +1,14 @@
 //! What is checked before the first change, and what is worth a notice.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Result, bail};
 
 use super::instances::Instances;
 use super::member::Member;
-use super::{Notice, Wait};
+use super::{Desired, Notice, Wait};
 use crate::reply::{self, Switch};
+use crate::server::is_empty_slot;
 use crate::{Admin, Client, Command, Fault, Refusal, Selection, Server, ServerId, Snapshot, first_contact};
 
 pub fn require_admin(client: &Client) -> Result<()> {
@@ -35,6 +36,17 @@ pub fn require_distinct_names(snapshot: &Snapshot, selection: &Selection) -> Res
         shared.extend(BTreeSet::from_iter(picked.filter(has_namesake)).into_iter().cloned());
     }
     if shared.is_empty() { Ok(()) } else { Err(Refusal::Ambiguous(shared)) }
+}
+
+/// A slot that loses its address while it is out stays out, and no address chooses it any more.
+pub fn stranded_slots(snapshots: &[Snapshot], selection: &Selection, desired: &Desired) -> Option<Notice> {
+    let is_unchosen = |server: &&Server| selection.has(server.id()) && !selection.picks(server);
+    let stranded = snapshots.iter().flat_map(Snapshot::pools).flat_map(|pool| {
+        pool.iter().filter(|it| it.is_stranded() && is_empty_slot(it, pool)).filter(is_unchosen)
+    });
+    let by_id: BTreeMap<_, _> = stranded.map(|server| (server.id(), server.clone())).collect();
+    let stranded = Vec::from_iter(by_id.into_values());
+    (desired.enables() && !stranded.is_empty()).then_some(Notice::StillOut(stranded))
 }
 
 /// HAProxy refuses to switch on a check that is not configured. Servers without it are passed

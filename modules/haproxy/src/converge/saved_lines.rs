@@ -51,15 +51,18 @@ fn was_changed(state: &State) -> bool {
         || state.weight != state.initial_weight
         || state.check == Switch::Disabled
         || state.agent == Switch::Disabled
-        || state.renamed
+        // An SRV record names its slot in the same way as an operator would.
+        || (state.renamed && !state.from_srv_record)
 }
 
-/// A slot that DNS has filled would start empty, or with another slot's address.
+/// A slot that DNS has filled would start empty, or with another slot's address. Where the address is not read
+/// the line only does harm: HAProxy 2.2 then never resolves a slot for SRV records again.
 fn needs_its_address(state: &State, pool: &[State], configured: ServerLine) -> bool {
     let is_slot = || state.from_srv_record || pool.iter().any(|other| state.shares_name_with(other));
     state.fqdn.is_some()
         && state.address.is_some()
         && !state.unresolved
+        && !configured.ignores_saved_address
         && (configured.needs_saved_address || is_slot())
 }
 
@@ -77,7 +80,9 @@ mod tests {
 
     #[test]
     fn keeps_what_a_reload_would_lose() {
-        let configuration = Configuration::parse("backend b\n server-template t 2 0.0.0.0:80 disabled");
+        let configuration = Configuration::parse(
+            "backend b\n server-template t 2 0.0.0.0:80 disabled\n server-template n 2 _a.example init-addr none",
+        );
         let file = |line: &str| format!("{HEADER}1 b 1 {line}\n");
         // A line, its operational state in the previous file, and in the new one.
         for (line, previous, expected) in [
@@ -98,6 +103,9 @@ mod tests {
             ("s 192.0.2.1 2 0 1 1 6 18 - 80 -", None, Some("2")),
             ("s 192.0.2.1 2 0 1 1 6 0 a.example 80 _a.example", None, Some("2")),
             ("s - 0 32 1 1 14 0 - 0 _a.example", None, None),
+            ("s - 0 96 1 1 14 0 - 0 _a.example", None, None),
+            ("n1 192.0.2.1 2 64 1 1 6 0 a.example 80 _a.example", None, None),
+            ("n1 192.0.2.1 0 65 1 1 14 0 a.example 80 _a.example", None, Some("0")),
             ("t1 192.0.2.1 2 4 1 1 6 0 - 80 -", None, None),
         ] {
             let previous = previous.map(|state| file(&format!("s 192.0.2.1 {state} 0 1 1 6 0 - 80 -")));
