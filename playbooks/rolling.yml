@@ -14,10 +14,10 @@
       take_out_min_available: "{{ take_out_min_available | default(none) }}"
       put_back_timeout: "{{ put_back_timeout | default(none) }}"
   tasks:
+    # A meta task starts no worker, and so costs each host a fifth of any other task.
     - name: Enrol the host
-      sluice.lb.rollout:
-        step: enrol
-        values: "{{ sluice_settings }}"
+      ansible.builtin.meta: end_host
+      when: query('sluice.lb.rollout', 'enrol')[0]
 
 - name: Plan the rollout
   hosts: "{{ query('sluice.lb.rollout', 'enrolled') }}"

@@ -36,9 +36,7 @@ class ActionModule(ActionBase):
             strategy = self._task.play.strategy
             warnings = roles.prepare(step, values, variables, hostvars, check_mode=check_mode, strategy=strategy)
             return {"warnings": warnings}
-        if step == "enrol":
-            playbook.enrol(values, variables)
-        elif step == "fail":
+        if step == "fail":
             # There is none where the host fails with another, or in an include.
             task = variables.get("ansible_failed_task") or {}
             name = task.get("name") or task.get("action")

@@ -9,11 +9,12 @@ short_description: Read the state of the rollout that is running
 version_added: 1.1.0
 author: The sluice.lb authors (!UNKNOWN)
 description:
-  - A part of the playbook C(sluice.lb.rolling) and its roles, which are what to use. It changes nothing.
+  - A part of the playbook C(sluice.lb.rolling) and its roles, which are what to use.
 options:
   _terms:
     description:
       - A stage, for its visits to balancers.
+      - Or V(enrol), which adds the host to the coming rollout.
       - Or V(enrolled), V(hosts), V(serial), V(last_batch), V(stopped), V(is_out), V(all_failed) or V(forces_handlers).
     required: true
   by:
@@ -56,6 +57,9 @@ def _patterns(hosts: Iterable[str]) -> list[str]:
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Mapping[str, Any], by: str = "playbook", **_: Any) -> list[Any]:
         (question,) = terms
+        if question == "enrol":
+            playbook.enrol(self._templar.template(variables["sluice_settings"]), variables)
+            return [True]
         if question == "enrolled":
             return _patterns(Store().enrolled())
         if question == "forces_handlers":

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+/// A pause is this part of the time waited so far, so that it adds little to a wait of any length.
+const PAUSES_PER_WAIT: u32 = 10;
 /// Short enough that a task ends as its last session does, long enough to cost the balancer nothing.
 const LONGEST_PAUSE: Duration = Duration::from_millis(80);
 
@@ -62,7 +64,7 @@ impl<'a> Deadline<'a> {
     /// It gives up only on a probe begun at or after the deadline, so there is always at least
     /// one. A probe's error ends the wait: it is never taken for an answer.
     pub fn until<E>(&self, mut probe: impl FnMut() -> Result<bool, E>) -> Result<bool, E> {
-        let mut pause = FIRST_PAUSE;
+        let first = self.elapsed();
         loop {
             let began = self.elapsed();
             if probe()? {
@@ -73,8 +75,8 @@ impl<'a> Deadline<'a> {
             }
             // A slow probe means a busy peer: leave it at least half of the time.
             let cost = self.elapsed() - began;
+            let pause = ((began - first) / PAUSES_PER_WAIT).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
             self.clock.sleep(pause.max(cost).min(self.remaining()));
-            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 }
@@ -93,10 +95,12 @@ mod tests {
 
     #[test]
     fn returns_soon_after_the_probe_turns_true() {
-        let clock = FakeClock::default();
-        let deadline = Deadline::on(&clock, 125 * SECOND);
-        assert_eq!(deadline.until(|| Ok::<_, ()>(deadline.elapsed() >= 7 * SECOND)), Ok(true));
-        assert!(deadline.elapsed() <= 7 * SECOND + LONGEST_PAUSE);
+        for (needed, latest) in [(1, 5), (160, 176), (330, 363), (7000, 7080)] {
+            let clock = FakeClock::default();
+            let deadline = Deadline::on(&clock, 125 * SECOND);
+            assert_eq!(deadline.until(|| Ok::<_, ()>(deadline.elapsed().as_millis() >= needed)), Ok(true));
+            assert!(deadline.elapsed().as_millis() <= latest, "{needed}");
+        }
     }
 
     #[test]
