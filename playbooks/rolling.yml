@@ -7,12 +7,6 @@
   gather_facts: false
   strategy: linear
   tags: always
-  vars: &settings
-    sluice_settings:
-      take_out_timeout: "{{ take_out_timeout | default(none) }}"
-      take_out_shutdown_sessions: "{{ take_out_shutdown_sessions | default(none) }}"
-      take_out_min_available: "{{ take_out_min_available | default(none) }}"
-      put_back_timeout: "{{ put_back_timeout | default(none) }}"
   tasks:
     # A meta task starts no worker, and so costs each host a fifth of any other task.
     - name: Enrol the host
@@ -24,7 +18,6 @@
   gather_facts: false
   strategy: linear
   tags: always
-  vars: *settings
   tasks:
     - name: Check the settings, and order the hosts # noqa: run-once[task]
       sluice.lb.rollout:
@@ -32,19 +25,11 @@
         values:
           rolling_tasks: "{{ rolling_tasks | default(none) }}"
           rolling_from: "{{ rolling_from | default(none) }}"
-          rolling_allow_exposure: "{{ rolling_allow_exposure | default(none) }}"
-          rolling_take_over: "{{ rolling_take_over | default(none) }}"
-          rolling_reason: "{{ rolling_reason | default(none) }}"
-          take_out_timeout: "{{ take_out_timeout | default(none) }}"
-          take_out_shutdown_sessions: "{{ take_out_shutdown_sessions | default(none) }}"
-          take_out_min_available: "{{ take_out_min_available | default(none) }}"
-          put_back_timeout: "{{ put_back_timeout | default(none) }}"
       run_once: true
 
     - name: Ask the balancers who is out # noqa: run-once[task]
       sluice.lb.rollout_visit:
         visit: "{{ sluice_visit }}"
-        values: "{{ sluice_settings }}"
       delegate_to: "{{ sluice_visit.machine }}"
       loop: "{{ query('sluice.lb.rollout', 'survey') }}"
       loop_control:
@@ -69,7 +54,6 @@
   gather_facts: false
   strategy: linear
   any_errors_fatal: false
-  vars: *settings
   tasks:
     - name: Go on only if the batch before is back
       ansible.builtin.meta: end_play
@@ -79,7 +63,6 @@
     - name: Take the batch out # noqa: run-once[task]
       sluice.lb.rollout_visit:
         visit: "{{ sluice_visit }}"
-        values: "{{ sluice_settings }}"
       delegate_to: "{{ sluice_visit.machine }}"
       loop: "{{ query('sluice.lb.rollout', 'take_out') }}"
       loop_control:
@@ -146,7 +129,6 @@
     - name: Put the batch back # noqa: run-once[task]
       sluice.lb.rollout_visit:
         visit: "{{ sluice_visit }}"
-        values: "{{ sluice_settings }}"
       delegate_to: "{{ sluice_visit.machine }}"
       vars:
         sluice_follows_handlers: true
@@ -171,12 +153,10 @@
   gather_facts: false
   strategy: linear
   tags: always
-  vars: *settings
   tasks:
     - name: Undo a taking out that failed, or keep the failed hosts out # noqa: run-once[task]
       sluice.lb.rollout_visit:
         visit: "{{ sluice_visit }}"
-        values: "{{ sluice_settings }}"
       delegate_to: "{{ sluice_visit.machine }}"
       loop: "{{ query('sluice.lb.rollout', 'settle') }}"
       loop_control:

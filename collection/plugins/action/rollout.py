@@ -9,7 +9,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import playbook, roles
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import ReadOnce
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import ReadOnce, Templated
 
 
 class ActionModule(ActionBase):
@@ -25,8 +25,9 @@ class ActionModule(ActionBase):
     def _do(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
         step, host, values = arguments["step"], variables["inventory_hostname"], arguments.get("values") or {}
         hostvars, check_mode = ReadOnce(variables["hostvars"]), bool(self._task.check_mode)
+        templated = Templated(variables, self._templar)
         if step == "prepare":
-            return {"warnings": playbook.prepare(values, variables, hostvars, self._loader, check_mode)}
+            return {"warnings": playbook.prepare(values, templated, hostvars, self._loader, check_mode)}
         if step == "order":
             lines, warnings = playbook.order()
             return {"plan": lines, "warnings": warnings}
@@ -34,7 +35,7 @@ class ActionModule(ActionBase):
             return {"warnings": playbook.end(host)}
         if step in ("take_out", "put_back"):
             strategy = self._task.play.strategy
-            warnings = roles.prepare(step, values, variables, hostvars, check_mode=check_mode, strategy=strategy)
+            warnings = roles.prepare(step, templated, hostvars, check_mode=check_mode, strategy=strategy)
             return {"warnings": warnings}
         if step == "fail":
             # There is none where the host fails with another, or in an include.

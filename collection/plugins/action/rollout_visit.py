@@ -15,7 +15,7 @@ from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.target import M
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import controller, machine, settings, stages
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.state import Stage, Visit
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.store import Store
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import Problems
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import Problems, Templated
 
 
 class ActionModule(BinaryAction):
@@ -23,7 +23,7 @@ class ActionModule(BinaryAction):
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         item, problems = self._task.args["visit"], Problems()
-        limits = settings.of_batch(settings.parse(self._task.args.get("values") or {}, problems))
+        limits = settings.of_batch(settings.parse(Templated(task_vars or {}, self._templar), problems))
         problems.raise_any()
         store, visit = Store(item["by"]), Visit(item["step"], int(item["balancer"]))
         begun = stages.begin(item["by"], Stage(item["stage"]), task_vars or {}) if item["first"] else None

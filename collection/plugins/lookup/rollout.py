@@ -44,6 +44,7 @@ from ansible.plugins.lookup import LookupBase
 from ..plugin_utils.rollout import playbook, stages
 from ..plugin_utils.rollout.state import Phase, Stage
 from ..plugin_utils.rollout.store import Store
+from ..plugin_utils.rollout.values import Templated
 
 # A pattern that matches no host, and gives no warning.
 NOBODY = "!all"
@@ -58,7 +59,7 @@ class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Mapping[str, Any], by: str = "playbook", **_: Any) -> list[Any]:
         (question,) = terms
         if question == "enrol":
-            playbook.enrol(self._templar.template(variables["sluice_settings"]), variables)
+            playbook.enrol(Templated(variables, self._templar))
             return [True]
         if question == "enrolled":
             return _patterns(Store().enrolled())

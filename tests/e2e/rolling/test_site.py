@@ -165,7 +165,7 @@ def test_what_is_and_is_not_a_near_miss(rollout):
         "balancers",
         "load_balancers",
         "sluice_lb_cache",
-        "sluice_settings",
+        "sluice_visit",
         "patching_group",
         "rolling_batch",
         "app_balancers",

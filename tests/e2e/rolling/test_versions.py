@@ -53,8 +53,8 @@ def test_a_failure_that_is_not_one_hosts_own_ends_with_the_hosts_given_up(ansibl
     assert {entry["hold"]["held"] for entry in pair.entries("lb")} == {False}
 
 
-def test_a_vaulted_setting_and_forced_handlers(ansible, rolling, pair):
-    pair.write_inventory(ansible, **SEQUENTIAL)
+def test_vaulted_and_omitted_settings_and_forced_handlers(ansible, rolling, pair):
+    pair.write_inventory(ansible, put_back_timeout="{{ nothing | default(omit) }}", **SEQUENTIAL)
     vault = ("--vault-password-file", ansible.write("password", "secret"))
     ansible.run("ansible-vault", "encrypt_string", *vault, "-n", "take_out_timeout", "60", "--output", "setting")
     ansible.write("group_vars/web.yml", (ansible.folder / "setting").read_text())

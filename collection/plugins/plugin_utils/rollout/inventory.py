@@ -10,9 +10,9 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from . import balancers, settings, spelling
+from . import balancers, spelling
 from .state import Balancer
-from .values import HostVars, Problems, listing, read
+from .values import HostVars, Problems, listing
 
 MAX_VARIABLES_SHOWN = 10
 
@@ -20,18 +20,6 @@ MAX_VARIABLES_SHOWN = 10
 def balancers_of(hosts: list[str], hostvars: HostVars) -> list[Balancer]:
     found = balancers.balancers(hosts, hostvars)
     return [Balancer(machine, options, servers, optional) for machine, options, servers, optional in found]
-
-
-def check_settings(in_play: HostVars, hostvars: HostVars, problems: Problems) -> None:
-    """`in_play` has each host's settings as its play sees them, where one whose template fails is None."""
-    for host, seen in in_play.items():
-        values = {name: value for name, value in seen.items() if value is not None}
-        for name in [name for name in settings.PARSERS if name not in values]:
-            try:
-                values[name] = read(hostvars[host], name)
-            except ValueError as problem:
-                problems.add(f"{name} {problem}", host)
-        settings.parse(values, problems, host)
 
 
 def check_spelling(hosts: list[str], hostvars: HostVars, shared: set[str], problems: Problems) -> list[str]:

@@ -19,16 +19,17 @@ from .store import Session, Store
 from .values import HostVars, Problems, inventory_hosts, listing, plain
 
 
-def enrol(values: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
+def enrol(variables: Mapping[str, Any]) -> None:
     """Only a task on each host can tell which of them a `when` on the import lets through."""
-    host = plain(variables["inventory_hostname"])
-    Store().enrol(variables["ansible_play_hosts_all"].index(host), host, plain(values))
+    host, problems = plain(variables["inventory_hostname"]), Problems()
+    settings.parse(variables, problems)
+    Store().enrol(variables["ansible_play_hosts_all"].index(host), host, problems)
 
 
 def prepare(
     values: Mapping[str, Any], variables: Mapping[str, Any], hostvars: HostVars, loader: Any, check_mode: bool
 ) -> list[str]:
-    """Check all the input, and plan. `values` are our own variables, and `variables` all that the task sees."""
+    """Check all the input, and plan. `values` are the task's arguments, and `variables` all that it sees."""
     store, problems = Store(), Problems()
     session, enrolled = store.session(), store.enrolled(forget=True)
     if session.rolling:
@@ -39,13 +40,14 @@ def prepare(
     if "sluice_balancers" in variables:
         balancers.require_in_inventory(first, hostvars)
 
-    parsed = settings.parse(values, problems)
-    inventory.check_settings(enrolled, hostvars, problems)
+    for host, found in enrolled.items():
+        problems.include(found, host)
     warnings = inventory.check_spelling(hosts, hostvars, set(variables).difference(hostvars[first]), problems)
     for folder in files.unloaded_folders(files.find(values["rolling_tasks"])):
         warnings += inventory.check_unloaded(folder, hosts, hostvars, loader, problems)
     problems.raise_any()
 
+    parsed = settings.parse(variables, problems)
     start = _resume_point(session, inventory_hosts(values.get("rolling_from"), hostvars), hosts)
     if start is None:
         warnings.append(f"Skipping this rollout: it comes before {listing(session.resume_awaited)}, in rolling_from")

@@ -34,15 +34,9 @@ def arrive(role: str, hosts: Any, variables: Mapping[str, Any]) -> None:
 
 
 def prepare(
-    role: str,
-    values: Mapping[str, Any],
-    variables: Mapping[str, Any],
-    hostvars: HostVars,
-    *,
-    check_mode: bool,
-    strategy: str,
+    role: str, variables: Mapping[str, Any], hostvars: HostVars, *, check_mode: bool, strategy: str
 ) -> list[str]:
-    """Check the input, and make the batch. `values` are our own variables, and `variables` all that the task sees."""
+    """Check the input, and make the batch. `variables` are all that the task sees."""
     first, in_play = plain(variables["inventory_hostname"]), plain(variables["ansible_play_batch"])
     is_alone, problems = strategy.endswith(UNORDERED_STRATEGIES), Problems()
     kind = f"{KIND}-{uuid.uuid4().hex}"
@@ -58,7 +52,7 @@ def prepare(
             problems.add(f"sluice.lb.{role} needs the linear strategy, unless {role}_hosts is each host alone")
         if "sluice_balancers" in variables:
             balancers.require_in_inventory(first, hostvars)
-        parsed = settings.parse(values, problems)
+        parsed = settings.parse(variables, problems)
         warnings = inventory.check_spelling(hosts, hostvars, set(variables).difference(hostvars[first]), problems)
         problems.raise_any()
 

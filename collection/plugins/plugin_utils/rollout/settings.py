@@ -11,7 +11,7 @@ from typing import Any
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from .state import Settings
-from .values import Problems, given
+from .values import Problems, given, read
 
 YEAR = 365 * 24 * 3600
 UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -62,15 +62,20 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def parse(values: Mapping[str, Any], problems: Problems, *hosts: str) -> dict[str, Any]:
-    """Those of the variables that are given and make sense. The others' problems name the hosts."""
+def parse(variables: Mapping[str, Any], problems: Problems, *hosts: str) -> dict[str, Any]:
+    """Those of our variables that are given and make sense. The others' problems name the hosts."""
     parsed = {}
     for name, parser in PARSERS.items():
-        if (value := given(values.get(name))) is not None:
-            try:
+        try:
+            value = given(read(variables, name))
+        except ValueError as problem:
+            problems.add(f"{name} {problem}", *hosts)
+            continue
+        try:
+            if value is not None:
                 parsed[name] = parser(value)
-            except ValueError as wanted:
-                problems.add(f"{name} must be {wanted}, not {str(value)!r:.80}", *hosts)
+        except ValueError as wanted:
+            problems.add(f"{name} must be {wanted}, not {str(value)!r:.80}", *hosts)
     return parsed
 
 

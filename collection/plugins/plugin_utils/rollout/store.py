@@ -19,6 +19,7 @@ from ansible import constants
 
 from .plan import Plan
 from .state import Batch, Run
+from .values import Problems
 
 
 @dataclass
@@ -80,11 +81,11 @@ class Store:
         """The last batch that has begun."""
         return self.batch(run.current) if run.current else None
 
-    def enrol(self, place: int, host: str, values: dict[str, Any]) -> None:
-        self._write(f"enrolled-{place}", (host, values))
+    def enrol(self, place: int, host: str, problems: Problems) -> None:
+        self._write(f"enrolled-{place}", (host, problems))
 
-    def enrolled(self, forget: bool = False) -> dict[str, dict[str, Any]]:
-        """The hosts of the coming rollout in the inventory's order, with their settings."""
+    def enrolled(self, forget: bool = False) -> dict[str, Problems]:
+        """The hosts of the coming rollout in the inventory's order, with what is wrong with their settings."""
         files = sorted(self._folder.glob("enrolled-*"), key=lambda file: int(file.name.partition("-")[2]))
         hosts = dict(self._read(file.name) for file in files)
         for file in files if forget else ():

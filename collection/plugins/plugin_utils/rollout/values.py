@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ansible.errors import AnsibleError, AnsibleFilterError
@@ -29,6 +29,27 @@ class ReadOnce(dict[str, Mapping[str, Any]]):
 
     def __missing__(self, host: str) -> Mapping[str, Any]:
         return self.setdefault(host, self._hostvars[host])
+
+
+class Templated(Mapping[str, Any]):
+    """A task's variables, each resolved when it is read, as those of hostvars are."""
+
+    def __init__(self, variables: Mapping[str, Any], templar: Any) -> None:
+        self._variables, self._templar = variables, templar
+
+    def __getitem__(self, name: str) -> Any:
+        # `omit` drops its key since 2.19, and is a placeholder before.
+        value = self._templar.template({name: self._variables[name]}).get(name)
+        return None if isinstance(value, str) and value == self._variables.get("omit") else value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._variables
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __len__(self) -> int:
+        return len(self._variables)
 
 
 def read(variables: Mapping[str, Any], name: str) -> Any:
@@ -95,6 +116,10 @@ class Problems:
 
     def add(self, problem: str, *hosts: str) -> None:
         self._hosts.setdefault(problem, []).extend(hosts)
+
+    def include(self, other: Problems, *hosts: str) -> None:
+        for problem in other._hosts:
+            self.add(problem, *hosts)
 
     def raise_any(self) -> None:
         if self._hosts:

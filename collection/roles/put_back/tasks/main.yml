@@ -22,20 +22,11 @@
 - name: Check the settings # noqa: run-once[task]
   sluice.lb.rollout:
     step: put_back
-    values:
-      rolling_allow_exposure: "{{ rolling_allow_exposure | default(none) }}"
-      rolling_take_over: "{{ rolling_take_over | default(none) }}"
-      rolling_reason: "{{ rolling_reason | default(none) }}"
-      take_out_timeout: "{{ take_out_timeout | default(none) }}"
-      take_out_shutdown_sessions: "{{ take_out_shutdown_sessions | default(none) }}"
-      take_out_min_available: "{{ take_out_min_available | default(none) }}"
-      put_back_timeout: "{{ put_back_timeout | default(none) }}"
   run_once: true
 
 - name: Put the hosts back once they are healthy # noqa: run-once[task]
   sluice.lb.rollout_visit:
     visit: "{{ put_back_visit }}"
-    values: "{{ put_back_settings }}"
   delegate_to: "{{ put_back_visit.machine }}"
   loop: "{{ query('sluice.lb.rollout', 'put_back', by='role') }}"
   loop_control:
@@ -46,7 +37,6 @@
 - name: Keep the unhealthy hosts out of every balancer # noqa: run-once[task]
   sluice.lb.rollout_visit:
     visit: "{{ put_back_visit }}"
-    values: "{{ put_back_settings }}"
   delegate_to: "{{ put_back_visit.machine }}"
   loop: "{{ query('sluice.lb.rollout', 'settle', by='role') }}"
   loop_control:

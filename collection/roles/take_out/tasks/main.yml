@@ -9,20 +9,11 @@
 - name: Check the settings # noqa: run-once[task]
   sluice.lb.rollout:
     step: take_out
-    values:
-      rolling_allow_exposure: "{{ rolling_allow_exposure | default(none) }}"
-      rolling_take_over: "{{ rolling_take_over | default(none) }}"
-      rolling_reason: "{{ rolling_reason | default(none) }}"
-      take_out_timeout: "{{ take_out_timeout | default(none) }}"
-      take_out_shutdown_sessions: "{{ take_out_shutdown_sessions | default(none) }}"
-      take_out_min_available: "{{ take_out_min_available | default(none) }}"
-      put_back_timeout: "{{ put_back_timeout | default(none) }}"
   run_once: true
 
 - name: Take the hosts out of their balancers # noqa: run-once[task]
   sluice.lb.rollout_visit:
     visit: "{{ take_out_visit }}"
-    values: "{{ take_out_settings }}"
   delegate_to: "{{ take_out_visit.machine }}"
   loop: "{{ query('sluice.lb.rollout', 'take_out', by='role') }}"
   loop_control:
@@ -33,7 +24,6 @@
 - name: Undo a taking out that failed # noqa: run-once[task]
   sluice.lb.rollout_visit:
     visit: "{{ take_out_visit }}"
-    values: "{{ take_out_settings }}"
   delegate_to: "{{ take_out_visit.machine }}"
   loop: "{{ query('sluice.lb.rollout', 'settle', by='role') }}"
   loop_control:

@@ -1,1 +1,0 @@
-../../../collection/roles/put_back/vars/main.yml
