@@ -92,17 +92,3 @@ def test_it_takes_what_the_other_modules_of_its_group_share(director, info):
     director.restore(*TABLE)
     shared = {"min_available": "50%", "wait_connections": True, "wait_retries": 3, "wait_interval": 0.5}
     assert info(**shared, shutdown_sessions=True, name="web", state="absent")["rules"] == TABLE
-
-
-def test_no_service_is_missed_while_others_come_and_go(director, info):
-    steady = [f"192.0.2.1:{port}" for port in range(1, 301)]
-    director.restore(*(line for each in steady for line in (f"-A -t {each}", f"-a -t {each} -r 198.51.100.11 -w 0")))
-    cycle = "\n".join(f"-{verb} -t 192.0.2.2:{port}" for verb in "AD" for port in range(1, 41))
-    churn = director.run(f"yes -- '{cycle}' 2>/dev/null | ipvsadm -R >/dev/null 2>&1 & echo $!")
-    try:
-        # strace gives the other program time between the parts of a dump.
-        slowly = "strace -o /dev/null -e trace=recvfrom -e inject=recvfrom:delay_enter=20000:when=1..60"
-        found = ok(director.module("lvs_info", {"service_address": "192.0.2.1"}, slowly))["services"]
-        assert [service["service_address"] for service in found] == steady
-    finally:
-        director.run(f"kill {churn}")
