@@ -9,7 +9,7 @@ import pytest
 
 from support.accounts import PASSWORD
 from support.ansible import Ansible
-from support.delivery import MODULES_FILE, VENVS, Balancer, copy_of_the_collection, play, results
+from support.delivery import MODULES_FILE, VENVS, Balancer, changed, copy_of_the_collection, play, results
 from support.modules import failed
 from support.paths import INSTALLED, PROGRAM
 from support.system import eventually
@@ -23,7 +23,8 @@ UNPIPED = {"ansible_pipelining": False}
 @pytest.fixture
 def collection(folder):
     root = copy_of_the_collection(folder / "marked")
-    (root / MODULES_FILE).write_text(json.dumps({"haproxy": {"secret_options": ["backend"]}}))
+    modules = json.loads((root / MODULES_FILE).read_text())
+    (root / MODULES_FILE).write_text(json.dumps(modules | {"haproxy": {"secret_options": ["backend"]}}))
     return root
 
 
@@ -31,6 +32,7 @@ def test_a_secret_stays_off_every_command_line(collection, folder, accounts):
     ansible = Ansible(folder, collections=[folder / "marked"])
     typed = {"ansible_become_password": PASSWORD}
     hosts = {
+        "direct": accounts.login("plain"),
         "piped": accounts.login("admin", "root"),
         "unpiped": accounts.login("admin", "app", **UNPIPED),
         "requiretty": accounts.login("terminal", "root", **typed),
@@ -42,8 +44,9 @@ def test_a_secret_stays_off_every_command_line(collection, folder, accounts):
     with Balancer(hosts) as lb:
         secret = lb.task(arguments={"backend": HIDDEN})
         in_background = secret | {"async": 60, "poll": 0, "when": "inventory_hostname == 'uncached'"}
-        plain = lb.task(arguments={"backend": None, "host": ["{{ inventory_hostname }}", "in-plain-sight"]})
-        output = ansible.playbook(play(secret, in_background, plain), "-vvv", "--forks", 6).stdout
+        misspelled = lb.task(arguments={"bakend": HIDDEN})
+        plain = {"sluice.lb.haproxy_info": {"socket": lb.tcp, "host": "in-plain-sight"}}
+        output = ansible.playbook(play(secret, in_background, misspelled, lb.task(), plain), "-vvv", "-f", 7).stdout
         assert {lb.admin(f"www/{name}") for name in hosts} == {"maint"}
     for name, outcome in results(output).items():
         assert SECRET in json.dumps(outcome[0]), f"it reached the module on {name}"
@@ -54,6 +57,31 @@ def test_a_secret_stays_off_every_command_line(collection, folder, accounts):
         assert SECRET not in record
     search = f"grep -rl {SECRET} /home /var/tmp --exclude-dir=.ansible_async; :"
     eventually(lambda: accounts.shell(search) == "", "the files of arguments to go")
+
+
+def test_only_short_public_arguments_without_become_take_the_command_line_by_choice(ansible, accounts):
+    ansible.inventory(lb={"web1": accounts.login("admin")})
+    odd = "/no/it's$UNSET!`id`\\\\\"%s\N{SNOWMAN}}"
+    with Balancer(["web1"]) as lb:
+        ways = {
+            "short": {},
+            "unlogged": {"no_log": True},
+            "elevated": {"become": True},
+            "long" + "g" * 900: {"vars": {"copies": 3}},
+        }
+        tasks = [
+            lb.task(arguments={"host": f"{{{{ ['web1'] + ['mark-{way}'] * copies | default(1) }}}}"}, **keywords)
+            for way, keywords in ways.items()
+        ]
+        output = ansible.playbook(play(*tasks, lb.task(arguments={"socket": odd})), "-vvv").stdout
+        assert lb.admin("www/web1") == "maint"
+    *outcomes, quoted = results(output)["web1"]
+    assert [changed(outcome) for outcome in outcomes] == [True, False, False, False]
+    failed(quoted, odd)
+    commands = [line for line in output.splitlines() if "SSH: EXEC" in line]
+    assert {way for way in ways for line in commands if f"mark-{way}" in line} == {"short"}
+    # A terminal would hang up on the module if the connection dropped.
+    assert not [line for line in commands if "mark-short" in line and " -tt " in line]
 
 
 @pytest.mark.parametrize("version", VENVS)

@@ -111,8 +111,11 @@ class BinaryAction(TargetAction):
         script = scripts.run(cache, self.MODULE, candidates, self._compute_environment_string())
         modes = {"_ansible_check_mode": bool(self._task.check_mode), "_ansible_diff": bool(self._task.diff)}
         arguments = wire.encode({**self._task.args, **modes})
+        # A command line shows in `ps`, in sudo's log and with -vvv. A secret may be under a misspelled option, so
+        # what counts is that the module takes one.
+        private = self._task.no_log or MODULES[self.MODULE]["secret_options"]
         with self._at_most_once():
-            return self._script(script, arguments.encode(), inline=arguments)
+            return self._script(script, arguments.encode(), inline=None if private else arguments)
 
     def _upload(self, cache: str, binary: Binary) -> None:
         reply = self._script(scripts.prepare(cache, binary))

@@ -16,6 +16,8 @@ from ansible_collections.sluice.lb.plugins.plugin_utils.delivery import scripts
 
 # Linux allows 128 KiB for one argument, and quoting adds to it.
 MAX_INLINE_BYTES = 16 << 10
+# Where there is a choice, less: Dropbear takes a command of 9,000 bytes at most, script included.
+MAX_SHORTCUT_BYTES = 2 << 10
 # What OpenSSH says when it fails before it has sent the command.
 NEVER_CONNECTED = re.compile(
     r"ssh: connect to host|ssh: Could not resolve|_exchange_identification|during banner exchange"
@@ -45,16 +47,20 @@ class TargetAction(ActionBase):
     _has_secret = False
 
     def _script(self, script: str, data: bytes | None = None, inline: str | None = None, become: bool = True) -> Reply:
-        """Run a script on `data`. Where that cannot be piped, `inline` may stand for it on the command line."""
+        """Run a script on `data`. `inline` is a module's arguments as text, if they may show on a command line."""
         command = f"/bin/sh -c {quote(script)}"
-        if data is not None and self._can_pipe() and self._runs_plain_sh():
+        if inline is not None and len(inline) <= MAX_SHORTCUT_BYTES and self._is_quicker_inline():
+            # `exit` skips the `sleep 0` that Ansible appends. A sudoable command without input would get a terminal.
+            line = f"printf %s {quote(inline)} | {{ {script}; }}; exit"
+            done = self._execute_once(line, sudoable=False, executable="/bin/sh")
+        elif data is not None and self._can_pipe() and self._runs_plain_sh():
             # Spares the target two processes, which are a twentieth of a task.
             done = self._low_level_execute_command(script, in_data=data, executable="/bin/sh")
         elif data is None or self._can_pipe():
             # Without input Ansible asks for a terminal, which only `become` can need.
             sudoable = become and (data is not None or bool(self._connection.become))
             done = self._low_level_execute_command(command, in_data=data, sudoable=sudoable)
-        elif inline is not None and self._fits_command_line(inline):
+        elif inline is not None and len(inline) <= MAX_INLINE_BYTES:
             done = self._low_level_execute_command(f"printf %s {quote(inline)} | {command}")
         else:
             with self._staged(data) as path:
@@ -71,9 +77,12 @@ class TargetAction(ActionBase):
             )
         return Reply(said[-1][0], said[-1][1], done["stdout"], done["stderr"])
 
-    def _fits_command_line(self, text: str) -> bool:
-        """A command line shows in `ps`, in sudo's log and with -vvv."""
-        return len(text) <= MAX_INLINE_BYTES and not self._task.no_log and not self._has_secret
+    def _is_quicker_inline(self) -> bool:
+        """sshd takes no input until it has started the command and said so, which costs a round trip.
+
+        With `become` that is paid, because sudo would keep the command line in its log.
+        """
+        return bool(self._connection.transport == "ssh" and self._runs_plain_sh() and self._can_pipe())
 
     def _shown(self, output: str) -> str:
         """Raw output, as a result may quote it. It can end anywhere, so a secret in it cannot be masked."""
@@ -147,16 +156,19 @@ class TargetAction(ActionBase):
             self._module_is_next = False
 
     def _low_level_execute_command(self, cmd: str, sudoable: bool = True, **options: Any) -> Any:
-        if not (self._module_is_next and sudoable):
-            return super()._low_level_execute_command(cmd, sudoable=sudoable, **options)
+        if self._module_is_next and sudoable:
+            return self._execute_once(cmd, **options)
+        return super()._low_level_execute_command(cmd, sudoable=sudoable, **options)
+
+    def _execute_once(self, command: str, **options: Any) -> Any:
         try:
-            return self._execute_without_retries(cmd, options)
+            return self._execute_without_retries(command, options)
         except AnsibleConnectionFailure as error:
             if not (NEVER_CONNECTED.search(str(error)) and self.get_connection_option("reconnection_retries")):
                 raise
         # Nothing was sent, so the user's retries may be spent on a harmless command.
         super()._low_level_execute_command("true", sudoable=False)
-        return self._execute_without_retries(cmd, options)
+        return self._execute_without_retries(command, options)
 
     def _execute_without_retries(self, command: str, options: dict[str, Any]) -> Any:
         """Ansible's own retries repeat a command whose connection was lost halfway."""
