@@ -1,5 +1,6 @@
 //! From what is wanted and what is there to the changes. Nothing here touches the kernel.
 
+mod conflict;
 mod handover;
 mod server;
 
@@ -16,6 +17,7 @@ use crate::keepalived::Keepalived;
 use crate::kernel::Servers;
 use crate::table::{Scheduler, SchedulerFlags, Server, Service};
 use crate::{Notice, drain};
+pub use conflict::Conflict;
 use handover::Planner;
 pub use handover::{Handover, with_removed};
 pub use server::DesiredServer;
@@ -115,10 +117,7 @@ impl Plan {
             }
             planner.adapt(wanted, address, &mut step)?;
             if !listed.insert(address) {
-                bail!(
-                    "the server {address} is listed twice in servers (with dr or tunnel, the port is the \
-                     service's)"
-                );
+                bail!(Conflict::ListedTwice(address));
             }
             moved_ports.extend(
                 (!wanted.server_address.matches(address)).then_some((wanted.server_address, address)),
@@ -218,17 +217,17 @@ impl Settings {
 
         ensure!(
             service.persistence.is_some() || key.socket().is_none_or(|socket| socket.port() != 0),
-            "{key} has port 0, which takes every port and works only with a persistence_timeout"
+            Conflict::EveryPort(key)
         );
         ensure!(
             self.persistence_netmask.is_none()
                 || service.persistence.is_some()
                 || self.persistence_timeout.is_some(),
-            "persistence_netmask does nothing on {key}, which is not persistent; set persistence_timeout too"
+            Conflict::IdleNetmask(key)
         );
         ensure!(
             self.one_packet != Some(true) || matches!(key.protocol(), Protocol::Udp | Protocol::Fwmark),
-            "one_packet is for udp and fwmark services, not {key}"
+            Conflict::OnePacket(key)
         );
         Ok(service)
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{State, Step};
+use super::{Conflict, State, Step};
 use crate::address::{Endpoint, ServiceKey};
 use crate::kernel::Servers;
 use crate::table::{Method, Server};
@@ -69,7 +69,7 @@ impl DesiredServer {
         let same_host = table.range(SocketAddr::new(ip, 0)..=SocketAddr::new(ip, u16::MAX));
         let other = same_host.map(|(address, _)| *address).find(|address| *address != given);
         if let Some(other) = other.filter(|_| port.is_none() && (removes || !exists)) {
-            bail!("the server {ip} has no port, which means {given}, but {key} has {other}; write the port");
+            bail!(Conflict::PortNeeded { service: key, taken_as: given, other });
         }
 
         let method = self.packet_forward_method;
@@ -79,14 +79,12 @@ impl DesiredServer {
         }
         match table.get(&normal).map(|server| server.entry.method) {
             Some(Method::Nat) if removes => Ok(given),
-            Some(Method::Nat) if !exists && method.is_none() => bail!(
-                "{key} has no server {given}, and a new one would be dr, at the address of the nat server \
-                 {normal}; correct the port, or set packet_forward_method"
-            ),
-            Some(direct) if exists && removes => bail!(
-                "once {given} is gone, a rerun would take it for the {direct} server {normal} and remove \
-                 that; set packet_forward_method: nat to keep them apart"
-            ),
+            Some(Method::Nat) if !exists && method.is_none() => {
+                bail!(Conflict::OverNat { service: key, given, nat: normal })
+            }
+            Some(direct) if exists && removes => {
+                bail!(Conflict::RemovalRepeats { given, method: direct, other: normal })
+            }
             _ => Ok(if exists { given } else { normal }),
         }
     }
@@ -95,27 +93,22 @@ impl DesiredServer {
 /// Refuses what the kernel would, before the first change, and what could not work.
 fn check(key: ServiceKey, before: Option<Server>, after: Server) -> Result<()> {
     let Server { address, method, upper_threshold, lower_threshold, .. } = after;
-    ensure!(
-        before.is_some() || is_unicast(address.ip()),
-        "the server {address} is not a unicast address that IPVS can forward to"
-    );
+    ensure!(before.is_some() || is_unicast(address.ip()), Conflict::NotUnicast(address));
     ensure!(
         lower_threshold <= upper_threshold,
-        "the server {address} would have lower_threshold {lower_threshold} above upper_threshold \
-         {upper_threshold}; set both"
+        Conflict::Thresholds { server: address, lower: lower_threshold, upper: upper_threshold }
     );
     ensure!(
         address.is_ipv6() == key.is_ipv6() || method == Method::Tunnel,
-        "the server {address} and the service {key} mix IPv4 and IPv6, which needs packet_forward_method: \
-         tunnel"
+        Conflict::MixedFamilies { service: key, server: address }
     );
     let leaves_nat = before.is_some_and(|before| before.method == Method::Nat) && method != Method::Nat;
     if let Some(service) = key.socket().filter(|service| leaves_nat && service.port() != address.port()) {
-        bail!(
-            "the nat server {address} cannot become {method}, which keeps the service's port; add {} and \
-             remove this one",
-            SocketAddr::new(address.ip(), service.port())
-        );
+        bail!(Conflict::PortMoves {
+            server: address,
+            method,
+            to: SocketAddr::new(address.ip(), service.port())
+        });
     }
     Ok(())
 }

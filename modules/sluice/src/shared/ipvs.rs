@@ -2,11 +2,36 @@
 
 use std::error::Error;
 
+use sluice_ipvs::plan::Conflict;
 use sluice_ipvs::{Notice, Refusal, named};
 use sluice_sys::text::listed;
 
 pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
-    error.downcast_ref().map(refusal)
+    error.downcast_ref().map(refusal).or_else(|| error.downcast_ref().map(conflict))
+}
+
+fn conflict(conflict: &Conflict) -> String {
+    match conflict {
+        Conflict::EveryPort(_) => format!("{conflict}; it works only with a persistence_timeout"),
+        Conflict::IdleNetmask(_) => {
+            format!("{conflict}; set persistence_timeout too, or leave out persistence_netmask")
+        }
+        Conflict::OnePacket(_) => format!("{conflict}; leave out one_packet"),
+        Conflict::OverNat { .. } => format!("{conflict}; correct the port, or set packet_forward_method"),
+        Conflict::RemovalRepeats { .. } => {
+            format!("{conflict}; set packet_forward_method: nat to keep them apart")
+        }
+        Conflict::Thresholds { server, lower, upper } => {
+            format!(
+                "the server {server} would have lower_threshold {lower} above upper_threshold {upper}; set both"
+            )
+        }
+        Conflict::MixedFamilies { .. } => format!("{conflict}; set packet_forward_method: tunnel"),
+        Conflict::ListedTwice(_)
+        | Conflict::PortNeeded { .. }
+        | Conflict::NotUnicast(_)
+        | Conflict::PortMoves { .. } => conflict.to_string(),
+    }
 }
 
 pub fn refusal(refusal: &Refusal) -> String {
