@@ -425,7 +425,7 @@ servers:
         code:
           description:
             - >-
-              The protocol's status code, or null.
+              The protocol's status code. Null if it has none, and while the next check runs.
           type: int
           returned: success
         duration_ms:

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
 
 use crate::secrets::Secrets;
 
@@ -29,20 +29,34 @@ impl Change {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Report {
     pub(crate) changed: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
-    // Kept as text: a tree of values would cost many times the memory of a large result.
-    #[serde(flatten)]
-    fields: BTreeMap<&'static str, Box<RawValue>>,
+    /// As JSON. A tree of values would cost many times the memory of a large result, and a `RawValue` a
+    /// second pass over it.
+    fields: BTreeMap<&'static str, Vec<u8>>,
 }
 
 impl Report {
     /// Sets a key of the result, replacing any earlier value.
     pub fn set(&mut self, key: &'static str, value: impl Serialize) {
-        self.fields.insert(key, to_raw_value(&value).expect("results have only string keys"));
+        let mut json = BufWriter::new(Vec::new());
+        serde_json::to_writer(&mut json, &value).expect("results have only string keys");
+        self.fields.insert(key, json.into_inner().expect("a vector takes any bytes"));
+    }
+
+    /// Writes the result as one line of JSON.
+    pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        write!(out, r#"{{"changed":{}"#, self.changed)?;
+        if !self.warnings.is_empty() {
+            write!(out, r#","warnings":{}"#, serde_json::to_string(&self.warnings)?)?;
+        }
+        for (key, json) in &self.fields {
+            write!(out, ",{}:", serde_json::to_string(key)?)?;
+            out.write_all(json)?;
+        }
+        out.write_all(b"}\n")
     }
 
     /// Adds a warning, once. Warnings print even under `no_log`.
@@ -60,8 +74,8 @@ impl Report {
 
     pub(crate) fn mask(&mut self, secrets: &Secrets) {
         self.warnings = self.warnings.drain(..).map(|warning| secrets.mask_text(warning)).collect();
-        for (key, text) in std::mem::take(&mut self.fields) {
-            self.set(key, secrets.mask(serde_json::from_str(text.get()).unwrap_or_default()));
+        for (key, json) in std::mem::take(&mut self.fields) {
+            self.set(key, secrets.mask(serde_json::from_slice(&json).unwrap_or_default()));
         }
     }
 

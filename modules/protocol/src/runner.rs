@@ -125,7 +125,6 @@ fn steps<M: Module>(input: Input, report: &mut Report, secrets: &mut Secrets) ->
 
 fn print(report: &Report) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer(&mut out, report)?;
-    out.write_all(b"\n")?;
+    report.write_to(&mut out)?;
     out.flush()
 }

@@ -77,7 +77,9 @@ impl Obedient {
 }
 
 fn run_bytes(bytes: &[u8]) -> Value {
-    serde_json::to_value(Program::of::<Obedient>().execute(&|| Input::parse(bytes)).0).unwrap()
+    let mut line = Vec::new();
+    Program::of::<Obedient>().execute(&|| Input::parse(bytes)).0.write_to(&mut line).unwrap();
+    serde_json::from_slice(&line).unwrap()
 }
 
 fn run(arguments: Value) -> Value {

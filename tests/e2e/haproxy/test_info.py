@@ -42,7 +42,7 @@ def test_a_user_level_socket_gives_typed_facts(make_farm):
     web1, web2, web3, tracker = result["servers"]
     check = web1.pop("last_check")
     del web1["counters"]
-    assert (check["status"], check["passed"], check["code"]) == ("L7OK", True, 200)
+    assert (check["status"], check["passed"]) == ("L7OK", True)
     assert web1 == {
         "backend": "www",
         "host": "web1",
@@ -68,7 +68,9 @@ def test_a_user_level_socket_gives_typed_facts(make_farm):
         "agent": "none",
     }
     assert (web2["admin_state"], web2["healthy"], web2["takes_traffic"]) == ("drain", True, False)
-    assert (web3["operational_state"], web3["takes_traffic"], web3["last_check"]["code"]) == ("down", False, 503)
+    assert (web3["operational_state"], web3["takes_traffic"]) == ("down", False)
+    # There is no code while a check runs.
+    eventually(lambda: [row["last_check"]["code"] for row in info(farm, backend="www")["servers"]] == [200, 200, 503])
     assert (tracker["tracks"], tracker["last_check"]) == ("www/web1", None)
 
 

@@ -1,5 +1,4 @@
 use std::borrow::Cow;
-use std::collections::HashMap;
 
 use compact_str::CompactString;
 use csv::{ByteRecord, ReaderBuilder};
@@ -130,18 +129,21 @@ fn table(reply: &[u8], with_counters: bool) -> Result<Vec<Stat>> {
     let mut reader = ReaderBuilder::new().flexible(true).from_reader(table);
     let header = reader.byte_headers().map_err(|error| error.to_string())?.clone();
     let places = super::columns("show stat", &header, COLUMNS)?;
-    let by_name: HashMap<&[u8], usize> = header.iter().zip(0..).collect();
-    let place_of = |column: &str| by_name.get(column.as_bytes()).copied();
-    let figures = FIGURES.map(place_of);
+    let place_of = |column: &str| header.iter().position(|name| name == column.as_bytes());
+    let (figures, counters) = (FIGURES.map(place_of), Counters::COLUMNS.map(place_of));
     let (mut record, mut rows) = (ByteRecord::new(), Vec::new());
     while reader.read_byte_record(&mut record).map_err(|error| error.to_string())? {
         if places.iter().any(|place| *place >= record.len()) {
             return Err("a row of `show stat` is cut short".into());
         }
-        let texts = places.map(|place| super::text(&record[place]));
+        // One check of the row's encoding is quicker than one of each field's.
+        let whole = str::from_utf8(record.as_slice()).ok();
+        let checked = |place| whole?.get(record.range(place)?);
+        let texts =
+            places.map(|place| checked(place).map_or_else(|| super::text(&record[place]), Cow::Borrowed));
         let Some(mut stat) = row(texts, figures.map(|place| figure(&record, place)))? else { continue };
         if with_counters && stat.kind == Kind::Server {
-            stat.counters = Some(Box::new(Counters::read(|column| figure(&record, place_of(column)))));
+            stat.counters = Some(Box::new(Counters::new(counters.map(|place| figure(&record, place)))));
         }
         rows.push(stat);
     }
@@ -180,7 +182,8 @@ fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()])
         backup: kind == Kind::Server && bck == "1",
         tracks: tracked.split_once('/').map(|(backend, name)| ServerId::new(backend, name)).transpose()?,
         check: Probe::new(&check_status, [check_duration, check_health, check_rise]),
-        check_code: check_code.parse().ok(),
+        // HAProxy clears it to 0 when the next check begins.
+        check_code: check_code.parse().ok().filter(|code| *code != 0),
         agent: Probe::new(&agent_status, agent),
         counters: None,
         check_detail: if last_chk.is_empty() {

@@ -1,6 +1,7 @@
 //! The result of the haproxy_info module.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
+use std::ptr;
 
 use serde::Serialize;
 use sluice_haproxy::reply::{Counters, Info, Kind, Operational, Stat};
@@ -59,7 +60,7 @@ pub const RETURNS: &[Returned] = &[
         Returned::dict("last_check", "The last health check, or null.", &[
             Returned::new("status", Str, "Such as V(L7OK) or V(L4CON)."),
             Returned::new("passed", Bool, "Whether it passed."),
-            Returned::new("code", Int, "The protocol's status code, or null."),
+            Returned::new("code", Int, "The protocol's status code. Null if it has none, and while the next check runs."),
             Returned::new("duration_ms", Int, "How long it took, or null."),
             Returned::new("detail", Str, "HAProxy's description."),
         ]),
@@ -98,16 +99,16 @@ pub fn write(Survey { snapshot, old_sessions }: &Survey, selection: &Selection, 
             continue;
         }
         let pool = pools.get(name).copied().unwrap_or_default();
-        let serving: HashSet<_> =
-            serving(pool.iter().filter(|s| s.is_usable())).into_iter().map(Server::id).collect();
+        let serving = serving(pool.iter().filter(|server| server.is_usable()));
+        // These are in the pool's order.
+        let mut next_serving = serving.iter().peekable();
         let earlier_rows = rows.len();
-        for server in pool.iter().filter(|server| selection.picks(server)) {
-            rows.push(Row::new(
-                server,
-                serving.contains(server.id()),
-                is_empty_slot(server, pool),
-                old_sessions.get(server.id()).copied(),
-            ));
+        for server in pool {
+            let takes_traffic = next_serving.next_if(|next| ptr::eq(**next, server)).is_some();
+            if selection.picks(server) {
+                let old_sessions = old_sessions.get(server.id()).copied();
+                rows.push(Row::new(server, takes_traffic, is_empty_slot(server, pool), old_sessions));
+            }
         }
         if rows.len() > earlier_rows || is_named_whole(name) {
             let (servers, serving) =
