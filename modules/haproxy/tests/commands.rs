@@ -1,4 +1,5 @@
-//! `Command` against each real HAProxy of `make setup`, read back over a plain socket.
+//! `Command` against each real HAProxy of `make setup`, both straight and through its master, read back
+//! over a plain socket.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -7,10 +8,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs, process};
 
-use sluice_haproxy::{Address, Cause, Client, Command, Fault, Success};
+use sluice_haproxy::{Address, Cause, Command, Fault, Sockets, Success};
 use sluice_sys::wait::Deadline;
 
+#[derive(Clone, Copy, Debug)]
+enum Route {
+    StatsSocket,
+    Master,
+}
+
 struct Haproxy {
+    route: Route,
     process: process::Child,
     folder: tempfile::TempDir,
 }
@@ -22,10 +30,13 @@ impl Haproxy {
         };
         let binaries =
             env::var("HAPROXY").map_or_else(|_| ["2.2", "2.6", "3.0"].map(built).into(), |one| vec![one]);
-        binaries.into_iter().map(|binary| Self::start(&binary))
+        let cases =
+            binaries.into_iter().flat_map(|it| [(it.clone(), Route::StatsSocket), (it, Route::Master)]);
+        cases.map(|(binary, route)| Self::start(&binary, route))
     }
 
-    fn start(binary: &str) -> Self {
+    fn start(binary: &str, route: Route) -> Self {
+        println!("{binary}, by way of {route:?}");
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         let at = folder.path().display();
         let configuration = format!(
@@ -35,9 +46,9 @@ impl Haproxy {
         );
         fs::write(folder.path().join("map"), "").unwrap();
         fs::write(folder.path().join("cfg"), configuration).unwrap();
-        let process =
-            process::Command::new(binary).args(["-q", "-db", "-f"]).arg(folder.path().join("cfg")).spawn();
-        let haproxy = Haproxy { process: process.expect("run `make setup`"), folder };
+        let arguments = ["-q", "-db", "-W", "-S", &format!("{at}/master"), "-f", &format!("{at}/cfg")];
+        let process = process::Command::new(binary).args(arguments).spawn();
+        let haproxy = Haproxy { route, process: process.expect("run `make setup`"), folder };
         let listens = || Ok::<_, ()>(UnixStream::connect(haproxy.socket()).is_ok());
         assert_eq!(Deadline::after(Duration::from_secs(60)).until(listens), Ok(true));
         haproxy
@@ -57,8 +68,13 @@ impl Haproxy {
     /// Sends them as one group, and gives those that were accepted.
     fn change(&self, commands: Vec<Command>) -> Result<Vec<String>, Fault> {
         let mut accepted = Vec::new();
-        Client::new(Address::Unix(self.socket()))
-            .change(&[commands], |command| accepted.push(command.to_string()))?;
+        let sockets = match self.route {
+            Route::StatsSocket => Sockets::find(Some(vec![Address::Unix(self.socket())]), None),
+            Route::Master => {
+                Sockets::find(None, Some(vec![Address::Unix(self.folder.path().join("master"))]))
+            }
+        };
+        sockets.unwrap().clients[0].change(&[commands], |command| accepted.push(command.to_string()))?;
         Ok(accepted)
     }
 
@@ -74,13 +90,27 @@ impl Haproxy {
 
 impl Drop for Haproxy {
     fn drop(&mut self) {
+        // The worker exits when it loses its master.
         self.process.kill().and_then(|()| self.process.wait()).unwrap();
     }
 }
 
 #[test]
 fn text_stays_one_word() {
-    let values = ["a b", " a\tb ", "a;help", "a\\;help", "a\\b", "end\\", "<<", "a <<", "<<EOF", "\"q\" #é"];
+    let values = [
+        "a b",
+        " a\tb ",
+        "a;help",
+        "a\\;help",
+        "a\\b",
+        "end\\",
+        "<<",
+        "a <<",
+        "<<EOF",
+        "\"q\" #é",
+        "@1",
+        "a;@master help",
+    ];
     for haproxy in Haproxy::each() {
         let add = |value| haproxy.add_map().words("key").text(value).unwrap();
         // Each at the end of a line, and then all on one.
