@@ -3,12 +3,30 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 
 import yaml
 
-from support.ansible import LOCAL
-from support.paths import INSTALLED, ROOT
+from support.ansible import LOCAL, Ansible
+from support.haproxy import HAProxy
+from support.paths import INSTALLED, ROOT, VENV
+from support.private_host import PrivateHost
+
+CALLS = """
+import json
+from ansible.plugins.callback import CallbackBase
+
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION, CALLBACK_TYPE = 2.0, "aggregate"
+
+    def v2_runner_on_ok(self, result):
+        if "invocation" in result._result:
+            place = {"target": result._task.delegate_to or result._host.name, "become": result._task.become}
+            self._display.display("CALL " + json.dumps(result._result["invocation"]["module_args"] | place))
+
+    v2_runner_item_on_ok = v2_runner_on_ok
+"""
 
 
 def _flat(entries, prefix=""):
@@ -105,3 +123,25 @@ def rolling_runs(ansible, runs):
     ansible.write("handlers.yml", [{"name": "Restart", "debug": {"msg": "<handler on {{ inventory_hostname }}>"}}])
     outputs = {run: ansible.playbook("sluice.lb.rolling", "-e", run).stdout for run in runs}
     return {run: re.findall(r'"msg": "<(.*?)>"', output) for run, output in outputs.items()}
+
+
+def playbook_runs(folder, runs):
+    """The module calls that each playbook makes of its variables, as the modules understood them.
+
+    It runs in check mode on a host of its own, where the sockets' default paths lead to this test's HAProxy.
+    """
+    backends = "".join(f"backend {name}\n server web1 127.0.0.1:80\n" for name in ("b", "b-ssl"))
+    with PrivateHost() as host, HAProxy(backends, wrapper=host.wrapper) as lb:
+        host.sh(f"""
+            mount -t tmpfs none /run; mount -t tmpfs none /var/lib; mkdir /run/haproxy
+            ln -s {lb.socket} /run/haproxy/admin.sock; ln -s {lb.socket} /run/other.sock""")
+        ansible = Ansible(folder, venv=folder, ANSIBLE_CALLBACK_PLUGINS=str(folder / "callbacks"))
+        ansible.write("callbacks/calls.py", CALLS)
+        enter = f'#!/bin/sh\nexec {shlex.join(host.wrapper)} {VENV}/bin/ansible-playbook "$@"'
+        ansible.write("bin/ansible-playbook", enter).chmod(0o755)
+        _write_inventory(ansible, {"haproxy": {"lb": {}}, "web": {"web1": {}}})
+        found = {}
+        for name, run in runs.items():
+            output = ansible.playbook(f"sluice.lb.{run['playbook']}", "--check", variables=run["variables"]).stdout
+            found[name] = run | {"calls": [json.loads(call) for call in re.findall(r"^CALL (.*)", output, re.M)]}
+    return found

@@ -22,3 +22,7 @@ def test_what_the_filters_return(ansible):
 
 def test_the_rolling_playbooks_variables(ansible):
     assert broken(rolling_runs=interface.rolling_runs(ansible, INTERFACE["rolling_runs"])) == []
+
+
+def test_the_other_playbooks_variables(folder):
+    assert broken(playbook_runs=interface.playbook_runs(folder, INTERFACE["playbook_runs"])) == []
