@@ -7,6 +7,8 @@
   gather_facts: false
   strategy: linear
   tags: always
+  vars:
+    sluice_begins: true
   tasks:
     # A meta task starts no worker, and so costs each host a fifth of any other task.
     - name: Enrol the host
@@ -80,8 +82,7 @@
     - name: Work on the hosts
       block:
         - name: Run the user's tasks
-          ansible.builtin.import_tasks: >-
-            {{ rolling_tasks | sluice.lb.rolling_file if rolling_tasks is defined else 'tasks/nothing.yml' }}
+          ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_tasks')[0] }}"
 
         # One pass goes down the list, so a handler that notifies one above it needs another.
         - name: Run the handlers while the hosts are out
@@ -145,8 +146,7 @@
 
   handlers:
     - name: Load the user's handlers
-      ansible.builtin.import_tasks: >-
-        {{ rolling_handlers | sluice.lb.rolling_file if rolling_handlers is defined else 'tasks/nothing.yml' }}
+      ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_handlers')[0] }}"
 
 - name: Settle the last batch
   hosts: "{{ query('sluice.lb.rollout', 'last_batch') }}"

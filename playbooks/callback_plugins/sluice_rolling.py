@@ -31,8 +31,11 @@ class CallbackModule(CallbackBase):
         super().__init__()
         # By the handler's id, its name and its hosts.
         self._notified: dict[str, tuple[str, set[str]]] = {}
+        self._has_run_a_task = False
 
-    def v2_playbook_on_play_start(self, _play: Any) -> None:
+    def v2_playbook_on_play_start(self, play: Any) -> None:
+        if self._has_run_a_task and play.vars.get("sluice_begins"):
+            playbook.note_start()
         self._notified.clear()
 
     def v2_playbook_on_notify(self, handler: Any, host: Any) -> None:
@@ -42,6 +45,7 @@ class CallbackModule(CallbackBase):
         self._notified.pop(task._uuid, None)
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
+        self._has_run_a_task = True
         if self._notified and task.vars.get("sluice_follows_handlers"):
             pending: dict[str, list[str]] = {}
             for name, hosts in self._notified.values():

@@ -43,7 +43,7 @@ class ActionModule(ActionBase):
             name = task.get("name") or task.get("action")
             playbook.note_failure(host, f"see its task {str(name)!r}" if name else "see the error above")
         elif step == "arrive":
-            roles.arrive(arguments["role"], values["hosts"], variables)
+            roles.arrive(values["hosts"], variables)
         elif step == "verdict":
             roles.verdict(arguments["role"], host)
         else:

@@ -23,10 +23,11 @@ class ActionModule(BinaryAction):
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         item, problems = self._task.args["visit"], Problems()
-        limits = settings.of_batch(settings.parse(Templated(task_vars or {}, self._templar), problems))
+        variables = Templated(task_vars or {}, self._templar)
+        limits = settings.of_batch(settings.parse(variables, problems))
         problems.raise_any()
         store, visit = Store(item["by"]), Visit(item["step"], int(item["balancer"]))
-        begun = stages.begin(item["by"], Stage(item["stage"]), task_vars or {}) if item["first"] else None
+        begun = stages.begin(item["by"], Stage(item["stage"]), variables) if item["first"] else None
         run, batch = begun or (store.run(), store.batch(int(item["batch"])))
 
         changed = False

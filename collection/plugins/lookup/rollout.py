@@ -14,7 +14,8 @@ options:
   _terms:
     description:
       - A stage, for its visits to balancers.
-      - Or V(enrol), which adds the host to the coming rollout.
+      - Or V(enrol) or V(flush), which note how far the host has come.
+      - Or V(file), followed by the name of a variable.
       - Or V(enrolled), V(hosts), V(serial), V(last_batch), V(stopped), V(is_out), V(all_failed) or V(forces_handlers).
     required: true
   by:
@@ -41,9 +42,8 @@ from typing import Any
 from ansible import context
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils.rollout import playbook, stages
+from ..plugin_utils.rollout import playbook, roles, stages
 from ..plugin_utils.rollout.state import Phase, Stage
-from ..plugin_utils.rollout.store import Store
 from ..plugin_utils.rollout.values import Templated
 
 # A pattern that matches no host, and gives no warning.
@@ -57,12 +57,17 @@ def _patterns(hosts: Iterable[str]) -> list[str]:
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Mapping[str, Any], by: str = "playbook", **_: Any) -> list[Any]:
-        (question,) = terms
+        question, variables = terms[0], Templated(variables, self._templar)
+        if question == "file":
+            return [playbook.load(terms[1], variables)]
+        if question == "flush":
+            roles.note_flush(variables)
+            return [True]
         if question == "enrol":
-            playbook.enrol(Templated(variables, self._templar))
+            playbook.enrol(variables)
             return [True]
         if question == "enrolled":
-            return _patterns(Store().enrolled())
+            return _patterns(playbook.enrolled(variables))
         if question == "forces_handlers":
             return [bool(context.CLIARGS.get("force_handlers"))]
         if question == "hosts":
@@ -71,14 +76,14 @@ class LookupModule(LookupBase):
         if question == "serial":
             return [len(batch.hosts) for batch in playbook.planned_batches()] or [1]
         if question == "last_batch":
-            return _patterns(last.hosts if (last := playbook.last_batch()) else ())
+            return _patterns(last.rolled if (last := playbook.last_batch()) else ())
         if question == "stopped":
             return [playbook.has_stopped()]
         host = variables["inventory_hostname"]
         if question == "is_out":
             return [playbook.batch_of(host).hosts[host].phase is Phase.OUT]
         if question == "all_failed":
-            return [all(state.broken for state in playbook.batch_of(host).hosts.values())]
+            return [all(state.broken for state in playbook.batch_of(host).rolled.values())]
         kind = stages.kind_of(by, host)
         if kind is None or not (begun := stages.begin(kind, Stage(question), variables)):
             return []

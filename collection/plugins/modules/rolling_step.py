@@ -312,6 +312,13 @@ cause:
   type: str
   version_added: 1.1.0
   returned: failure for one of these causes
+missing:
+  description:
+    - >-
+      The host that was not found.
+  type: str
+  version_added: 1.1.0
+  returned: RV(cause=not_found)
 holds:
   description:
     - >-

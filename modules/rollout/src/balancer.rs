@@ -97,6 +97,8 @@ pub struct Journal {
 pub enum Notice {
     /// It is out, and no rollout took it out.
     StaysDisabled(Key),
+    /// Another run left it drained, and it did not stay out.
+    LetIn(Key),
     /// The wait ended with what this describes, and the balancer cannot cut it.
     NotCut(String),
     /// It is healthy, and the deadline came before its full weight.
@@ -111,7 +113,7 @@ impl Notice {
         match self {
             Self::Haproxy(notice) => notice.casts_doubt_on_drain(),
             Self::Ipvs(notice) => notice.casts_doubt_on_drain(),
-            Self::StaysDisabled(_) | Self::NotCut(_) | Self::StillRamping(_) => false,
+            Self::StaysDisabled(_) | Self::LetIn(_) | Self::NotCut(_) | Self::StillRamping(_) => false,
         }
     }
 }
@@ -196,6 +198,13 @@ impl fmt::Display for NotFound {
                 write!(f, "cannot tell when {host} is healthy: it has no TCP port in {pool}")
             }
         }
+    }
+}
+
+impl Member {
+    /// Tells the servers of one host apart, whatever their pools.
+    pub(crate) fn identity(&self) -> (&str, &str) {
+        (&self.host, &self.server)
     }
 }
 

@@ -76,6 +76,8 @@ pub struct Decision {
     pub entries: Vec<Entry>,
     /// Those that are out, and that no rollout took out.
     pub disabled: Vec<Key>,
+    /// Those that another run left drained, and that have had traffic since, or can have it.
+    pub let_in: Vec<Key>,
     /// What is not as the claimant left it, by host.
     pub surprises: Vec<(String, Surprise)>,
 }
@@ -157,6 +159,11 @@ impl Situation<'_> {
 
     fn exposure(&self, member: &Member, entry: &Entry) -> Option<Surprise> {
         let hold = entry.hold.as_ref().filter(|hold| self.expects_out(&member.host) && self.claims(hold))?;
+        self.change(member, hold)
+    }
+
+    /// What has become of a server since its drain ended.
+    fn change(&self, member: &Member, hold: &Hold) -> Option<Surprise> {
         let arrived = member.arrivals.since(hold.arrivals?);
         if member.setting != self.out && !member.withheld {
             return Some(Surprise::PutBack(member.key.clone(), member.setting));
@@ -177,6 +184,7 @@ impl Situation<'_> {
             run: self.run.into(),
             last_run: self.run.into(),
             served: member.serving,
+            served_earlier: false,
             agent: member.agent,
             hold: None,
         }
@@ -191,6 +199,7 @@ impl Situation<'_> {
         let found = self.as_found(member);
         Entry {
             served: found.served || entry.served,
+            served_earlier: entry.served_earlier,
             agent: found.agent.max(entry.agent),
             hold: entry.hold,
             ..found
@@ -210,7 +219,9 @@ impl Situation<'_> {
                 arrivals: None,
             }
         });
-        Entry { hold: hold.or(entry.hold.clone()), ..entry }
+        let served_earlier = entry.served_earlier
+            || (!entry.served && self.claimant.is_some_and(|us| us.served.contains(&member.host)));
+        Entry { hold: hold.or(entry.hold.clone()), served_earlier, ..entry }
     }
 
     fn leaving(&self, member: &Member, found: Option<Entry>) -> Option<Entry> {
@@ -236,6 +247,8 @@ impl Situation<'_> {
     }
 
     fn returning(&self, member: &Member, found: Option<Entry>, decision: &mut Decision) -> Option<Entry> {
+        let theirs = found.as_ref().and_then(|entry| entry.hold.as_ref()).filter(|hold| !self.claims(hold));
+        decision.let_in.extend(theirs.and_then(|hold| self.change(member, hold)).map(|_| member.key.clone()));
         let entry = match found {
             Some(entry) if self.claimant.is_some() => self.updated(member, entry),
             Some(entry) => entry,
@@ -253,19 +266,17 @@ impl Situation<'_> {
         Some(self.held(member, entry, Phase::Returning))
     }
 
-    /// It is not known in which pools such a host served, so one will do. The record does not keep this.
+    /// It is not known in which pools such a host served, so one will do.
     fn expect_those_that_went_down(&self, moves: &mut [(Member, Option<Entry>)]) {
-        for host in self.claimant.iter().filter(|_| self.step == Step::Restore).flat_map(|us| &us.served) {
-            let is_its = |(member, _): &&mut (Member, Option<Entry>)| member.host == *host;
-            if !moves
-                .iter_mut()
-                .filter(is_its)
-                .any(|(_, entry)| entry.as_ref().is_some_and(|entry| entry.served))
-            {
-                for (member, entry) in moves.iter_mut().filter(is_its) {
-                    member.any_pool = true;
-                    entry.iter_mut().for_each(|entry| entry.served = true);
-                }
+        let hosts = |test: fn(&Entry) -> bool| -> HashSet<String> {
+            let found = moves.iter().filter(|(_, entry)| entry.as_ref().is_some_and(test));
+            found.map(|(member, _)| member.host.clone()).collect()
+        };
+        let went_down = &hosts(|entry| entry.served_earlier) - &hosts(|entry| entry.served);
+        for (member, entry) in moves.iter_mut().filter(|_| self.step == Step::Restore) {
+            if went_down.contains(&member.host) {
+                member.any_pool = true;
+                entry.iter_mut().for_each(|entry| entry.served = true);
             }
         }
     }

@@ -20,10 +20,10 @@ pub type Sick = BTreeMap<String, String>;
 /// The members whose checks count: those that served, or all of a host that may serve in any pool.
 pub fn due<'a>(returning: &[(&'a Member, &Entry)]) -> Vec<(&'a Member, Setting)> {
     let served = returning.iter().filter(|(_, entry)| entry.served && entry.was.is_in_service());
-    let hosts_that_served: HashSet<&str> = served.map(|(member, _)| member.host.as_str()).collect();
+    let served: HashSet<_> = served.map(|(member, _)| member.identity()).collect();
     let is_due = |(member, entry): &&(&Member, &Entry)| {
         entry.was.is_in_service()
-            && (entry.served || (member.any_pool && hosts_that_served.contains(member.host.as_str())))
+            && (entry.served || (member.any_pool && served.contains(&member.identity())))
     };
     returning.iter().filter(is_due).map(|(member, entry)| (*member, entry.was)).collect()
 }
@@ -31,9 +31,9 @@ pub fn due<'a>(returning: &[(&'a Member, &Entry)]) -> Vec<(&'a Member, Setting)>
 /// The hosts that these failures make sick.
 pub fn judge(due: &[(&Member, Setting)], failures: &HashMap<Key, String>) -> Sick {
     let passing = due.iter().filter(|(member, _)| member.any_pool && !failures.contains_key(&member.key));
-    let served_by_one: HashSet<&str> = passing.map(|(member, _)| member.host.as_str()).collect();
+    let served_by_one: HashSet<_> = passing.map(|(member, _)| member.identity()).collect();
     let counted =
-        due.iter().filter(|(member, _)| !(member.any_pool && served_by_one.contains(member.host.as_str())));
+        due.iter().filter(|(member, _)| !(member.any_pool && served_by_one.contains(&member.identity())));
     counted
         .filter_map(|(member, _)| Some((member.host.clone(), failures.get(&member.key)?.clone())))
         .collect()

@@ -63,6 +63,7 @@ impl Plan {
         let record = Record::open(&desired.record_folder)?;
         let mut plan = Self::with_record(desired, balancer, record, journal)?;
         journal.notices.extend(plan.decision.disabled.drain(..).map(Notice::StaysDisabled));
+        journal.notices.extend(plan.decision.let_in.drain(..).map(Notice::LetIn));
         journal.surprises.append(&mut plan.decision.surprises);
         Ok(plan)
     }

@@ -203,7 +203,7 @@ def test_the_last_host_that_is_sick_on_one_balancer_is_said_to_be_where_it_is(an
     assert "ignoring" not in output
 
 
-@pytest.mark.parametrize("timeout", [6, 14], ids=["in the call that cuts", "before it"])
+@pytest.mark.parametrize("timeout", [10, 20], ids=["in the call that cuts", "before it"])
 def test_nothing_is_cut_once_the_controller_is_gone(ansible, rolling, pair, timeout):
     with Sshd() as sshd:
         pair.write_inventory(ansible, balancers={"lb": sshd.variables()}, **SEQUENTIAL)
@@ -211,8 +211,7 @@ def test_nothing_is_cut_once_the_controller_is_gone(ansible, rolling, pair, time
         eventually(lambda: pair.webs["web1"].in_flight)
         options = "-e", f"take_out_timeout={timeout} take_out_shutdown_sessions=true"
         with owned(rolling.start(*options, start_new_session=True)) as playbook:
-            eventually(lambda: "ready" not in pair.admin("web1"), timeout=200)
-            assert sshd.modules()
+            eventually(lambda: "ready" not in pair.admin("web1") and sshd.modules(), timeout=200)
             os.killpg(playbook.pid, signal.SIGINT)
             playbook.wait(60)
             eventually(lambda: not sshd.modules(), "the module to end")
@@ -240,11 +239,16 @@ def test_an_operators_drain_and_agent_switch_end_as_they_began_and_it_never_serv
             lb = fleet.lbs["lb"]
             lb.cli("set server www/web1 state drain; disable agent www/web2")
             fleet.write_inventory(ansible, sluice_balancers=[{**fleet.entry("lb"), "agent": True}], **SEQUENTIAL)
-            agents = [lb.state(name)["srv_agent_state"] for name in ("www/web1", "www/web2", "api/web2")]
+
+            def agents_on():
+                """The other bits tell, for one, whether a check is running at this moment."""
+                return [int(lb.state(name)["srv_agent_state"]) & 4 for name in ("www/web1", "www/web2", "api/web2")]
+
+            agents = agents_on()
             with Load([fleet.fronts["lb", "www"]], paths=["/"] * 4) as load:
                 rolling("--limit", "web1,web2")
             assert (load.failures, "web1" in load.answers, lb.admin("www/web1")) == ([], False, "drain")
-            assert [lb.state(name)["srv_agent_state"] for name in ("www/web1", "www/web2", "api/web2")] == agents
+            assert agents_on() == agents
             assert agents[1] != agents[2]
 
 

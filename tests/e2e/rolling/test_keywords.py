@@ -109,3 +109,86 @@ def test_a_hosts_name_is_no_pattern(ansible, rolling):
         fleet.write_inventory(ansible, **SEQUENTIAL)
         rolling()
         assert fleet.deploys.hosts == ["101", "x:y"]
+
+
+@pytest.mark.parametrize("how", ["inventory", "template", "second import"])
+def test_a_file_of_tasks_that_ansible_has_not_loaded_stops_the_run(ansible, pair, how):
+    pair.write_inventory(ansible, app="deploy", rolling_tasks="deploy.yml", **SEQUENTIAL)
+    bare = [{"import_playbook": "sluice.lb.rolling", "vars": {"rolling_hosts": "web"}}]
+    site = {
+        "inventory": bare,
+        "template": imported({"rolling_tasks": "{{ app }}.yml"}),
+        "second import": imported(when=False) + bare,
+    }[how]
+    assert "rolling_tasks is read before the inventory" in ansible.playbook(site, succeeds=False).stdout
+    assert (pair.deploys.hosts, pair.out()) == ([], [])
+
+
+def test_a_playbook_in_place_of_tasks_is_told_apart(ansible, rolling, pair):
+    pair.write_inventory(ansible)
+    ansible.write("deploy.yml", own_play(pair.deploys.task))
+    assert "deploy.yml is a playbook" in words(rolling(succeeds=False))
+
+
+def test_a_setting_that_fails_on_one_host_or_in_the_import_stops_all(ansible, pair):
+    pair.write_inventory(ansible, {"web2": {"put_back_timeout": "{{ lookup('file', 'absent') }}"}}, **SEQUENTIAL)
+    output = ansible.playbook(imported({"take_out_min_available": "{{ typo }}"}), succeeds=False).stdout
+    assert "web2: put_back_timeout cannot be read" in output
+    assert ("web1, web2: take_out_min_available cannot be read" in output, pair.deploys.hosts) == (True, [])
+
+
+def test_balancers_among_a_plays_variables_do_not_pass_for_the_inventorys(ansible, pair):
+    pair.write_inventory(ansible, sluice_balancers=[])
+    play = own_play(role("take_out"), pair.deploys.task, hosts="web1", vars={"sluice_balancers": [pair.entry("lb")]})
+    assert "must be set in the inventory" in ansible.playbook(play, succeeds=False).stdout
+
+
+def test_under_run_once_a_host_that_was_rescued_goes_back_after_its_handlers(ansible, fleet):
+    fleet.write_inventory(ansible)
+    seen = []
+    fleet.deploys.deploy = lambda host: seen.append(fleet.admin(host))
+    handled = {"block": [{"fail": {}, "when": "inventory_hostname == 'web2'"}], "rescue": [{"debug": {}}]}
+    notify = {"debug": {}, "changed_when": True, "notify": "Deploy"}
+    tasks = role("take_out", run_once=True), handled, notify, role("put_back", run_once=True)
+    output = ansible.playbook(own_play(*tasks, hosts="web1,web2", handlers=[fleet.deploys.task])).stdout
+    assert (seen, fleet.out(), "pending handlers" in words(output)) == ([{"maint"}] * 2, [], False)
+
+    back = {"include_role": {"name": "sluice.lb.put_back"}, "run_once": True}
+    output = ansible.playbook(own_play(role("take_out"), back, hosts="web1,web2")).stdout
+    assert (fleet.out(), "web2: did not run put_back, so any pending handlers" in words(output)) == ([], True)
+
+
+def test_the_playbook_takes_companions_out_with_a_batch(ansible, rolling, fleet):
+    both = dict.fromkeys(lists(), "{{ ansible_play_batch + ['web2'] }}")
+    fleet.write_inventory(ansible, {"web1": both, "web3": {"take_out_hosts": ["web4"]}}, **SEQUENTIAL)
+    seen = []
+    fleet.deploys.deploy = lambda _: seen.append(fleet.out())
+    output, last = rolling.stops("--limit", "web1,web2,web3")
+    assert (seen, last[:3], fleet.out()) == ([["web1", "web2"], ["web2"]], ("web1, web2", "none", "web3"), [])
+    assert "must be the same, and hold the whole batch" in output
+
+
+def test_a_canary_import_and_then_the_fleet_can_resume(ansible, fleet):
+    fleet.write_inventory(ansible, take_out_min_available=2, **PAIRS)
+    site = imported({"rolling_hosts": "web3"}) + imported({"rolling_hosts": "web1,web2,web3"})
+    fleet.deploys.deploy = lambda host: {"web3": None}[host]
+    assert "rolling_from=web1,web2" in ansible.playbook(site, succeeds=False).stdout
+    fleet.deploys.deploy = breaks(None)
+    assert "with --limit web1,web2" in ansible.playbook(site, succeeds=False).stdout
+    site = imported({"rolling_hosts": "web1"}) + site[1:]
+    ansible.playbook(site, "-e", "rolling_from=web1,web2")
+    assert fleet.out() == []
+
+
+def test_start_at_task_before_an_import_that_has_no_hosts(ansible, pair):
+    pair.write_inventory(ansible)
+    site = own_play({"name": "Here", "debug": {}}, hosts="lb") + imported()
+    assert "has skipped the plan" not in ansible.playbook(site, "--start-at-task", "Here", "--limit", "lb").stdout
+
+
+def test_a_failure_in_check_mode_leaves_nobody_out_and_empty_balancers_are_none(ansible, rolling, pair):
+    pair.write_inventory(ansible, **SEQUENTIAL)
+    ansible.write("deploy.yml", [{"fail": {}}])
+    assert rolling.stops("--check")[1][1] == "none"
+    pair.write_inventory(ansible, sluice_balancers=None)
+    assert "No host has sluice_balancers" in words(rolling("--check"))

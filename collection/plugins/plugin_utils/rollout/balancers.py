@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +16,7 @@ from ansible.errors import AnsibleFilterError
 from . import settings
 from .values import HostVars, Problems, given, is_list, names, plain, read
 
+INVENTORY_ONLY = "sluice_balancers must be set in the inventory, not among a play's or role's vars"
 MAX_TEXT = 100_000
 HEALTH_KEYS = ("probe", "probe_port", "probe_path", "health")
 # By type: the keys that tell one balancer from another, and those that describe a server in it.
@@ -99,7 +101,17 @@ def balancers(hosts: Iterable[str], hostvars: HostVars) -> list[Balancer]:
 def require_in_inventory(host: str, hostvars: HostVars) -> None:
     """For a host whose task sees `sluice_balancers`: a play's variables are not in hostvars, and so do nothing."""
     if "sluice_balancers" not in hostvars[host]:
-        raise AnsibleFilterError("sluice_balancers must be set in the inventory, not among a play's or role's vars")
+        raise AnsibleFilterError(INVENTORY_ONLY)
+
+
+def require_unshadowed(host: str, variables: Mapping[str, Any], hostvars: HostVars) -> None:
+    """`variables` are all that the host's task sees."""
+    if "sluice_balancers" in variables:
+        require_in_inventory(host, hostvars)
+        # A template that fails is reported with the entries' other problems.
+        with contextlib.suppress(ValueError):
+            if _entries(read(variables, "sluice_balancers")) != _entries(read(hostvars[host], "sluice_balancers")):
+                raise AnsibleFilterError(f"{INVENTORY_ONLY}, where {host} has another value")
 
 
 def _calls(step: str, on: Iterable[Balancer]) -> list[dict[str, Any]]:

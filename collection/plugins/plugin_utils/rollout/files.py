@@ -4,11 +4,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml  # type: ignore[import-untyped]
 from ansible import context
 from ansible.errors import AnsibleFilterError
+
+from .values import Problems, given, read
+
+# Ansible reads these variables as it parses the playbook, when there is no host yet.
+STATIC = ("rolling_tasks", "rolling_handlers")
+MAX_BYTES = 10 << 20
+PLAY_ADVICE = "Keep in it only what stands under `tasks`"
+PLAY_KEYS = {"hosts", "import_playbook", "ansible.builtin.import_playbook"}
+
+
+def named(name: str, variables: Mapping[str, Any]) -> str | None:
+    try:
+        value = given(read(variables, name))
+    except ValueError:
+        return None
+    return None if value is None else str(value)
+
+
+def too_late(name: str) -> str:
+    return (
+        f"{name} is read before the inventory's variables: give it with -e or in the import's vars, and use none in it"
+    )
+
+
+def check_loaded(variables: Mapping[str, Any], loaded: Collection[tuple[str, str]], problems: Problems) -> None:
+    """Otherwise Ansible has loaded no tasks, and the rollout would only take hosts out and put them back."""
+    for name in STATIC:
+        if (value := named(name, variables)) is not None and (name, value) not in loaded:
+            problems.add(too_late(name))
+
+
+def find_tasks(name: str, value: str) -> str:
+    path = find(value)
+    try:
+        with Path(path).open("rb") as file:
+            document = yaml.compose(file.read(MAX_BYTES), yaml.SafeLoader)
+    except (yaml.YAMLError, OSError, RecursionError):
+        # Ansible says it better.
+        return path
+    items = document.value if isinstance(document, yaml.SequenceNode) else [document]
+    keys = (key.value for item in items if isinstance(item, yaml.MappingNode) for key, _value in item.value)
+    if any(isinstance(key, str) and key in PLAY_KEYS for key in keys):
+        raise AnsibleFilterError(f"{name} must be a list of tasks, and {path} is a playbook. {PLAY_ADVICE}")
+    return path
 
 
 def playbook_folders() -> list[Path]:

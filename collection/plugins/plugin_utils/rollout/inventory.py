@@ -12,7 +12,7 @@ from ansible.errors import AnsibleError
 
 from . import balancers, spelling
 from .state import Balancer
-from .values import HostVars, Problems, listing
+from .values import HostVars, Problems, given, listing, read
 
 MAX_VARIABLES_SHOWN = 10
 
@@ -36,11 +36,18 @@ def check_spelling(hosts: list[str], hostvars: HostVars, shared: set[str], probl
             )
         else:
             warnings.append(f"{listing(affected)}: {name} is set and {ours} is not. Is it misspelt?")
-    if hosts and not any(spelling.BALANCERS in hostvars[host] for host in hosts):
+    if hosts and not any(_has_balancers(hostvars[host]) for host in hosts):
         warnings.append(
             "No host has sluice_balancers, so none is taken out of a balancer. If that is meant, set it to []"
         )
     return warnings
+
+
+def _has_balancers(variables: Mapping[str, Any]) -> bool:
+    try:
+        return given(read(variables, spelling.BALANCERS)) is not None
+    except ValueError:
+        return True
 
 
 def check_unloaded(

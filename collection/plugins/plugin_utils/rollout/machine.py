@@ -7,6 +7,7 @@ A stage `begin`s with a list of visits. Each visit makes `next_call` and `absorb
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ Reply = Mapping[str, Any]
 # give sticky clients their last five seconds.
 CUTTING_SECONDS = 10
 FLOOR_ADVICE = " In a rollout, see patching_batch_size and take_out_min_available."
+UNFINISHED = "its tasks did not finish: it became unreachable, was ended early, or no longer meets the import's `when`"
 CHAIN_ADVICE = "Handlers get four passes: define each below the one that notifies it"
 EXPOSURE_ADVICE = "To go on regardless, set rolling_allow_exposure=true."
 
@@ -38,8 +40,8 @@ def begin(run: Run, batch: Batch, stage: Stage, arrived: Collection[str] = ()) -
         _move(batch, batch.hosts, Phase.LEAVING)
     elif stage in (Stage.PUT_BACK, Stage.SETTLE):
         for name in batch.in_phase(Phase.OUT):
-            if name not in arrived:
-                fail(run, batch, name, "its tasks did not finish: it became unreachable, or was ended early")
+            if name not in arrived and not (batch.hosts[name].is_companion and arrived):
+                fail(run, batch, name, UNFINISHED)
             elif pending := batch.hosts[name].pending_handlers:
                 fail(
                     run,
@@ -69,6 +71,8 @@ def _visits(run: Run, batch: Batch, stage: Stage) -> list[Visit]:
     every = range(len(batch.balancers))
     if stage is Stage.SURVEY:
         visits = [Visit("survey", index) for index in every]
+    elif stage is Stage.TAKE_OUT and run.causes:
+        visits = []
     elif stage is Stage.TAKE_OUT:
         # Traffic stops everywhere before the wait anywhere. A drain includes the stop.
         visits = [Visit("stop", index) for index in every[:-1]] + [Visit("drain", index) for index in reversed(every)]
@@ -88,12 +92,13 @@ def _hosts(batch: Batch, visit: Visit) -> list[str]:
     balancer = batch.balancers[visit.balancer]
     if balancer.absent or (visit.step == "undo" and not balancer.touched):
         return []
+    hosts = [name for name in balancer.hosts if name not in balancer.missing]
     if visit.step in ("start", "restore"):
-        return [name for name in balancer.hosts if batch.hosts[name].phase is Phase.RETURNING]
+        return [name for name in hosts if batch.hosts[name].phase is Phase.RETURNING]
     if visit.step == "release":
         # A balancer's own failure is no reason to take a host out of the others.
-        return [name for name in balancer.hosts if batch.hosts[name].broken or name in balancer.failed]
-    return balancer.hosts
+        return [name for name in hosts if batch.hosts[name].broken or name in balancer.failed]
+    return hosts
 
 
 def next_call(run: Run, batch: Batch, visit: Visit, settings: Settings) -> Call | None:
@@ -101,6 +106,7 @@ def next_call(run: Run, batch: Batch, visit: Visit, settings: Settings) -> Call 
     if visit not in batch.visits:
         return None
     balancer, hosts = batch.balancers[visit.balancer], set(_hosts(batch, visit))
+    balancer.called = set() if run.check_mode else hosts
     timeout, cuts = settings.put_back_timeout, False
     if visit.step in ("drain", "release"):
         timeout = settings.take_out_timeout
@@ -136,8 +142,15 @@ def _just_restored(batch: Batch, visit: Visit) -> set[str]:
 def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Reply, is_alive: Liveness) -> None:
     """Take in the reply to `next_call`. The visit stays on the list if it needs another."""
     balancer, hosts = batch.balancers[visit.balancer], _hosts(batch, visit)
-    _observe(balancer, hosts, reply)
+    _observe(run, batch, balancer, hosts, reply)
     cause = reply.get("cause") if reply.get("failed") else None
+    if cause == "not_found" and batch.stage in (Stage.PUT_BACK, Stage.SETTLE) and reply.get("missing") in hosts:
+        # The call is made again for the others.
+        balancer.missing.add(reply["missing"])
+        fail(run, batch, reply["missing"], f"it is not found on {balancer.machine}: {_sentence(reply)[:-1]}")
+        batch.visits = [later for later in batch.visits if _hosts(batch, later)]
+        _conclude(run, batch)
+        return
     if cause == "held":
         known = len(run.succeeds)
         refusal = ownership.contest(run, ownership.holds(reply, balancer.machine), is_alive)
@@ -170,21 +183,23 @@ def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Repl
     _conclude(run, batch)
 
 
-def _observe(balancer: Balancer, hosts: list[str], reply: Reply) -> None:
+def _observe(run: Run, batch: Batch, balancer: Balancer, hosts: list[str], reply: Reply) -> None:
+    balancer.called = set()
     acted = bool(reply.get("changed") or reply.get("may_have_started"))
     balancer.touched |= acted
     if "recorded" in reply:
         balancer.recorded = balancer.recorded.difference(hosts).union(reply["recorded"])
         balancer.serving = balancer.serving.difference(hosts).union(reply["serving"])
-        balancer.uncertain = False
-    else:
-        balancer.uncertain |= acted
+        balancer.unknown.difference_update(hosts)
+    elif not run.check_mode and (acted or batch.stage in (Stage.PUT_BACK, Stage.SETTLE)):
+        # Whatever keeps it from answering, such as a reload, may have put the hosts back.
+        balancer.unknown.update(hosts)
 
 
 def _surveyed(run: Run, balancer: Balancer, reply: Reply) -> None:
     for hold in ownership.holds(reply, balancer.machine):
         ownership.note(run, hold)
-    balancer.uncertain = False
+    balancer.unknown.clear()
     if not reply.get("failed"):
         return
     problem = f"Cannot take the hosts out on {balancer.machine}: {_sentence(reply)}"
@@ -198,7 +213,7 @@ def _surveyed(run: Run, balancer: Balancer, reply: Reply) -> None:
 def _taken_out(run: Run, batch: Batch, balancer: Balancer, reply: Reply) -> None:
     doubts = " ".join(f"{doubt}." for doubt in reply.get("doubts", ()))
     if reply.get("failed"):
-        advice = FLOOR_ADVICE if reply.get("cause") == "floor" else ""
+        advice = _floor_advice(run, batch) if reply.get("cause") == "floor" else ""
         problem = f"Cannot take the hosts out on {balancer.machine}: {_sentence(reply)}{advice}"
     elif doubts and not run.allow_exposure:
         problem = f"The drain on {balancer.machine} is in doubt: {doubts} {EXPOSURE_ADVICE}"
@@ -206,6 +221,12 @@ def _taken_out(run: Run, batch: Batch, balancer: Balancer, reply: Reply) -> None
         return
     _stop(run, batch, problem, batch.hosts)
     batch.visits = []
+
+
+def _floor_advice(run: Run, batch: Batch) -> str:
+    if others := [name for name in run.holds if name not in run.planned and name not in batch.hosts]:
+        return f" First roll the hosts that are out, with --limit {shlex.quote(','.join(others))}."
+    return FLOOR_ADVICE
 
 
 def _put_back(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Reply) -> None:

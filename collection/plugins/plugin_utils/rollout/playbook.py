@@ -23,7 +23,27 @@ def enrol(variables: Mapping[str, Any]) -> None:
     """Only a task on each host can tell which of them a `when` on the import lets through."""
     host, problems = plain(variables["inventory_hostname"]), Problems()
     settings.parse(variables, problems)
+    files.check_loaded(variables, Store().session().loaded, problems)
     Store().enrol(variables["ansible_play_hosts_all"].index(host), host, problems)
+
+
+def load(name: str, variables: Mapping[str, Any]) -> str:
+    """The file of tasks that this variable names, as Ansible parses the playbook."""
+    if (value := files.named(name, variables)) is None:
+        return "tasks/nothing.yml"
+    store, path = Store(), files.find_tasks(name, value)
+    session = store.session()
+    session.loaded.add((name, value))
+    store.save(session)
+    return path
+
+
+def note_start() -> None:
+    """`--start-at-task` has found its task before a rollout begins."""
+    store = Store()
+    session = store.session()
+    session.has_planned = True
+    store.save(session)
 
 
 def prepare(
@@ -31,16 +51,19 @@ def prepare(
 ) -> list[str]:
     """Check all the input, and plan. `values` are the task's arguments, and `variables` all that it sees."""
     store, problems = Store(), Problems()
-    session, enrolled = store.session(), store.enrolled(forget=True)
+    session, checked = store.session(), store.enrolled(forget=True)
     if session.rolling:
         raise AnsibleError(f"An earlier rollout of this run did not reach its end. {last_message()}")
     if not values.get("rolling_tasks"):
         raise AnsibleError("name the tasks to run with -e rolling_tasks=FILE")
-    first, hosts = variables["inventory_hostname"], list(enrolled)
-    if "sluice_balancers" in variables:
-        balancers.require_in_inventory(first, hostvars)
+    first, hosts = variables["inventory_hostname"], list(checked)
+    balancers.require_unshadowed(first, variables, hostvars)
+    for name in files.STATIC:
+        # The first host's value may be an inventory's, and equal to that of another import.
+        if files.named(name, variables) is not None and name not in session.seen_by_play:
+            problems.add(files.too_late(name))
 
-    for host, found in enrolled.items():
+    for host, found in checked.items():
         problems.include(found, host)
     warnings = inventory.check_spelling(hosts, hostvars, set(variables).difference(hostvars[first]), problems)
     for folder in files.unloaded_folders(files.find(values["rolling_tasks"])):
@@ -77,7 +100,7 @@ def _resume_point(session: Session, start: list[str], hosts: list[str]) -> list[
     """`rolling_from` is a place in all that a site's playbook rolls. None for a rollout that comes before it."""
     if not start or start == session.resumed:
         return []
-    if set(start).isdisjoint(hosts) and files.playbook_folders():
+    if not set(start).issubset(hosts) and files.playbook_folders():
         session.resume_awaited = start
         return None
     session.resume_awaited, session.resumed = [], start
@@ -102,6 +125,15 @@ def planned_batches() -> list[Batch]:
     return store.batches(store.run()) if store.session().rolling else []
 
 
+def enrolled(play_variables: Mapping[str, Any]) -> list[str]:
+    """`play_variables` are those that a play has without a host."""
+    store = Store()
+    session = store.session()
+    session.seen_by_play = {name for name in files.STATIC if name in play_variables}
+    store.save(session)
+    return list(store.enrolled())
+
+
 def require_plan() -> None:
     """These options skip our tasks, and Ansible would then roll nothing and exit with 0."""
     options = context.CLIARGS
@@ -120,7 +152,7 @@ def batch_of(host: str) -> Batch:
     store = Store()
     run = store.run()
     batches = (store.batch(number) for number in range(max(run.current, 1), run.batches + 1))
-    return next(batch for batch in batches if host in batch.hosts)
+    return next(batch for batch in batches if host in batch.rolled)
 
 
 def has_stopped() -> bool:
@@ -159,7 +191,7 @@ def end(host: str) -> list[str]:
         run, session = store.run(), store.session()
         batch, was_rolling = store.current(run), session.rolling
         stopped = machine.has_stopped(run, batch)
-        blamed = [name for name, state in batch.hosts.items() if state.blamed] if batch else []
+        blamed = [name for name, state in batch.rolled.items() if state.blamed] if batch else []
         if stopped and blamed and host not in blamed:
             return []
         session.rolling = False
@@ -169,7 +201,7 @@ def end(host: str) -> list[str]:
     if not was_rolling:
         return []
     batches = store.batches(run)
-    warnings = views.left_alone(run, batches)
+    warnings = views.left_alone(run)
     if skipped := [name for batch in batches for name in batch.in_phase(Phase.WAITING)]:
         warnings.append(f"Not rolled, as a condition skipped them: {listing(skipped)}")
     return warnings

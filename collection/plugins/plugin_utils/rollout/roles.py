@@ -22,13 +22,22 @@ KIND = "role"
 UNORDERED_STRATEGIES = ("free", "host_pinned")
 
 
-def arrive(role: str, hosts: Any, variables: Mapping[str, Any]) -> None:
-    """The host runs the role, and names these hosts. At put_back, it has got past any failure."""
+def arrive(hosts: Any, variables: Mapping[str, Any]) -> None:
+    """The host runs the role, and names these hosts."""
     store, host = Store(), variables["inventory_hostname"]
     with store.locked():
         session = store.session()
         session.in_role[plain(host)] = names(plain(hosts))
-        if role == "put_back" and host in session.held_by_roles:
+        store.save(session)
+
+
+def note_flush(variables: Mapping[str, Any]) -> None:
+    """The host has come to put_back, past any failure. Unlike a task, a flush is each host's even under `run_once`."""
+    store, host = Store(), plain(variables["inventory_hostname"])
+    with store.locked():
+        session = store.session()
+        session.flushed.add(host)
+        if host in session.held_by_roles:
             session.held_by_roles[host] = _last_failure(variables)
         store.save(session)
 
@@ -50,8 +59,7 @@ def prepare(
         hosts = inventory_hosts([name for named in running.values() for name in named], hostvars)
         if is_alone and set(hosts).intersection(in_play) - {first}:
             problems.add(f"sluice.lb.{role} needs the linear strategy, unless {role}_hosts is each host alone")
-        if "sluice_balancers" in variables:
-            balancers.require_in_inventory(first, hostvars)
+        balancers.require_unshadowed(first, variables, hostvars)
         parsed = settings.parse(variables, problems)
         warnings = inventory.check_spelling(hosts, hostvars, set(variables).difference(hostvars[first]), problems)
         problems.raise_any()
@@ -66,6 +74,12 @@ def prepare(
             # A run that was refused a host must not get it by asking for it back.
             run.adopts = session.tried.isdisjoint(hosts)
             states = _returning(session, hosts, in_play, hostvars)
+            if unflushed := [name for name in states if name in in_play and name not in session.flushed]:
+                warnings.append(
+                    f"{listing(unflushed)}: did not run put_back, so any pending handlers will run after it is back. "
+                    "Use import_role, and no `when` that picks one host"
+                )
+            session.flushed.difference_update(states)
             if not is_alone and (left := [name for name in session.held_by_roles if name not in states]):
                 warnings.append(f"Not put back, and so still out: {listing(left)}")
         session.awaiting_verdict.update(dict.fromkeys(running, kind))

@@ -22,7 +22,7 @@ def schedule(run: Run, survey: Batch, plan: Plan, is_alive: Liveness) -> list[Ba
         run.causes.append(f"{refusal}.")
     # The user's word was about the owners that are there now, not about one who comes later.
     run.take_over = False
-    left_out = {hold.host for hold in holds}
+    run.planned = left_out = {hold.host for hold in holds}
     servers = _servers_by_host(survey)
     batches: list[Batch] = []
     for first in (True, False):

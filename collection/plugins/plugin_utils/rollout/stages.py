@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from . import machine, playbook, roles
+from . import companions, machine, playbook, roles
 from .state import Batch, Run, Stage
 from .store import Store
 
@@ -35,6 +35,8 @@ def begin(kind: str, stage: Stage, variables: Mapping[str, Any]) -> tuple[Run, B
         is_due = stage is not Stage.SETTLE or bool(run.causes)
     elif stage is Stage.TAKE_OUT:
         batch, is_due = playbook.batch_of(variables["inventory_hostname"]), not playbook.has_stopped()
+        if is_due:
+            companions.add(run, batch, variables)
     else:
         batch, is_due = store.current(run), stage is Stage.PUT_BACK or playbook.has_stopped()
         arrived = variables["ansible_play_batch"] if stage is Stage.PUT_BACK else []

@@ -59,8 +59,12 @@ class Balancer:
     served: set[str] = field(default_factory=set)
     # This batch may have changed something here.
     touched: bool = False
-    # A call that may have changed something has no answer.
-    uncertain: bool = False
+    # The hosts of a call that failed without saying where it leaves them.
+    unknown: set[str] = field(default_factory=set)
+    # The hosts of a call that is under way. Ansible's task timeout ends it without a reply.
+    called: set[str] = field(default_factory=set)
+    # The hosts that have left its configuration.
+    missing: set[str] = field(default_factory=set)
     # It is optional, and has not answered in this stage.
     absent: bool = False
     # The wait for connections has reached its last part, which ends by cutting them.
@@ -72,8 +76,11 @@ class Balancer:
     def hosts(self) -> list[str]:
         return list(dict.fromkeys(server["host"] for server in self.servers))
 
+    def is_uncertain(self, host: str) -> bool:
+        return host in self.unknown or host in self.called
+
     def keeps_out(self, host: str) -> bool:
-        return self.uncertain or (host in self.recorded and host not in self.serving)
+        return self.is_uncertain(host) or (host in self.recorded and host not in self.serving)
 
 
 @dataclass
@@ -89,6 +96,8 @@ class Host:
     blamed: bool = False
     # It runs the role that acts on it, so it can be made to fail.
     hears: bool = True
+    # It only goes out with the batch, as `take_out_hosts` asks.
+    is_companion: bool = False
     # Those that were still notified after the last pass.
     pending_handlers: list[str] = field(default_factory=list)
 
@@ -104,6 +113,11 @@ class Batch:
     stage: Stage | None = None
     # The visits that the stage has yet to make.
     visits: list[Visit] = field(default_factory=list)
+
+    @property
+    def rolled(self) -> dict[str, Host]:
+        """The hosts that run the user's tasks."""
+        return {name: host for name, host in self.hosts.items() if not host.is_companion}
 
     def in_phase(self, *phases: Phase) -> list[str]:
         return [name for name, host in self.hosts.items() if host.phase in phases]
@@ -145,6 +159,8 @@ class Run:
     succeeds: set[str] = field(default_factory=set)
     # What the survey found, by host.
     holds: dict[str, Hold] = field(default_factory=dict)
+    # Those of them that this run rolls.
+    planned: set[str] = field(default_factory=set)
     batches: int = 0
     # The number of the last batch that has begun.
     current: int = 0

@@ -29,6 +29,10 @@ class Session:
     # A rollout has been planned, and has not reached its end.
     rolling: bool = False
     has_planned: bool = False
+    # The variables that named files as Ansible parsed the playbook, with their values.
+    loaded: set[tuple[str, str]] = field(default_factory=set)
+    # Those of them that the coming rollout has from its import or from `-e`.
+    seen_by_play: set[str] = field(default_factory=set)
     # The hosts of `rolling_from` that no rollout has had yet, and those that one has.
     resume_awaited: list[str] = field(default_factory=list)
     resumed: list[str] = field(default_factory=list)
@@ -37,6 +41,8 @@ class Session:
     # The hosts that a role has tried to take out, and those that one has out now, in its play or not.
     tried: set[str] = field(default_factory=set)
     taken_out: set[str] = field(default_factory=set)
+    # The hosts whose handlers put_back has just run.
+    flushed: set[str] = field(default_factory=set)
     # The hosts that are running a role, each with the hosts that it names.
     in_role: dict[str, list[str]] = field(default_factory=dict)
     # The hosts that have yet to hear how a role went, each with the kind of Store that knows.

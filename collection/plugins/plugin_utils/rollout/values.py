@@ -13,6 +13,8 @@ from ansible.release import __version__ as ansible_version
 HostVars = Mapping[str, Mapping[str, Any]]
 
 MAX_NAMES_SHOWN = 50
+# Ansible's own, which are large and hold no templates.
+MAGIC = ("hostvars", "inventory_hostname", "ansible_play_hosts_all", "ansible_play_batch")
 # Before 2.19, hostvars hands a template back as it is if a variable in it is undefined.
 KEEPS_BROKEN_TEMPLATES = tuple(map(int, ansible_version.split(".")[:2])) < (2, 19)
 
@@ -38,6 +40,8 @@ class Templated(Mapping[str, Any]):
         self._variables, self._templar = variables, templar
 
     def __getitem__(self, name: str) -> Any:
+        if name in MAGIC:
+            return self._variables[name]
         # `omit` drops its key since 2.19, and is a placeholder before.
         value = self._templar.template({name: self._variables[name]}).get(name)
         return None if isinstance(value, str) and value == self._variables.get("omit") else value

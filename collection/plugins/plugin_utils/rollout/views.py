@@ -31,17 +31,16 @@ def plan(run: Run, batches: Sequence[Batch]) -> list[str]:
             for name in batch.hosts
             if name in run.holds
         ]
-    return lines + [f"Not in this run: {line}" for line in left_alone(run, batches)]
+    return lines + [f"Not in this run: {line}" for line in left_alone(run)]
 
 
 def _left(hold: Hold) -> str:
     return f"{hold.host} was left out{' as failed' if hold.phase == 'failed' else ''} {whose(hold)}"
 
 
-def left_alone(run: Run, batches: Sequence[Batch]) -> list[str]:
+def left_alone(run: Run) -> list[str]:
     """The hosts that other runs have out, and that this one does not roll."""
-    planned = {name for batch in batches for name in batch.hosts}
-    return [_left(hold) for name, hold in run.holds.items() if name not in planned]
+    return [_left(hold) for name, hold in run.holds.items() if name not in run.planned]
 
 
 def standing(batches: Sequence[Batch]) -> Standing:
@@ -50,6 +49,9 @@ def standing(batches: Sequence[Batch]) -> Standing:
         for name, host in batch.hosts.items():
             balancers = batch.balancers_of(name)
             out_of = [balancer for balancer in balancers if balancer.keeps_out(name)]
+            if host.is_companion:
+                found.remarks.extend([f"{name} went out with its batch, and is still out."] if out_of else [])
+                continue
             if host.phase is Phase.DONE:
                 found.done.append(name)
                 out_of = [balancer for balancer in out_of if balancer.absent]
@@ -61,8 +63,8 @@ def standing(batches: Sequence[Batch]) -> Standing:
             elif not was_rolled:
                 found.untouched.append(name)
                 continue
-            serving = [each.machine for each in balancers if name in each.serving and not each.uncertain]
-            unknown = [balancer.machine for balancer in balancers if balancer.uncertain]
+            serving = [each.machine for each in balancers if name in each.serving and not each.is_uncertain(name)]
+            unknown = [balancer.machine for balancer in balancers if balancer.is_uncertain(name)]
             found.remarks.extend([f"{name} is not done, and yet serves on {listing(serving)}."] if serving else [])
             found.remarks.extend([f"Whether {name} is out of {listing(unknown)} is not known."] if unknown else [])
     return found
@@ -70,7 +72,7 @@ def standing(batches: Sequence[Batch]) -> Standing:
 
 def resume_from(batches: Sequence[Batch]) -> list[str]:
     """The unfinished hosts of the inventory's first batch that has any. Empty if all are done."""
-    hosts = [(name, host) for batch in batches for name, host in batch.hosts.items() if host.phase is not Phase.DONE]
+    hosts = [(name, host) for batch in batches for name, host in batch.rolled.items() if host.phase is not Phase.DONE]
     first = min((host.planned_batch for _name, host in hosts), default=None)
     return [name for name, host in hosts if host.planned_batch == first]
 
@@ -78,7 +80,7 @@ def resume_from(batches: Sequence[Batch]) -> list[str]:
 def stopped(run: Run, batches: Sequence[Batch]) -> str:
     done, out, untouched, remarks = standing(batches)
     message = stop_message(max(run.current, 1), len(batches), done, out, untouched, resume_from(batches))
-    return " ".join([*run.causes, *remarks, *(f"{line}." for line in left_alone(run, batches)), message])
+    return " ".join([*run.causes, *remarks, *(f"{line}." for line in left_alone(run)), message])
 
 
 def role_failure(run: Run, batch: Batch) -> str:

@@ -11,11 +11,11 @@
 
 - name: Run the handlers that those notified
   ansible.builtin.meta: flush_handlers
+  when: query('sluice.lb.rollout', 'flush')[0]
 
 - name: Name the hosts
   sluice.lb.rollout:
     step: arrive
-    role: put_back
     values:
       hosts: "{{ put_back_hosts }}"
 

@@ -2,7 +2,6 @@
 - name: Name the hosts
   sluice.lb.rollout:
     step: arrive
-    role: take_out
     values:
       hosts: "{{ take_out_hosts }}"
 

@@ -23,7 +23,16 @@ fn member(setting: Setting) -> Member {
 
 /// As a step without an owner makes it, in the run `by`.
 fn entry(was: Setting, by: &str) -> Entry {
-    Entry { key: key("www"), was, run: by.into(), last_run: by.into(), served: true, agent: None, hold: None }
+    Entry {
+        key: key("www"),
+        was,
+        run: by.into(),
+        last_run: by.into(),
+        served: true,
+        served_earlier: false,
+        agent: None,
+        hold: None,
+    }
 }
 
 /// Drained by that owner.

@@ -64,6 +64,9 @@ pub struct Entry {
     /// Whether the balancer had it as healthy. Version 1 does not say, so there it must be.
     #[serde(default = "yes")]
     pub served: bool,
+    /// It was not healthy, but its host had served when the run began.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub served_earlier: bool,
     /// Whether its agent check was on, where a rollout switches that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<bool>,

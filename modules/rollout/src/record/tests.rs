@@ -68,6 +68,7 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
             run,
             last_run,
             served,
+            served_earlier: !served && agent.is_some(),
             agent,
             hold,
         },

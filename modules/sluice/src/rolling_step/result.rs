@@ -29,6 +29,7 @@ pub const RETURNS: &[Returned] = &[
     )
     .when("failure for one of these causes")
     .added(NEW),
+    Returned::new("missing", Str, "The host that was not found.").when("RV(cause=not_found)").added(NEW),
     Returned::dicts(
         "holds",
         "What the record says of each server: its host, owner, since, phase, held and out.",
@@ -65,6 +66,9 @@ pub fn write_cause(error: &anyhow::Error, report: &mut Report) {
         ("not_found", matches!(error.downcast_ref(), Some(NotFound::Server { .. }))),
     ];
     causes.iter().find(|(_, applies)| *applies).inspect(|(cause, _)| report.set("cause", cause));
+    if let Some(NotFound::Server { host, .. }) = error.downcast_ref() {
+        report.set("missing", host);
+    }
 }
 
 /// `timeout` is in seconds, and `unhealthy` is the option of that name.
@@ -132,6 +136,9 @@ pub fn write_journal(journal: &Journal, report: &mut Report) {
 fn warning(notice: &Notice) -> String {
     match notice {
         Notice::StaysDisabled(key) => format!("{key} stays disabled: no rollout took it out"),
+        Notice::LetIn(key) => {
+            format!("{key} was exposed: it did not stay out after an earlier run drained it")
+        }
         Notice::NotCut(left) => format!("not drained: {left}. Going on; IPVS cannot cut them"),
         Notice::StillRamping(key) => {
             format!(
