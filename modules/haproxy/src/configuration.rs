@@ -49,6 +49,8 @@ pub struct ServerLine {
     pub needs_saved_address: bool,
     /// Its `init-addr` has no `last`.
     pub ignores_saved_address: bool,
+    /// It is of a template whose address is written as a name.
+    pub is_dns_slot: bool,
     /// A template's address, if it is written as an IP.
     pub placeholder: Option<IpAddr>,
 }
@@ -165,7 +167,11 @@ impl Backend {
                 let placeholder = host.trim_matches(['[', ']']).parse().ok();
                 self.templates.insert(
                     (*prefix).into(),
-                    ServerLine { placeholder, ..self.default_server.with(options) },
+                    ServerLine {
+                        placeholder,
+                        is_dns_slot: placeholder.is_none(),
+                        ..self.default_server.with(options)
+                    },
                 );
             }
             _ => {}
@@ -181,6 +187,7 @@ impl Default for ServerLine {
             agent_interval: interval,
             needs_saved_address: false,
             ignores_saved_address: false,
+            is_dns_slot: false,
             placeholder: None,
         }
     }

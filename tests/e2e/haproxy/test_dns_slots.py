@@ -83,7 +83,8 @@ def test_a_host_is_drained_in_its_slot_and_stays_out_over_a_reload(make_pool, st
 
 def test_the_state_file_does_not_keep_slots_empty_that_start_without_an_address(make_pool):
     pool = make_pool("none")
-    ok(pool.run("web1", weight=1, state_file=str(pool.lb.folder / "state")))
+    result = ok(pool.run("web1", weight=1, state_file=str(pool.lb.folder / "state")))
+    assert "`init-addr last,none`" in result["warnings"][0]
     pool.lb.reload()
     pool.await_serving(*pool.webs)
 

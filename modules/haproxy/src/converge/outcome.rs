@@ -63,6 +63,8 @@ pub enum Notice {
         backends: Vec<Name>,
         why: NotLoaded,
     },
+    /// These slots would get their state from the file at a reload, and their address from DNS alone.
+    AddressNotLoaded(Vec<ServerId>),
     /// Their agent is on while they are out.
     AgentMayUndo(Vec<ServerId>),
     /// Under `nbproc`.
@@ -104,6 +106,7 @@ impl Notice {
             | Self::ThinFloor(_)
             | Self::OutsideFloor(_)
             | Self::StateFileNotLoaded { .. }
+            | Self::AddressNotLoaded(_)
             | Self::AgentMayUndo(_)
             | Self::StillOut(_)
             | Self::Unchecked(_) => false,

@@ -12,7 +12,7 @@ use sluice_sys::lock::Lock;
 use super::instances::PATIENCE;
 use super::process::Process;
 use super::{NotLoaded, Notice, saved_lines};
-use crate::{Cause, Command, Fault, Refusal, Server, Snapshot, StateSource, patiently, reply};
+use crate::{Cause, Command, Fault, Refusal, Server, ServerId, Snapshot, StateSource, patiently, reply};
 
 const MAX_BYTES: usize = 128 << 20;
 /// With `local` files, each backend has a reason of its own.
@@ -56,7 +56,12 @@ impl StateFile {
                 None => reasons.push((why, vec![backend.clone()])),
             }
         }
-        reasons.into_iter().take(MAX_NOTICES).map(|(why, backends)| notice(why, backends)).collect()
+        let is_loose = |id: &&ServerId| {
+            configuration.server(id).is_some_and(|line| line.is_dns_slot && line.ignores_saved_address)
+        };
+        let loose = Vec::from_iter(process.members.keys().filter(is_loose).cloned());
+        let reasons = reasons.into_iter().take(MAX_NOTICES).map(|(why, backends)| notice(why, backends));
+        reasons.chain((!loose.is_empty()).then_some(Notice::AddressNotLoaded(loose))).collect()
     }
 
     /// By its folder and name, since each save makes a new file. A container may have the folder at another path.

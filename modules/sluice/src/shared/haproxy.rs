@@ -121,6 +121,11 @@ pub fn warning(notice: &Notice) -> String {
                 ),
             }
         }
+        Notice::AddressNotLoaded(ids) => format!(
+            "a reload may give {} another host, or none, along with this state. Add `last` to its `init-addr`, as in \
+             `init-addr last,none`",
+            names(ids)
+        ),
         Notice::AgentMayUndo(ids) => format!(
             "{} has an agent check, which undoes this state if it answers `ready`. Set agent: true to switch it off \
              while the server is out",
