@@ -210,6 +210,15 @@ def test_an_agent_that_undoes_the_state_is_named(make_farm, stack):
     assert farm.lb.admin("www/web1") == "maint"
 
 
+def test_an_agent_that_would_replace_the_weight_is_named(make_farm, stack):
+    answer = ["up"]
+    host, port = stack.enter_context(fakes.agent(lambda: answer[0]))
+    farm = make_farm(options=f"agent-check agent-inter 100 agent-addr {host} agent-port {port}")
+    assert "replaces this weight" in ok(farm.run(weight=0, wait_connections=True))["warnings"][0]
+    answer[0] = "100%"
+    eventually(lambda: farm.lb.weight("www/web1") == 10, "the agent's weight")
+
+
 def test_an_operator_who_undoes_the_state_is_noticed(farm):
     farm.request()
     task = farm.start(state="disabled", wait_connections=True)

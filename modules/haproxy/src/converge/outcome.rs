@@ -67,6 +67,8 @@ pub enum Notice {
     AddressNotLoaded(Vec<ServerId>),
     /// Their agent is on while they are out.
     AgentMayUndo(Vec<ServerId>),
+    /// They are given a weight while their agent is on.
+    AgentMayReweigh(Vec<ServerId>),
     /// Under `nbproc`.
     UnreachedProcesses {
         configured: usize,
@@ -108,6 +110,7 @@ impl Notice {
             | Self::StateFileNotLoaded { .. }
             | Self::AddressNotLoaded(_)
             | Self::AgentMayUndo(_)
+            | Self::AgentMayReweigh(_)
             | Self::StillOut(_)
             | Self::Unchecked(_) => false,
         }

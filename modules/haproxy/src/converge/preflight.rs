@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::instances::Instances;
 use super::member::Member;
-use super::{Desired, Notice, Wait};
+use super::{Desired, Notice, Wait, Weight};
 use crate::reply::{self, Switch};
 use crate::server::is_empty_slot;
 use crate::{Admin, Client, Command, Fault, Refusal, Selection, Server, ServerId, Snapshot, first_contact};
@@ -69,6 +69,10 @@ pub fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) {
     if desired.takes_out() && desired.agent != Some(false) {
         notices
             .extend(ids(instances, |server| server.state.agent == Switch::Enabled).map(Notice::AgentMayUndo));
+    }
+    if !desired.takes_out() && desired.weight != Weight::Unchanged {
+        let keeps_agent = |server: &Server| desired.setting(server).agent == Switch::Enabled;
+        notices.extend(ids(instances, keeps_agent).map(Notice::AgentMayReweigh));
     }
     notices.extend(instances.state_file.iter().flat_map(|file| file.notices(&instances.processes[0])));
     let reached = instances.processes.len();

@@ -131,6 +131,11 @@ pub fn warning(notice: &Notice) -> String {
              while the server is out",
             names(ids)
         ),
+        Notice::AgentMayReweigh(ids) => format!(
+            "{} has an agent check, which replaces this weight if it answers with one. To keep the server out, \
+             use state: drain with agent: true",
+            names(ids)
+        ),
         Notice::UnreachedProcesses { configured, reached } => format!(
             "HAProxy runs {configured} processes (nbproc) and this task reaches {reached}. List each process's \
              socket in socket, or give master_socket alone"
