@@ -526,6 +526,12 @@ servers:
               Requests that were sent to another server instead.
           type: int
           returned: success
+        downs:
+          description:
+            - >-
+              How often it went down.
+          type: int
+          returned: success
         queue_ms:
           description:
             - >-

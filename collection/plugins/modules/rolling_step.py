@@ -34,9 +34,13 @@ options:
       - >-
         V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them
         up.
+      - >-
+        V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
+        fare. V(eject) is V(hold) with O(min_available).
     type: str
     required: true
-    choices: ["check", "stop", "drain", "undo", "start", "restore", "hold", "survey", "release"]
+    choices: ["check", "stop", "drain", "undo", "start", "restore", "hold", "survey", "release", "status",
+      "watch", "eject"]
   balancer:
     description:
       - >-
@@ -138,8 +142,22 @@ options:
       probe_path:
         description:
           - >-
-            Makes the probe an HTTP GET of this path, which must give 2xx or 3xx.
+            Makes the probe an HTTP GET of this path, which must give 2xx or 3xx. Such a probe is made even
+            where the balancer checks the server.
         type: str
+      probe_https:
+        description:
+          - >-
+            Makes that GET over TLS. The certificate is not checked.
+        type: bool
+        version_added: 1.1.0
+        default: false
+      probe_host:
+        description:
+          - >-
+            That GET's Host header, and the name that it asks for in TLS. By default, the server's address.
+        type: str
+        version_added: 1.1.0
       health:
         description:
           - >-
@@ -270,6 +288,27 @@ options:
     type: bool
     version_added: 1.1.0
     default: false
+  share:
+    description:
+      - >-
+        For servers that are to be watched, the percentage of their weight that they get. With it, V(restore)
+        does not forget them.
+    type: int
+    version_added: 1.1.0
+  watch_ms:
+    description:
+      - >-
+        How long V(watch) lasts, in milliseconds.
+    type: int
+    version_added: 1.1.0
+    default: 0
+  tolerated_failures:
+    description:
+      - >-
+        V(watch) ends early once more requests of a server than this, in a thousand, have failed.
+    type: int
+    version_added: 1.1.0
+    default: 50
 """
 
 EXAMPLES = r"""
@@ -365,4 +404,20 @@ serving:
   elements: str
   version_added: 1.1.0
   returned: when the step could observe the balancer at its end
+servers:
+  description:
+    - >-
+      How each server stands, with its sessions and what the record says of it.
+  type: list
+  elements: dict
+  version_added: 1.1.0
+  returned: O(step=status)
+counts:
+  description:
+    - >-
+      Totals of each server's requests, and of the rest of its pool, the oldest first.
+  type: list
+  elements: dict
+  version_added: 1.1.0
+  returned: O(step=watch)
 """

@@ -18,7 +18,8 @@ options:
     description: What to do.
     type: str
     required: true
-    choices: [enrol, prepare, order, fail, end, take_out, put_back, arrive, verdict]
+    choices: [fail_to_load, prepare, order, fail, report, end, take_out, put_back, arrive, verdict,
+              prepare_status, status]
   role:
     description: The role whose verdict it is.
     type: str

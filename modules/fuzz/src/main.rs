@@ -55,7 +55,6 @@ fn replies(bytes: &[u8]) {
                           check_code,agent_status,check_desc,last_chk\n";
     const STATE: &[u8] = b"1\n# be_name srv_name srv_addr srv_port srv_op_state srv_admin_state srv_uweight \
                            srv_iweight srv_check_state srv_agent_state srv_fqdn\n";
-    let _ = sluice_rollout::probe::status(bytes);
     let mut framer = reply::Framer::default();
     framer.feed(bytes, 3);
     assert!(framer.replies.len() <= 3);

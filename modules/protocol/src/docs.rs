@@ -176,7 +176,9 @@ impl Yaml {
             }
             if !option.choices.is_empty() {
                 let choices: Vec<String> = option.choices.iter().map(|c| json!(c).to_string()).collect();
-                self.line(depth + 2, &format!("choices: [{}]", choices.join(", ")));
+                let list = format!("choices: [{}]", choices.join(", "));
+                let wrapping = textwrap::Options::new(WIDTH - 2 * (depth + 2)).subsequent_indent("  ");
+                textwrap::wrap(&list, wrapping).iter().for_each(|line| self.line(depth + 2, line));
             }
             if let Type::Dict(inner) = &option.kind {
                 self.options(depth + 2, "suboptions", inner);

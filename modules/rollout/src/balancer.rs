@@ -11,7 +11,8 @@ use sluice_sys::wait::Deadline;
 
 use crate::probe::{Probe, Probing};
 use crate::record::{Arrivals, Key, Setting};
-use crate::{Holding, Standing, Surprise};
+use crate::watch::Count;
+use crate::{Holding, ServerStatus, Standing, Surprise};
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,7 +54,11 @@ pub struct Member {
     /// Whether its agent check is on, if that is the rollout's to switch.
     pub agent: Option<bool>,
     pub arrivals: Arrivals,
-    /// For a server that the balancer does not check itself.
+    /// Its weight, apart from any slow start. HAProxy keeps it while the server is out.
+    pub weight: u32,
+    /// Why a lower weight would not give it less traffic.
+    pub fixed_weight: Option<&'static str>,
+    /// For a server that the balancer does not check itself, or that has a request of its own to answer.
     pub probe: Option<Probe>,
     /// As its [`Host`] has it.
     pub any_pool: bool,
@@ -67,8 +72,8 @@ pub enum Traffic {
     /// None, at once.
     Out,
     /// That of this setting. A server that the balancer checks gets it only once a check has passed.
-    /// Its `agent` check is switched on unless it was off.
-    Restored { setting: Setting, agent: Option<bool> },
+    /// Its `agent` check is switched on unless it was off. A `weight` is in place of its own.
+    Restored { setting: Setting, agent: Option<bool>, weight: Option<u32> },
 }
 
 /// How a wait for connections ends.
@@ -91,6 +96,10 @@ pub struct Journal {
     pub holdings: Vec<Holding>,
     /// As last observed. `None` if the step could not tell.
     pub standing: Option<Standing>,
+    /// What a status found.
+    pub servers: Vec<ServerStatus>,
+    /// What a watch counted, the oldest first.
+    pub samples: Vec<Vec<Count>>,
 }
 
 #[derive(Debug)]
@@ -154,6 +163,15 @@ pub trait Balancer {
         members: &[(&Member, Setting)],
         deadline: &Deadline,
     ) -> Result<Vec<(Key, String)>>;
+
+    /// The sessions of each member, in old processes too. `None` where they cannot be counted.
+    fn sessions(&self, members: &[&Member]) -> Result<Vec<Option<u64>>>;
+
+    /// What the balancer counts of each member's requests, and of the rest of its pool. A member
+    /// without a count is probed instead.
+    fn counts(&self, _members: &[&Member]) -> Result<Vec<Count>> {
+        Ok(Vec::new())
+    }
 
     /// Of members that were restored and do not serve, those that only wait for other hosts to return.
     fn kept_out_by_others(&self, _members: &[&Member]) -> Result<Vec<Key>> {
@@ -231,11 +249,11 @@ impl Host {
 
     /// The probe for its server in a pool that does not check it. Port 0 says that no TCP port is known.
     pub(crate) fn probe(&self, pool: &str, mut address: SocketAddr) -> Result<Option<Probe>, NotFound> {
-        let Some(Probing { port, path }) = &self.probing else { return Ok(None) };
+        let Some(Probing { port, request }) = &self.probing else { return Ok(None) };
         address.set_port(port.unwrap_or(address.port()));
         match address.port() {
             0 => Err(NotFound::ProbePort { host: self.name.clone(), pool: pool.into() }),
-            _ => Ok(Some(Probe { address, path: path.clone() })),
+            _ => Ok(Some(Probe { address, request: request.clone() })),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Deserialize;
 
+use crate::ramp::Share;
 use crate::record::{Entry, Hold, Key, Owner, Phase, Setting};
 use crate::{Host, Member};
 
@@ -15,6 +16,8 @@ use crate::{Host, Member};
 pub enum Step {
     /// Only reads who has which servers out.
     Survey,
+    /// Only reads how each server stands.
+    Status,
     /// Only sees that the servers can be taken out.
     Check,
     /// Records them, and stops new traffic.
@@ -25,21 +28,25 @@ pub enum Step {
     Release,
     /// Takes them out without waiting.
     Hold,
+    /// The same, unless that would take a pool under the floor.
+    Eject,
     /// Reverses what one run did.
     Undo,
     /// Lets the balancer begin to check the recorded servers.
     Start,
     /// Also waits until they are healthy, and forgets them.
     Restore,
+    /// Gives restored servers a share of their weight, and counts how their requests fare.
+    Watch,
 }
 
 impl Step {
     pub fn puts_back(self) -> bool {
-        matches!(self, Step::Undo | Step::Start | Step::Restore)
+        matches!(self, Step::Undo | Step::Start | Step::Restore | Step::Watch)
     }
 
     pub fn only_reads(self) -> bool {
-        matches!(self, Step::Survey | Step::Check)
+        matches!(self, Step::Survey | Step::Status | Step::Check)
     }
 }
 
@@ -63,6 +70,8 @@ pub struct Situation<'a> {
     pub hosts: &'a [Host],
     /// Hosts that are not to go back.
     pub unhealthy: &'a [String],
+    /// For servers that are to be watched, the share of their weight that they get.
+    pub share: Option<Share>,
     /// The setting of a server that is out.
     pub out: Setting,
     pub entries: &'a [Entry],
@@ -102,12 +111,12 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
     let recorded = members.iter().filter_map(|member| entries.get(&member.key));
     let theirs: Vec<Entry> = recorded.filter(|entry| situation.is_anothers(entry)).cloned().collect();
     // An undoing touches only what its own run recorded.
-    if !theirs.is_empty() && !matches!(situation.step, Step::Survey | Step::Undo) {
+    if !theirs.is_empty() && !matches!(situation.step, Step::Survey | Step::Status | Step::Undo) {
         return Err(theirs);
     }
 
     let mut decision = Decision::default();
-    if matches!(situation.step, Step::Start | Step::Restore) {
+    if matches!(situation.step, Step::Start | Step::Restore | Step::Watch) {
         situation.forget_vanished(&members, &mut entries, &mut decision);
     }
     for member in members {
@@ -115,11 +124,15 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
         let surprise = found.as_ref().and_then(|entry| situation.exposure(&member, entry));
         decision.surprises.extend(surprise.map(|surprise| (member.host.clone(), surprise)));
         let (entry, moves) = match situation.step {
-            Step::Survey | Step::Check => (found, true),
-            Step::Stop | Step::Drain | Step::Release | Step::Hold => {
+            Step::Survey | Step::Status | Step::Check => (found, true),
+            Step::Stop | Step::Drain | Step::Release | Step::Hold | Step::Eject => {
                 (situation.leaving(&member, found), true)
             }
             Step::Undo => situation.undoing(found),
+            Step::Watch => {
+                let entry = found.map(|entry| situation.held(&member, entry, Phase::Watched));
+                (entry.clone(), entry.is_some())
+            }
             Step::Start | Step::Restore => {
                 let entry = situation.returning(&member, found, &mut decision);
                 let stays_out = entry.as_ref().map_or(member.setting, |entry| entry.was) == situation.out;
@@ -177,7 +190,7 @@ impl Situation<'_> {
     }
 
     /// The entry of a server that nothing has changed yet.
-    fn as_found(&self, member: &Member) -> Entry {
+    pub fn as_found(&self, member: &Member) -> Entry {
         Entry {
             key: member.key.clone(),
             was: member.setting,
@@ -186,14 +199,20 @@ impl Situation<'_> {
             served: member.serving,
             served_earlier: false,
             agent: member.agent,
+            weight: None,
             hold: None,
         }
     }
 
     /// A server in service outdates an entry that is not ours: somebody has put it back. That may
     /// have been a run that died before it saw the server healthy, so what was due stays due.
+    /// One that a ramp has left at part of its weight is not back.
     fn updated(&self, member: &Member, entry: Entry) -> Entry {
-        if !member.setting.is_in_service() || member.withheld || self.is_ours(&entry) {
+        if !member.setting.is_in_service()
+            || member.withheld
+            || self.is_ours(&entry)
+            || entry.weight.is_some()
+        {
             return entry;
         }
         let found = self.as_found(member);
@@ -219,9 +238,10 @@ impl Situation<'_> {
                 arrivals: None,
             }
         });
+        let weight = self.share.and_then(|share| share.lowers(member, &entry)).or(entry.weight);
         let served_earlier = entry.served_earlier
             || (!entry.served && self.claimant.is_some_and(|us| us.served.contains(&member.host)));
-        Entry { hold: hold.or(entry.hold.clone()), served_earlier, ..entry }
+        Entry { hold: hold.or(entry.hold.clone()), weight, served_earlier, ..entry }
     }
 
     fn leaving(&self, member: &Member, found: Option<Entry>) -> Option<Entry> {

@@ -1,12 +1,14 @@
 //! HAProxy as a rollout's balancer. A server is out in MAINT.
 
+mod counts;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Error, Result, bail, ensure};
 use sluice_capacity::MinAvailable;
-use sluice_haproxy::converge::{Desired, End, Leftovers, Plan, State, Wait};
+use sluice_haproxy::converge::{Desired, End, Leftovers, Plan, State, Wait, Weight};
 use sluice_haproxy::reply::{Operational, Switch};
 use sluice_haproxy::{
     Address, Admin, Cause, Client, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Snapshot,
@@ -17,6 +19,7 @@ use sluice_sys::wait::{Clock, Deadline};
 
 use crate::probe::Probe;
 use crate::record::{Arrivals, Key, Setting};
+use crate::watch::Count;
 use crate::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Patience, Traffic, Unavailable};
 
 pub struct Haproxy {
@@ -78,10 +81,21 @@ impl Haproxy {
         let (state, agent) = match traffic {
             Traffic::Stopped => (State::AtLeast(Admin::Drain), false),
             Traffic::Out => (State::Exactly(Admin::Maint), false),
-            Traffic::Restored { setting, agent } => (State::Exactly(admin(setting)?), agent.unwrap_or(true)),
+            Traffic::Restored { setting, agent, .. } => {
+                (State::Exactly(admin(setting)?), agent.unwrap_or(true))
+            }
         };
         let prove_health = matches!(traffic, Traffic::Restored { .. });
-        Ok(Desired { agent: self.switches_agent.then_some(agent), prove_health, ..Desired::new(state) })
+        let weight = match traffic {
+            Traffic::Restored { weight: Some(weight), .. } => Weight::Absolute(weight.try_into()?),
+            _ => Weight::Unchanged,
+        };
+        Ok(Desired {
+            agent: self.switches_agent.then_some(agent),
+            prove_health,
+            weight,
+            ..Desired::new(state)
+        })
     }
 
     /// `copies` are one server in each process that has it.
@@ -101,18 +115,23 @@ impl Haproxy {
         };
         let has_agent = self.switches_agent && server.state.agent != Switch::None;
         Ok(Member {
-            // Whatever its weight: `use-server` and sticky clients reach a server of weight 0.
-            serving: servers().any(|server| server.is_up() && server.effective_admin() == Admin::Ready),
+            serving: servers().any(serves),
             ramping: servers().any(|server| server.state.operational == Operational::Starting),
             agent: has_agent.then_some(server.state.agent == Switch::Enabled),
             arrivals: Arrivals {
                 epoch: copies.iter().map(|(snapshot, _)| u64::from(snapshot.info.pid)).sum(),
                 count: servers().map(|server| server.stat.total_sessions).sum(),
             },
+            weight: server.state.weight.into(),
             probe: probe(host, server)?,
             ..host.member(key, setting)
         })
     }
+}
+
+/// Whatever its weight: `use-server` and sticky clients reach a server of weight 0.
+fn serves(server: &Server) -> bool {
+    server.is_up() && server.effective_admin() == Admin::Ready
 }
 
 fn admin(setting: Setting) -> Result<Admin> {
@@ -259,6 +278,24 @@ impl Balancer for Haproxy {
             }
         }
     }
+
+    fn sessions(&self, members: &[&Member]) -> Result<Vec<Option<u64>>> {
+        if members.is_empty() {
+            return Ok(Vec::new());
+        }
+        let desired = Desired { leftovers: Leftovers::Spare, ..Desired::new(State::AtLeast(Admin::Ready)) };
+        let plan = self.plan(members.iter().copied().map(id).collect(), desired, &mut Journal::default())?;
+        let servers = plan.predict().servers;
+        let left: HashMap<_, _> =
+            servers.iter().map(|server| (server.before.id(), server.sessions_left)).collect();
+        Ok(members.iter().map(|member| left.get(&id(member)).copied().flatten()).collect())
+    }
+
+    fn counts(&self, members: &[&Member]) -> Result<Vec<Count>> {
+        let take = |client| Ok(first_contact(|| Snapshot::take_with_counters(client))?);
+        let snapshots = self.find()?.clients.iter().map(take).collect::<Result<Vec<_>>>()?;
+        Ok(counts::of(&snapshots, members))
+    }
 }
 
 fn selection(host: &Host) -> Result<Selection> {
@@ -277,7 +314,8 @@ fn snapshots(clients: &[Client]) -> Result<Vec<Snapshot>> {
 }
 
 fn probe(host: &Host, Server { stat, state }: &Server) -> Result<Option<Probe>, NotFound> {
-    if state.check == Switch::Enabled || stat.tracks.is_some() {
+    let has_request = host.probing.as_ref().is_some_and(|probing| probing.request.is_some());
+    if (state.check == Switch::Enabled || stat.tracks.is_some()) && !has_request {
         return Ok(None);
     }
     // A Unix socket, or a name that is not resolved, has no address.

@@ -83,7 +83,7 @@ pub fn restore_once_probed<'a>(
 pub fn await_ramps(
     balancer: &mut dyn Balancer,
     hosts: &[Host],
-    watched: &HashSet<&Key>,
+    awaited: &HashSet<&Key>,
     deadline: &Deadline,
     sick: &mut Sick,
 ) -> Result<Vec<Member>> {
@@ -97,7 +97,7 @@ pub fn await_ramps(
             sick.insert(member.host.clone(), format!("{} stopped serving during its slow start", member.key));
         }
         let healthy =
-            members.iter().filter(|member| watched.contains(&member.key) && !sick.contains_key(&member.host));
+            members.iter().filter(|member| awaited.contains(&member.key) && !sick.contains_key(&member.host));
         ramping = healthy.filter(|member| member.ramping).map(|member| member.key.clone()).collect();
         if ramping.is_empty() || deadline.remaining().is_zero() {
             return Ok(members);

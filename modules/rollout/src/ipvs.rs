@@ -11,6 +11,7 @@ use sluice_ipvs::converge::{Job, Wait};
 use sluice_ipvs::keepalived::{self, Keepalived, Place, Standing};
 use sluice_ipvs::kernel::{Servers, host};
 use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService, with_removed};
+use sluice_ipvs::table::Service;
 use sluice_ipvs::{Ipvs, Notice as Told, Refusal, drain, named};
 use sluice_sys::wait::{Deadline, SystemClock};
 
@@ -23,6 +24,7 @@ pub struct Director {
     track_files: HashMap<String, PathBuf>,
     /// Where each member that was observed is in the table.
     places: HashMap<Key, Place>,
+    services: BTreeMap<ServiceKey, Service>,
     /// With the servers that keepalived has removed.
     tables: BTreeMap<ServiceKey, Servers>,
     keepalived: Keepalived,
@@ -50,11 +52,21 @@ impl Director {
         self.keepalived.standing(place, server.map_or(0, |server| server.entry.weight))
     }
 
+    fn why_weight_is_fixed(&self, place: Place) -> Option<&'static str> {
+        if self.keepalived.real(place).is_some() {
+            return Some("keepalived gives it its weight");
+        }
+        let ignores_weights =
+            matches!(self.services[&place.0].scheduler.name(), "rr" | "lc" | "dh" | "fo" | "ovf");
+        ignores_weights.then_some("its scheduler does not share clients out by weight. Use wrr or wlc")
+    }
+
     fn look(&mut self, hosts: &[Host]) -> Result<Vec<Member>> {
         let mut ipvs = Ipvs::open()?;
         self.keepalived = Keepalived::observe()?;
         self.tables.clear();
-        for key in ipvs.services()?.iter().map(|service| service.entry.key) {
+        self.services = ipvs.services()?.into_iter().map(|it| (it.entry.key, it.entry)).collect();
+        for &key in self.services.keys() {
             self.tables.insert(key, with_removed(&ipvs.all_servers(key)?, key, &self.keepalived));
         }
         // A keepalived that stops takes its services with it.
@@ -97,6 +109,8 @@ impl Director {
                         epoch: 0,
                         count: u64::from(connections.active) + u64::from(connections.inactive),
                     },
+                    weight: server.weight,
+                    fixed_weight: self.why_weight_is_fixed(place),
                     probe,
                     ..host.member(key, setting)
                 });
@@ -114,8 +128,8 @@ impl Director {
     ) -> Result<Job> {
         let desired = |(address, (member, traffic)): (SocketAddr, (&Member, Traffic))| {
             let weight = match traffic {
-                Traffic::Stopped | Traffic::Out => 0,
-                Traffic::Restored { setting: Setting::Weight(weight), .. } => weight,
+                Traffic::Stopped | Traffic::Out | Traffic::Restored { setting: Setting::Weight(0), .. } => 0,
+                Traffic::Restored { setting: Setting::Weight(full), weight, .. } => weight.unwrap_or(full),
                 Traffic::Restored { setting: other, .. } => {
                     bail!("the rollout's record gives {key}/{address} the state {other}, not a weight")
                 }
@@ -290,6 +304,16 @@ impl Balancer for Director {
             .into_iter()
             .map(|(place, why)| (keys[&place].clone(), format!("{}: {why}", place.0)))
             .collect())
+    }
+
+    fn sessions(&self, members: &[&Member]) -> Result<Vec<Option<u64>>> {
+        let ipvs = Ipvs::open()?;
+        let count = |member: &&Member| {
+            let (key, address) = self.places[&member.key];
+            let sessions = drain::sessions(&ipvs, &self.services[&key], &[&self.tables[&key][&address]])?;
+            Ok(sessions.first().map(|sessions| sessions.total()))
+        };
+        members.iter().map(count).collect()
     }
 
     fn kept_out_by_others(&self, members: &[&Member]) -> Result<Vec<Key>> {

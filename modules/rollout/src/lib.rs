@@ -9,10 +9,12 @@ pub mod haproxy;
 mod health;
 pub mod ipvs;
 pub mod probe;
+pub mod ramp;
 pub mod record;
 pub mod step;
 mod survey;
+pub mod watch;
 
 pub use balancer::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Patience, Traffic, Unavailable};
 pub use decide::{Claimant, Step, Surprise};
-pub use survey::{Held, Holding, Standing};
+pub use survey::{Held, Holding, ServerStatus, Standing};

@@ -17,8 +17,9 @@ use self::claim::Claim;
 use self::work::Work;
 use crate::decide::{Claimant, Decision, Situation, decide};
 use crate::health::Sick;
+use crate::ramp::Share;
 use crate::record::{Entry, Key, Record, Setting};
-use crate::survey::{Held, Holding, Standing, holdings};
+use crate::survey::{Held, Holding, ServerStatus, Standing, holdings};
 use crate::{Balancer, Host, Journal, Member, NotFound, Notice, Patience, Step};
 
 /// A survey observes again without each host that is not found, so many times at most.
@@ -37,6 +38,11 @@ pub struct Desired {
     pub floor: MinAvailable,
     /// Hosts that failed on another balancer, and are not to go back.
     pub unhealthy: Vec<String>,
+    /// For servers that are to be watched: the share of their weight that they get, or will get first.
+    /// A restore then keeps their entries, and leaves the slow start to the restore that follows the watch.
+    pub share: Option<Share>,
+    /// The share of failed requests past which a watch reports at once.
+    pub tolerated_failures: f64,
     pub record_folder: PathBuf,
 }
 
@@ -75,7 +81,7 @@ impl Plan {
         journal: &mut Journal,
     ) -> Result<Self> {
         let (members, miss) = match desired.step {
-            Step::Survey => observe_those_found(&mut *balancer, &mut desired.hosts)?,
+            Step::Survey | Step::Status => observe_those_found(&mut *balancer, &mut desired.hosts)?,
             _ => (balancer.observe(&desired.hosts)?, None),
         };
         let entries = under_one_name(&record.entries, &members, &*balancer);
@@ -83,7 +89,7 @@ impl Plan {
             journal.holdings = holdings(&entries, &members);
             journal.standing = Some(Standing::of(&entries, &members));
         }
-        let Desired { step, run, claimant, hosts, unhealthy, .. } = &desired;
+        let Desired { step, run, claimant, hosts, unhealthy, share, .. } = &desired;
         let (now, out) = (humantime::format_rfc3339_seconds(SystemTime::now()).to_string(), balancer.out());
         let situation = Situation {
             step: *step,
@@ -92,6 +98,7 @@ impl Plan {
             now: &now,
             hosts,
             unhealthy,
+            share: *share,
             out,
             entries: &entries,
         };
@@ -101,9 +108,20 @@ impl Plan {
             journal.holdings = theirs.iter().map(holding).collect();
             Held(journal.holdings.clone())
         })?;
+        for (member, entry) in decision.moves.iter().filter(|_| !matches!(step, Step::Undo | Step::Watch)) {
+            let entry = entry.clone().unwrap_or_else(|| situation.as_found(member));
+            share.map_or(Ok(()), |share| share.admit(member, &entry))?;
+        }
         match step {
+            Step::Status => {
+                let sessions = balancer.sessions(&Vec::from_iter(&members))?;
+                let rows = decision.moves.iter().zip(sessions);
+                journal.servers = rows
+                    .map(|((member, entry), open)| ServerStatus::of(member, entry.as_ref(), open))
+                    .collect();
+            }
             // A failed host is given up even if it cannot be taken out.
-            Step::Release | Step::Undo | Step::Start | Step::Restore => {}
+            Step::Release | Step::Undo | Step::Start | Step::Restore | Step::Watch => {}
             Step::Survey => balancer.guard(&Vec::from_iter(&members), MinAvailable::NONE, journal)?,
             _ => balancer.guard(&Vec::from_iter(&members), desired.floor, journal)?,
         }
@@ -143,7 +161,11 @@ impl Plan {
 
         let deadline = Deadline::on(clock, desired.timeout);
         let mut work = Work { desired: &desired, balancer, moves: &moves, claim, deadline, journal };
-        let end = if desired.step.puts_back() { work.put_back(record) } else { work.take_out(record) };
+        let end = match desired.step {
+            Step::Watch => work.watch(record),
+            step if step.puts_back() => work.put_back(record),
+            _ => work.take_out(record),
+        };
         if desired.claimant.is_some() && work.journal.standing.is_none() {
             // The first error is the one to report. Without a standing, the caller knows that it does not know.
             work.finish(None, |_, _| true).ok();

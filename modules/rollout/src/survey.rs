@@ -31,7 +31,7 @@ impl Holding {
             since: hold.map(|hold| hold.since.clone()).unwrap_or_default(),
             phase: hold.map_or(Phase::Out, |hold| hold.phase),
             held: hold.is_some_and(|hold| hold.held),
-            out: member.is_none_or(|member| !member.setting.is_like(entry.was)),
+            out: member.is_none_or(|member| !member.setting.is_like(entry.was)) || entry.weight.is_some(),
         }
     }
 }
@@ -48,6 +48,36 @@ pub fn holdings(entries: &[Entry], members: &[Member]) -> Vec<Holding> {
         (member.is_some() || !hosts.contains(holding.host.as_str())).then_some(holding)
     };
     entries.iter().filter(is_here).filter_map(holding).collect()
+}
+
+/// One server, for people to read.
+#[derive(Debug, Serialize)]
+pub struct ServerStatus {
+    pub host: String,
+    pub pool: String,
+    pub server: String,
+    pub setting: String,
+    pub in_service: bool,
+    pub serving: bool,
+    pub weight: u32,
+    pub sessions: Option<u64>,
+    pub hold: Option<Holding>,
+}
+
+impl ServerStatus {
+    pub fn of(member: &Member, entry: Option<&Entry>, sessions: Option<u64>) -> Self {
+        ServerStatus {
+            host: member.host.clone(),
+            pool: member.key.pool.clone(),
+            server: member.key.server.clone(),
+            setting: member.setting.to_string(),
+            in_service: member.setting.is_in_service(),
+            serving: member.serving,
+            weight: member.weight,
+            sessions,
+            hold: entry.map(|entry| Holding::of(entry, Some(member))),
+        }
+    }
 }
 
 /// Where a step leaves its hosts on this balancer.

@@ -34,6 +34,7 @@ counters! {
     server_aborts: "srv_abrt",
     retries: "wretr",
     redispatches: "wredis",
+    downs: "chkdown",
     queue_ms: "qtime",
     connect_ms: "ctime",
     response_ms: "rtime",

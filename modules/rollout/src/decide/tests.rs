@@ -31,6 +31,7 @@ fn entry(was: Setting, by: &str) -> Entry {
         served: true,
         served_earlier: false,
         agent: None,
+        weight: None,
         hold: None,
     }
 }
@@ -61,7 +62,17 @@ fn decided(step: Step, owned: bool, members: Vec<Member>, entries: &[Entry]) -> 
     let out = if matches!(members[0].setting, Weight(_)) { Weight(0) } else { Maint };
     let claimant = owned.then_some(&claimant);
     decide(
-        &Situation { step, run: "us", claimant, now: "now", hosts: &[host()], unhealthy: &[], out, entries },
+        &Situation {
+            step,
+            run: "us",
+            claimant,
+            now: "now",
+            hosts: &[host()],
+            unhealthy: &[],
+            share: None,
+            out,
+            entries,
+        },
         members,
     )
 }

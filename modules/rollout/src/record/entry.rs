@@ -70,6 +70,9 @@ pub struct Entry {
     /// Whether its agent check was on, where a rollout switches that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<bool>,
+    /// Its full weight, while a ramp may have lowered it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u32>,
     /// `None` in version 1, and for a step that names no owner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
@@ -116,6 +119,8 @@ pub enum Phase {
     Draining,
     Out,
     Returning,
+    /// It serves, and has yet to prove itself.
+    Watched,
     Failed,
 }
 

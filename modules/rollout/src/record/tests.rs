@@ -61,8 +61,8 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
                 arrivals: arrivals.map(|(epoch, count)| Arrivals { epoch, count }),
             }
         });
-    let entry = (any::<([String; 5], bool, Option<bool>)>(), setting, prop::option::of(hold)).prop_map(
-        |(([balancer, pool, server, run, last_run], served, agent), was, hold)| Entry {
+    let entry = (any::<([String; 5], bool, Option<bool>, Option<u32>)>(), setting, prop::option::of(hold))
+        .prop_map(|(([balancer, pool, server, run, last_run], served, agent, weight), was, hold)| Entry {
             key: Key { balancer, pool, server },
             was,
             run,
@@ -70,9 +70,9 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
             served,
             served_earlier: !served && agent.is_some(),
             agent,
+            weight,
             hold,
-        },
-    );
+        });
     prop::collection::vec(entry, 0..5)
 }
 

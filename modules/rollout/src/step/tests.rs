@@ -49,6 +49,10 @@ impl Balancer for Noting {
         Ok(hosts.iter().map(member).collect())
     }
 
+    fn sessions(&self, _: &[&Member]) -> Result<Vec<Option<u64>>> {
+        unreachable!("no step here asks")
+    }
+
     fn guard(&self, _: &[&Member], _: MinAvailable, _: &mut Journal) -> Result<()> {
         Ok(())
     }
@@ -105,6 +109,8 @@ fn run(step: Step, hosts: &[u64], folder: &Path) -> (String, End, u64) {
         patience: Patience::default(),
         floor: MinAvailable::NONE,
         unhealthy: Vec::new(),
+        share: None,
+        tolerated_failures: 0.0,
         record_folder: folder.into(),
     };
     let (calls, clock, mut journal) = (Rc::default(), FakeClock::default(), Journal::default());

@@ -9,8 +9,9 @@ use sluice_sys::wait::Deadline;
 use super::claim::Claim;
 use super::{Desired, End};
 use crate::health::{self, Sick};
+use crate::ramp::Share;
 use crate::record::{Entry, Key, Phase, Record};
-use crate::{Balancer, Journal, Member, Notice, Standing, Step, Traffic};
+use crate::{Balancer, Journal, Member, Notice, Standing, Step, Traffic, watch};
 
 /// A step that has written its record, and now changes the balancer.
 pub struct Work<'a> {
@@ -26,8 +27,11 @@ impl Work<'_> {
     pub fn take_out(&mut self, record: Record) -> Result<End> {
         let Desired { step, floor, patience, park, .. } = *self.desired;
         let members: Vec<&Member> = self.moves.iter().map(|(member, _)| member).collect();
-        let (traffic, floor) =
-            if step == Step::Hold { (Traffic::Out, MinAvailable::NONE) } else { (Traffic::Stopped, floor) };
+        let (traffic, floor) = match step {
+            Step::Hold => (Traffic::Out, MinAvailable::NONE),
+            Step::Eject => (Traffic::Out, floor),
+            _ => (Traffic::Stopped, floor),
+        };
         let stopped = self.balancer.set(
             &Vec::from_iter(members.iter().map(|member| (*member, traffic))),
             floor,
@@ -48,6 +52,7 @@ impl Work<'_> {
         if !left.is_empty() {
             return Ok(End::NotDrained(left));
         }
+        self.weigh_while_out()?;
         if step == Step::Drain && self.desired.claimant.is_some() {
             let (members, out) = (self.balancer.observe(&self.desired.hosts)?, self.balancer.out());
             if let Some(member) = members.iter().find(|member| member.setting != out && !member.withheld) {
@@ -64,9 +69,50 @@ impl Work<'_> {
         Ok(End::Reached)
     }
 
+    /// A ramp's first weight shows before the deploy whether HAProxy takes it. A host that is given
+    /// up gets its own again, in case an operator enables it.
+    fn weigh_while_out(&mut self) -> Result<()> {
+        let (setting, share) = (self.balancer.out(), self.share());
+        let lowered = self.moves.iter().filter_map(|(member, entry)| Some((member, entry.as_ref()?.weight?)));
+        let traffic = |full| Traffic::Restored { setting, agent: Some(false), weight: Some(share.of(full)) };
+        let changes = Vec::from_iter(lowered.map(|(member, full)| (member, traffic(full))));
+        if changes.is_empty() {
+            return Ok(());
+        }
+        self.balancer.set(&changes, MinAvailable::NONE, self.journal)?;
+        self.claim.edit(|entry| entry.weight = entry.weight.filter(|_| share != Share::FULL))
+    }
+
+    fn share(&self) -> Share {
+        self.desired.share.unwrap_or(Share::FULL)
+    }
+
+    pub fn watch(&mut self, record: Record) -> Result<End> {
+        let share = self.share();
+        let watched = self.moves.iter().filter_map(|(member, entry)| Some((member, entry.as_ref()?)));
+        let watched = Vec::from_iter(watched.filter(|(_, entry)| entry.was.is_in_service()));
+        // One that somebody has taken out meanwhile stays out, and is seen not to serve.
+        let changes = watched.iter().filter(|(member, entry)| {
+            member.setting.is_in_service() && entry.weight.is_some_and(|full| share.of(full) != member.weight)
+        });
+        let changes = Vec::from_iter(changes.map(|(member, entry)| (*member, restored(entry, share))));
+        self.balancer.set(&changes, MinAvailable::NONE, self.journal)?;
+        drop(record);
+        let members = Vec::from_iter(watched.iter().map(|(member, _)| *member));
+        self.journal.samples =
+            watch::sample(&*self.balancer, &members, self.desired.tolerated_failures, &self.deadline)?;
+        let due = watched.iter().filter(|(member, entry)| entry.served && !member.any_pool);
+        let due: HashSet<_> = due.map(|(member, _)| (&member.key.pool, &member.key.server)).collect();
+        for count in self.journal.samples.iter_mut().flatten() {
+            count.due = due.contains(&(&count.pool, &count.server));
+        }
+        Ok(End::Reached)
+    }
+
     pub fn put_back(&mut self, record: Record) -> Result<End> {
         drop(record);
-        let (step, out) = (self.desired.step, self.balancer.out());
+        let (step, out, share) = (self.desired.step, self.balancer.out(), self.share());
+        let is_watched = self.desired.share.is_some();
         let returning = self.moves.iter().filter_map(|(member, entry)| Some((member, entry.as_ref()?)));
         // An undoing finds the servers as they were, and has nothing to probe for.
         let (mut probed, checked): (Vec<_>, Vec<_>) = returning
@@ -75,10 +121,10 @@ impl Work<'_> {
             let _record = self.claim.reopen()?;
             let moving = members.iter().filter(|(member, entry)| {
                 member.setting != entry.was
+                    || entry.weight.is_some()
                     || member.agent.is_some_and(|on| on != entry.agent.unwrap_or(true))
             });
-            let restored = |entry: &Entry| Traffic::Restored { setting: entry.was, agent: entry.agent };
-            let moving: Vec<_> = moving.map(|(member, entry)| (*member, restored(entry))).collect();
+            let moving: Vec<_> = moving.map(|(member, entry)| (*member, restored(entry, share))).collect();
             self.balancer.set(&moving, MinAvailable::NONE, self.journal)
         };
         restore(&checked)?;
@@ -91,17 +137,18 @@ impl Work<'_> {
                 sick.extend(health::restore_once_probed(probed.clone(), &self.deadline, restore)?);
                 probed.retain(|(member, _)| !sick.contains_key(&member.host));
                 sick.extend(self.await_checks_after_probes(&probed)?);
-                let watched: HashSet<&Key> = self.moves.iter().map(|(member, _)| &member.key).collect();
+                let awaited: HashSet<&Key> =
+                    self.moves.iter().filter(|_| !is_watched).map(|(member, _)| &member.key).collect();
                 let members = health::await_ramps(
                     &mut *self.balancer,
                     &self.desired.hosts,
-                    &watched,
+                    &awaited,
                     &self.deadline,
                     &mut sick,
                 )?;
                 let ramping = members
                     .iter()
-                    .filter(|m| m.ramping && watched.contains(&m.key) && !sick.contains_key(&m.host));
+                    .filter(|m| m.ramping && awaited.contains(&m.key) && !sick.contains_key(&m.host));
                 self.journal.notices.extend(ramping.map(|member| Notice::StillRamping(member.key.clone())));
                 for (member, entry) in
                     members.iter().filter_map(|member| Some((member, self.claim.entry(&member.key)?)))
@@ -120,7 +167,9 @@ impl Work<'_> {
         let kept: HashSet<&Key> = sick_members.map(|(member, _)| &member.key).collect();
         let is_elsewhere = |entry: &Entry, member: &Member| !member.setting.is_like(entry.was);
         self.finish(observed, |entry, member| {
-            kept.contains(&entry.key) || member.is_some_and(|member| is_elsewhere(entry, member))
+            is_watched
+                || kept.contains(&entry.key)
+                || member.is_some_and(|member| is_elsewhere(entry, member))
         })?;
         Ok(End::BackExcept(sick))
     }
@@ -153,5 +202,13 @@ impl Work<'_> {
             self.claim.retain(|entry| keep(entry, members.iter().find(|member| member.key == entry.key)))?;
         self.journal.standing = Some(Standing::of(&entries, &members));
         Ok(())
+    }
+}
+
+fn restored(entry: &Entry, share: Share) -> Traffic {
+    Traffic::Restored {
+        setting: entry.was,
+        agent: entry.agent,
+        weight: entry.weight.map(|full| share.of(full)),
     }
 }

@@ -9,7 +9,8 @@ use sluice_ipvs::address::Protocol;
 use sluice_protocol::{opt, options};
 use sluice_rollout::haproxy::Haproxy;
 use sluice_rollout::ipvs::Director;
-use sluice_rollout::probe::{Probing, UrlPath};
+use sluice_rollout::probe::{HostName, Probing, Request, UrlPath};
+use sluice_rollout::ramp::Share;
 use sluice_rollout::record::{self, Owner};
 use sluice_rollout::step::Desired;
 use sluice_rollout::{Balancer, Claimant, Host, Kind, Patience, Step};
@@ -17,7 +18,10 @@ use sluice_rollout::{Balancer, Claimant, Host, Kind, Patience, Step};
 use crate::shared::Attended;
 use crate::shared::lvs_options::PROTOCOLS;
 
-const STEPS: &[&str] = &["check", "stop", "drain", "undo", "start", "restore", "hold", "survey", "release"];
+const STEPS: &[&str] = &[
+    "check", "stop", "drain", "undo", "start", "restore", "hold", "survey", "release", "status", "watch",
+    "eject",
+];
 
 options! {
     pub struct Options {
@@ -28,6 +32,9 @@ options! {
         /// healthy, restores them and forgets them. V(hold) takes servers out without waiting.
         ///
         /// V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them up.
+        ///
+        /// V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
+        /// fare. V(eject) is V(hold) with O(min_available).
         step: Step = opt::string().required().choices(STEPS),
         /// The balancer on this machine.
         balancer: BalancerOptions = opt::dict::<BalancerOptions>().required(),
@@ -56,6 +63,13 @@ options! {
         park: bool = opt::flag().added("1.1.0"),
         /// While there are RV(doubts) that time can end, go on waiting until the timeout.
         await_certainty: bool = opt::flag().added("1.1.0"),
+        /// For servers that are to be watched, the percentage of their weight that they get. With it, V(restore)
+        /// does not forget them.
+        share: Option<u8> = opt::int().range(1, 100).added("1.1.0"),
+        /// How long V(watch) lasts, in milliseconds.
+        watch_ms: u64 = opt::int().default("0").range(0, 3_600_000).added("1.1.0"),
+        /// V(watch) ends early once more requests of a server than this, in a thousand, have failed.
+        tolerated_failures: u16 = opt::int().default("50").range(0, 1000).added("1.1.0"),
     }
 
     pub struct OwnerOptions {
@@ -111,7 +125,12 @@ options! {
         /// The TCP port to probe. By default, the server's.
         probe_port: Option<u16> = opt::int().range(1, 65535),
         /// Makes the probe an HTTP GET of this path, which must give 2xx or 3xx.
+        /// Such a probe is made even where the balancer checks the server.
         probe_path: Option<UrlPath> = opt::string(),
+        /// Makes that GET over TLS. The certificate is not checked.
+        probe_https: bool = opt::flag().added("1.1.0"),
+        /// That GET's Host header, and the name that it asks for in TLS. By default, the server's address.
+        probe_host: Option<HostName> = opt::string().added("1.1.0"),
         /// Where it must pass the balancer's checks: in V(all) the pools where it served, or in V(any) one.
         health: Health = opt::string().default("all").choices(&["all", "any"]).added("1.1.0"),
     }
@@ -133,6 +152,14 @@ impl From<OwnerOptions> for Owner {
 impl Options {
     pub fn into_parts(self) -> Result<(Desired, Box<dyn Balancer>)> {
         ensure!(!self.servers.is_empty(), "option servers is an empty list");
+        for server in self.servers.iter().filter(|server| server.probe_path.is_none()) {
+            let has_details = server.probe_https || server.probe_host.is_some();
+            ensure!(
+                !has_details,
+                "probe_https and probe_host need a probe_path, which {} lacks",
+                server.host
+            );
+        }
         let BalancerOptions { r#type: kind, socket, master_socket, state_file, agent, record_dir } =
             self.balancer;
         let track_file = |server: &ServerOptions| Some((server.host.clone(), server.track_file.clone()?));
@@ -141,7 +168,10 @@ impl Options {
             step: self.step,
             hosts: self.servers.into_iter().map(|server| server.into_host(kind)).collect(),
             run: self.run,
-            timeout: Duration::from_secs(self.timeout),
+            timeout: match self.step {
+                Step::Watch => Duration::from_millis(self.watch_ms),
+                _ => Duration::from_secs(self.timeout),
+            },
             claimant: self.owner.map(|owner| Claimant {
                 owner: owner.into(),
                 succeeds: self.take_over.unwrap_or_default(),
@@ -152,6 +182,8 @@ impl Options {
             patience: Patience { force: self.shutdown_sessions, outwait_doubt: self.await_certainty },
             floor: self.min_available,
             unhealthy: self.unhealthy.unwrap_or_default(),
+            share: self.share.map(Share),
+            tolerated_failures: f64::from(self.tolerated_failures) / 1000.0,
             record_folder: (record_dir.or_else(record::default_folder))
                 .context("HOME is not set, so set record_dir in sluice_balancers")?,
         };
@@ -176,6 +208,8 @@ fn addresses(given: Option<Vec<String>>) -> Result<Option<Vec<Address>>> {
 
 impl ServerOptions {
     fn into_host(self, kind: Kind) -> Host {
+        let request =
+            self.probe_path.map(|path| Request { path, https: self.probe_https, host: self.probe_host });
         Host {
             name: self.host,
             server: self.server,
@@ -185,7 +219,7 @@ impl ServerOptions {
             },
             protocol: self.protocol,
             any_pool: self.health == Health::Any,
-            probing: self.probe.then_some(Probing { port: self.probe_port, path: self.probe_path }),
+            probing: self.probe.then_some(Probing { port: self.probe_port, request }),
         }
     }
 }

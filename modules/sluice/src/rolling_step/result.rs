@@ -52,6 +52,20 @@ pub const RETURNS: &[Returned] = &[
     Returned::new("serving", List(&Str), "The hosts that can get new clients here, in some pool.")
         .when(OBSERVED)
         .added(NEW),
+    Returned::dicts(
+        "servers",
+        "How each server stands, with its sessions and what the record says of it.",
+        &[],
+    )
+    .when("O(step=status)")
+    .added(NEW),
+    Returned::dicts(
+        "counts",
+        "Totals of each server's requests, and of the rest of its pool, the oldest first.",
+        &[],
+    )
+    .when("O(step=watch)")
+    .added(NEW),
 ];
 
 const NEW: &str = "1.1.0";
@@ -126,6 +140,12 @@ pub fn write_journal(journal: &Journal, report: &mut Report) {
     }
     if !journal.holdings.is_empty() {
         report.set("holds", &journal.holdings);
+    }
+    if !journal.servers.is_empty() {
+        report.set("servers", &journal.servers);
+    }
+    if !journal.samples.is_empty() {
+        report.set("counts", journal.samples.concat());
     }
     if let Some(Standing { recorded, serving }) = &journal.standing {
         report.set("recorded", recorded);
