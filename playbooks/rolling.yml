@@ -10,10 +10,8 @@
   vars:
     sluice_begins: true
   tasks:
-    # A meta task starts no worker, and so costs each host a fifth of any other task.
     - name: Enrol the host
-      ansible.builtin.meta: end_host
-      when: query('sluice.lb.rollout', 'enrol')[0]
+      ansible.builtin.import_tasks: tasks/enrol.yml
 
 - name: Plan the rollout
   hosts: "{{ query('sluice.lb.rollout', 'enrolled') }}"
@@ -50,6 +48,33 @@
         msg: "{{ sluice_rollout.plan }}"
       run_once: true
 
+    - name: Go on only if there is something to prepare
+      ansible.builtin.meta: end_play
+      when: not query('sluice.lb.rollout', 'prepares')[0]
+
+    - name: Go on only if the host is in the plan
+      ansible.builtin.meta: end_host
+      when: not query('sluice.lb.rollout', 'is_unprepared')[0]
+
+    - name: Prepare the hosts while they serve
+      block:
+        - name: Run the user's preparation
+          ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_prepare')[0] }}"
+
+        - name: Run the handlers of its roles
+          ansible.builtin.import_tasks: tasks/handlers.yml
+
+        - name: Note that the host is prepared
+          ansible.builtin.meta: end_host
+          when: query('sluice.lb.rollout', 'prepared')[0]
+      rescue:
+        - name: Note the failure
+          sluice.lb.rollout:
+            step: fail
+
+        - name: Run no handler on a host that has failed
+          ansible.builtin.meta: end_host
+
 - name: Roll a batch
   hosts: "{{ query('sluice.lb.rollout', 'hosts') }}"
   serial: "{{ query('sluice.lb.rollout', 'serial') }}"
@@ -81,23 +106,25 @@
     # The host fails in the last play. If all of a batch failed here, Ansible would run nothing more.
     - name: Work on the hosts
       block:
+        - name: Run the user's roles
+          ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_roles')[0] }}"
+          ignore_unreachable: "{{ query('sluice.lb.rollout', 'passes_over_unreachable')[0] }}"
+
         - name: Run the user's tasks
           ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_tasks')[0] }}"
+          ignore_unreachable: "{{ query('sluice.lb.rollout', 'passes_over_unreachable')[0] }}"
 
-        # One pass goes down the list, so a handler that notifies one above it needs another.
         - name: Run the handlers while the hosts are out
-          ansible.builtin.meta: flush_handlers
+          ansible.builtin.import_tasks: tasks/handlers.yml
           tags: always
 
-        - name: Run the handlers that those notified
-          ansible.builtin.meta: flush_handlers
+        - name: Run the user's verification
+          ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_verify')[0] }}"
+          ignore_unreachable: "{{ query('sluice.lb.rollout', 'passes_over_unreachable')[0] }}"
+          when: query('sluice.lb.rollout', 'verifies')[0]
           tags: always
 
-        - name: Run the handlers that those notified
-          ansible.builtin.meta: flush_handlers
-          tags: always
-
-        - name: Run the handlers that those notified
+        - name: Run the handlers that it notified
           ansible.builtin.meta: flush_handlers
           tags: always
 
@@ -114,8 +141,8 @@
             - name: Run the failed host's handlers
               ansible.builtin.meta: flush_handlers
           rescue:
-            - name: Leave the host out
-              ansible.builtin.meta: end_host
+            - name: Pass over a second failure
+              ansible.builtin.meta: noop
 
         # Ansible counts some failures, such as a missing role, in spite of the rescue.
         - name: Let the closing plays run
@@ -125,6 +152,7 @@
 
         - name: Leave the host out
           ansible.builtin.meta: end_host
+          when: not query('sluice.lb.rollout', 'keeps_failed_hosts')[0]
           tags: always
 
     - name: Put the batch back # noqa: run-once[task]
@@ -140,6 +168,92 @@
       run_once: true
       tags: always
 
+    - name: Go on only to watch, or to see to a failed host
+      ansible.builtin.meta: end_batch
+      when: query('sluice.lb.rollout', 'is_over')[0]
+      tags: always
+
+    - name: Watch the batch # noqa: run-once[task]
+      sluice.lb.rollout_visit:
+        visit: "{{ sluice_visit }}"
+      delegate_to: "{{ sluice_visit.machine }}"
+      loop: "{{ query('sluice.lb.rollout', 'watch') }}"
+      loop_control:
+        loop_var: sluice_visit
+        label: "{{ sluice_visit.label }}"
+      run_once: true
+      tags: always
+
+    - name: Go on only to see to a failed host
+      ansible.builtin.meta: end_batch
+      when: query('sluice.lb.rollout', 'is_over')[0]
+      tags: always
+
+    - name: Drain the failed hosts for their rollback # noqa: run-once[task]
+      sluice.lb.rollout_visit:
+        visit: "{{ sluice_visit }}"
+      delegate_to: "{{ sluice_visit.machine }}"
+      loop: "{{ query('sluice.lb.rollout', 'withdraw') }}"
+      loop_control:
+        loop_var: sluice_visit
+        label: "{{ sluice_visit.label }}"
+      run_once: true
+      tags: always
+
+    - name: Keep the other failed hosts out # noqa: run-once[task]
+      sluice.lb.rollout_visit:
+        visit: "{{ sluice_visit }}"
+      delegate_to: "{{ sluice_visit.machine }}"
+      loop: "{{ query('sluice.lb.rollout', 'give_up') }}"
+      loop_control:
+        loop_var: sluice_visit
+        label: "{{ sluice_visit.label }}"
+      run_once: true
+      tags: always
+
+    - name: Go on only if the host is to be rolled back
+      ansible.builtin.meta: end_host
+      when: not query('sluice.lb.rollout', 'rolls_back')[0]
+      tags: always
+
+    - name: Roll the hosts back
+      tags: always
+      block:
+        - name: Run the user's rollback
+          ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_rollback')[0] }}"
+          ignore_unreachable: "{{ query('sluice.lb.rollout', 'passes_over_unreachable')[0] }}"
+
+        - name: Run the handlers while the hosts are out
+          ansible.builtin.import_tasks: tasks/handlers.yml
+      rescue:
+        - name: Note the failure
+          sluice.lb.rollout:
+            step: fail
+
+    - name: Put back the hosts that were rolled back # noqa: run-once[task]
+      sluice.lb.rollout_visit:
+        visit: "{{ sluice_visit }}"
+      delegate_to: "{{ sluice_visit.machine }}"
+      vars:
+        sluice_follows_handlers: true
+      loop: "{{ query('sluice.lb.rollout', 'put_back') }}"
+      loop_control:
+        loop_var: sluice_visit
+        label: "{{ sluice_visit.label }}"
+      run_once: true
+      tags: always
+
+    - name: Keep out those that are still not healthy # noqa: run-once[task]
+      sluice.lb.rollout_visit:
+        visit: "{{ sluice_visit }}"
+      delegate_to: "{{ sluice_visit.machine }}"
+      loop: "{{ query('sluice.lb.rollout', 'give_up') }}"
+      loop_control:
+        loop_var: sluice_visit
+        label: "{{ sluice_visit.label }}"
+      run_once: true
+      tags: always
+
     - name: Run no handler on a host that is back
       ansible.builtin.meta: end_batch
       tags: always
@@ -147,9 +261,10 @@
   handlers:
     - name: Load the user's handlers
       ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_handlers')[0] }}"
+      ignore_unreachable: "{{ query('sluice.lb.rollout', 'passes_over_unreachable')[0] }}"
 
 - name: Settle the last batch
-  hosts: "{{ query('sluice.lb.rollout', 'last_batch') }}"
+  hosts: "{{ query('sluice.lb.rollout', 'closing_hosts') }}"
   gather_facts: false
   strategy: linear
   tags: always
@@ -168,7 +283,7 @@
       ansible.builtin.meta: clear_host_errors
 
 - name: End the rollout
-  hosts: "{{ query('sluice.lb.rollout', 'last_batch') }}"
+  hosts: "{{ query('sluice.lb.rollout', 'closing_hosts') }}"
   gather_facts: false
   strategy: linear
   # One failure ends the whole playbook, and not only that host's part in it.
@@ -179,6 +294,17 @@
     - name: Let an unreachable host take the blame
       ansible.builtin.meta: clear_host_errors
 
-    - name: Fail if the rollout has stopped
+    - name: Make the report # noqa: run-once[task]
+      sluice.lb.rollout:
+        step: report
+      register: sluice_rollout
+      run_once: true
+
+    - name: Show how each host fared # noqa: run-once[task]
+      ansible.builtin.debug:
+        msg: "{{ sluice_rollout.table }}"
+      run_once: true
+
+    - name: Fail if a host has failed, or the rollout has stopped
       sluice.lb.rollout:
         step: end

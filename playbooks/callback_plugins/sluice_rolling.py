@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""What only a callback can see of a rollout: handlers that are pending, and an end without its closing play."""
+"""What only a callback can see of a rollout: pending handlers, lost hosts, and an end without its closing play."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from ansible.plugins.callback import CallbackBase
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import playbook
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import ending, playbook
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import plain
 
 DOCUMENTATION = """
@@ -32,6 +32,8 @@ class CallbackModule(CallbackBase):
         # By the handler's id, its name and its hosts.
         self._notified: dict[str, tuple[str, set[str]]] = {}
         self._has_run_a_task = False
+        # The tasks whose `ignore_unreachable` is the rollout's, and not the user's own.
+        self._guarded: set[str] = set()
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
         if self._has_run_a_task and play.vars.get("sluice_begins"):
@@ -43,9 +45,19 @@ class CallbackModule(CallbackBase):
 
     def v2_playbook_on_handler_task_start(self, task: Any) -> None:
         self._notified.pop(task._uuid, None)
+        self._note_guard(task)
+
+    def _note_guard(self, task: Any) -> None:
+        if "passes_over_unreachable" in str(task.ignore_unreachable):
+            self._guarded.add(task._uuid)
+
+    def v2_runner_on_unreachable(self, result: Any) -> None:
+        if result._task._uuid in self._guarded:
+            playbook.note_unreachable(result._host.name)
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         self._has_run_a_task = True
+        self._note_guard(task)
         if self._notified and task.vars.get("sluice_follows_handlers"):
             pending: dict[str, list[str]] = {}
             for name, hosts in self._notified.values():
@@ -55,10 +67,11 @@ class CallbackModule(CallbackBase):
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
         """The closing play does not run when a whole batch is unreachable."""
-        if message := playbook.unfinished_business():
+        table, message = ending.unfinished_business()
+        if message:
             # After the recap, and outside what a JSON callback prints.
             sys.stdout.flush()
-            self._display.display(message, color="red", stderr=True)
+            self._display.display("\n".join([*table, message]), color="red", stderr=True)
             # Ansible can count a failure and yet exit with 0.
             if not stats.dark:
                 sys.exit(FAILED)

@@ -16,23 +16,36 @@ CHECK = "check inter 100ms rise 2 fall 3"
 
 
 class Deploys(socketserver.ThreadingTCPServer):
-    """`task` makes Ansible call `deploy(host)` in this process. The task fails if that raises."""
+    """`task` makes Ansible call `deploy(host)` in this process. The task fails if that raises.
+
+    `step(name, work)` gives another such task, and `log` has every step that was run, with its host.
+    """
 
     daemon_threads = True
 
     def __init__(self):
         super().__init__(free_address(), None)
         self.deploy, self.hosts, self.errors = lambda host: None, [], []
+        self.log, self._steps = [], {}
+        self.task = self.step("Deploy", self._deploy)
+
+    def _deploy(self, host):
+        self.hosts.append(host)
+        self.deploy(host)
+
+    def step(self, name, work=lambda host: None):
+        self._steps[name] = work
         host, port = self.server_address
-        script = f"exec 3<>/dev/tcp/{host}/{port}; echo {{{{ inventory_hostname }}}} >&3; read s <&3; exit ${{s:-1}}"
-        self.task = {"name": "Deploy", "ansible.builtin.raw": script, "args": {"executable": "/bin/bash"}}
+        call = f"echo {name} {{{{ inventory_hostname }}}} >&3"
+        script = f"exec 3<>/dev/tcp/{host}/{port}; {call}; read s <&3; exit ${{s:-1}}"
+        return {"name": name, "ansible.builtin.raw": script, "args": {"executable": "/bin/bash"}}
 
     def finish_request(self, request, _address):
         with request.makefile() as lines:
-            host = lines.readline().strip()
-        self.hosts.append(host)
+            name, host = lines.readline().strip().split(" ", 1)
+        self.log.append(f"{name} {host}")
         try:
-            self.deploy(host)
+            self._steps[name](host)
         except Exception:
             self.errors.append(traceback.format_exc())
         else:

@@ -1,6 +1,7 @@
 """Pieces of rollouts that several tests use."""
 
 import contextlib
+import json
 import re
 import threading
 
@@ -8,6 +9,7 @@ from support.processes import owned
 from support.system import eventually, free_address
 
 PAIRS = {"patching_batch_size": 2}
+REPORT = {"rolling_report": "report.json"}
 SEQUENTIAL = {"patching_order_strategy": "sequential"}
 
 
@@ -65,3 +67,12 @@ def paused_at(fleet, host, start):
             yield playbook
     finally:
         resumed.set()
+
+
+def report(ansible):
+    """What a run with `rolling_report="report.json"` wrote."""
+    return json.loads((ansible.folder / "report.json").read_text())
+
+
+def states(ansible):
+    return " ".join(host["state"] for _name, host in sorted(report(ansible)["hosts"].items()))

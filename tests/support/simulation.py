@@ -10,6 +10,8 @@ class App:
     healthy: bool = True
     # Its connections outlast any wait.
     busy: bool = False
+    # It passes its checks, and fails half of its requests.
+    buggy: bool = False
 
 
 @dataclass
@@ -21,6 +23,8 @@ class Entry:
     phase: str = "draining"
     held: bool = True
     drained: bool = False
+    # A ramp may have lowered its weight.
+    ramped: bool = False
 
 
 class RefusedError(Exception):
@@ -41,6 +45,11 @@ class Balancer:
     record: dict = field(default_factory=dict)
     # Servers that may still have connections.
     connected: set = field(default_factory=set)
+    # The percentage of their weight, for servers that a ramp has set.
+    shares: dict = field(default_factory=dict)
+    # By pool and host, or None for the pool's other servers: requests and failures since the last reload.
+    counters: dict = field(default_factory=dict)
+    reloads: int = 0
 
     def __post_init__(self):
         self.connected = set(self.servers)
@@ -59,7 +68,8 @@ class Balancer:
     def reload(self):
         """Without a state file."""
         self.servers = dict.fromkeys(self.servers, IN)
-        self.connected = set(self.servers)
+        self.connected, self.shares, self.counters = set(self.servers), {}, {}
+        self.reloads += 1
 
     def rename(self, old, new):
         def renamed(keys):
@@ -94,7 +104,7 @@ class Balancer:
     def _holds(self, keys):
         entries = [(key, self.record[key]) for key in keys if key in self.record]
         return [
-            {"host": key[1], "out": self.servers[key] != entry.was, "since": "then"}
+            {"host": key[1], "out": self.servers[key] != entry.was or entry.ramped, "since": "then"}
             | {"owner": entry.owner, "phase": entry.phase, "held": entry.held}
             for key, entry in entries
         ]
@@ -104,10 +114,11 @@ class Balancer:
         is_ours = entry and entry.owner == call["owner"]
         if is_ours and entry.drained and key[1] in call["taken_out"] and setting != OUT:
             reply["exposed"][key[1]] = "it is in service"
-        if not entry or (setting == IN and not (is_ours and entry.held)):
+        if not entry or (setting == IN and not (is_ours and entry.held) and not entry.ramped):
             entry = Entry(setting, self.serves(key) or bool(entry and entry.served), call["run"], call["owner"])
         self.record[key] = entry
         entry.owner, entry.phase, entry.held, entry.drained = call["owner"], phase, True, False
+        entry.ramped |= call.get("share", 100) < 100
 
     def _guard(self, call, keys):
         for pool in {key[0] for key in keys if self.serves(key)}:
@@ -145,7 +156,38 @@ class Balancer:
         self.servers |= {key: STOPPED for key in keys if self.servers[key] == IN}
         self._empty(call, keys)
 
-    def _set_back(self, key):
+    def _eject(self, call, keys, reply):
+        self._stop(call, keys, reply)
+        self.servers |= dict.fromkeys(keys, OUT)
+
+    def _watch(self, call, keys, reply):
+        keys = [key for key in keys if key in self.record]
+        for key in keys:
+            self._claim(key, call, "watched", reply)
+            self._weigh(key, call)
+        counted = [*keys, *dict.fromkeys((pool, None) for pool, _host in keys)]
+        reply["counts"] = list(map(self._count, counted))
+        requests = call["watch_ms"] // 20
+        for key in counted:
+            if key[1] is None or self.serves(key):
+                before, fails = self.counters.get(key, (0, 0)), key[1] and self.apps[key[1]].buggy
+                self.counters[key] = (before[0] + requests, before[1] + requests // (2 if fails else 100))
+        reply["counts"] += map(self._count, counted)
+
+    def _count(self, key):
+        (requests, failures), entry = self.counters.get(key, (0, 0)), self.record.get(key)
+        return (
+            {"pool": key[0], "host": key[1], "server": key[1], "epoch": str(self.reloads)}
+            | {"attempts": requests, "answers": requests, "bad_answers": failures, "faults": 0, "open": 0, "downs": 0}
+            | {"due": bool(entry and entry.served), "serving": int(bool(entry and self.serves(key)))}
+        )
+
+    def _weigh(self, key, call):
+        if self.record[key].ramped:
+            self.shares[key] = call.get("share", 100)
+
+    def _set_back(self, key, call):
+        self._weigh(key, call)
         self.servers[key] = self.record[key].was
         self.connected |= set() if self.servers[key] == OUT else {key}
 
@@ -153,7 +195,7 @@ class Balancer:
         for key in keys:
             entry = self.record.get(key)
             if entry and entry.run == call["run"] and not self._is_anothers(key, call):
-                self._set_back(key)
+                self._set_back(key, call)
                 del self.record[key]
             elif entry and entry.owner == call["owner"]:
                 entry.phase, entry.held = "failed", False
@@ -168,7 +210,7 @@ class Balancer:
             if is_new and (key[1] not in call["taken_out"] or self.servers[key] != IN):
                 continue
             self._claim(key, call, "returning", reply)
-            self._set_back(key)
+            self._set_back(key, call)
             if is_new:
                 reply["exposed"][key[1]] = f"it has appeared in {key[0]}"
                 self.record[key].served |= key[1] in reply["vanished"] and key not in self.replicas
@@ -181,6 +223,8 @@ class Balancer:
         for host in set(call["served"]).difference(key[1] for key in due):
             open_keys = [key for key, entry in entries.items() if key[1] == host and entry.was == IN]
             sick |= {host: "it serves nowhere"} if open_keys and not any(map(self.serves, open_keys)) else {}
-        self.record = {key: entry for key, entry in self.record.items() if key not in entries or key[1] in sick}
+        for key in () if "share" in call else entries:
+            if key[1] not in sick:
+                del self.record[key]
         if sick:
             raise RefusedError("not_healthy", sick=sick)

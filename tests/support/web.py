@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import socket
 import socketserver
 import threading
@@ -33,8 +34,14 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(float(rest[0]))
         elif action == "hold":
             web.released.wait(600)
+        fault = web.fault() if action != "health" else None
+        if fault == "hang":
+            web.released.wait(600)
         web.in_flight.discard(self)
-        self.send_response(200 if web.healthy else 503)
+        if fault == "close":
+            self.close_connection = True
+            return
+        self.send_response(500 if fault == "error" else 200 if web.healthy else 503)
         self.send_header("Content-Length", str(len(web.name)))
         self.end_headers()
         self.wfile.write(web.name.encode())
@@ -53,12 +60,15 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 class Web:
-    """Answers with its name. `/sleep/SECONDS` takes that long, and `/hold` lasts until `release()`."""
+    """Answers with its name. `/sleep/SECONDS` takes that long, and `/hold` lasts until `release()`.
+
+    `fault()` says what befalls a request that is not for `/health`: None, "error", "close" or "hang".
+    """
 
     def __init__(self, name):
         self.name, self.address = name, free_address()
         self.healthy, self.requests, self.in_flight = True, 0, set()
-        self.released = threading.Event()
+        self.released, self.fault = threading.Event(), lambda: None
         self._server = None
 
     def start(self):
@@ -103,3 +113,8 @@ class Request:
             response = self._connection.getresponse()
             return response.read().decode() if response.status == 200 else None
         return None
+
+
+def every(nth, fault="error"):
+    """For `Web.fault`."""
+    return itertools.cycle([fault] + [None] * (nth - 1)).__next__

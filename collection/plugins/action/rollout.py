@@ -8,7 +8,7 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import playbook, roles
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import ending, enrolment, playbook, roles, status
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import ReadOnce, Templated
 
 
@@ -20,6 +20,8 @@ class ActionModule(ActionBase):
         try:
             return {**result, "changed": False, **self._do(self._task.args, task_vars or {})}
         except AnsibleError as error:
+            if self._task.args["step"] == "prepare":
+                ending.note_refusal(error.message)
             return {**result, "changed": False, "failed": True, "msg": error.message}
 
     def _do(self, arguments: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
@@ -31,17 +33,24 @@ class ActionModule(ActionBase):
         if step == "order":
             lines, warnings = playbook.order()
             return {"plan": lines, "warnings": warnings}
+        if step == "report":
+            lines, report = ending.conclude()
+            stats = {"data": {"sluice_rolling": report}, "per_host": False, "aggregate": False}
+            return {"table": lines, "report": report, "ansible_stats": stats}
         if step == "end":
-            return {"warnings": playbook.end(host)}
+            return {"warnings": ending.end(host)}
+        if step == "prepare_status":
+            return {"warnings": status.prepare(hostvars)}
+        if step == "status":
+            return dict(zip(("table", "servers", "unknown"), status.table()))
         if step in ("take_out", "put_back"):
             strategy = self._task.play.strategy
             warnings = roles.prepare(step, templated, hostvars, check_mode=check_mode, strategy=strategy)
             return {"warnings": warnings}
         if step == "fail":
-            # There is none where the host fails with another, or in an include.
-            task = variables.get("ansible_failed_task") or {}
-            name = task.get("name") or task.get("action")
-            playbook.note_failure(host, f"see its task {str(name)!r}" if name else "see the error above")
+            playbook.note_failure(host, _last_failure(variables))
+        elif step == "fail_to_load":
+            enrolment.finish(templated, _last_failure(variables))
         elif step == "arrive":
             roles.arrive(values["hosts"], variables)
         elif step == "verdict":
@@ -49,3 +58,10 @@ class ActionModule(ActionBase):
         else:
             raise AnsibleError(f"there is no step {step!r}")
         return {}
+
+
+def _last_failure(variables: dict[str, Any]) -> str:
+    # There is none where the host fails with another, or in an include.
+    task = variables.get("ansible_failed_task") or {}
+    name = task.get("name") or task.get("action")
+    return f"see its task {str(name)!r}" if name else "see the error above"

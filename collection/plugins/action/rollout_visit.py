@@ -7,15 +7,31 @@ A failure goes into the state, and not to Ansible, which would charge it to the 
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import time
 from typing import Any
 
 from ansible.errors import AnsibleAuthenticationFailure, AnsibleConnectionFailure, AnsibleError
+from ansible.utils.display import Display
 from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.action import BinaryAction
 from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.target import MayHaveStartedError
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import controller, machine, settings, stages
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.state import Stage, Visit
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import (
+    calls,
+    controller,
+    machine,
+    progress,
+    settings,
+    stages,
+)
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.state import Batch, Run, Settings, Stage, Visit
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.store import Store
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import Problems, Templated
+
+# Each task has a process, and so a ticker, of its own.
+TICKER = progress.Ticker()
+# These start a process for each command, so two can run at once.
+CONCURRENT_TRANSPORTS = ("ssh", "local")
 
 
 class ActionModule(BinaryAction):
@@ -26,19 +42,22 @@ class ActionModule(BinaryAction):
         variables = Templated(task_vars or {}, self._templar)
         limits = settings.of_batch(settings.parse(variables, problems))
         problems.raise_any()
-        store, visit = Store(item["by"]), Visit(item["step"], int(item["balancer"]))
+        store, visit = Store(item["by"]), Visit(item["step"], *(int(item[key]) for key in Visit._fields[1:]))
         begun = stages.begin(item["by"], Stage(item["stage"]), variables) if item["first"] else None
         run, batch = begun or (store.run(), store.batch(int(item["batch"])))
 
         changed = False
         reply: dict[str, Any] = {}
         # A worker outlives a controller that is killed, and would go on with its loop.
-        while (call := machine.next_call(run, batch, visit, limits)) and controller.is_alive(run.owner):
+        while (call := calls.next_call(run, batch, visit, limits)) and controller.is_alive(run.owner):
             store.save(run, batch)
-            reply = self._call(call, task_vars)
+            with self._showing_progress(run, batch, item["machine"], call, limits, task_vars):
+                reply = self._call(call, task_vars)
+            run.now = time.monotonic()
             changed |= bool(reply.get("changed"))
             machine.absorb(run, batch, visit, limits, reply, controller.is_alive)
-        warnings, run.warnings = [*reply.get("warnings", ()), *run.warnings], []
+            run.warnings += reply.get("warnings", ()) if call["step"] in ("watch", "eject") else ()
+        warnings, run.warnings = list(dict.fromkeys([*reply.get("warnings", ()), *run.warnings])), []
         store.save(run, batch)
 
         result: dict[str, Any] = {
@@ -48,6 +67,22 @@ class ActionModule(BinaryAction):
         }
         # Only a visit that did what it was to do says ok.
         return result if reply and not reply.get("failed") else {**result, "skipped": not changed}
+
+    def _showing_progress(
+        self, run: Run, batch: Batch, machine: str, call: calls.Call, limits: Settings, task_vars: dict[str, Any] | None
+    ) -> contextlib.AbstractContextManager[None]:
+        def say(sessions: int | None) -> None:
+            line = progress.line(run, batch, machine, call, limits, time.monotonic() - run.now, sessions)
+            # Standard output may be a callback's JSON.
+            Display().display(line, stderr=True)
+
+        def count() -> int | None:
+            twin = copy.copy(self)
+            twin._task, twin._connection = copy.copy(self._task), copy.copy(self._connection)
+            return progress.sessions_in(twin._call({**call, "step": "status", "share": None}, task_vars))
+
+        can_count = call["step"] in ("drain", "release") and self._connection.transport in CONCURRENT_TRANSPORTS
+        return TICKER.ticking(say, count if can_count else None)
 
     def _call(self, call: dict[str, Any], task_vars: dict[str, Any] | None) -> dict[str, Any]:
         own, self._task.args = self._task.args, call

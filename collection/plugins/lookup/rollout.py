@@ -14,12 +14,11 @@ options:
   _terms:
     description:
       - A stage, for its visits to balancers.
-      - Or V(enrol) or V(flush), which note how far the host has come.
       - Or V(file), followed by the name of a variable.
-      - Or V(enrolled), V(hosts), V(serial), V(last_batch), V(stopped), V(is_out), V(all_failed) or V(forces_handlers).
+      - Or one of the questions that the playbook asks about its hosts. Some of those note how far a host has come.
     required: true
   by:
-    description: Whose state it is, V(playbook) or V(role).
+    description: Whose state it is, V(playbook), V(role) or V(status).
     type: str
     default: playbook
 """
@@ -36,14 +35,15 @@ _list:
   type: list
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ansible import context
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils.rollout import playbook, roles, stages
-from ..plugin_utils.rollout.state import Phase, Stage
+from ..plugin_utils.rollout import ending, enrolment, machine, playbook, roles, stages
+from ..plugin_utils.rollout.state import Phase, Stage, Visit
+from ..plugin_utils.rollout.store import Store
 from ..plugin_utils.rollout.values import Templated
 
 # A pattern that matches no host, and gives no warning.
@@ -55,43 +55,70 @@ def _patterns(hosts: Iterable[str]) -> list[str]:
     return [f"{name}," for name in hosts] or [NOBODY]
 
 
+def _hosts_to_play() -> list[str]:
+    playbook.require_plan()
+    return _patterns(name for batch in playbook.batches_to_play() for name in batch.hosts)
+
+
+# What a play's keywords take.
+LISTS: dict[str, Callable[[Templated], list[Any]]] = {
+    "enrolled": lambda variables: _patterns(enrolment.enrolled(variables)),
+    "vars_files": enrolment.vars_files,
+    "hosts": lambda _variables: _hosts_to_play(),
+    "serial": lambda _variables: [len(batch.hosts) for batch in playbook.batches_to_play()] or [1],
+    "closing_hosts": lambda _variables: _patterns(ending.closing_hosts()),
+}
+# Conditions that note how far the host has come, and hold. A meta task costs a fifth of any other.
+NOTES: dict[str, Callable[[Templated], None]] = {
+    "loaded": enrolment.finish,
+    "prepared": lambda variables: playbook.note_prepared(variables["inventory_hostname"]),
+    "flush": roles.note_flush,
+}
+CONDITIONS: dict[str, Callable[[Templated], bool]] = {
+    "enrol": enrolment.enrol,
+    "gathers_facts": enrolment.gathers_facts,
+    "forces_handlers": lambda _variables: bool(context.CLIARGS.get("force_handlers")),
+    "prepares": lambda _variables: bool(Store().run().unprepared),
+    "verifies": lambda _variables: not Store().run().check_mode,
+    "keeps_failed_hosts": lambda _variables: machine.keeps_failed_hosts(Store().run()),
+    "stopped": lambda _variables: playbook.has_stopped(),
+}
+CONDITIONS_OF_A_HOST: dict[str, Callable[[str], bool]] = {
+    "is_unprepared": lambda host: host in Store().run().unprepared,
+    "is_out": lambda host: playbook.batch_of(host).hosts[host].phase is Phase.OUT,
+    "rolls_back": lambda host: playbook.batch_of(host).hosts[host].phase is Phase.ROLLING_BACK,
+    "passes_over_unreachable": playbook.passes_over_unreachable,
+    "all_failed": lambda host: all(state.broken for state in playbook.batch_of(host).rolled.values()),
+    "is_over": lambda host: machine.is_over(Store().run(), playbook.batch_of(host)),
+}
+
+
 class LookupModule(LookupBase):
-    def run(self, terms: list[str], variables: Mapping[str, Any], by: str = "playbook", **_: Any) -> list[Any]:
-        question, variables = terms[0], Templated(variables, self._templar)
+    def run(self, terms: list[str], variables: Mapping[str, Any], by: str = "playbook", **_options: Any) -> list[Any]:
+        question, templated = terms[0], Templated(variables, self._templar)
         if question == "file":
-            return [playbook.load(terms[1], variables)]
-        if question == "flush":
-            roles.note_flush(variables)
+            return [enrolment.load(terms[1], templated)]
+        if question in LISTS:
+            return LISTS[question](templated)
+        if question in NOTES:
+            NOTES[question](templated)
             return [True]
-        if question == "enrol":
-            playbook.enrol(variables)
-            return [True]
-        if question == "enrolled":
-            return _patterns(playbook.enrolled(variables))
-        if question == "forces_handlers":
-            return [bool(context.CLIARGS.get("force_handlers"))]
-        if question == "hosts":
-            playbook.require_plan()
-            return _patterns(name for batch in playbook.planned_batches() for name in batch.hosts)
-        if question == "serial":
-            return [len(batch.hosts) for batch in playbook.planned_batches()] or [1]
-        if question == "last_batch":
-            return _patterns(last.rolled if (last := playbook.last_batch()) else ())
-        if question == "stopped":
-            return [playbook.has_stopped()]
-        host = variables["inventory_hostname"]
-        if question == "is_out":
-            return [playbook.batch_of(host).hosts[host].phase is Phase.OUT]
-        if question == "all_failed":
-            return [all(state.broken for state in playbook.batch_of(host).rolled.values())]
-        kind = stages.kind_of(by, host)
-        if kind is None or not (begun := stages.begin(kind, Stage(question), variables)):
-            return []
-        batch = begun[1]
-        visits = [{"machine": batch.balancers[visit.balancer].machine, **visit._asdict()} for visit in batch.visits]
-        for visit in visits:
-            visit["label"] = f"{visit['step']} on {visit['machine']}"
-        # The first item begins the stage, so there must be one.
-        visits = visits or [{"machine": host, "step": "none", "balancer": 0, "label": "no balancer to call"}]
-        shared = {"by": kind, "stage": question, "batch": batch.number}
-        return [{**visit, **shared, "first": index == 0} for index, visit in enumerate(visits)]
+        if question in CONDITIONS:
+            return [CONDITIONS[question](templated)]
+        if question in CONDITIONS_OF_A_HOST:
+            return [CONDITIONS_OF_A_HOST[question](variables["inventory_hostname"])]
+        return _visits(Stage(question), by, templated)
+
+
+def _visits(stage: Stage, by: str, variables: Templated) -> list[dict[str, Any]]:
+    host = variables["inventory_hostname"]
+    kind = stages.kind_of(by, host)
+    if kind is None or not (begun := stages.begin(kind, stage, variables)):
+        return []
+    batch, shared = begun[1], {"by": kind, "stage": stage.value, "batch": begun[1].number}
+    visits = [{"machine": batch.balancers[visit.balancer].machine, **visit._asdict()} for visit in batch.visits]
+    for visit in visits:
+        visit["label"] = f"{visit['step']} on {visit['machine']}"
+    # The first item begins the stage, so there must be one.
+    visits = visits or [{"machine": host, **Visit("none", 0)._asdict(), "label": "no balancer to call"}]
+    return [{**visit, **shared, "first": index == 0} for index, visit in enumerate(visits)]

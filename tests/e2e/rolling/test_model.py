@@ -1,8 +1,9 @@
 """The rollout's state machine against a simulated fleet, through random histories, and its four promises.
 
 1. The user's tasks run only on a host that is out and drained. If something put it back, the run says so and stops.
-2. Exit 0 means that every planned host was rolled, and serves wherever it served before.
-3. The last message and the balancers agree on who is done, out and untouched.
+2. Exit 0 means that every planned host was rolled, and serves wherever it served before. A watched build that
+   fails requests is never done.
+3. The last message, the report and the balancers agree on who is done, out and untouched.
 4. From wherever a run died, the same command reaches the end. Two live runs never hold the same host.
 """
 
@@ -19,9 +20,9 @@ from support.paths import COLLECTIONS
 from support.simulation import IN, App
 
 sys.path.append(str(COLLECTIONS))
-machine, ownership, plan, schedule, state, views = (
+calls, failures, machine, ownership, plan, report, schedule, state, views, watch = (
     importlib.import_module(f"ansible_collections.sluice.lb.plugins.plugin_utils.rollout.{name}")
-    for name in ("machine", "ownership", "plan", "schedule", "state", "views")
+    for name in ("calls", "failures", "machine", "ownership", "plan", "report", "schedule", "state", "views", "watch")
 )
 Phase, Stage = state.Phase, state.Stage
 
@@ -45,12 +46,15 @@ class World:
         self.seen = seen
         self.apps = {f"web{number}": App() for number in range(1, chance.randint(3, 6) + 1)}
         self.balancers = {f"lb{number}": self._balancer(number) for number in range(chance.randint(1, 3))}
-        size, tiers = chance.choice([1, 1, 2, "50%"]), chance.choice([1, 2])
+        size, tiers = chance.choice([1, 1, 2, "50%", [1, "50%"]]), chance.choice([1, 2])
         # No batch holds a whole pool.
         size = 1 if len(self.apps) == 3 else size
         self.hostvars = {
-            name: {"patching_batch_size": size, "patching_order": chance.randrange(tiers)} for name in self.apps
+            name: {"patching_batch_size": size, "patching_order": chance.randrange(tiers), "patching_zone": zone}
+            for name, zone in zip(self.apps, itertools.cycle(chance.choice([[None], ["a", "b"]])))
         }
+        self.watch = chance.choice([state.Watch(), state.Watch(), state.Watch(2), state.Watch(1, (10, 100))])
+        self.policy = {"rolls_back": chance.random() < 0.4, "max_failures": chance.choice([0, 0, 1, 2])}
         self.settings = state.Settings(take_out_shutdown_sessions=chance.random() < 0.3)
         self.runs, self.calm, self._names = [], False, itertools.count()
         # When each balancer last changed, and by whose doing.
@@ -115,7 +119,7 @@ class World:
     def heal(self):
         self.calm = True
         for app in self.apps.values():
-            app.healthy, app.busy = True, False
+            app.healthy, app.busy, app.buggy = True, False, False
         for name, balancer in self.balancers.items():
             balancer.running, balancer.in_doubt = True, False
             self.changed(name)
@@ -126,9 +130,11 @@ class Rollout:
 
     def __init__(self, world, name, controller, take_over=False):
         owner = {"id": name, "user": "u", "controller": controller, "by": "playbook", "pid": 1, "reason": ""}
-        self.world, self.run = world, state.Run(owner, take_over=take_over)
+        self.world, self.run = world, state.Run(owner, take_over=take_over, **world.policy)
+        self.run.allowance = 1 if world.happens(0.05) else None
         self.alive, self.succeeded, self.working, self.rolled = True, False, [], set()
         self.exposed, self.last_heard, self.drained_at, self.served = set(), {}, {}, set()
+        self.rolled_back, self.buggy = set(), set()
         self.steps = self._steps()
 
     def is_alive(self, owner):
@@ -140,7 +146,7 @@ class Rollout:
         world = self.world
         machine.begin(self.run, batch, stage, arrived)
         for visit in list(batch.visits):
-            while call := machine.next_call(self.run, batch, visit, world.settings):
+            while call := calls.next_call(self.run, batch, visit, world.settings):
                 yield True
                 machine.absorb(self.run, batch, visit, world.settings, self._call(batch, visit, call), self.is_alive)
 
@@ -150,6 +156,7 @@ class Rollout:
         if call["step"] in ("stop", "drain") and balancer.running:
             self.served |= {(name, key) for key in balancer.keys(*hosts) if balancer.serves(key)}
         reply = balancer.answer(call)
+        self.run.now += call.get("watch_ms", 0) / 1000 + 0.01
         world.changed(name, by=self)
         if call["step"] == "drain":
             self.drained_at |= {(name, host): world.clock for host in hosts}
@@ -168,53 +175,79 @@ class Rollout:
             state.Balancer(name, {"type": "haproxy"}, servers, balancer.optional)
             for name, balancer in world.balancers.items()
         ]
-        survey = state.Batch(run.owner["id"], {name: state.Host() for name in world.apps}, balancers)
+        survey = state.Batch(run.owner["id"], {name: state.Host(watch=world.watch) for name in world.apps}, balancers)
         yield from self._stage(survey, Stage.SURVEY)
         batches = schedule.schedule(run, survey, plan.plan(world.apps, world.hostvars, []), self.is_alive)
         if run.causes:
             world.seen["refused"] += 1
             return
-        last = None
         for batch in batches:
+            for name in [name for name in batch.hosts if world.happens(0.005)]:
+                world.seen["preparation fails"] += 1
+                failures.drop(run, batch, name, "its preparation failed")
+        last = None
+        for batch in [batch for batch in batches if batch.hosts][: run.allowance]:
             if machine.has_stopped(run, last):
                 break
             promise(1, not self.exposed, f"a batch began after {self.exposed} was exposed")
+            promise(2, len(run.failed) <= run.max_failures, f"a batch began after {run.failed} had failed")
+            world.seen["went on"] += bool(run.failed)
             last = batch
             yield from self._roll(batch)
-        self.succeeded = not machine.has_stopped(run, last)
-        if not self.succeeded:
+        has_stopped = machine.has_stopped(run, last)
+        self.succeeded = not has_stopped and not run.failed and not views.pause(run, batches)
+        world.seen["pause"] += not has_stopped and bool(views.pause(run, batches))
+        if has_stopped and last:
             yield from self._stage(last, Stage.SETTLE)
         self._check_the_end(batches)
 
     def _roll(self, batch):
         yield from self._stage(batch, Stage.TAKE_OUT)
-        self.working = batch.in_phase(Phase.OUT)
-        if not self.working:
+        present = yield from self._work(batch, Phase.OUT)
+        if present and batch.in_phase(Phase.WATCHED):
+            yield from self._stage(batch, Stage.WATCH)
+        for name in batch.in_phase(Phase.DONE):
+            self._check_back(batch, name)
+        if not present or machine.is_over(self.run, batch):
             return
+        yield from self._stage(batch, Stage.WITHDRAW, present)
+        yield from self._stage(batch, Stage.GIVE_UP)
+        if (yield from self._work(batch, Phase.ROLLING_BACK)):
+            yield from self._stage(batch, Stage.GIVE_UP)
+
+    def _work(self, batch, phase):
+        """The user's tasks or rollback, and the putting back. Gives the hosts that Ansible still has."""
+        self.working = batch.in_phase(phase)
+        if not self.working:
+            return []
         self._check_drained(batch)
-        arrived = [name for name in self.working if self._deploy(batch, name)]
+        present = [name for name in self.working if self._deploy(batch, name, phase)]
         yield True
         self._check_drained(batch)
         self.working = []
-        if arrived:
-            yield from self._stage(batch, Stage.PUT_BACK, arrived)
+        if present:
+            yield from self._stage(batch, Stage.PUT_BACK, present)
         # A standby that has stopped again can tell nothing.
         self.exposed -= {(each.machine, host) for each in batch.balancers if each.absent for host in batch.hosts}
-        for name in batch.in_phase(Phase.DONE):
-            self._check_back(batch, name)
+        return present
 
-    def _deploy(self, batch, name):
-        """Whether the host comes to the end of its tasks."""
-        world = self.world
-        fate = world.chance.choice(["fails", "vanishes", "sickens"]) if world.happens(0.06) else "works"
-        world.seen[f"host {fate}"] += 1
-        world.apps[name].healthy = fate == "works" or (fate != "sickens" and world.chance.random() < 0.5)
+    def _deploy(self, batch, name, phase):
+        """Whether the host stays in the play."""
+        world, app = self.world, self.world.apps[name]
+        fates = ["fails", "vanishes", "sickens", *["has a bug"] * (phase is Phase.OUT) * 2]
+        fate = world.chance.choice(fates) if world.happens(0.1) else "works"
+        world.seen[f"host {fate}" if phase is Phase.OUT else f"rollback {fate}"] += 1
+        app.buggy = fate == "has a bug"
+        app.healthy = fate in ("works", "has a bug") or (fate != "sickens" and world.chance.random() < 0.5)
         for balancer in world.balancers:
             world.changed(balancer, by=self)
         if fate == "fails":
-            machine.fail(self.run, batch, name, "its task failed")
-        self.rolled |= {name} if fate in ("works", "sickens") else set()
-        return fate in ("works", "sickens")
+            failures.fail(self.run, batch, name, "its task failed")
+        finishes = fate not in ("fails", "vanishes")
+        self.rolled |= {name} if finishes and phase is Phase.OUT else set()
+        self.rolled_back |= {name} if finishes and phase is Phase.ROLLING_BACK else set()
+        self.buggy |= {name} if app.buggy else set()
+        return finishes or (fate == "fails" and machine.keeps_failed_hosts(self.run))
 
     def _check_drained(self, batch):
         for (name, balancer), host in itertools.product(self.world.balancers.items(), self.working):
@@ -227,6 +260,9 @@ class Rollout:
 
     def _check_back(self, batch, host):
         promise(2, host in self.rolled, f"{host} is done, and its tasks did not finish")
+        # Without traffic there is only a warning, and another run's deploy may have mended it.
+        if self.world.watch.seconds and host in self.buggy and self.world.apps[host].buggy:
+            promise(2, f"{host} had too little traffic" in " ".join(self.run.warnings), f"{host} is done, with its bug")
         absent = {balancer.machine for balancer in batch.balancers if balancer.absent}
         for name, key in self.served:
             balancer = self.world.balancers[name]
@@ -244,6 +280,15 @@ class Rollout:
         if self.succeeded:
             promise(1, not self.exposed, f"exit 0, and {self.exposed} was exposed")
             promise(2, self.rolled == set(world.apps) == set(done), f"exit 0, and only {self.rolled} were rolled")
+        entries = report.entries(self.run, batches, 1e9)
+        for listed, hosts in {"done": done, "out": out, "untouched": untouched}.items():
+            reported = {name for name, entry in entries.items() if entry["state"] == listed}
+            promise(3, reported == set(hosts), f"the report has {reported} as {listed}, and the message {hosts}")
+        for name, entry in entries.items():
+            world.seen[f"reported {entry['state']}"] += 1
+            world.seen["bug caught"] += "of its requests" in (entry["cause"] or "")
+            is_true = entry["state"] != "rolled_back" or (name in self.rolled_back and name in self.run.failed)
+            promise(3, is_true, f"{name} is called rolled back")
         for host in world.apps:
             if all(
                 self.last_heard.get((name, host))
@@ -266,7 +311,9 @@ class Rollout:
             return
         promise(3, (host in out) == bool(kept_out), f"Out: {out}, and {host} is kept out of {kept_out}")
         promise(3, host not in untouched or host not in self.rolled, f"{host} was rolled, and is called untouched")
-        if host not in done + untouched:
+        if f"{host} was rolled back" in remarks:
+            promise(3, not kept_out, f"{host} is called rolled back, and is kept out of {kept_out}")
+        elif host not in done + untouched:
             promise(
                 3, bool(serving) == (f"{host} is not done, and yet serves" in remarks), f"{host} serves on {serving}"
             )
@@ -287,6 +334,7 @@ def live_through(seed, seen):
     promise(4, rerun.succeeded, f"the rerun stopped: {rerun.run.causes}")
     for name, balancer in world.balancers.items():
         promise(2, set(balancer.servers.values()) == {IN}, f"after the rerun {name} has {balancer.servers}")
+        promise(4, set(balancer.shares.values()) <= {100}, f"after the rerun {name} has the weights {balancer.shares}")
         promise(4, not balancer.record.keys() & balancer.servers, f"after the rerun {name} records {balancer.record}")
 
 
@@ -307,6 +355,7 @@ def test_the_four_promises_hold():
         "host fails",
         "host vanishes",
         "host sickens",
+        *("bug caught", "preparation fails", "went on", "pause", "rollback works", "reported rolled_back"),
     ]
     assert {name: seen[name] for name in faults + outcomes if seen[name] < 50} == {}
 
@@ -321,8 +370,12 @@ def ignoring(key):
 
 def everyone_arrives(begin=machine.begin):
     return lambda run, batch, stage, arrived=(): begin(
-        run, batch, stage, batch.hosts if stage is Stage.PUT_BACK else ()
+        run, batch, stage, batch.hosts if stage is Stage.PUT_BACK else arrived
     )
+
+
+def no_withdrawal(visits=calls.visits):
+    return lambda run, batch, stage: [] if stage is Stage.WITHDRAW else visits(run, batch, stage)
 
 
 FIXES = {
@@ -331,6 +384,8 @@ FIXES = {
     "a sick host is not done": (machine, "absorb", ignoring("sick"), 2),
     "a host that ended early is not put back": (machine, "begin", everyone_arrives(), 2),
     "the last message goes by what was observed": (state.Balancer, "keeps_out", lambda *_: False, 3),
+    "a watch judges the requests": (watch, "failure", lambda *_, **__: None, 2),
+    "a rollback waits for a drain": (calls, "visits", no_withdrawal(), 1),
     "hosts that were left out go first": (ownership, "note", lambda *_: None, 4),
     "a live owner keeps its hosts": (Rollout, "is_alive", lambda *_: False, 4),
 }

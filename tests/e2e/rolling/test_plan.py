@@ -185,3 +185,36 @@ def test_limit_holds_even_for_a_plan_made_of_all_hosts(ansible):
     plays[0]["tasks"][0]["ansible.builtin.set_fact"]["plan"] = "{{ groups.all | sluice.lb.rolling_plan(hostvars) }}"
     ansible.write("limit", "db\n!db1\nweb3\n")
     assert batches_run(ansible.playbook(plays, "-i", "hosts.yml", "--limit", "@limit").stdout) == ["web3", "db2", "db3"]
+
+
+def hosts_of(planned):
+    return [" ".join(batch["hosts"]) for batch in planned["batches"]]
+
+
+@pytest.mark.parametrize("sizes", [[1, "25%", "100%"], "[1, 25%, 100%]", "1,25%,100%", "['1', '25 %', 100]"], ids=str)
+def test_a_list_of_batch_sizes(filters, sizes):
+    hostvars = {name: {"patching_batch_size": sizes} for name in "abcdefgh"}
+    assert hosts_of(filters.rolling_plan(list(hostvars), hostvars)) == ["a", "b c", "d e f g h"]
+    assert hosts_of(filters.rolling_plan(list(hostvars), hostvars, "b,c")) == ["b c", "d e f g h"]
+
+
+def test_the_last_batch_size_repeats_and_each_group_begins_the_list(filters):
+    hostvars = {name: {"patching_batch_size": [1, 2], "patching_order": int(name > "f")} for name in "abcdefghi"}
+    assert hosts_of(filters.rolling_plan(list(hostvars), hostvars)) == ["a", "b c", "d e", "f", "g", "h i"]
+
+
+@pytest.mark.parametrize("sizes", [[], "[]", [1, 0], [1, "101%"], [[1]], "1,,2", [True]], ids=str)
+def test_a_bad_list_of_batch_sizes(filters, sizes):
+    with pytest.raises(Exception, match="a: patching_batch_size must be a count"):
+        filters.rolling_plan(["a"], {"a": {"patching_batch_size": sizes}})
+
+
+def test_no_batch_spans_two_zones_and_a_zone_is_finished_before_the_next(filters):
+    zones = {"a": "", "b": "west", "c": "east", "d": " West", "e": "east", "f": "WEST", "g": "west", "h": "east"}
+    hostvars = {name: {"patching_zone": zone, "patching_batch_size": [1, 2]} for name, zone in zones.items()}
+    planned = filters.rolling_plan(list(hostvars), hostvars)
+    assert hosts_of(planned) == ["b", "d f", "g", "c e", "h", "a"]
+    assert filters.rolling_summary(planned)[3::2] == [
+        "Batch 4 (no order, parallel, zone east): c, e",
+        "Batch 6 (no order, parallel): a",
+    ]

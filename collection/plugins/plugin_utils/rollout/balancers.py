@@ -18,7 +18,7 @@ from .values import HostVars, Problems, given, is_list, names, plain, read
 
 INVENTORY_ONLY = "sluice_balancers must be set in the inventory, not among a play's or role's vars"
 MAX_TEXT = 100_000
-HEALTH_KEYS = ("probe", "probe_port", "probe_path", "health")
+HEALTH_KEYS = ("probe", "probe_port", "probe_path", "probe_https", "probe_host", "health")
 # By type: the keys that tell one balancer from another, and those that describe a server in it.
 BALANCER_KEYS = {"haproxy": ("socket", "master_socket", "state_file", "agent", "record_dir"), "ipvs": ("record_dir",)}
 SERVER_KEYS = {

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,28 @@ import yaml  # type: ignore[import-untyped]
 from ansible import context
 from ansible.errors import AnsibleFilterError
 
-from .values import Problems, given, read
+from .values import Problems, Templated, given, is_list, read
 
 # Ansible reads these variables as it parses the playbook, when there is no host yet.
-STATIC = ("rolling_tasks", "rolling_handlers")
+STATIC = ("rolling_tasks", "rolling_handlers", "rolling_prepare", "rolling_verify", "rolling_rollback", "rolling_roles")
 MAX_BYTES = 10 << 20
-PLAY_ADVICE = "Keep in it only what stands under `tasks`"
+PLAY_ADVICE = (
+    "Keep in it only what stands under `tasks`. Give its hosts as rolling_hosts, its serial as patching_batch_size, "
+    "and its roles, handlers, vars_files and gather_facts as rolling_roles, rolling_handlers, rolling_vars_files and "
+    "rolling_gather_facts"
+)
 PLAY_KEYS = {"hosts", "import_playbook", "ansible.builtin.import_playbook"}
 
 
-def named(name: str, variables: Mapping[str, Any]) -> str | None:
+def written(name: str, variables: Templated) -> Any:
+    """A list of roles stays as it is written: the templates in it are for the hosts."""
+    value = variables.unresolved(name)
+    return (value or None) if is_list(value) else given(read(variables, name))
+
+
+def named(name: str, variables: Templated) -> str | None:
     try:
-        value = given(read(variables, name))
+        value = written(name, variables)
     except ValueError:
         return None
     return None if value is None else str(value)
@@ -35,7 +45,7 @@ def too_late(name: str) -> str:
     )
 
 
-def check_loaded(variables: Mapping[str, Any], loaded: Collection[tuple[str, str]], problems: Problems) -> None:
+def check_loaded(variables: Templated, loaded: Collection[tuple[str, str]], problems: Problems) -> None:
     """Otherwise Ansible has loaded no tasks, and the rollout would only take hosts out and put them back."""
     for name in STATIC:
         if (value := named(name, variables)) is not None and (name, value) not in loaded:
@@ -66,17 +76,22 @@ def inventory_sources() -> list[Path]:
     return [path.absolute() for path in map(Path, context.CLIARGS.get("inventory") or ()) if path.exists()]
 
 
+def folders() -> list[Path]:
+    return [*playbook_folders(), Path.cwd(), *(path.parent for path in inventory_sources())]
+
+
 def find(name: Any) -> str:
-    folders = [*playbook_folders(), Path.cwd(), *(path.parent for path in inventory_sources())]
-    candidates = list(dict.fromkeys(folder / Path(str(name).strip()).expanduser() for folder in folders))
+    candidates = list(dict.fromkeys(folder / Path(str(name).strip()).expanduser() for folder in folders()))
     for candidate in candidates:
         if candidate.is_file():
             return str(candidate)
     raise AnsibleFilterError(f"cannot find the file {name!r}; tried {', '.join(map(str, candidates))}")
 
 
-def unloaded_folders(tasks: str) -> list[Path]:
+def unloaded_folders(tasks: str | None) -> list[Path]:
     """Where the user may keep group_vars, and Ansible will not look for them."""
     loaded = {(path if path.is_dir() else path.parent).resolve() for path in inventory_sources()}
-    likely = (folder.resolve() for folder in [*(playbook_folders() or [Path.cwd()]), Path(tasks).parent])
+    likely = (
+        folder.resolve() for folder in [*(playbook_folders() or [Path.cwd()]), *([Path(tasks).parent] if tasks else [])]
+    )
     return [folder for folder in dict.fromkeys(likely) if folder not in loaded]

@@ -1,186 +1,165 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The rollout's state machine: which call comes next, and what its reply means. Pure.
+"""The rollout's state machine: what each stage and each reply does to the hosts. Pure.
 
-A stage `begin`s with a list of visits. Each visit makes `next_call` and `absorb`s the reply, until there is no call.
+A stage `begin`s with a list of visits. Each visit makes `calls.next_call` and `absorb`s the reply, until there is none.
 """
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from . import ownership
+from . import calls, ownership, watch
+from .failures import fail, stop
 from .ownership import Liveness
 from .state import Balancer, Batch, Phase, Run, Settings, Stage, Visit
 from .values import listing
 
-Call = dict[str, Any]
 Reply = Mapping[str, Any]
 
-# A module can outlive its controller. So the call that may cut sessions is a short one of its own, and long enough to
-# give sticky clients their last five seconds.
-CUTTING_SECONDS = 10
+BEFORE_THE_TASKS = (Stage.STATUS, Stage.SURVEY, Stage.TAKE_OUT)
+# So many failed calls in a row end a watch. One may be a reload, or a dropped connection.
+MAX_LAPSES = 3
 FLOOR_ADVICE = " In a rollout, see patching_batch_size and take_out_min_available."
 UNFINISHED = "its tasks did not finish: it became unreachable, was ended early, or no longer meets the import's `when`"
+UNREACHABLE = "it became unreachable"
 CHAIN_ADVICE = "Handlers get four passes: define each below the one that notifies it"
 EXPOSURE_ADVICE = "To go on regardless, set rolling_allow_exposure=true."
 
 
 def has_stopped(run: Run, batch: Batch | None) -> bool:
     """Between batches: whether no other may begin. `batch` is the last that has."""
-    return bool(run.causes) or (batch is not None and len(batch.in_phase(Phase.DONE)) < len(batch.hosts))
+    return bool(run.causes) or (batch is not None and not _is_settled(run, batch))
+
+
+def _is_settled(run: Run, batch: Batch) -> bool:
+    is_over = len(batch.in_phase(Phase.DONE, Phase.FAILED, Phase.ROLLED_BACK)) == len(batch.hosts)
+    return is_over and not batch.visits and not calls.visits(run, batch, Stage.GIVE_UP)
+
+
+def keeps_failed_hosts(run: Run) -> bool:
+    """Whether a batch has more to do for a failed host. Otherwise the closing plays see to it."""
+    return run.rolls_back or run.max_failures > 0
+
+
+def is_over(run: Run, batch: Batch) -> bool:
+    """Once the hosts have gone back: whether the batch has no further stage."""
+    has_failures = len(batch.in_phase(Phase.DONE)) < len(batch.hosts)
+    return not batch.in_phase(Phase.WATCHED) and not (has_failures and keeps_failed_hosts(run))
 
 
 def begin(run: Run, batch: Batch, stage: Stage, arrived: Collection[str] = ()) -> None:
-    """`arrived` are the hosts that have come through their tasks."""
+    """`arrived` are the hosts that Ansible still has in the batch."""
+    batch.stage = stage
     if stage is Stage.TAKE_OUT:
         run.current = batch.number
-        _move(batch, batch.hosts, Phase.LEAVING)
-    elif stage in (Stage.PUT_BACK, Stage.SETTLE):
-        for name in batch.in_phase(Phase.OUT):
-            if name not in arrived and not (batch.hosts[name].is_companion and arrived):
-                fail(run, batch, name, UNFINISHED)
-            elif pending := batch.hosts[name].pending_handlers:
-                fail(
-                    run,
-                    batch,
-                    name,
-                    f"these handlers were notified and did not run: {listing(pending)}. {CHAIN_ADVICE}",
-                )
-            else:
-                batch.hosts[name].phase = Phase.RETURNING
-    if stage is Stage.SETTLE:
-        for name in batch.in_phase(Phase.RETURNING):
-            fail(run, batch, name, "putting it back was interrupted")
+        _move(run, batch, batch.hosts, Phase.LEAVING)
+    elif stage is Stage.PUT_BACK:
+        _receive(run, batch, arrived)
+    elif stage is Stage.WITHDRAW:
+        _withdraw(run, batch, arrived)
+    elif stage is Stage.SETTLE:
+        _fail_all(run, batch, batch.in_phase(Phase.OUT, Phase.ROLLING_BACK), UNFINISHED)
+        _fail_all(run, batch, batch.in_phase(Phase.RETURNING), "putting it back was interrupted")
+        _fail_all(run, batch, batch.in_phase(Phase.WATCHED), "its watch was interrupted")
+        _fail_all(run, batch, batch.in_phase(Phase.WITHDRAWING), "its drain was interrupted")
+    elif stage is Stage.GIVE_UP and not batch.in_phase(Phase.ROLLING_BACK):
+        _fail_all(run, batch, batch.in_phase(Phase.OUT), "none of the hosts that it went out with came back")
     for balancer in batch.balancers:
-        balancer.absent = False
-    batch.stage, batch.visits = stage, _visits(run, batch, stage)
+        # A standby that missed the putting back has nothing to watch.
+        balancer.absent &= stage is Stage.WATCH
+        balancer.cutting = False
+    batch.visits = calls.visits(run, batch, stage)
     _conclude(run, batch)
 
 
-def fail(run: Run, batch: Batch, name: str, why: str) -> None:
-    """The host has failed in itself."""
-    host = batch.hosts[name]
-    host.phase, host.broken = Phase.FAILED, True
-    _stop(run, batch, f"{name} failed: {why}.", [name])
+def _receive(run: Run, batch: Batch, arrived: Collection[str]) -> None:
+    """After the user's tasks, or the user's rollback."""
+    for name, host in batch.rolled.items():
+        if host.phase not in (Phase.OUT, Phase.ROLLING_BACK):
+            continue
+        if host.is_unreachable or name not in arrived:
+            fail(run, batch, name, UNREACHABLE if host.is_unreachable else UNFINISHED)
+        elif pending := listing(host.pending_handlers) if host.pending_handlers else None:
+            fail(run, batch, name, f"these handlers were notified and did not run: {pending}. {CHAIN_ADVICE}")
+        else:
+            host.enter(Phase.RETURNING, run.now)
+    if batch.in_phase(Phase.RETURNING):
+        # Those that only went out with the batch.
+        _move(run, batch, batch.in_phase(Phase.OUT), Phase.RETURNING)
 
 
-def _visits(run: Run, batch: Batch, stage: Stage) -> list[Visit]:
-    every = range(len(batch.balancers))
-    if stage is Stage.SURVEY:
-        visits = [Visit("survey", index) for index in every]
-    elif stage is Stage.TAKE_OUT and run.causes:
-        visits = []
-    elif stage is Stage.TAKE_OUT:
-        # Traffic stops everywhere before the wait anywhere. A drain includes the stop.
-        visits = [Visit("stop", index) for index in every[:-1]] + [Visit("drain", index) for index in reversed(every)]
-    elif stage is Stage.PUT_BACK:
-        # Every HAProxy's checks begin before the wait for any. A restore includes the start.
-        checking = [index for index in every[1:] if batch.balancers[index].options["type"] == "haproxy"]
-        visits = [Visit("start", index) for index in checking] + [Visit("restore", index) for index in every]
-    elif run.check_mode:
-        visits = []
-    else:
-        visits = [Visit("undo" if batch.in_phase(Phase.LEAVING) else "release", index) for index in every]
-    return [visit for visit in visits if _hosts(batch, visit)]
-
-
-def _hosts(batch: Batch, visit: Visit) -> list[str]:
-    """Those that a visit acts on."""
-    balancer = batch.balancers[visit.balancer]
-    if balancer.absent or (visit.step == "undo" and not balancer.touched):
-        return []
-    hosts = [name for name in balancer.hosts if name not in balancer.missing]
-    if visit.step in ("start", "restore"):
-        return [name for name in hosts if batch.hosts[name].phase is Phase.RETURNING]
-    if visit.step == "release":
-        # A balancer's own failure is no reason to take a host out of the others.
-        return [name for name in hosts if batch.hosts[name].broken or name in balancer.failed]
-    return hosts
-
-
-def next_call(run: Run, batch: Batch, visit: Visit, settings: Settings) -> Call | None:
-    """The arguments of rolling_step, or None when the visit is over."""
-    if visit not in batch.visits:
-        return None
-    balancer, hosts = batch.balancers[visit.balancer], set(_hosts(batch, visit))
-    balancer.called = set() if run.check_mode else hosts
-    timeout, cuts = settings.put_back_timeout, False
-    if visit.step in ("drain", "release"):
-        timeout = settings.take_out_timeout
-    if visit.step == "drain" and settings.take_out_shutdown_sessions:
-        cuts = balancer.cutting or timeout <= CUTTING_SECONDS
-        timeout = min(timeout, CUTTING_SECONDS) if cuts else timeout - CUTTING_SECONDS
-    return {
-        "step": visit.step,
-        "balancer": balancer.options,
-        "servers": [server for server in balancer.servers if server["host"] in hosts],
-        "run": batch.id,
-        "timeout": timeout,
-        "shutdown_sessions": cuts,
-        "min_available": settings.take_out_min_available,
-        "owner": run.owner,
-        "take_over": sorted(run.succeeds),
-        "taken_out": sorted(name for name in hosts - _just_restored(batch, visit) if batch.hosts[name].taken_out),
-        "served": sorted(hosts & balancer.served),
-        "park": run.parks,
-        "await_certainty": not run.allow_exposure,
-    }
-
-
-def _just_restored(batch: Batch, visit: Visit) -> set[str]:
-    """Two entries for one HAProxy may overlap. What the first has put back is no exposure, which the start judged."""
-    balancer = batch.balancers[visit.balancer]
-    if visit.step != "restore" or balancer.options["type"] != "haproxy":
-        return set()
-    earlier = batch.balancers[: visit.balancer]
-    return {name for other in earlier if other.machine == balancer.machine for name in other.hosts}
+def _withdraw(run: Run, batch: Batch, arrived: Collection[str]) -> None:
+    for name, host in batch.rolled.items():
+        can_be_drained = not any(name in balancer.missing for balancer in batch.balancers)
+        if run.rolls_back and host.broken and name in arrived and not host.is_unreachable and can_be_drained:
+            host.had_rollback, host.pending_handlers = True, []
+            host.enter(Phase.WITHDRAWING, run.now)
 
 
 def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Reply, is_alive: Liveness) -> None:
-    """Take in the reply to `next_call`. The visit stays on the list if it needs another."""
-    balancer, hosts = batch.balancers[visit.balancer], _hosts(batch, visit)
+    """Take in the reply to `calls.next_call`. The visit stays on the list if it needs another."""
+    balancer, step, hosts = batch.balancers[visit.balancer], calls.step_of(batch, visit), calls.hosts_of(batch, visit)
     _observe(run, batch, balancer, hosts, reply)
     cause = reply.get("cause") if reply.get("failed") else None
-    if cause == "not_found" and batch.stage in (Stage.PUT_BACK, Stage.SETTLE) and reply.get("missing") in hosts:
-        # The call is made again for the others.
-        balancer.missing.add(reply["missing"])
-        fail(run, batch, reply["missing"], f"it is not found on {balancer.machine}: {_sentence(reply)[:-1]}")
-        batch.visits = [later for later in batch.visits if _hosts(batch, later)]
-        _conclude(run, batch)
-        return
     if cause == "held":
         known = len(run.succeeds)
         refusal = ownership.contest(run, ownership.holds(reply, balancer.machine), is_alive)
         if refusal is None and len(run.succeeds) > known:
             return
         reply = {**reply, "msg": refusal or reply["msg"]}
-    if (
-        cause == "not_drained"
-        and visit.step == "drain"
-        and settings.take_out_shutdown_sessions
-        and not balancer.cutting
-    ):
+    if cause == "not_drained" and step == "drain" and settings.take_out_shutdown_sessions and not balancer.cutting:
         balancer.cutting = True
         return
-    batch.visits.remove(visit)
     _judge_exposure(run, batch, balancer, reply)
-    if cause == "unavailable" and balancer.optional:
+    if cause == "not_found" and batch.stage not in BEFORE_THE_TASKS and reply.get("missing") in hosts:
+        # The call is made again for the others.
+        balancer.missing.add(reply["missing"])
+        balancer.to_eject.discard(reply["missing"])
+        fail(run, batch, reply["missing"], f"it is not found on {balancer.machine}: {_sentence(reply)[:-1]}")
+    elif cause == "unavailable" and balancer.optional:
         balancer.absent = True
         run.warnings.append(f"Skipping the optional balancer {balancer.machine}: {reply['msg']}")
-    elif batch.stage is Stage.SURVEY:
-        _surveyed(run, balancer, reply)
-    elif batch.stage is Stage.TAKE_OUT:
-        _taken_out(run, batch, balancer, reply)
-    elif batch.stage is Stage.PUT_BACK:
-        _put_back(run, batch, visit, hosts, reply)
-    elif reply.get("failed"):
-        doing = "undo the taking out" if visit.step == "undo" else f"take {listing(hosts)} out"
-        _stop(run, batch, f"Cannot {doing} on {balancer.machine}: {_sentence(reply)}", [])
-    batch.visits = [later for later in batch.visits if _hosts(batch, later)]
+    elif step == "eject":
+        # If it fails, as at the floor, so will the drain or the release that follows, and that tells the user.
+        balancer.to_eject.clear()
+    elif step == "watch":
+        _watched(run, batch, visit, hosts, reply)
+    else:
+        batch.visits.remove(visit)
+        _visited(run, batch, visit, hosts, reply)
+    _drop_idle_visits(run, batch)
     _conclude(run, batch)
+
+
+def _drop_idle_visits(run: Run, batch: Batch) -> None:
+    """Only from the front: a later visit may yet have a host to eject."""
+    while batch.visits and not calls.hosts_of(batch, batch.visits[0]):
+        _end_visit(run, batch, batch.visits[0])
+
+
+def _visited(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Reply) -> None:
+    balancer = batch.balancers[visit.balancer]
+    if batch.stage is Stage.STATUS:
+        balancer.shown = list(reply.get("servers", ()))
+        run.causes += [f"Cannot read {balancer.machine}: {_sentence(reply)}"] * bool(reply.get("failed"))
+    elif batch.stage is Stage.SURVEY:
+        _surveyed(run, balancer, visit, reply)
+    elif batch.stage in (Stage.TAKE_OUT, Stage.WITHDRAW):
+        _taken_out(run, batch, balancer, hosts, reply)
+    elif batch.stage in (Stage.PUT_BACK, Stage.WATCH):
+        _put_back(run, batch, visit, hosts, reply)
+    else:
+        balancer.released.update(hosts if visit.step == "release" and not _is_unanswered(reply) else ())
+        if reply.get("failed"):
+            doing = "undo the taking out" if visit.step == "undo" else f"take {listing(hosts)} out"
+            stop(run, batch, f"Cannot {doing} on {balancer.machine}: {_sentence(reply)}", [])
+
+
+def _is_unanswered(reply: Reply) -> bool:
+    return bool(reply.get("failed")) and "recorded" not in reply
 
 
 def _observe(run: Run, batch: Batch, balancer: Balancer, hosts: list[str], reply: Reply) -> None:
@@ -191,13 +170,14 @@ def _observe(run: Run, batch: Batch, balancer: Balancer, hosts: list[str], reply
         balancer.recorded = balancer.recorded.difference(hosts).union(reply["recorded"])
         balancer.serving = balancer.serving.difference(hosts).union(reply["serving"])
         balancer.unknown.difference_update(hosts)
-    elif not run.check_mode and (acted or batch.stage in (Stage.PUT_BACK, Stage.SETTLE)):
+    elif not run.check_mode and (acted or batch.stage not in BEFORE_THE_TASKS):
         # Whatever keeps it from answering, such as a reload, may have put the hosts back.
         balancer.unknown.update(hosts)
 
 
-def _surveyed(run: Run, balancer: Balancer, reply: Reply) -> None:
-    for hold in ownership.holds(reply, balancer.machine):
+def _surveyed(run: Run, balancer: Balancer, visit: Visit, reply: Reply) -> None:
+    # The survey for a ramp has only some of the hosts.
+    for hold in () if visit.share else ownership.holds(reply, balancer.machine):
         ownership.note(run, hold)
     balancer.unknown.clear()
     if not reply.get("failed"):
@@ -206,11 +186,11 @@ def _surveyed(run: Run, balancer: Balancer, reply: Reply) -> None:
     # An earlier batch may yet start this balancer, or add the server to it.
     if reply.get("cause") in ("unavailable", "not_found"):
         run.warnings.append(f"As things stand, the rollout will stop. {problem}")
-    else:
+    elif problem not in run.causes:
         run.causes.append(problem)
 
 
-def _taken_out(run: Run, batch: Batch, balancer: Balancer, reply: Reply) -> None:
+def _taken_out(run: Run, batch: Batch, balancer: Balancer, hosts: list[str], reply: Reply) -> None:
     doubts = " ".join(f"{doubt}." for doubt in reply.get("doubts", ()))
     if reply.get("failed"):
         advice = _floor_advice(run, batch) if reply.get("cause") == "floor" else ""
@@ -219,11 +199,47 @@ def _taken_out(run: Run, batch: Batch, balancer: Balancer, reply: Reply) -> None
         problem = f"The drain on {balancer.machine} is in doubt: {doubts} {EXPOSURE_ADVICE}"
     else:
         return
-    _stop(run, batch, problem, batch.hosts)
-    batch.visits = []
+    if batch.stage is Stage.WITHDRAW:
+        _fail_all(run, batch, hosts, f"{problem[0].lower()}{problem[1:-1]}")
+    else:
+        stop(run, batch, problem, batch.hosts)
+        batch.visits = []
+
+
+def _watched(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Reply) -> None:
+    balancer, window = batch.balancers[visit.balancer], watch.window(batch, visit, run.now)
+    balancer.lapses = balancer.lapses + 1 if reply.get("failed") else 0
+    if balancer.lapses >= MAX_LAPSES:
+        stop(run, batch, f"Cannot watch the hosts on {balancer.machine}: {_sentence(reply)}", hosts)
+        _fail_all(run, batch, hosts, "it could not be watched")
+    if balancer.lapses:
+        return
+    flapped = watch.take_in(window, balancer.machine, reply.get("counts", ()))
+    for name in hosts:
+        if why := flapped.get(name) or watch.failure(batch, window, name, is_final=False):
+            fail(run, batch, name, why)
+    if not balancer.to_eject and not watch.seconds_left(batch, visit, run.now):
+        _end_visit(run, batch, visit)
+
+
+def _end_visit(run: Run, batch: Batch, visit: Visit) -> None:
+    """The last of a window's visits brings its verdict."""
+    batch.visits.remove(visit)
+    if visit.step != "watch" or any(later.share == visit.share for later in batch.visits):
+        return
+    window = watch.window(batch, visit, run.now)
+    for name in batch.in_phase(Phase.WATCHED):
+        if why := watch.failure(batch, window, name, is_final=True):
+            fail(run, batch, name, why)
+        elif doubt := watch.doubt(batch, window, name):
+            run.warnings.append(
+                f"{name} had too little traffic to judge: {doubt}. Raise rolling_watch, or set rolling_min_requests"
+            )
 
 
 def _floor_advice(run: Run, batch: Batch) -> str:
+    if run.failed:
+        return ""
     if others := [name for name in run.holds if name not in run.planned and name not in batch.hosts]:
         return f" First roll the hosts that are out, with --limit {shlex.quote(','.join(others))}."
     return FLOOR_ADVICE
@@ -237,7 +253,7 @@ def _put_back(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Rep
         # After a start, the restore may yet bring them back. The run stops all the same: the start was the one
         # call that could tell of an exposure.
         balancer.failed.update(hosts if visit.step == "restore" else ())
-        _stop(run, batch, f"Cannot put the hosts back on {balancer.machine}: {_sentence(reply)}", hosts)
+        stop(run, batch, f"Cannot put the hosts back on {balancer.machine}: {_sentence(reply)}", hosts)
 
 
 def _judge_exposure(run: Run, batch: Batch, balancer: Balancer, reply: Reply) -> None:
@@ -248,14 +264,14 @@ def _judge_exposure(run: Run, batch: Batch, balancer: Balancer, reply: Reply) ->
         if run.allow_exposure:
             run.warnings.append(news)
         else:
-            _stop(run, batch, f"{news} {EXPOSURE_ADVICE}", [name])
+            stop(run, batch, f"{news} {EXPOSURE_ADVICE}", [name])
     for name, what in reply.get("vanished", {}).items():
         news = f"{name} no longer serves where it did on {balancer.machine}: {what}."
         # With a new pool in its place, it was renamed.
         if run.allow_exposure and name in exposed:
             run.warnings.append(news)
         else:
-            _stop(run, batch, news, [name])
+            stop(run, batch, news, [name])
 
 
 def _conclude(run: Run, batch: Batch) -> None:
@@ -264,20 +280,44 @@ def _conclude(run: Run, batch: Batch) -> None:
         return
     if batch.stage is Stage.TAKE_OUT and not run.causes:
         if unanswered := _unanswered(batch, batch.hosts):
-            _stop(run, batch, f"No balancer of {listing(unanswered)} answers.", batch.hosts)
+            stop(run, batch, f"No balancer of {listing(unanswered)} answers.", batch.hosts)
             return
         for host in batch.hosts.values():
-            host.phase, host.taken_out = Phase.OUT, not run.check_mode
-    elif batch.stage is Stage.PUT_BACK:
-        returning = batch.in_phase(Phase.RETURNING)
-        if unanswered := _unanswered(batch, returning):
-            _stop(run, batch, f"No balancer of {listing(unanswered)} answers.", unanswered)
-        failed = set(unanswered).union(*(balancer.failed for balancer in batch.balancers))
-        for name in returning:
-            batch.hosts[name].phase = Phase.FAILED if name in failed else Phase.DONE
-        _warn_of_idle_hosts(run, batch)
+            host.enter(Phase.OUT, run.now)
+            host.taken_out = not run.check_mode
+    elif batch.stage is Stage.WITHDRAW:
+        _fail_all(run, batch, _unanswered(batch, batch.in_phase(Phase.WITHDRAWING)), "none of its balancers answers")
+        for name in batch.in_phase(Phase.WITHDRAWING):
+            batch.hosts[name].enter(Phase.ROLLING_BACK, run.now)
+            batch.hosts[name].taken_out = True
+            for balancer in batch.balancers:
+                balancer.failed.discard(name)
+    elif batch.stage in (Stage.PUT_BACK, Stage.WATCH):
+        _welcome_back(run, batch)
     elif batch.stage is Stage.SETTLE:
-        _move(batch, batch.in_phase(Phase.LEAVING), Phase.WAITING)
+        _move(run, batch, batch.in_phase(Phase.LEAVING), Phase.WAITING)
+
+
+def _welcome_back(run: Run, batch: Batch) -> None:
+    returning = batch.in_phase(Phase.WATCHED if batch.stage is Stage.WATCH else Phase.RETURNING)
+    if unanswered := _unanswered(batch, returning):
+        stop(run, batch, f"No balancer of {listing(unanswered)} answers.", unanswered)
+    failed = set(unanswered).union(*(balancer.failed for balancer in batch.balancers))
+    watches = batch.stage is Stage.PUT_BACK and calls.is_to_be_watched(batch) and not run.check_mode
+    for name in returning:
+        host = batch.hosts[name]
+        if name in failed and watches:
+            # It has not proved itself, and so must not stay in the balancers that did take it.
+            fail(run, batch, name, "it could not be watched")
+        elif name in failed:
+            host.enter(Phase.FAILED, run.now)
+        elif watches and batch.balancers_of(name):
+            host.taken_out = False
+            host.enter(Phase.WATCHED, run.now)
+        else:
+            host.broken = False
+            host.enter(Phase.ROLLED_BACK if host.had_rollback else Phase.DONE, run.now)
+    _warn_of_idle_hosts(run, batch)
 
 
 def _unanswered(batch: Batch, names: Collection[str]) -> list[str]:
@@ -288,7 +328,7 @@ def _unanswered(batch: Batch, names: Collection[str]) -> list[str]:
 def _warn_of_idle_hosts(run: Run, batch: Batch) -> None:
     balanced = {name for balancer in batch.balancers for name in balancer.hosts}
     serving = {name for balancer in batch.balancers if not balancer.absent for name in balancer.serving}
-    idle = [name for name in batch.in_phase(Phase.DONE) if name in balanced and name not in serving]
+    idle = [name for name in batch.in_phase(Phase.DONE, Phase.ROLLED_BACK) if name in balanced and name not in serving]
     if idle and not run.check_mode:
         run.warnings.append(
             f"{listing(idle)}: serves nowhere, as before it was taken out, so its health was not waited for"
@@ -300,16 +340,14 @@ def _warn_of_idle_hosts(run: Run, batch: Batch) -> None:
             )
 
 
-def _move(batch: Batch, names: Collection[str], phase: Phase) -> None:
+def _move(run: Run, batch: Batch, names: Iterable[str], phase: Phase) -> None:
     for name in names:
-        batch.hosts[name].phase = phase
+        batch.hosts[name].enter(phase, run.now)
 
 
-def _stop(run: Run, batch: Batch, cause: str, blamed: Collection[str]) -> None:
-    if cause not in run.causes:
-        run.causes.append(cause)
-    for name in blamed:
-        batch.hosts[name].blamed = True
+def _fail_all(run: Run, batch: Batch, names: Iterable[str], why: str) -> None:
+    for name in names:
+        fail(run, batch, name, why)
 
 
 def _sentence(reply: Reply) -> str:

@@ -4,19 +4,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypedDict
 
-from .values import HostVars, Problems, given, listing, read
+from .values import HostVars, Problems, given, items, listing, read
 
 LAST = math.inf
 NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]{1,15})?")
 SIZE = re.compile(r"([0-9]{1,15})(?:\.0+)? *(%?)")
 
 
-class Batch(TypedDict):
+class InZone(TypedDict, total=False):
+    zone: str
+
+
+class Batch(InZone):
     hosts: list[str]
     order: float | None
     strategy: str
@@ -39,12 +44,25 @@ class BatchSize(NamedTuple):
         return f"{self.amount}{'%' if self.percent else ''}"
 
 
+class BatchSizes(tuple[BatchSize, ...]):
+    """The last repeats."""
+
+    __slots__ = ()
+
+    def of(self, hosts: int) -> Iterator[int]:
+        return (size.of(hosts) for size in itertools.chain(self, itertools.repeat(self[-1])))
+
+    def __str__(self) -> str:
+        return str(self[0]) if len(self) == 1 else f"[{', '.join(map(str, self))}]"
+
+
 class Host(NamedTuple):
     name: str
     order: float
     target_order: float
     strategy: str
-    batch_size: BatchSize
+    batch_size: BatchSizes
+    zone: str
 
 
 def _position(value: Any) -> float:
@@ -61,11 +79,22 @@ def _strategy(value: Any) -> str:
     return strategy
 
 
-def _batch_size(value: Any) -> BatchSize:
-    match = SIZE.fullmatch(str(value))
-    if not match or int(match[1]) < 1 or (match[2] and int(match[1]) > 100):
-        raise ValueError("a count of at least 1, or a percentage from 1% to 100%")
-    return BatchSize(int(match[1]), percent=bool(match[2]))
+def _batch_sizes(value: Any) -> BatchSizes:
+    wanted = ValueError("a count of at least 1, or a percentage from 1% to 100%, or a list of those")
+    sizes = []
+    for match in map(SIZE.fullmatch, items(value)):
+        if not match or int(match[1]) < 1 or (match[2] and int(match[1]) > 100):
+            raise wanted
+        sizes.append(BatchSize(int(match[1]), percent=bool(match[2])))
+    if not sizes:
+        raise wanted
+    return BatchSizes(sizes)
+
+
+def _zone(value: Any) -> str:
+    if isinstance(value, (list, dict)):
+        raise ValueError("a name")
+    return str(value)
 
 
 # In the order of Host's fields: the variable, its parser and its default.
@@ -73,7 +102,8 @@ VARIABLES: tuple[tuple[str, Callable[[Any], Any], Any], ...] = (
     ("patching_order", _position, LAST),
     ("patching_target_order", _position, LAST),
     ("patching_order_strategy", _strategy, "parallel"),
-    ("patching_batch_size", _batch_size, BatchSize(100, percent=True)),
+    ("patching_batch_size", _batch_sizes, BatchSizes([BatchSize(100, percent=True)])),
+    ("patching_zone", _zone, ""),
 )
 
 
@@ -107,6 +137,14 @@ def _require_agreement(group: list[Host], variable: str, value: Callable[[Host],
         problems.add(f"The hosts {whose} disagree on {variable}: {sides}")
 
 
+def _zones(group: list[Host]) -> list[list[Host]]:
+    """In the order of their first hosts. Those without a zone come last."""
+    zones: dict[str, list[Host]] = {}
+    for host in group:
+        zones.setdefault(host.zone.casefold(), []).append(host)
+    return sorted(zones.values(), key=lambda zone: not zone[0].zone)
+
+
 def _batches(hosts: list[Host]) -> Iterator[Batch]:
     groups: dict[float, list[Host]] = {}
     for host in sorted(hosts, key=lambda host: (host.order, host.target_order)):
@@ -117,10 +155,17 @@ def _batches(hosts: list[Host]) -> Iterator[Batch]:
         _require_agreement(group, "patching_order_strategy", lambda host: host.strategy, problems)
         if strategy == "parallel":
             _require_agreement(group, "patching_batch_size", lambda host: host.batch_size, problems)
-        size = 1 if strategy == "sequential" else group[0].batch_size.of(len(group))
-        for start in range(0, len(group), size):
-            members = [host.name for host in group[start : start + size]]
-            yield Batch(hosts=members, order=None if order == LAST else order, strategy=strategy)
+        sizes = itertools.repeat(1) if strategy == "sequential" else group[0].batch_size.of(len(group))
+        for zone in _zones(group):
+            waiting = (host.name for host in zone)
+            left = len(zone)
+            while left:
+                members = list(itertools.islice(waiting, next(sizes)))
+                left -= len(members)
+                batch = Batch(hosts=members, order=None if order == LAST else order, strategy=strategy)
+                if zone[0].zone:
+                    batch["zone"] = zone[0].zone
+                yield batch
     problems.raise_any()
 
 

@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The playbook sluice.lb.rolling between its visits to balancers: planning, and ending."""
+"""The playbook sluice.lb.rolling between its visits to balancers: the plan, and what Ansible does to its hosts."""
 
 from __future__ import annotations
 
@@ -11,31 +11,12 @@ from typing import Any
 from ansible import context
 from ansible.errors import AnsibleError
 
-from . import balancers, controller, files, inventory, machine, settings, views
+from . import balancers, controller, ending, failures, files, inventory, machine, settings, views
 from .plan import plan
 from .schedule import schedule
-from .state import Batch, Host, Phase, Run
-from .store import Session, Store
-from .values import HostVars, Problems, inventory_hosts, listing, plain
-
-
-def enrol(variables: Mapping[str, Any]) -> None:
-    """Only a task on each host can tell which of them a `when` on the import lets through."""
-    host, problems = plain(variables["inventory_hostname"]), Problems()
-    settings.parse(variables, problems)
-    files.check_loaded(variables, Store().session().loaded, problems)
-    Store().enrol(variables["ansible_play_hosts_all"].index(host), host, problems)
-
-
-def load(name: str, variables: Mapping[str, Any]) -> str:
-    """The file of tasks that this variable names, as Ansible parses the playbook."""
-    if (value := files.named(name, variables)) is None:
-        return "tasks/nothing.yml"
-    store, path = Store(), files.find_tasks(name, value)
-    session = store.session()
-    session.loaded.add((name, value))
-    store.save(session)
-    return path
+from .state import Batch, Host, Run
+from .store import Enrolment, Session, Store
+from .values import HostVars, Problems, Templated, inventory_hosts, listing
 
 
 def note_start() -> None:
@@ -47,39 +28,60 @@ def note_start() -> None:
 
 
 def prepare(
-    values: Mapping[str, Any], variables: Mapping[str, Any], hostvars: HostVars, loader: Any, check_mode: bool
+    values: Mapping[str, Any], variables: Templated, hostvars: HostVars, loader: Any, check_mode: bool
 ) -> list[str]:
     """Check all the input, and plan. `values` are the task's arguments, and `variables` all that it sees."""
     store, problems = Store(), Problems()
-    session, checked = store.session(), store.enrolled(forget=True)
+    session, enrolled = store.session(), store.enrolled(forget=True)
     if session.rolling:
-        raise AnsibleError(f"An earlier rollout of this run did not reach its end. {last_message()}")
-    if not values.get("rolling_tasks"):
-        raise AnsibleError("name the tasks to run with -e rolling_tasks=FILE")
-    first, hosts = variables["inventory_hostname"], list(checked)
-    balancers.require_unshadowed(first, variables, hostvars)
-    for name in files.STATIC:
-        # The first host's value may be an inventory's, and equal to that of another import.
-        if files.named(name, variables) is not None and name not in session.seen_by_play:
-            problems.add(files.too_late(name))
-
-    for host, found in checked.items():
-        problems.include(found, host)
-    warnings = inventory.check_spelling(hosts, hostvars, set(variables).difference(hostvars[first]), problems)
-    for folder in files.unloaded_folders(files.find(values["rolling_tasks"])):
-        warnings += inventory.check_unloaded(folder, hosts, hostvars, loader, problems)
+        raise AnsibleError(f"An earlier rollout of this run did not reach its end. {ending.last_message()}")
+    agreed = settings.of_run({name: each.settings for name, each in enrolled.items()}, problems)
+    ending.await_report(session, list(enrolled), agreed.get("rolling_report"), problems)
+    given = {name for name in files.STATIC if files.named(name, variables) is not None}
+    if not values.get("rolling_tasks") and "rolling_roles" not in given:
+        raise AnsibleError("name the tasks to run with -e rolling_tasks=FILE, or roles with rolling_roles")
+    # The first host's value may be an inventory's, and equal to that of another import.
+    for name in sorted(given - session.seen_by_play):
+        problems.add(files.too_late(name))
+    warnings = _check_hosts(enrolled, values.get("rolling_tasks"), variables, hostvars, loader, problems)
     problems.raise_any()
 
-    parsed = settings.parse(variables, problems)
+    hosts = list(enrolled)
     start = _resume_point(session, inventory_hosts(values.get("rolling_from"), hostvars), hosts)
     if start is None:
         warnings.append(f"Skipping this rollout: it comes before {listing(session.resume_awaited)}, in rolling_from")
         hosts = []
     planned = plan(hosts, hostvars, start or [])
-    survey = new_batch({name: Host() for name in hosts}, hostvars)
+    loaded = [name for name in hosts if not enrolled[name].failure]
+    survey = new_batch({name: Host(watch=settings.watch(enrolled[name].settings)) for name in loaded}, hostvars)
+    survey.dropped = {name: Host(causes=[why]) for name in hosts if (why := enrolled[name].failure)}
+
+    run = new_run("playbook", settings.parse(variables, problems), check_mode)
+    run.max_failures = settings.allowed_failures(agreed, len(planned["hosts"]))
+    run.prepares, run.rolls_back = "rolling_prepare" in given, "rolling_rollback" in given and not check_mode
+    if session.paused_before or "rolling_stop_after" in agreed:
+        run.allowance = 0 if session.paused_before else max(agreed["rolling_stop_after"] - session.batches_rolled, 0)
     session.rolling = session.has_planned = True
     store.save_plan(planned)
-    store.save(session, new_run("playbook", parsed, check_mode), survey)
+    store.save(session, run, survey)
+    return warnings
+
+
+def _check_hosts(
+    enrolled: Mapping[str, Enrolment],
+    tasks: str | None,
+    variables: Templated,
+    hostvars: HostVars,
+    loader: Any,
+    problems: Problems,
+) -> list[str]:
+    first, hosts = variables["inventory_hostname"], [name for name, each in enrolled.items() if not each.failure]
+    balancers.require_unshadowed(first, variables, hostvars)
+    for host in hosts:
+        problems.include(enrolled[host].problems, host)
+    warnings = inventory.check_spelling(hosts, hostvars, set(variables).difference(hostvars[first]), problems)
+    for folder in files.unloaded_folders(files.find(tasks) if tasks else None):
+        warnings += inventory.check_unloaded(folder, hosts, hostvars, loader, problems)
     return warnings
 
 
@@ -113,25 +115,36 @@ def order() -> tuple[list[str], list[str]]:
     run, session = store.run(), store.session()
     batches = schedule(run, store.batch(0), store.plan(), controller.is_alive)
     warnings, run.warnings = run.warnings, []
-    session.rolling = bool(batches) and not run.causes
+    session.rolling, session.report_is_due, session.unplanned = bool(batches) and not run.causes, bool(batches), []
+    run.unprepared = [name for batch in batches for name in batch.hosts if run.prepares and run.allowance != 0]
     store.save(session, run, *batches)
     if run.causes:
-        raise AnsibleError(f"Nothing was changed. {' '.join(run.causes)}")
+        raise AnsibleError(f"Nothing was changed. {' '.join([*run.tolerated, *run.causes])}")
     return views.plan(run, batches), warnings
 
 
-def planned_batches() -> list[Batch]:
+def note_prepared(host: str) -> None:
     store = Store()
-    return store.batches(store.run()) if store.session().rolling else []
+    with store.locked():
+        run = store.run()
+        run.unprepared.remove(host)
+        store.save(run)
 
 
-def enrolled(play_variables: Mapping[str, Any]) -> list[str]:
-    """`play_variables` are those that a play has without a host."""
+def batches_to_play() -> list[Batch]:
     store = Store()
-    session = store.session()
-    session.seen_by_play = {name for name in files.STATIC if name in play_variables}
-    store.save(session)
-    return list(store.enrolled())
+    if not store.session().rolling:
+        return []
+    run = store.run()
+    batches = store.batches(run)
+    # The play that prepares is over, and Ansible tells nobody of the hosts that it lost.
+    if unprepared := set(run.unprepared):
+        for batch in batches:
+            for name in [name for name in batch.hosts if name in unprepared]:
+                failures.drop(run, batch, name, "it became unreachable, or was ended early, in rolling_prepare")
+        run.unprepared = []
+        store.save(run, *batches)
+    return [] if run.causes else [batch for batch in batches if batch.hosts][: run.allowance]
 
 
 def require_plan() -> None:
@@ -161,18 +174,38 @@ def has_stopped() -> bool:
     return machine.has_stopped(run, store.current(run))
 
 
-def last_batch() -> Batch | None:
-    """Whose hosts run the closing plays."""
-    store = Store()
-    return store.batch(max(store.run().current, 1)) if store.session().rolling else None
-
-
 def note_failure(host: str, why: str) -> None:
     store = Store()
     with store.locked():
         run, batch = store.run(), batch_of(host)
-        machine.fail(run, batch, host, why)
+        if host in run.unprepared:
+            run.unprepared.remove(host)
+            failures.drop(run, batch, host, f"{why}, in rolling_prepare")
+        else:
+            failures.fail(run, batch, host, machine.UNREACHABLE if batch.hosts[host].is_unreachable else why)
         store.save(run, batch)
+
+
+def passes_over_unreachable(host: str) -> bool:
+    """The value of `ignore_unreachable` for the user's tasks.
+
+    Ansible ends a playbook when a whole batch is unreachable. So where failures are allowed, it is told to ignore the
+    loss, and this then fails the host's next task before that runs.
+    """
+    if not Store().run().max_failures:
+        return False
+    if batch_of(host).hosts[host].is_unreachable:
+        raise AnsibleError(f"{host} has become unreachable, so no more of its tasks run")
+    return True
+
+
+def note_unreachable(host: str) -> None:
+    store = Store()
+    with store.locked():
+        if store.run().max_failures:
+            batch = batch_of(host)
+            batch.hosts[host].is_unreachable = True
+            store.save(batch)
 
 
 def note_pending_handlers(pending: Mapping[str, list[str]]) -> None:
@@ -182,46 +215,3 @@ def note_pending_handlers(pending: Mapping[str, list[str]]) -> None:
         for name, host in batch.hosts.items():
             host.pending_handlers = pending.get(name, [])
         store.save(batch)
-
-
-def end(host: str) -> list[str]:
-    """Fail a host that the rollout stopped for. After a good one, give the warnings, once."""
-    store = Store()
-    with store.locked():
-        run, session = store.run(), store.session()
-        batch, was_rolling = store.current(run), session.rolling
-        stopped = machine.has_stopped(run, batch)
-        blamed = [name for name, state in batch.rolled.items() if state.blamed] if batch else []
-        if stopped and blamed and host not in blamed:
-            return []
-        session.rolling = False
-        store.save(session)
-    if stopped:
-        raise AnsibleError(last_message())
-    if not was_rolling:
-        return []
-    batches = store.batches(run)
-    warnings = views.left_alone(run)
-    if skipped := [name for batch in batches for name in batch.in_phase(Phase.WAITING)]:
-        warnings.append(f"Not rolled, as a condition skipped them: {listing(skipped)}")
-    return warnings
-
-
-def last_message() -> str:
-    store = Store()
-    run = store.run()
-    return views.stopped(run, store.batches(run))
-
-
-def unfinished_business() -> str | None:
-    """At Ansible's exit: what it must not pass over in silence."""
-    store = Store()
-    session = store.session()
-    if session.resume_awaited:
-        return f"{listing(session.resume_awaited)}: cannot resume from a host that is not in the plan of any rollout"
-    if not session.rolling or not (run := store.run()).batches:
-        return None
-    batch = store.current(run)
-    if batch and machine.has_stopped(run, batch):
-        return f"Ansible ended before the rollout could give up its hosts. {last_message()}"
-    return None

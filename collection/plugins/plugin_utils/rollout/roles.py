@@ -13,7 +13,7 @@ from ansible.errors import AnsibleError
 
 from . import balancers, inventory, settings, views
 from .playbook import new_batch, new_run
-from .state import Host, Phase
+from .state import Host, Phase, Watch
 from .store import Session, Store
 from .values import HostVars, Problems, inventory_hosts, listing, names, plain
 
@@ -85,7 +85,10 @@ def prepare(
         session.awaiting_verdict.update(dict.fromkeys(running, kind))
         for name, state in states.items():
             state.hears = name in running
-        store.save(session, run, new_batch(states, hostvars))
+        batch = new_batch(states, hostvars)
+        # Hosts that are parked may be put back by anything, which would not know of a ramp.
+        batch.watch = Watch() if run.parks else settings.watch(parsed)
+        store.save(session, run, batch)
     return warnings
 
 

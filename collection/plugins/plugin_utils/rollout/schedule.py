@@ -6,10 +6,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from . import ownership
+from . import failures, ownership
 from .ownership import Liveness
 from .plan import Plan
-from .state import Balancer, Batch, Host, Run
+from .state import Balancer, Batch, Host, Run, Watch
 from .summary import label
 from .values import listing
 
@@ -32,9 +32,27 @@ def schedule(run: Run, survey: Batch, plan: Plan, is_alive: Liveness) -> list[Ba
                 hosts = {name: Host(planned_batch=index) for name in names}
                 balancers = _balancers(survey, servers, names)
                 batches.append(Batch(f"{survey.id}-{number}", hosts, balancers, number, label(original)))
+                for name in names:
+                    if name in survey.dropped:
+                        failures.drop(run, batches[-1], name, survey.dropped[name].causes[0])
+                batches[-1].watch = _watch(run, survey, batches[-1])
     run.batches = len(batches)
     _warn_of_balancers_in_one_batch(run, survey, batches)
+    if unwatched := [name for name, host in survey.hosts.items() if host.watch.seconds and name not in servers]:
+        run.warnings.append(f"{listing(unwatched)}: has no balancer, and so is not watched")
     return batches
+
+
+def _watch(run: Run, survey: Batch, batch: Batch) -> Watch:
+    """A batch is watched as one."""
+    balanced = dict.fromkeys(name for balancer in batch.balancers for name in balancer.hosts)
+    watches = {survey.hosts[name].watch for name in balanced}
+    if len(watches) > 1:
+        run.causes.append(
+            f"{listing(balanced)}: share batch {batch.number}, and so must agree on rolling_watch, rolling_ramp, "
+            "rolling_max_error_rate and rolling_min_requests."
+        )
+    return next(iter(watches), Watch())
 
 
 def _servers_by_host(survey: Batch) -> dict[str, list[tuple[int, dict[str, object]]]]:

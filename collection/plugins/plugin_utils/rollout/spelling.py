@@ -8,14 +8,15 @@ import difflib
 import functools
 from collections.abc import Collection
 
-from . import plan, settings
+from . import files, plan, settings
 
 BALANCERS = "sluice_balancers"
 OURS = (
     BALANCERS,
     *(variable[0] for variable in plan.VARIABLES),
     *settings.PARSERS,
-    *("rolling_tasks", "rolling_handlers", "rolling_hosts", "rolling_from", "take_out_hosts", "put_back_hosts"),
+    *files.STATIC,
+    *("rolling_vars_files", "rolling_hosts", "rolling_from", "take_out_hosts", "put_back_hosts"),
     "sluice_lb_cache",
 )
 # One or two slips in a name of this length. `patching_group` and `rolling_batch` are further off.

@@ -7,8 +7,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from . import companions, machine, playbook, roles
-from .state import Batch, Run, Stage
+from . import companions, machine, playbook, roles, status
+from .state import Batch, Phase, Run, Stage
 from .store import Store
 
 
@@ -20,7 +20,7 @@ def kind_of(by: str, host: str) -> str | None:
     session = Store().session()
     if by == roles.KIND:
         return session.awaiting_verdict.get(host)
-    return by if session.rolling else None
+    return by if session.rolling or by == status.KIND else None
 
 
 def begin(kind: str, stage: Stage, variables: Mapping[str, Any]) -> tuple[Run, Batch] | None:
@@ -29,7 +29,7 @@ def begin(kind: str, stage: Stage, variables: Mapping[str, Any]) -> tuple[Run, B
     run = store.run()
     arrived: list[str] = []
     batch: Batch | None
-    if kind.startswith(roles.KIND) or stage is Stage.SURVEY:
+    if kind.startswith(roles.KIND) or stage in (Stage.STATUS, Stage.SURVEY):
         batch = store.batch(0)
         arrived = list(batch.hosts)
         is_due = stage is not Stage.SETTLE or bool(run.causes)
@@ -38,8 +38,10 @@ def begin(kind: str, stage: Stage, variables: Mapping[str, Any]) -> tuple[Run, B
         if is_due:
             companions.add(run, batch, variables)
     else:
-        batch, is_due = store.current(run), stage is Stage.PUT_BACK or playbook.has_stopped()
-        arrived = variables["ansible_play_batch"] if stage is Stage.PUT_BACK else []
+        batch, is_due = store.current(run), stage is not Stage.SETTLE or playbook.has_stopped()
+        arrived = variables["ansible_play_batch"]
+    if batch and stage is Stage.WATCH and not batch.in_phase(Phase.WATCHED):
+        return None
     if batch is None or not is_due:
         return None
     machine.begin(run, batch, stage, arrived)

@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""A rollout's state. Only machine.py and schedule.py change it, and all that the user is told is a view of it."""
+"""A rollout's state. Only pure functions change it, and all that the user is told is a view of it."""
 
 from __future__ import annotations
 
@@ -16,16 +16,26 @@ class Phase(Enum):
     LEAVING = "leaving"
     OUT = "out"
     RETURNING = "returning"
+    WATCHED = "watched"
     DONE = "done"
     FAILED = "failed"
+    # It has failed, and is being drained for its rollback.
+    WITHDRAWING = "withdrawing"
+    ROLLING_BACK = "rolling_back"
+    ROLLED_BACK = "rolled_back"
 
 
 class Stage(Enum):
     """One Ansible task, which loops over visits to balancers."""
 
+    STATUS = "status"
     SURVEY = "survey"
     TAKE_OUT = "take_out"
     PUT_BACK = "put_back"
+    WATCH = "watch"
+    WITHDRAW = "withdraw"
+    # Keep the failed hosts out, and let go of them.
+    GIVE_UP = "give_up"
     # After a stop: undo a taking out, or keep the failed hosts out and give them up.
     SETTLE = "settle"
 
@@ -35,6 +45,10 @@ class Visit(NamedTuple):
 
     step: str
     balancer: int
+    # For a watch, and for the survey before a ramp: the percentage of their weight that the servers get.
+    share: int = 0
+    # Which of the watch's rounds at that share it is in.
+    round: int = 0
 
 
 class Settings(NamedTuple):
@@ -42,6 +56,40 @@ class Settings(NamedTuple):
     take_out_shutdown_sessions: bool = False
     take_out_min_available: str = "1"
     put_back_timeout: int = 120
+
+
+class Watch(NamedTuple):
+    """How a batch is watched. With no seconds, it is not."""
+
+    seconds: int = 0
+    # Percentages of the weight, rising. The last is 100.
+    shares: tuple[int, ...] = (100,)
+    max_error_rate: float = 0.05
+    # None if too little traffic is only a warning.
+    min_requests: int | None = None
+
+
+@dataclass
+class Tally:
+    """What a balancer has counted of some servers in a window. The module's `counts` explain the fields."""
+
+    attempts: int = 0
+    answers: int = 0
+    bad_answers: int = 0
+    faults: int = 0
+    open: int = 0
+
+
+@dataclass
+class Window:
+    """A batch's watch at one share of its weight."""
+
+    share: int
+    began: float
+    # The last totals, by machine, host, pool, server and epoch.
+    last: dict[tuple[str, ...], dict[str, Any]] = field(default_factory=dict)
+    # By machine, host and pool. The host is None for the pool's other servers.
+    tallies: dict[tuple[str, str | None, str], Tally] = field(default_factory=dict)
 
 
 @dataclass
@@ -71,6 +119,14 @@ class Balancer:
     cutting: bool = False
     # The hosts that it failed to put back.
     failed: set[str] = field(default_factory=set)
+    # The hosts that have failed their watch, and that it has yet to take out.
+    to_eject: set[str] = field(default_factory=set)
+    # The failed hosts that it has been told to keep out.
+    released: set[str] = field(default_factory=set)
+    # How many calls of the watch have failed in a row.
+    lapses: int = 0
+    # Its servers, as the step `status` gives them.
+    shown: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def hosts(self) -> list[str]:
@@ -100,6 +156,27 @@ class Host:
     is_companion: bool = False
     # Those that were still notified after the last pass.
     pending_handlers: list[str] = field(default_factory=list)
+    # Ansible has lost it, and was told to go on with the others.
+    is_unreachable: bool = False
+    # It is dropped, and an earlier run has it out.
+    was_left_out: bool = False
+    # Its one rollback has been tried.
+    had_rollback: bool = False
+    watch: Watch = field(default_factory=Watch)
+    # What went wrong for it.
+    causes: list[str] = field(default_factory=list)
+    # When it left WAITING, and when it entered its phase.
+    began: float | None = None
+    since: float = 0
+    # How long it was in each earlier phase.
+    seconds: dict[Phase, float] = field(default_factory=dict)
+
+    def enter(self, phase: Phase, now: float) -> None:
+        if self.began is None:
+            self.began = now
+        else:
+            self.seconds[self.phase] = self.seconds.get(self.phase, 0) + now - self.since
+        self.phase, self.since = phase, now
 
 
 @dataclass
@@ -113,11 +190,19 @@ class Batch:
     stage: Stage | None = None
     # The visits that the stage has yet to make.
     visits: list[Visit] = field(default_factory=list)
+    # The hosts that failed before any was taken out. They are not among `hosts`.
+    dropped: dict[str, Host] = field(default_factory=dict)
+    watch: Watch = field(default_factory=Watch)
+    window: Window | None = None
 
     @property
     def rolled(self) -> dict[str, Host]:
         """The hosts that run the user's tasks."""
         return {name: host for name, host in self.hosts.items() if not host.is_companion}
+
+    @property
+    def planned(self) -> dict[str, Host]:
+        return {**self.rolled, **self.dropped}
 
     def in_phase(self, *phases: Phase) -> list[str]:
         return [name for name, host in self.hosts.items() if host.phase in phases]
@@ -164,7 +249,20 @@ class Run:
     batches: int = 0
     # The number of the last batch that has begun.
     current: int = 0
+    # How many batches it may begin before it pauses. None for all.
+    allowance: int | None = None
+    prepares: bool = False
+    # The hosts that have yet to come through `rolling_prepare`.
+    unprepared: list[str] = field(default_factory=list)
+    rolls_back: bool = False
+    # How many hosts may fail before it stops, and those that have.
+    max_failures: int = 0
+    failed: list[str] = field(default_factory=list)
+    # The failures that it went on past.
+    tolerated: list[str] = field(default_factory=list)
     # Why it has stopped.
     causes: list[str] = field(default_factory=list)
+    # The monotonic clock, which the caller sets before each change.
+    now: float = 0
     # For the user, and emptied as they are shown.
     warnings: list[str] = field(default_factory=list)

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import fcntl
 import pickle
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -47,6 +49,28 @@ class Session:
     in_role: dict[str, list[str]] = field(default_factory=dict)
     # The hosts that have yet to hear how a role went, each with the kind of Store that knows.
     awaiting_verdict: dict[str, str] = field(default_factory=dict)
+    # The batches of the rollouts that have ended, and where to go on if one has paused.
+    batches_rolled: int = 0
+    paused_before: list[str] = field(default_factory=list)
+    report_path: str | None = None
+    # The report's entries of the rollouts that have ended, by host.
+    reported: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # A rollout has batches, and has not been reported.
+    report_is_due: bool = False
+    # The hosts of a rollout that has no batches yet, and why it was refused.
+    unplanned: list[str] = field(default_factory=list)
+    refusal: str = ""
+
+
+@dataclass
+class Enrolment:
+    """A host of the coming rollout."""
+
+    host: str
+    problems: Problems
+    settings: dict[str, Any]
+    # Why its facts or variables are missing.
+    failure: str | None = None
 
 
 class Store:
@@ -69,6 +93,7 @@ class Store:
 
     def run(self) -> Run:
         run: Run = self._read(f"{self._kind}-run")
+        run.now = time.monotonic()
         return run
 
     def plan(self) -> Plan:
@@ -87,16 +112,23 @@ class Store:
         """The last batch that has begun."""
         return self.batch(run.current) if run.current else None
 
-    def enrol(self, place: int, host: str, problems: Problems) -> None:
-        self._write(f"enrolled-{place}", (host, problems))
+    def enrol(self, place: int, enrolment: Enrolment) -> None:
+        self._write(f"enrolled-{place}", enrolment)
 
-    def enrolled(self, forget: bool = False) -> dict[str, Problems]:
-        """The hosts of the coming rollout in the inventory's order, with what is wrong with their settings."""
+    def enrolled(self, forget: bool = False) -> dict[str, Enrolment]:
+        """The hosts of the coming rollout, in the inventory's order."""
         files = sorted(self._folder.glob("enrolled-*"), key=lambda file: int(file.name.partition("-")[2]))
-        hosts = dict(self._read(file.name) for file in files)
+        hosts = {enrolment.host: enrolment for enrolment in (self._read(file.name) for file in files)}
         for file in files if forget else ():
             file.unlink()
         return hosts
+
+    def save_tasks(self, text: str) -> str:
+        """Gives a path for Ansible to import, which has a cache by path."""
+        self._folder.mkdir(0o700, exist_ok=True)
+        path = self._folder / f"roles-{uuid.uuid4().hex}.yml"
+        path.write_text(text, encoding="utf-8")
+        return str(path)
 
     def save_plan(self, plan: Plan) -> None:
         self._write("plan", plan)

@@ -13,7 +13,8 @@ from .values import listing
 
 def label(batch: Batch) -> str:
     order = "no order" if batch["order"] is None else f"order {batch['order']}"
-    return f"{order}, {batch['strategy']}"
+    zone = f", zone {batch['zone']}" if "zone" in batch else ""
+    return f"{order}, {batch['strategy']}{zone}"
 
 
 def overview(plan: Plan) -> list[str]:
@@ -24,13 +25,18 @@ def overview(plan: Plan) -> list[str]:
 def stop_message(
     batch: int, batches: int, done: Iterable[str], out: Iterable[str], untouched: Iterable[str], resume_from: list[str]
 ) -> str:
-    resume = (
-        f" To resume, fix the cause and run the same command with -e rolling_from={shlex.quote(','.join(resume_from))}"
-    )
+    resume = f" To resume, fix the cause and run the same command with {resume_option(resume_from)}"
     return (
-        f"The rollout stopped in batch {batch} of {batches}. "
-        f"Done: {listing(done)}. Out: {listing(out)}. Untouched: {listing(untouched)}.{resume if resume_from else ''}"
+        f"The rollout stopped in batch {batch} of {batches}. {tally(done, out, untouched)}{resume * bool(resume_from)}"
     )
+
+
+def tally(done: Iterable[str], out: Iterable[str], untouched: Iterable[str]) -> str:
+    return f"Done: {listing(done)}. Out: {listing(out)}. Untouched: {listing(untouched)}."
+
+
+def resume_option(hosts: Iterable[str]) -> str:
+    return f"-e rolling_from={shlex.quote(','.join(hosts))}"
 
 
 def stopped(plan: Plan, member: str, done: Collection[str] = (), left_out: Collection[str] | None = None) -> str:

@@ -46,6 +46,9 @@ class Templated(Mapping[str, Any]):
         value = self._templar.template({name: self._variables[name]}).get(name)
         return None if isinstance(value, str) and value == self._variables.get("omit") else value
 
+    def unresolved(self, name: str) -> Any:
+        return self._variables.get(name)
+
     def __contains__(self, name: object) -> bool:
         return name in self._variables
 
@@ -94,6 +97,12 @@ def names(value: Any) -> list[str]:
     """Names from a list or from comma-separated text, each once."""
     items = value if is_list(value) else [] if value is None else str(value).split(",")
     return list(dict.fromkeys(name for item in items if (name := str(item).strip())))
+
+
+def items(value: Any) -> list[str]:
+    """A list of simple values, also as an INI file or `-e` gives one: `[1, 25%]` or `1,25%`."""
+    listed = value if is_list(value) else str(value).removeprefix("[").removesuffix("]").split(",")
+    return [str(item).strip(" \t'\"") for item in listed if listed != [""]]
 
 
 def inventory_hosts(value: Any, hostvars: HostVars) -> list[str]:

@@ -4,12 +4,13 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .ownership import whose
 from .state import Batch, Hold, Phase, Run
-from .summary import stop_message
+from .summary import resume_option, stop_message, tally
 from .values import listing
 
 
@@ -25,13 +26,22 @@ def plan(run: Run, batches: Sequence[Batch]) -> list[str]:
     lines = []
     for batch in batches:
         machines = dict.fromkeys(balancer.machine for balancer in batch.balancers)
-        lines.append(f"Batch {batch.number} ({batch.label}): {', '.join(batch.hosts)}; balancers: {listing(machines)}")
+        hosts = ", ".join(batch.hosts) or "none"
+        lines.append(f"Batch {batch.number} ({batch.label}): {hosts}; balancers: {listing(machines)}{_watch(batch)}")
+        lines += [f"  Left as it is: {cause}" for host in batch.dropped.values() for cause in host.causes]
         lines += [
             f"  {_left(run.holds[name])}. It goes first, and is put back if it is healthy"
             for name in batch.hosts
             if name in run.holds
         ]
+    if run.allowance is not None and run.allowance < len(batches):
+        lines.append(f"Pauses before batch {run.allowance + 1}, for rolling_stop_after")
     return lines + [f"Not in this run: {line}" for line in left_alone(run)]
+
+
+def _watch(batch: Batch) -> str:
+    steps = f" at each of {', '.join(f'{share}%' for share in batch.watch.shares)}" * (len(batch.watch.shares) > 1)
+    return f"; watched for {batch.watch.seconds} s{steps}" if batch.watch.seconds else ""
 
 
 def _left(hold: Hold) -> str:
@@ -46,14 +56,19 @@ def left_alone(run: Run) -> list[str]:
 def standing(batches: Sequence[Batch]) -> Standing:
     found = Standing([], [], [], [])
     for batch in batches:
+        for name, host in batch.dropped.items():
+            (found.out if host.was_left_out else found.untouched).append(name)
         for name, host in batch.hosts.items():
             balancers = batch.balancers_of(name)
             out_of = [balancer for balancer in balancers if balancer.keeps_out(name)]
             if host.is_companion:
                 found.remarks.extend([f"{name} went out with its batch, and is still out."] if out_of else [])
                 continue
-            if host.phase is Phase.DONE:
-                found.done.append(name)
+            if host.phase in (Phase.DONE, Phase.ROLLED_BACK):
+                if host.phase is Phase.DONE:
+                    found.done.append(name)
+                else:
+                    found.remarks.append(f"{name} was rolled back.")
                 out_of = [balancer for balancer in out_of if balancer.absent]
                 found.remarks.extend(f"{name} is still out of {balancer.machine}." for balancer in out_of)
                 continue
@@ -72,15 +87,33 @@ def standing(batches: Sequence[Batch]) -> Standing:
 
 def resume_from(batches: Sequence[Batch]) -> list[str]:
     """The unfinished hosts of the inventory's first batch that has any. Empty if all are done."""
-    hosts = [(name, host) for batch in batches for name, host in batch.rolled.items() if host.phase is not Phase.DONE]
+    hosts = [(name, host) for batch in batches for name, host in batch.planned.items() if host.phase is not Phase.DONE]
     first = min((host.planned_batch for _name, host in hosts), default=None)
     return [name for name, host in hosts if host.planned_batch == first]
 
 
-def stopped(run: Run, batches: Sequence[Batch]) -> str:
+def stopped(run: Run, batches: Sequence[Batch], has_stopped: bool = True) -> str:
+    """The last message of a run that had failures. Unless it has stopped, it went on past them."""
     done, out, untouched, remarks = standing(batches)
-    message = stop_message(max(run.current, 1), len(batches), done, out, untouched, resume_from(batches))
-    return " ".join([*run.causes, *remarks, *(f"{line}." for line in left_alone(run)), message])
+    if has_stopped:
+        message = stop_message(max(run.current, 1), len(batches), done, out, untouched, resume_from(batches))
+    else:
+        message = (
+            f"The rollout went on past the failed hosts. {tally(done, out, untouched)} To roll them, fix the cause and "
+            f"run the same command with --limit {shlex.quote(','.join(run.failed))}"
+        )
+    return " ".join([*run.tolerated, *run.causes, *remarks, *(f"{line}." for line in left_alone(run)), message])
+
+
+def pause(run: Run, batches: Sequence[Batch]) -> list[str]:
+    """Where to go on, if `rolling_stop_after` has kept any batch from beginning."""
+    return (
+        resume_from([batch for batch in batches if batch.hosts][run.allowance :]) if run.allowance is not None else []
+    )
+
+
+def paused(hosts: list[str]) -> str:
+    return f"Paused for rolling_stop_after. To go on, run the same command with {resume_option(hosts)}"
 
 
 def role_failure(run: Run, batch: Batch) -> str:

@@ -28,3 +28,16 @@ argument_specs:
       rolling_allow_exposure:
         description: Only warn of a drain that is in doubt, and of a host that did not stay out.
         type: bool
+      rolling_watch:
+        description: For how long to watch the hosts' requests once they are back. One that fails too many comes out.
+        type: raw
+      rolling_ramp:
+        description: Rising percentages of the weight, each watched before the full weight.
+        type: raw
+      rolling_max_error_rate:
+        description: By how much a host's share of failed requests may exceed that of its pool's other servers.
+          By default 5%.
+        type: raw
+      rolling_min_requests:
+        description: Fail a host that gets fewer requests in a watch. By default, too little traffic is a warning.
+        type: raw

@@ -34,6 +34,16 @@
     label: "{{ put_back_visit.label }}"
   run_once: true
 
+- name: Watch the hosts # noqa: run-once[task]
+  sluice.lb.rollout_visit:
+    visit: "{{ put_back_visit }}"
+  delegate_to: "{{ put_back_visit.machine }}"
+  loop: "{{ query('sluice.lb.rollout', 'watch', by='role') }}"
+  loop_control:
+    loop_var: put_back_visit
+    label: "{{ put_back_visit.label }}"
+  run_once: true
+
 - name: Keep the unhealthy hosts out of every balancer # noqa: run-once[task]
   sluice.lb.rollout_visit:
     visit: "{{ put_back_visit }}"

@@ -1,0 +1,76 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Whether a host fails more requests than the rest of its pool, by more than chance explains. Pure."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from .state import Tally
+
+# Natural logarithms of likelihood ratios. Chance reaches the second about once in 4,000 windows, and only where the
+# host's share is over the limit too. The first is higher because it is tried at every reading.
+EARLY_EVIDENCE = 8
+FINAL_EVIDENCE = 6
+# Without other servers to compare with, it is as if they had answered so many requests, or as many as the host.
+IMAGINED_REQUESTS = 100
+# A host may have this many requests in progress, and this many times what the others have for as much traffic.
+SPARE_OPEN, OPEN_FACTOR = 5, 3
+SEARCH_STEPS = 50
+
+
+class Rate(NamedTuple):
+    failed: int
+    requests: int
+
+    @property
+    def share(self) -> float:
+        return self.failed / self.requests if self.requests else 0
+
+    def __str__(self) -> str:
+        return f"{self.failed} of {self.requests} ({self.share:.1%})"
+
+
+def rate(tally: Tally, excused: float = math.inf) -> Rate:
+    """A request without an answer has failed, unless it is in progress. Only `excused` ones may be."""
+    unanswered = max(tally.attempts - tally.answers, 0)
+    lost = max(min(tally.faults, unanswered), unanswered - int(min(tally.open, excused)))
+    requests = max(tally.attempts, tally.answers)
+    return Rate(min(tally.bad_answers + lost, requests), requests)
+
+
+def final_rate(host: Tally, others: Tally) -> Rate:
+    """A server that hangs shows no fault until the balancer's timeout, which may outlast the window."""
+    if not others.attempts:
+        return rate(host, math.inf if host.answers else SPARE_OPEN)
+    return rate(host, SPARE_OPEN + OPEN_FACTOR * others.open * host.attempts / others.attempts)
+
+
+def is_surely_worse(host: Rate, others: Rate, margin: float) -> bool:
+    """Before the window's end: the excess is over the margin beyond doubt."""
+    return _evidence(host, others, margin) >= EARLY_EVIDENCE
+
+
+def seems_worse(host: Rate, others: Rate, margin: float) -> bool:
+    return host.share - others.share > margin
+
+
+def is_worse(host: Rate, others: Rate, margin: float) -> bool:
+    """At the window's end: the excess is over the margin, and is no accident."""
+    return seems_worse(host, others, margin) and _evidence(host, others, 0) >= FINAL_EVIDENCE
+
+
+def _evidence(host: Rate, others: Rate, margin: float) -> float:
+    """How much likelier the counts are as they stand, than if the true shares were only `margin` apart."""
+    if not seems_worse(host, others, margin):
+        return 0
+    others = others if others.requests else Rate(0, max(host.requests, IMAGINED_REQUESTS))
+    low, high = others.share, host.share - margin
+    shares = (low + (high - low) * (step + 0.5) / SEARCH_STEPS for step in range(SEARCH_STEPS))
+    return min(_surprise(host, share + margin) + _surprise(others, share) for share in shares)
+
+
+def _surprise(seen: Rate, share: float) -> float:
+    outcomes = ((seen.failed, share), (seen.requests - seen.failed, 1 - share))
+    return sum(count * math.log(count / seen.requests / max(chance, 1e-12)) for count, chance in outcomes if count)

@@ -1,0 +1,85 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""How each host fared: the report's entries, and the table. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+from . import views
+from .state import Batch, Host, Phase, Run
+
+VERSION = 1
+# The phases that each of the times is made of.
+TIMES = {
+    "draining": (Phase.LEAVING, Phase.WITHDRAWING),
+    "out": (Phase.OUT, Phase.FAILED, Phase.ROLLING_BACK),
+    "warming": (Phase.RETURNING,),
+    "watched": (Phase.WATCHED,),
+}
+AT_REST = (Phase.WAITING, Phase.DONE, Phase.ROLLED_BACK)
+
+Entry = dict[str, Any]
+
+
+def entries(run: Run, batches: Sequence[Batch], wall_clock: float) -> dict[str, Entry]:
+    """`wall_clock` is the time of day at `run.now`."""
+    done, out, untouched, _remarks = views.standing(batches)
+    states = {**dict.fromkeys(done, "done"), **dict.fromkeys(untouched, "untouched"), **dict.fromkeys(out, "out")}
+    found = {}
+    for batch in batches:
+        for name, host in batch.planned.items():
+            # What is left could not be kept out.
+            state = "rolled_back" if host.phase is Phase.ROLLED_BACK else states.get(name, "failed")
+            if run.check_mode:
+                state = "out" if name in run.holds and run.holds[name].out else "untouched"
+            times = _times(run, host, wall_clock) if not run.check_mode else {}
+            found[name] = {**never_begun(" ".join(host.causes)), "state": state, "batch": batch.number, **times}
+    return found
+
+
+def never_begun(cause: str) -> Entry:
+    seconds = dict.fromkeys(TIMES, 0)
+    return {
+        "state": "untouched",
+        "cause": cause or None,
+        "batch": None,
+        "began": None,
+        "ended": None,
+        "seconds": seconds,
+    }
+
+
+def _times(run: Run, host: Host, wall_clock: float) -> dict[str, Any]:
+    if host.began is None:
+        return {}
+    rests = host.phase in AT_REST
+    spent = {**host.seconds, host.phase: host.seconds.get(host.phase, 0) + (0 if rests else run.now - host.since)}
+
+    def stamp(moment: float) -> str:
+        return datetime.fromtimestamp(wall_clock - run.now + moment, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    return {
+        "began": stamp(host.began),
+        "ended": stamp(host.since) if rests else None,
+        "seconds": {name: round(sum(spent.get(phase, 0) for phase in phases), 1) for name, phases in TIMES.items()},
+    }
+
+
+def table(hosts: Mapping[str, Entry]) -> list[str]:
+    times = [name for name in TIMES if name != "watched" or any(each["seconds"][name] for each in hosts.values())]
+    rows = [
+        [name, each["state"], *(f"{each['seconds'][time]:.1f} s" if each["began"] else "-" for time in times)]
+        for name, each in hosts.items()
+    ]
+    return columns([["host", "state", *times], *rows])
+
+
+def columns(rows: Iterable[Sequence[str]]) -> list[str]:
+    """The first row is the heading."""
+    heading, *body = rows
+    widths = [max(map(len, column)) for column in zip(heading, *body)]
+    lines = [[cell.upper() for cell in heading], *body]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
