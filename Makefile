@@ -75,7 +75,7 @@ links: ## Link each file of collection/ at the root, for installs from git
 	  if [[ -e collection/$$file ]]; then mkdir -p "$$(dirname "$$file")" && ln -sr "collection/$$file" "$$file"; fi; \
 	done
 
-demo: install $(HAPROXY_DEFAULT) ## Roll three servers behind HAProxy under load, and count failed requests
+demo: install $(HAPROXY_DEFAULT) ## Roll a good build and a bad one behind HAProxy under load, and count failed requests
 	python tests/demo/demo.py $(ARGS)
 
 clean: ## Remove all that was built or downloaded

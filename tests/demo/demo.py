@@ -1,4 +1,4 @@
-"""Rolls three servers behind HAProxy under load, and counts the requests that fail."""
+"""Rolls a good build and a bad one over three servers behind HAProxy, and counts the requests that fail."""
 
 import argparse
 import contextlib
@@ -17,6 +17,8 @@ from support.web import Request
 HERE = Path(__file__).resolve().parent
 NAMES = ("web1", "web2", "web3")
 PATHS = ("/", "/", "/sleep/0.1", "/sleep/0.5", "/sleep/1", "/sleep/1.5", "/sleep/2")
+ROLLING = ("sluice.lb.rolling", "-e", "rolling_hosts=web", "-e", "rolling_tasks=deploy.yml")
+CANARY = ("-e", "rolling_watch=2", "-e", "rolling_rollback=rollback.yml")
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -67,10 +69,8 @@ def write_inventory(ansible, services, lb, drain):
     ansible.inventory(web=web, balancers={"lb": LOCAL})
 
 
-def run_playbook(ansible, own_play):
-    rolling = ["sluice.lb.rolling", "-e", "rolling_hosts=web", "-e", "rolling_tasks=deploy.yml"]
-    arguments = ["own_play.yml"] if own_play else rolling
-    for name in ("deploy.yml", "own_play.yml"):
+def run_playbook(ansible, *arguments):
+    for name in ("deploy.yml", "rollback.yml", "own_play.yml"):
         ansible.write(name, (HERE / name).read_text())
     print("\n$ ansible-playbook", *arguments, flush=True)
     with owned(ansible.start("ansible-playbook", *arguments, start_new_session=True)) as playbook:
@@ -91,6 +91,17 @@ def demonstrate(options, stack):
     ansible = Ansible(folder, ANSIBLE_DISPLAY_SKIPPED_HOSTS="false")
     write_inventory(ansible, services, lb, drain=not options.no_drain)
 
+    has_canaries = not (options.own_play or options.no_drain)
+    command = ("own_play.yml",) if options.own_play else (*ROLLING, *CANARY * has_canaries)
+    good, bad = roll_good_build(ansible, command, lb, front, services), ([], True)
+    if has_canaries and good[1]:
+        bad = roll_bad_build(ansible, command, front, services)
+    print("", *good[0], *bad[0], sep="\n")
+    return 0 if good[1] and bad[1] else 1
+
+
+def roll_good_build(ansible, command, lb, front, services):
+    """The lines of the summary, and whether all went well."""
     counts = {serving(lb)}
 
     def count_serving(stop):
@@ -98,16 +109,30 @@ def demonstrate(options, stack):
             counts.add(serving(lb))
 
     with Load([front], PATHS) as load, background(count_serving):
-        rolled = run_playbook(ansible, options.own_play)
+        rolled = run_playbook(ansible, *command, "-e", "version=v2")
         if rolled:
             eventually(lambda: all(s.answer() == f"{s.name} v2" for s in services), "the new version", timeout=60)
+    lines = [
+        "The good build, v2",
+        f"Requests sent:          {load.sent}",
+        f"Requests failed:        {len(load.failures)}",
+        f"Fewest servers serving: {min(counts)} of {len(NAMES)}",
+    ]
+    return lines + ["The playbook failed."] * (not rolled), rolled and not load.failures
 
-    print(f"Requests sent:          {load.sent}")
-    print(f"Requests failed:        {len(load.failures)}")
-    print(f"Fewest servers serving: {min(counts)} of {len(NAMES)}")
-    if not rolled:
-        print("The playbook failed.")
-    return 0 if rolled and not load.failures else 1
+
+def roll_bad_build(ansible, command, front, services):
+    with Load([front], PATHS) as load:
+        rolled = run_playbook(ansible, *command, "-e", "version=v3")
+    reached = sorted(answer.split()[0] for answer in load.answers if answer.endswith("v3"))
+    answers = sorted({str(Request(front).answer()) for _ in range(3 * len(NAMES))})
+    lines = [
+        "\nThe bad build, v3, which fails 60% of requests behind a green /health",
+        f"It reached:             {', '.join(reached)}",
+        f"It cost:                {len(load.failures)} of {load.sent} requests",
+        f"Serving now:            {', '.join(answers)}",
+    ]
+    return lines, not rolled and answers == [f"{service.name} v2" for service in services]
 
 
 def interrupt(number, _frame):

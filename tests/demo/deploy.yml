@@ -1,7 +1,7 @@
 ---
 - name: Install the new version
   ansible.builtin.copy:
-    content: v2
+    content: "{{ version }}"
     dest: "{{ demo_folder }}/version"
     mode: "0644"
 

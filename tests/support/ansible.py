@@ -52,12 +52,13 @@ class Ansible:
         )
 
     def run(self, program, *arguments, succeeds=True, timeout=600):
+        """`succeeds` is None where either outcome will do."""
         with self.start(program, *arguments) as process:
             try:
                 output = process.communicate(timeout=timeout)[0]
             finally:
                 process.kill()
-        assert (process.returncode == 0) == succeeds, output
+        assert succeeds in (None, process.returncode == 0), output
         return subprocess.CompletedProcess(process.args, process.returncode, output)
 
     def playbook(self, playbook, *arguments, variables=None, **options):

@@ -37,11 +37,12 @@ class _Handler(BaseHTTPRequestHandler):
         fault = web.fault() if action != "health" else None
         if fault == "hang":
             web.released.wait(600)
+            fault = None
         web.in_flight.discard(self)
         if fault == "close":
             self.close_connection = True
             return
-        self.send_response(500 if fault == "error" else 200 if web.healthy else 503)
+        self.send_response(500 if fault == "error" else 200 if web.healthy and not fault else 503)
         self.send_header("Content-Length", str(len(web.name)))
         self.end_headers()
         self.wfile.write(web.name.encode())
@@ -62,7 +63,7 @@ class _Server(socketserver.ThreadingTCPServer):
 class Web:
     """Answers with its name. `/sleep/SECONDS` takes that long, and `/hold` lasts until `release()`.
 
-    `fault()` says what befalls a request that is not for `/health`: None, "error", "close" or "hang".
+    `fault()` says what befalls a request that is not for `/health`: None, "error", "unavailable", "close" or "hang".
     """
 
     def __init__(self, name):

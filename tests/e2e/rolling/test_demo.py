@@ -54,12 +54,14 @@ def demo(*arguments, interrupt_at=None):
 @pytest.mark.parametrize(
     ("arguments", "command"), [([], "sluice.lb.rolling"), (["--own-play"], "own_play.yml")], ids=["rolling", "own play"]
 )
-def test_no_request_fails(arguments, command):
+def test_a_good_build_fails_no_request_and_a_bad_one_is_rolled_back(arguments, command):
     status, figures, output = demo(*arguments)
     assert status == 0, output
     assert f"$ ansible-playbook {command}" in output
     assert figures["Requests sent"] > 50
     assert (figures["Requests failed"], figures["Fewest servers serving"]) == (0, 2)
+    if not arguments:
+        assert re.search(r"It reached: +web1\n.*\nServing now: +web1 v2, web2 v2, web3 v2", output), output
 
 
 def test_requests_fail_without_the_drain():

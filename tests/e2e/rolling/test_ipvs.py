@@ -138,3 +138,29 @@ def test_a_weight_that_came_back_during_the_deploy_is_an_exposure_and_reused_por
     director.run(f"ipvsadm -A -t {network.VIP}:81; ipvsadm -a -t {network.VIP}:81 -r {web1} -g")
     direct = {"server": web1, "service_address": f"{network.VIP}:81"}
     assert "expire_nodest_conn" in ok(step(director, "drain", direct, min_available=0, **owned_step))["doubts"][0]
+
+
+def test_a_watch_probes_at_each_weight_of_its_ramp(ansible, rolling, director, network, rules):
+    entry = {"host": "director", "type": "ipvs", "service_address": f"{network.VIP}:80", "probe_path": "/index.html"}
+    shared = {**LOCAL, "patching_order_strategy": "sequential", "sluice_balancers": [entry]}
+    web = {name: {**shared, "ansible_host": network.addresses[name]} for name in ("web1", "web2")}
+    ansible.inventory(web=web, balancers={"director": director.variables})
+    ansible.write("deploy.yml", [])
+    rolling("-l", "web2", rolling_watch=1, rolling_ramp=["50%"])
+    assert director.rules() == rules
+
+    with owned(playbook := rolling.start("-e", "rolling_watch=3000", "-e", "rolling_ramp=40%")):
+
+        def is_ramping():
+            assert playbook.poll() is None, playbook.stdout.read()
+            time.sleep(1)  # Leaves the emulated machine time for the rollout.
+            return weights(director, network.addresses["web1"]) == {2, 5}
+
+        eventually(is_ramping, "web1's ramp", timeout=400)
+        network.stop_web("web1")
+        output = playbook.communicate(timeout=400)[0]
+    assert (playbook.returncode, "failed at 40% of its weight" in output) == (2, True), output
+    assert weights(director, network.addresses["web1"]) == {0, 5}
+    network.start_web("web1")
+    rolling("-l", "web1")
+    assert director.rules() == rules
