@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
-use std::panic::{self, AssertUnwindSafe};
+use std::panic;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use serde_json::Value;
 
 use crate::input::Input;
@@ -44,13 +46,28 @@ pub trait Module: Sized {
     }
 }
 
+/// What is known of a run when it ends, even by a panic.
+#[derive(Default)]
+struct Progress {
+    secrets: OnceLock<Secrets>,
+    is_applying: AtomicBool,
+}
+
+impl Progress {
+    fn mask(&self, report: &mut Report) {
+        if let Some(secrets) = self.secrets.get().filter(|secrets| !secrets.is_empty()) {
+            report.mask(secrets);
+        }
+    }
+}
+
 /// A module with its type erased, for a registry.
 pub struct Program {
     pub spec: &'static Spec,
     pub options: fn() -> Vec<Opt>,
     /// Whether validated arguments make typed options. It touches nothing.
     pub accepts: fn(&Value) -> Result<()>,
-    steps: fn(Input, &mut Report, &mut Secrets) -> Result<()>,
+    steps: fn(Input, &mut Report, &Progress) -> Result<()>,
     explain: fn(&(dyn Error + 'static)) -> Option<String>,
 }
 
@@ -67,9 +84,9 @@ impl Program {
 
     /// The whole of a module's `main`, given what follows its name on the command line.
     pub fn run(&self, arguments: &[OsString]) -> ExitCode {
-        // The report carries a panic's message, with secrets masked.
-        panic::set_hook(Box::new(|_| {}));
-        let (report, succeeded) = self.execute(&|| match arguments {
+        let progress: &Progress = Box::leak(Box::default());
+        report_panics(self.spec.name, progress);
+        let (report, succeeded) = self.follow(progress, &|| match arguments {
             [path] => Input::read(Path::new(path)),
             _ => bail!(
                 "this is the Ansible module sluice.lb.{}; it takes the path of a JSON file",
@@ -79,40 +96,49 @@ impl Program {
         if print(&report).is_ok() && succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 
-    /// Runs the module, turning every error and panic into a failed report. Also says if it succeeded.
+    /// Runs the module, turning every error into a failed report. Also says if it succeeded.
     pub fn execute(&self, input: &dyn Fn() -> Result<Input>) -> (Report, bool) {
-        let (mut report, mut secrets) = (Report::default(), Secrets::default());
-        let outcome =
-            panic::catch_unwind(AssertUnwindSafe(|| (self.steps)(input()?, &mut report, &mut secrets)));
-        let outcome = outcome.unwrap_or_else(|panic| {
-            let cause =
-                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(anyhow!(
-                "bug in sluice.lb.{}, please report it: {}",
-                self.spec.name,
-                cause.unwrap_or("panic")
-            ))
-        });
+        self.follow(&Progress::default(), input)
+    }
+
+    fn follow(&self, progress: &Progress, input: &dyn Fn() -> Result<Input>) -> (Report, bool) {
+        let mut report = Report::default();
+        let outcome = input().and_then(|input| (self.steps)(input, &mut report, progress));
         if let Err(error) = &outcome {
             let causes =
                 error.chain().map(|cause| (self.explain)(cause).unwrap_or_else(|| cause.to_string()));
             report.fail(causes.collect::<Vec<_>>().join(": "));
         }
-        if !secrets.is_empty() {
-            report.mask(&secrets);
-        }
+        progress.mask(&mut report);
         (report, outcome.is_ok())
     }
 }
 
-fn steps<M: Module>(input: Input, report: &mut Report, secrets: &mut Secrets) -> Result<()> {
+/// The release does not unwind, so the result must be printed where the panic happens.
+fn report_panics(module: &'static str, progress: &'static Progress) {
+    panic::set_hook(Box::new(move |panic| {
+        let payload = panic.payload();
+        let cause = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
+        let mut report = Report::default();
+        report.changed = progress.is_applying.load(Ordering::Relaxed);
+        report.fail(format!("bug in sluice.lb.{module}, please report it: {}", cause.unwrap_or("panic")));
+        progress.mask(&mut report);
+        let _ = print(&report);
+        process::exit(1);
+    }));
+}
+
+fn steps<M: Module>(input: Input, report: &mut Report, progress: &Progress) -> Result<()> {
     let declared = M::Options::declared();
     let mut arguments = Value::Object(validate(&declared, input.arguments)?);
     let options = M::Options::parse(&arguments);
+    let mut secrets = Secrets::default();
     secrets.take_from(&declared, arguments.as_object_mut().expect("it was made from a map"));
+    progress.secrets.get_or_init(|| secrets);
     report.set("invocation", BTreeMap::from([("module_args", arguments)]));
     let plan = M::plan(options?, report)?;
     let changes = plan.changes();
+    progress.is_applying.store(!input.check_mode, Ordering::Relaxed);
     if input.check_mode { plan.predict(report) } else { plan.apply(report) }?;
     if !changes.is_empty() {
         report.mark_changed();

@@ -1,6 +1,10 @@
 //! The way through a module, with one that does what its arguments say.
 
-use anyhow::{Result, bail};
+use std::env;
+use std::io::Write;
+use std::process::Command;
+
+use anyhow::{Result, bail, ensure};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use sluice_protocol::input::Input;
@@ -8,7 +12,7 @@ use sluice_protocol::{Change, Module, Program, Report, Secret, Spec, opt, option
 
 options! {
     struct Obedient {
-        apply: String = opt::string().default("work").choices(&["work", "refuse", "panic", "blab"]),
+        apply: String = opt::string().default("work").choices(&["work", "refuse", "stumble", "panic", "blab"]),
         path: Option<String> = opt::path(),
         items: Option<Vec<Item>> = opt::list(opt::dict::<Item>()),
         key: Option<Secret<String>> = opt::string().no_log(),
@@ -65,6 +69,7 @@ impl Module for Obedient {
             }
             _ => report.mark_changed(),
         }
+        ensure!(self.apply != "stumble", "stumbled");
         assert!(self.apply == "work", "told to {} {key}", self.apply);
         Ok(())
     }
@@ -98,9 +103,26 @@ fn check_mode_stops_before_apply_and_shows_the_plan() {
 fn a_failure_says_changed_only_after_a_change() {
     let refused = run(json!({"apply": "refuse"}));
     assert_eq!((&refused["failed"], &refused["changed"]), (&json!(true), &json!(false)));
-    let panicked = run(json!({"apply": "panic"}));
-    assert_eq!((&panicked["failed"], &panicked["changed"]), (&json!(true), &json!(true)));
-    assert!(panicked["msg"].as_str().unwrap().contains("told to panic"));
+    let stumbled = run(json!({"apply": "stumble"}));
+    assert_eq!((&stumbled["failed"], &stumbled["changed"]), (&json!(true), &json!(true)));
+}
+
+/// A panic ends the process, so this test runs itself again as the module.
+#[test]
+fn a_panic_is_a_failure_that_may_have_changed_something() {
+    if let Some(file) = env::var_os("OBEDIENT_INPUT") {
+        Program::of::<Obedient>().run(&[file]);
+        return;
+    }
+    let mut input = tempfile::NamedTempFile::new().unwrap();
+    write!(input, "{}", json!({"apply": "panic", "key": "sesame"})).unwrap();
+    let mut module = Command::new(env::current_exe().unwrap());
+    let output = module.arg("a_panic_is_a_failure").env("OBEDIENT_INPUT", input.path()).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    let result: Value = serde_json::from_str(&text[text.find('{').unwrap()..]).unwrap();
+    let message = "bug in sluice.lb.obedient, please report it: told to panic ********";
+    assert_eq!(result, json!({"failed": true, "changed": true, "msg": message}));
+    assert_eq!((output.status.code(), output.stderr), (Some(1), Vec::new()));
 }
 
 #[test]
@@ -132,7 +154,6 @@ fn a_secret_shows_nowhere() {
         (json!({"key": key}), "NO_LOG_PARAMETER"),
         (json!({"key": key, "_ansible_diff": true}), "lamp: ********"),
         (json!({"key": key, "apply": "refuse"}), "refused \\\"********"),
-        (json!({"key": key, "apply": "panic"}), "told to panic ********"),
         (json!({"key": key, "apply": "blab", "vault": {"pin": "4321"}}), "line one is ********"),
         (json!({"key": key, "path": key}), "********"),
         (json!({"key": [key]}), "option key must be a string"),
