@@ -118,15 +118,16 @@
           ansible.builtin.import_tasks: tasks/handlers.yml
           tags: always
 
-        - name: Run the user's verification
-          ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_verify')[0] }}"
-          ignore_unreachable: "{{ query('sluice.lb.rollout', 'passes_over_unreachable')[0] }}"
+        - name: Verify the hosts
           when: query('sluice.lb.rollout', 'verifies')[0]
           tags: always
+          block:
+            - name: Run the user's verification
+              ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_verify')[0] }}"
+              ignore_unreachable: "{{ query('sluice.lb.rollout', 'passes_over_unreachable')[0] }}"
 
-        - name: Run the handlers that it notified
-          ansible.builtin.meta: flush_handlers
-          tags: always
+            - name: Run the handlers that it notified
+              ansible.builtin.meta: flush_handlers
 
       rescue:
         - name: Note the failure

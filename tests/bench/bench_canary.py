@@ -1,19 +1,15 @@
 """How soon a watch takes a bad build out, and how often it takes out a good one."""
 
-import contextlib
-import itertools
 import random
 import statistics
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from support.ansible import Ansible
 from support.bench import report
 from support.fleet import Fleet
+from support.load import paced
 from support.rollouts import REPORT, SEQUENTIAL, states
 from support.system import scratch
-from support.web import Request
 
 COMMAND = ("sluice.lb.rolling", "-e", "rolling_hosts=web", "-e", "rolling_tasks=deploy.yml")
 BACKGROUND_ERRORS = 0.01
@@ -23,26 +19,8 @@ def hosts(count):
     return [f"web{number}" for number in range(1, count + 1)]
 
 
-@contextlib.contextmanager
-def paced(fleet, per_second):
-    """Requests at a fixed rate, however they are answered, spread over the balancers."""
-    stop, fronts = threading.Event(), itertools.cycle(fleet.fronts[lb, "www"] for lb in fleet.lbs)
-
-    def send():
-        began = time.monotonic()
-        with ThreadPoolExecutor(32) as clients:
-            for number in itertools.count():
-                if stop.wait(began + number / per_second - time.monotonic()):
-                    return
-                clients.submit(lambda front: Request(front).answer(), next(fronts))
-
-    sender = threading.Thread(target=send)
-    sender.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        sender.join()
+def traffic(fleet, per_second):
+    return paced([fleet.fronts[lb, "www"] for lb in fleet.lbs], per_second)
 
 
 def failing(share, seed):
@@ -52,7 +30,7 @@ def failing(share, seed):
 
 def bad_canary(balancers, seed):
     """The seconds from its first request to its last, and how many it failed."""
-    with scratch() as folder, Fleet(hosts(4), balancers) as fleet, paced(fleet, 100):
+    with scratch() as folder, Fleet(hosts(4), balancers) as fleet, traffic(fleet, 100):
         ansible, fault, served = Ansible(folder), failing(0.5, seed), []
         fleet.write_inventory(ansible, **SEQUENTIAL)
         for name, web in fleet.webs.items():
@@ -78,7 +56,7 @@ def bad_canaries(balancers, runs=10):
 
 def healthy_canaries(count=200):
     """Five of ten at a time, to save minutes. Each gets as many requests a second as a bad canary does."""
-    with scratch() as folder, Fleet(hosts(10)) as fleet, paced(fleet, 250):
+    with scratch() as folder, Fleet(hosts(10)) as fleet, traffic(fleet, 250):
         ansible, outcomes = Ansible(folder), []
         fleet.write_inventory(ansible, patching_batch_size=5)
         for name, web in fleet.webs.items():

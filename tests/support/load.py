@@ -1,10 +1,14 @@
 """Steady traffic that counts its failures."""
 
 import collections
+import contextlib
 import http.client
 import itertools
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+
+from support.web import Request
 
 MAX_SECONDS = 3600
 
@@ -51,3 +55,25 @@ class Load:
         self._stop.set()
         for thread in self._threads:
             thread.join()
+
+
+@contextlib.contextmanager
+def paced(addresses, per_second):
+    """Requests at a fixed rate, however they are answered, to each address in turn."""
+    stop = threading.Event()
+
+    def send():
+        began = time.monotonic()
+        with ThreadPoolExecutor(500) as clients:
+            for number, address in enumerate(itertools.cycle(addresses)):
+                if stop.wait(began + number / per_second - time.monotonic()):
+                    return
+                clients.submit(lambda to: Request(to).answer(), address)
+
+    sender = threading.Thread(target=send)
+    sender.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        sender.join()

@@ -79,7 +79,7 @@ CONDITIONS: dict[str, Callable[[Templated], bool]] = {
     "gathers_facts": enrolment.gathers_facts,
     "forces_handlers": lambda _variables: bool(context.CLIARGS.get("force_handlers")),
     "prepares": lambda _variables: bool(Store().run().unprepared),
-    "verifies": lambda _variables: not Store().run().check_mode,
+    "verifies": lambda _variables: Store().run().verifies,
     "keeps_failed_hosts": lambda _variables: machine.keeps_failed_hosts(Store().run()),
     "stopped": lambda _variables: playbook.has_stopped(),
 }

@@ -146,6 +146,9 @@ def test_a_watch_probes_at_each_weight_of_its_ramp(ansible, rolling, director, n
     web = {name: {**shared, "ansible_host": network.addresses[name]} for name in ("web1", "web2")}
     ansible.inventory(web=web, balancers={"director": director.variables})
     ansible.write("deploy.yml", [])
+    assert "Use wrr or wlc" in rolling(succeeds=False, rolling_watch=1, rolling_ramp=["50%"])
+    director.run(f"ipvsadm -E -t {network.VIP}:80 -s wrr")
+    rules = director.rules()
     rolling("-l", "web2", rolling_watch=1, rolling_ramp=["50%"])
     assert director.rules() == rules
 

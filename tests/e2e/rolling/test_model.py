@@ -262,7 +262,9 @@ class Rollout:
         promise(2, host in self.rolled, f"{host} is done, and its tasks did not finish")
         # Without traffic there is only a warning, and another run's deploy may have mended it.
         if self.world.watch.seconds and host in self.buggy and self.world.apps[host].buggy:
-            promise(2, f"{host} had too little traffic" in " ".join(self.run.warnings), f"{host} is done, with its bug")
+            promise(
+                2, f"{host} had too little traffic to judge: it got" in " ".join(self.run.warnings), f"{host} has a bug"
+            )
         absent = {balancer.machine for balancer in batch.balancers if balancer.absent}
         for name, key in self.served:
             balancer = self.world.balancers[name]

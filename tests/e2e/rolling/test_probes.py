@@ -45,7 +45,8 @@ class Site(contextlib.ExitStack):
             self._log = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
             self._log.bind(str(folder / "log"))
             self._log.settimeout(60)
-            self.ports = {name: free_address() for name in ["plain", *TLS_PORTS]}
+            self.ports = {"plain": free_address()}
+            self.ports |= {name: (self.ports["plain"][0], 20000 + number) for number, name in enumerate(TLS_PORTS)}
             binds = "".join(
                 f" bind {at(self.ports[name])} ssl crt {certificates[kind]} {options}\n"
                 for name, (kind, options) in TLS_PORTS.items()

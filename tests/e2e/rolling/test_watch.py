@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from support.fleet import CHECK, Fleet
-from support.load import Load
+from support.load import Load, paced
 from support.paths import HAPROXIES
 from support.processes import owned
 from support.rollouts import PAIRS, REPORT, SEQUENTIAL, failures, own_play, report, role, states, words
@@ -91,7 +91,7 @@ def test_errors_that_the_whole_pool_has_are_no_alarm(ansible, rolling, pair):
 def test_a_host_whose_requests_hang_fails_at_the_end_of_the_window(ansible, rolling, pair):
     pair.write_inventory(ansible, **SEQUENTIAL)
     spoil(pair, "web1", every(1, "hang"))
-    with traffic(pair, clients=25):
+    with paced([pair.fronts["lb", "www"]], per_second=20):
         rolling.stops(rolling_watch=2, take_out_timeout=1, **REPORT)
         pair.webs["web1"].release()
     assert (states(ansible), "of its requests in www failed" in report(ansible)["message"]) == ("out untouched", True)

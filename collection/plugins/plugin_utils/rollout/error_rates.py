@@ -15,7 +15,8 @@ EARLY_EVIDENCE = 8
 FINAL_EVIDENCE = 6
 # Without other servers to compare with, it is as if they had answered so many requests, or as many as the host.
 IMAGINED_REQUESTS = 100
-# A host may have this many requests in progress, and this many times what the others have for as much traffic.
+# A host may have this many requests in progress if it answers any, and this many times what the others have
+# for as much traffic.
 SPARE_OPEN, OPEN_FACTOR = 5, 3
 SEARCH_STEPS = 50
 
@@ -44,7 +45,7 @@ def final_rate(host: Tally, others: Tally) -> Rate:
     """A server that hangs shows no fault until the balancer's timeout, which may outlast the window."""
     if not others.attempts:
         return rate(host, math.inf if host.answers else SPARE_OPEN)
-    return rate(host, SPARE_OPEN + OPEN_FACTOR * others.open * host.attempts / others.attempts)
+    return rate(host, SPARE_OPEN * bool(host.answers) + OPEN_FACTOR * others.open * host.attempts / others.attempts)
 
 
 def is_surely_worse(host: Rate, others: Rate, margin: float) -> bool:

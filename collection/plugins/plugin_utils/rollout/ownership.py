@@ -23,6 +23,7 @@ def holds(reply: Mapping[str, Any], machine: str) -> list[Hold]:
 
 def note(run: Run, hold: Hold) -> None:
     """Of a host's entries on all its balancers, keep one that is held, or else one that is out."""
+    run.held += [hold] * hold.held
     if (hold.held or hold.out) and (hold.host not in run.holds or hold.held):
         run.holds[hold.host] = hold
 

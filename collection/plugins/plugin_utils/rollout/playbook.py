@@ -58,7 +58,8 @@ def prepare(
 
     run = new_run("playbook", settings.parse(variables, problems), check_mode)
     run.max_failures = settings.allowed_failures(agreed, len(planned["hosts"]))
-    run.prepares, run.rolls_back = "rolling_prepare" in given, "rolling_rollback" in given and not check_mode
+    run.prepares = "rolling_prepare" in given
+    run.verifies, run.rolls_back = (name in given and not check_mode for name in ("rolling_verify", "rolling_rollback"))
     if session.paused_before or "rolling_stop_after" in agreed:
         run.allowance = 0 if session.paused_before else max(agreed["rolling_stop_after"] - session.batches_rolled, 0)
     session.rolling = session.has_planned = True

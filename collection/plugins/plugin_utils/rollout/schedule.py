@@ -18,7 +18,7 @@ def schedule(run: Run, survey: Batch, plan: Plan, is_alive: Liveness) -> list[Ba
     """Hosts that an earlier run left out go first: until they are back, the floor may refuse any other."""
     planned = set(plan["hosts"])
     holds = [hold for name, hold in run.holds.items() if name in planned]
-    if refusal := ownership.contest(run, holds, is_alive):
+    if refusal := ownership.contest(run, [hold for hold in run.held if hold.host in planned], is_alive):
         run.causes.append(f"{refusal}.")
     # The user's word was about the owners that are there now, not about one who comes later.
     run.take_over = False

@@ -19,8 +19,10 @@ OURS = (
     *("rolling_vars_files", "rolling_hosts", "rolling_from", "take_out_hosts", "put_back_hosts"),
     "sluice_lb_cache",
 )
-# One or two slips in a name of this length. `patching_group` and `rolling_batch` are further off.
+# One or two slips in a name of this length. `patching_group` is further off.
 CLOSE = 0.88
+# As close as that to `rolling_watch`, and words of their own.
+UNRELATED = ("rolling_batch", "rolling_patch")
 # What people who remember the collection's name would write.
 GUESSES = ("sluice_lb_balancers", "sluice_lb_balancer", "sluice_load_balancers", "sluice_lb", "sluice_lbs")
 
@@ -29,7 +31,7 @@ GUESSES = ("sluice_lb_balancers", "sluice_lb_balancer", "sluice_load_balancers",
 def meant(name: str) -> str | None:
     """The variable of ours that this one may be a mistyping of."""
     # Such as sluice_balancers_eu, for sluice_balancers to be set from.
-    if name in OURS or name.startswith(f"{BALANCERS}_"):
+    if name in OURS or name in UNRELATED or name.startswith(f"{BALANCERS}_"):
         return None
     folded = name.lower().replace("-", "_").replace(".", "_")
     return BALANCERS if folded in GUESSES else next(iter(difflib.get_close_matches(folded, OURS, 1, CLOSE)), None)

@@ -244,7 +244,9 @@ class Run:
     succeeds: set[str] = field(default_factory=set)
     # What the survey found, by host.
     holds: dict[str, Hold] = field(default_factory=dict)
-    # Those of them that this run rolls.
+    # Those with an owner, of which a host may have one on each balancer.
+    held: list[Hold] = field(default_factory=list)
+    # The hosts of `holds` that this run rolls.
     planned: set[str] = field(default_factory=set)
     batches: int = 0
     # The number of the last batch that has begun.
@@ -254,6 +256,7 @@ class Run:
     prepares: bool = False
     # The hosts that have yet to come through `rolling_prepare`.
     unprepared: list[str] = field(default_factory=list)
+    verifies: bool = False
     rolls_back: bool = False
     # How many hosts may fail before it stops, and those that have.
     max_failures: int = 0
