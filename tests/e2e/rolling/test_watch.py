@@ -190,7 +190,10 @@ def test_a_host_that_fails_on_the_ramp_is_left_out_with_its_full_weight(ansible,
         fleet.write_inventory(ansible, **SEQUENTIAL)
         spoil(fleet, "web1", every(1))
         output, _last = rolling.stops(rolling_watch=LONG, rolling_ramp=["20%"])
-        assert ("at 20% of its weight" in output, fleet.out(), weights(fleet, "web1")) == (True, ["web1"], {100})
+        assert ("at 20% of its weight" in output, fleet.out()) == (True, ["web1"])
+        # In maintenance, the statistics show the last weight that was in use.
+        fleet.lbs["lb"].cli("enable server www/web1; enable server api/web1")
+        assert weights(fleet, "web1") == {100}
 
 
 @pytest.mark.parametrize("options", [[], ["--check"]], ids=["run", "check"])
