@@ -118,16 +118,9 @@
           ansible.builtin.import_tasks: tasks/handlers.yml
           tags: always
 
-        - name: Verify the hosts
-          when: query('sluice.lb.rollout', 'verifies')[0]
+        - name: Verify the hosts, if the user asks for it
+          ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'verification')[0] }}"
           tags: always
-          block:
-            - name: Run the user's verification
-              ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_verify')[0] }}"
-              ignore_unreachable: "{{ query('sluice.lb.rollout', 'passes_over_unreachable')[0] }}"
-
-            - name: Run the handlers that it notified
-              ansible.builtin.meta: flush_handlers
 
       rescue:
         - name: Note the failure
@@ -220,9 +213,12 @@
     - name: Roll the hosts back
       tags: always
       block:
-        - name: Run the user's rollback
-          ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_rollback')[0] }}"
+        - name: Guard against unreachable hosts
           ignore_unreachable: "{{ query('sluice.lb.rollout', 'passes_over_unreachable')[0] }}"
+          block:
+            # Imported, its roles would give their variables and handlers to the deploy too.
+            - name: Run the user's rollback
+              ansible.builtin.include_tasks: "{{ query('sluice.lb.rollout', 'included', 'rolling_rollback')[0] }}"
 
         - name: Run the handlers while the hosts are out
           ansible.builtin.import_tasks: tasks/handlers.yml
@@ -282,6 +278,16 @@
 
     - name: Let a failed host take the blame in the next play
       ansible.builtin.meta: clear_host_errors
+
+    - name: Run no more
+      ansible.builtin.meta: end_play
+
+    # Never run. Ansible reads imports before the plan, so a mistake in these files takes nobody out.
+    - name: Check the user's verification
+      ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_verify')[0] }}"
+
+    - name: Check the user's rollback
+      ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_rollback')[0] }}"
 
 - name: End the rollout
   hosts: "{{ query('sluice.lb.rollout', 'closing_hosts') }}"

@@ -1,3 +1,3 @@
 ---
 - name: Stand in for a file that the user did not name
-  block: []
+  ansible.builtin.meta: noop

@@ -179,6 +179,7 @@ class Balancer:
         return (
             {"pool": key[0], "host": key[1], "server": key[1], "epoch": str(self.reloads)}
             | {"attempts": requests, "answers": requests, "bad_answers": failures, "faults": 0, "open": 0, "downs": 0}
+            | {"interim": 0, "latency_ms": 0}
             | {"due": bool(entry and entry.served), "serving": int(bool(entry and self.serves(key)))}
         )
 

@@ -3,8 +3,10 @@
 import contextlib
 import http.client
 import itertools
+import os
 import socket
 import socketserver
+import struct
 import threading
 import time
 from http.server import BaseHTTPRequestHandler
@@ -34,12 +36,19 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(float(rest[0]))
         elif action == "hold":
             web.released.wait(600)
+        if web.sends_hints and action != "health":
+            self.wfile.write(b"HTTP/1.1 103 Early Hints\r\n\r\n")
+            self.wfile.flush()
+            time.sleep(0.01)
         fault = web.fault() if action != "health" else None
         if fault == "hang":
             web.released.wait(600)
             fault = None
         web.in_flight.discard(self)
-        if fault == "close":
+        if fault == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            os.close(self.connection.detach())
+        if fault in ("close", "reset"):
             self.close_connection = True
             return
         self.send_response(500 if fault == "error" else 200 if web.healthy and not fault else 503)
@@ -63,13 +72,15 @@ class _Server(socketserver.ThreadingTCPServer):
 class Web:
     """Answers with its name. `/sleep/SECONDS` takes that long, and `/hold` lasts until `release()`.
 
-    `fault()` says what befalls a request that is not for `/health`: None, "error", "unavailable", "close" or "hang".
+    `fault()` says what befalls a request that is not for `/health`: None, "error", "unavailable", "close",
+    "reset" or "hang".
     """
 
     def __init__(self, name):
         self.name, self.address = name, free_address()
         self.healthy, self.requests, self.in_flight = True, 0, set()
         self.released, self.fault = threading.Event(), lambda: None
+        self.sends_hints = False
         self._server = None
 
     def start(self):

@@ -43,8 +43,9 @@ class ActionModule(BinaryAction):
         limits = settings.of_batch(settings.parse(variables, problems))
         problems.raise_any()
         store, visit = Store(item["by"]), Visit(item["step"], *(int(item[key]) for key in Visit._fields[1:]))
-        begun = stages.begin(item["by"], Stage(item["stage"]), variables) if item["first"] else None
-        run, batch = begun or (store.run(), store.batch(int(item["batch"])))
+        number = int(item["batch"])
+        begun = stages.begin(item["by"], Stage(item["stage"]), variables, number) if item["first"] else None
+        run, batch = begun or (store.run(), store.batch(number))
 
         changed = False
         reply: dict[str, Any] = {}

@@ -14,7 +14,7 @@ options:
   _terms:
     description:
       - A stage, for its visits to balancers.
-      - Or V(file), followed by the name of a variable.
+      - Or V(file) or V(included), followed by the name of a variable.
       - Or one of the questions that the playbook asks about its hosts. Some of those note how far a host has come.
     required: true
   by:
@@ -41,8 +41,8 @@ from typing import Any
 from ansible import context
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils.rollout import ending, enrolment, machine, playbook, roles, stages
-from ..plugin_utils.rollout.state import Phase, Stage, Visit
+from ..plugin_utils.rollout import ending, enrolment, files, machine, playbook, roles, stages
+from ..plugin_utils.rollout.state import Batch, Phase, Stage, Visit
 from ..plugin_utils.rollout.store import Store
 from ..plugin_utils.rollout.values import Templated
 
@@ -60,10 +60,11 @@ def _hosts_to_play() -> list[str]:
     return _patterns(name for batch in playbook.batches_to_play() for name in batch.hosts)
 
 
-# What a play's keywords take.
+# What the keywords of plays and imports take.
 LISTS: dict[str, Callable[[Templated], list[Any]]] = {
     "enrolled": lambda variables: _patterns(enrolment.enrolled(variables)),
     "vars_files": enrolment.vars_files,
+    "verification": lambda variables: [enrolment.verification(variables)],
     "hosts": lambda _variables: _hosts_to_play(),
     "serial": lambda _variables: [len(batch.hosts) for batch in playbook.batches_to_play()] or [1],
     "closing_hosts": lambda _variables: _patterns(ending.closing_hosts()),
@@ -98,6 +99,8 @@ class LookupModule(LookupBase):
         question, templated = terms[0], Templated(variables, self._templar)
         if question == "file":
             return [enrolment.load(terms[1], templated)]
+        if question == "included":
+            return [files.find(files.named(terms[1], templated))]
         if question in LISTS:
             return LISTS[question](templated)
         if question in NOTES:
@@ -113,9 +116,16 @@ class LookupModule(LookupBase):
 def _visits(stage: Stage, by: str, variables: Templated) -> list[dict[str, Any]]:
     host = variables["inventory_hostname"]
     kind = stages.kind_of(by, host)
-    if kind is None or not (begun := stages.begin(kind, stage, variables)):
+    if kind is None:
         return []
-    batch, shared = begun[1], {"by": kind, "stage": stage.value, "batch": begun[1].number}
+    rechecks = stages.rechecks() if by == "playbook" and stage in (Stage.TAKE_OUT, Stage.SETTLE) else []
+    items = [item for batch in rechecks for item in _items(kind, Stage.RECHECK, batch, host)]
+    begun = stages.begin(kind, stage, variables)
+    return items + (_items(kind, stage, begun[1], host) if begun else [])
+
+
+def _items(kind: str, stage: Stage, batch: Batch, host: str) -> list[dict[str, Any]]:
+    shared = {"by": kind, "stage": stage.value, "batch": batch.number}
     visits = [{"machine": batch.balancers[visit.balancer].machine, **visit._asdict()} for visit in batch.visits]
     for visit in visits:
         visit["label"] = f"{visit['step']} on {visit['machine']}"

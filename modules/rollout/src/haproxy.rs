@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Error, Result, bail, ensure};
 use sluice_capacity::MinAvailable;
 use sluice_haproxy::converge::{Desired, End, Leftovers, Plan, State, Wait, Weight};
-use sluice_haproxy::reply::{Operational, Switch};
+use sluice_haproxy::reply::{Operational, Stat, Switch};
 use sluice_haproxy::{
     Address, Admin, Cause, Client, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Snapshot,
     Sockets, first_contact,
@@ -114,7 +114,10 @@ impl Haproxy {
             Admin::Maint => Setting::Maint,
         };
         let has_agent = self.switches_agent && server.state.agent != Switch::None;
+        let is_fixed = |pool: &Stat| pool.has_fixed_shares && pool.id.backend == server.id().backend;
         Ok(Member {
+            fixed_weight: (copies[0].0.proxies.iter().any(is_fixed))
+                .then_some("`balance first` and `static-rr` do not share clients out by a weight that is set at run time"),
             serving: servers().any(serves),
             ramping: servers().any(|server| server.state.operational == Operational::Starting),
             agent: has_agent.then_some(server.state.agent == Switch::Enabled),

@@ -32,12 +32,16 @@ pub struct Count {
     /// Requests, or connections where the balancer does not see requests. Each retry is one more.
     pub attempts: u64,
     pub answers: u64,
+    /// Answers of 1xx: an upgrade, or else a word before the real one.
+    pub interim: u64,
     /// Answers with a status of 5xx, or that were cut short.
     pub bad_answers: u64,
     /// Refusals, timeouts, resets and retries. One attempt can count more than once.
     pub faults: u64,
     /// Sessions in progress.
     pub open: u64,
+    /// How long an answer has lately taken; of several servers, the longest.
+    pub latency_ms: u64,
     /// How often its checks have marked it down.
     pub downs: u64,
 }

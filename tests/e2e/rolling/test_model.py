@@ -187,6 +187,8 @@ class Rollout:
                 failures.drop(run, batch, name, "its preparation failed")
         last = None
         for batch in [batch for batch in batches if batch.hosts][: run.allowance]:
+            if not machine.has_stopped(run, last):
+                yield from self._recheck(batches)
             if machine.has_stopped(run, last):
                 break
             promise(1, not self.exposed, f"a batch began after {self.exposed} was exposed")
@@ -194,12 +196,17 @@ class Rollout:
             world.seen["went on"] += bool(run.failed)
             last = batch
             yield from self._roll(batch)
+        yield from self._recheck(batches)
         has_stopped = machine.has_stopped(run, last)
         self.succeeded = not has_stopped and not run.failed and not views.pause(run, batches)
         world.seen["pause"] += not has_stopped and bool(views.pause(run, batches))
         if has_stopped and last:
             yield from self._stage(last, Stage.SETTLE)
         self._check_the_end(batches)
+
+    def _recheck(self, batches):
+        for batch in batches[: self.run.current] if self.run.failed else ():
+            yield from self._stage(batch, Stage.RECHECK)
 
     def _roll(self, batch):
         yield from self._stage(batch, Stage.TAKE_OUT)
@@ -263,7 +270,9 @@ class Rollout:
         # Without traffic there is only a warning, and another run's deploy may have mended it.
         if self.world.watch.seconds and host in self.buggy and self.world.apps[host].buggy:
             promise(
-                2, f"{host} had too little traffic to judge: it got" in " ".join(self.run.warnings), f"{host} has a bug"
+                2,
+                f"{host} had too little traffic to judge: it finished" in " ".join(self.run.warnings),
+                f"{host} has a bug",
             )
         absent = {balancer.machine for balancer in batch.balancers if balancer.absent}
         for name, key in self.served:

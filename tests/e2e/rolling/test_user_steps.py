@@ -1,7 +1,11 @@
 """The user's preparation, verification and rollback, and what comes over from an existing play."""
 
+import re
+
 import pytest
 
+from support.ansible import Ansible
+from support.paths import BUILD
 from support.rollouts import PAIRS, REPORT, SEQUENTIAL, breaks, failures, nowhere, report, states
 
 STEPS = {"rolling_prepare": "prepare.yml", "rolling_verify": "verify.yml", "rolling_rollback": "back.yml", **REPORT}
@@ -91,6 +95,35 @@ def test_a_host_whose_rollback_does_not_work_stays_out(ansible, rolling, pair, h
     assert (states(ansible), last[1], pair.admin("web1")) == ("out untouched", "web1", {"maint"})
     assert ("web1 failed: see its task 'verify'" in output, "web1 was not rolled back" in output) == (True, True)
     assert {entry["hold"]["held"] for entry in pair.entries("lb")} == {False}
+
+
+@pytest.mark.parametrize("venv", ["venv-oldest", "venv", "venv-newest"])
+def test_a_rollback_that_imports_the_same_role_does_not_change_the_deploy(folder, fleet, venv):
+    ansible = Ansible(folder, venv=BUILD / venv, ANSIBLE_ROLES_PATH=str(folder / "roles"))
+    fleet.write_inventory(ansible, build="new", **SEQUENTIAL)
+    say = "{} {{{{ build }}}} on {{{{ inventory_hostname }}}}".format
+    ansible.write("roles/app/tasks/main.yml", [{"debug": {"msg": say("install")}, "changed_when": True, "notify": "r"}])
+    ansible.write("roles/app/handlers/main.yml", [{"name": "r", "debug": {"msg": say("restart")}}])
+    ansible.write("roles/app/vars/previous.yml", {"build": "old"})
+    ansible.write("deploy.yml", [{"import_role": {"name": "app"}}])
+    ansible.write("verify.yml", [{"assert": {"that": "inventory_hostname != 'web1'"}}])
+    ansible.write("back.yml", [{"import_role": {"name": "app", "vars_from": "previous"}}])
+    variables = {"rolling_hosts": "web1,web2", "rolling_tasks": "deploy.yml", "rolling_max_failures": 1, **REPORT}
+    variables |= {"rolling_verify": "verify.yml", "rolling_rollback": "back.yml"}
+    output = ansible.playbook("sluice.lb.rolling", variables=variables, succeeds=False).stdout
+    builds = ["new on web1", "old on web1", "new on web2"]
+    assert re.findall(r'"msg": "(\w+ \w+ on web\d)"', output) == [
+        f"{step} {build}" for build in builds for step in ("install", "restart")
+    ]
+    assert states(ansible) == "rolled_back done"
+
+
+@pytest.mark.parametrize("name", ["rolling_verify", "rolling_rollback"])
+def test_a_mistake_in_a_later_step_stops_the_run_before_any_change(ansible, rolling, pair, name):
+    pair.write_inventory(ansible, **SEQUENTIAL)
+    ansible.write("step.yml", [{"import_role": {"name": "absent"}}])
+    output = rolling(succeeds=False, **{name: "step.yml"})
+    assert ("'absent' was not found" in output, pair.record("lb").parent.exists()) == (True, False)
 
 
 def test_check_mode_changes_nothing_and_verifies_nothing(ansible, rolling, pair):

@@ -14,8 +14,8 @@ from support.system import eventually
 from support.web import every
 
 THREE = ["web1", "web2", "web3"]
-# No test waits for such a window: a bad host must come out before its end.
-LONG = 3000
+# No test waits for such a window: a bad host comes out before its end.
+LONG = 120
 
 
 def traffic(fleet, *balancers, clients=3):
@@ -62,7 +62,8 @@ def test_a_build_that_fails_requests_behind_a_green_check_is_rolled_back(ansible
         assert (fleet.deploys.log, seen) == (["Deploy web1", "Back web1"], [({"maint"}, 0)])
         assert (states(ansible), failures(output)) == ("rolled_back untouched untouched", ["web1"])
         assert last == ("none", "none", "web2, web3", "web1")
-        assert "of its requests in www failed" in report(ansible)["hosts"]["web1"]["cause"]
+        web1 = report(ansible)["hosts"]["web1"]
+        assert ("of its requests in www failed" in web1["cause"], web1["seconds"]["watched"] < LONG) == (True, True)
         assert (fleet.out(), fleet.entries("lb1"), fleet.entries("lb2")) == ([], [], [])
 
 
@@ -97,13 +98,15 @@ def test_a_host_whose_requests_hang_fails_at_the_end_of_the_window(ansible, roll
     assert (states(ansible), "of its requests in www failed" in report(ansible)["message"]) == ("out untouched", True)
 
 
-def test_a_host_whose_health_flaps_fails(ansible, rolling, pair):
-    pair.write_inventory(ansible, **SEQUENTIAL)
+@pytest.mark.parametrize("health", ["all", "any"])
+def test_a_host_whose_health_flaps_fails(ansible, rolling, pair, health):
+    pair.write_inventory(ansible, sluice_balancers=[pair.entry("lb") | {"health": health}], **SEQUENTIAL)
 
     def flap():
         pair.webs["web1"].healthy = False
         eventually(lambda: not any(status.startswith("UP") for status in pair.statuses("web1")), "it to go down")
-        pair.webs["web1"].healthy = True
+        if health == "all":
+            pair.webs["web1"].healthy = True
 
     when_watched(pair, "web1", flap)
     output, last = rolling.stops(rolling_watch=LONG)
@@ -134,9 +137,47 @@ def test_on_a_tcp_backend_refused_connections_count(ansible, rolling):
         assert ("of its requests in www failed" in output, last[1], fleet.out()) == (True, "web1", ["web1"])
 
 
+@pytest.mark.parametrize("fault", ["reset", "close"], ids=["resets in TCP mode", "early hints, and no answer"])
+def test_a_reply_that_only_begins_is_a_failure(ansible, rolling, pair, fault):
+    if fault == "reset":
+        pair.reconfigure("lb", "option httpchk GET /health", "mode tcp")
+    pair.webs["web1"].sends_hints = True
+    pair.write_inventory(ansible, **SEQUENTIAL)
+    spoil(pair, "web1", every(2, fault))
+    with traffic(pair):
+        output, last = rolling.stops(rolling_watch=60)
+    assert ("of its requests in www failed" in output, last[1]) == (True, "web1")
+
+
+def test_a_failed_host_that_a_reload_puts_back_comes_out_again_while_its_mate_is_watched(ansible, rolling, fleet):
+    fleet.write_inventory(ansible, sluice_balancers=[fleet.entry("lb1")], **PAIRS)
+    spoil(fleet, "web1", every(1))
+    lb = fleet.lbs["lb1"]
+    with traffic(fleet, "lb1"), owned(rolling.start("-e", f"rolling_watch={LONG}")):
+        eventually(lambda: is_watched(fleet, "web2") and lb.admin("www/web1") == "maint", "the ejection", timeout=200)
+        lb.reload()
+        eventually(lambda: lb.admin("www/web1") == "maint", "another")
+
+
+@pytest.mark.parametrize(("during", "expected"), [("web2", "out done untouched"), ("web3", "out done done")])
+def test_a_failed_host_of_an_earlier_batch_does_not_stay_back_in(ansible, rolling, during, expected):
+    with Fleet(THREE, balancers=["lb"]) as fleet:
+        fleet.write_inventory(ansible, **SEQUENTIAL)
+
+        def deploy(host):
+            assert host != "web1"
+            if host == during:
+                fleet.lbs["lb"].cli("enable server www/web1")
+
+        fleet.deploys.deploy = deploy
+        output, _last = rolling.stops(rolling_max_failures=1, **REPORT)
+        assert ("web1 was exposed on lb" in output, states(ansible), fleet.admin("web1")) == (True, expected, {"maint"})
+        assert {entry["hold"]["held"] for entry in fleet.entries("lb")} == {False}
+
+
 def test_too_little_traffic_is_a_warning_or_a_failure(ansible, rolling, pair):
     pair.write_inventory(ansible, **SEQUENTIAL)
-    assert "web2 had too little traffic to judge: it got 0 requests in 1 s" in words(rolling(rolling_watch=1))
+    assert "web2 had too little traffic to judge: it finished 0 requests in 1 s" in words(rolling(rolling_watch=1))
     output, last = rolling.stops(rolling_watch=1, rolling_min_requests=5)
     assert ("rolling_min_requests is 5" in output, last[1], pair.out()) == (True, "web1", ["web1"])
 
@@ -202,6 +243,16 @@ def test_half_of_weight_1_is_refused_before_the_first_change(ansible, rolling, p
     output = rolling(*options, succeeds=False, **REPORT)
     assert ("Nothing was changed" in output, "50% of its weight 1 is 0" in output) == (True, True)
     assert (pair.deploys.hosts, pair.out(), states(ansible)) == ([], [], "untouched untouched")
+
+
+@pytest.mark.parametrize("algorithm", ["first", "static-rr", "source"])
+def test_an_algorithm_that_cannot_ramp_is_refused_before_any_deploy(ansible, rolling, algorithm):
+    with Fleet(["web1", "web2"], balancers=["lb"], check=f"{CHECK} weight 100") as fleet:
+        fleet.reconfigure("lb", "option httpchk", f"balance {algorithm}\n    option httpchk")
+        fleet.write_inventory(ansible, **SEQUENTIAL)
+        output = rolling(succeeds=False, rolling_watch=1, rolling_ramp=[10])
+        assert ("static LB algorithm" if algorithm == "source" else "Nothing was changed") in output
+        assert (fleet.deploys.hosts, fleet.out(), weights(fleet, "web1")) == ([], [], {100})
 
 
 def test_the_role_watches_too(ansible, pair):

@@ -23,6 +23,8 @@ def visits(run: Run, batch: Batch, stage: Stage) -> list[Visit]:
     elif stage is Stage.SURVEY:
         ramps = sorted({host.watch.shares[0] for host in batch.hosts.values()} - {100})
         found = [Visit("survey", index, share) for share in (0, *ramps) for index in every]
+    elif stage is Stage.RECHECK:
+        found = [Visit("survey", index) for index in every]
     elif stage is Stage.TAKE_OUT and run.causes:
         found = []
     elif stage in (Stage.TAKE_OUT, Stage.WITHDRAW):
@@ -43,7 +45,8 @@ def visits(run: Run, batch: Batch, stage: Stage) -> list[Visit]:
 
 def step_of(batch: Batch, visit: Visit) -> str:
     """A host that fails its watch comes out at each balancer's next visit, whatever that was for."""
-    return "eject" if batch.stage is Stage.WATCH and batch.balancers[visit.balancer].to_eject else visit.step
+    ejecting = {Stage.WATCH: "eject", Stage.RECHECK: "release"}
+    return ejecting[batch.stage] if batch.stage in ejecting and batch.balancers[visit.balancer].to_eject else visit.step
 
 
 def hosts_of(batch: Batch, visit: Visit) -> list[str]:
@@ -52,8 +55,10 @@ def hosts_of(batch: Batch, visit: Visit) -> list[str]:
     if balancer.absent or (step == "undo" and not balancer.touched):
         return []
     hosts = {name: batch.hosts[name] for name in balancer.hosts if name not in balancer.missing}
-    if step == "eject":
+    if step != visit.step:
         return [name for name in hosts if name in balancer.to_eject]
+    if batch.stage is Stage.RECHECK and step == "survey":
+        return [name for name in hosts if name in balancer.released and name in balancer.recorded - balancer.serving]
     if step == "release":
         # A balancer's own failure is no reason to take a host out of the others.
         failed = (name for name, host in hosts.items() if host.broken or name in balancer.failed)

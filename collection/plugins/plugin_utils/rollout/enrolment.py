@@ -30,6 +30,11 @@ def load(name: str, variables: Templated) -> str:
     return path
 
 
+def verification(variables: Templated) -> str:
+    """Skipping an include would cost each host a worker."""
+    return "tasks/verify.yml" if files.named("rolling_verify", variables) else NOTHING
+
+
 def enrol(variables: Templated) -> bool:
     """Whether that is all: the host has nothing to load.
 

@@ -15,6 +15,8 @@ EARLY_EVIDENCE = 8
 FINAL_EVIDENCE = 6
 # Without other servers to compare with, it is as if they had answered so many requests, or as many as the host.
 IMAGINED_REQUESTS = 100
+# So too if the host has so many times their requests. A handful of theirs would otherwise excuse anything.
+DWARFS = 20
 # A host may have this many requests in progress if it answers any, and this many times what the others have
 # for as much traffic.
 SPARE_OPEN, OPEN_FACTOR = 5, 3
@@ -33,19 +35,32 @@ class Rate(NamedTuple):
         return f"{self.failed} of {self.requests} ({self.share:.1%})"
 
 
+def unanswered(tally: Tally) -> int:
+    return max(tally.attempts - tally.answers, 0)
+
+
 def rate(tally: Tally, excused: float = math.inf) -> Rate:
-    """A request without an answer has failed, unless it is in progress. Only `excused` ones may be."""
-    unanswered = max(tally.attempts - tally.answers, 0)
-    lost = max(min(tally.faults, unanswered), unanswered - int(min(tally.open, excused)))
+    """A request without an answer has failed, unless it is in progress or was upgraded. Only `excused` ones may be
+    in progress.
+    """
+    missing = unanswered(tally)
+    lost = max(min(tally.faults, missing), missing - max(tally.interim, int(min(tally.open, excused))))
     requests = max(tally.attempts, tally.answers)
     return Rate(min(tally.bad_answers + lost, requests), requests)
 
 
-def final_rate(host: Tally, others: Tally) -> Rate:
+def final_rate(host: Tally, others: Tally, seconds: float) -> Rate:
     """A server that hangs shows no fault until the balancer's timeout, which may outlast the window."""
     if not others.attempts:
-        return rate(host, math.inf if host.answers else SPARE_OPEN)
-    return rate(host, SPARE_OPEN * bool(host.answers) + OPEN_FACTOR * others.open * host.attempts / others.attempts)
+        return rate(host, math.inf if host.answers or others.open else SPARE_OPEN)
+    # Their streams are open too. Requests are as many as the time that they take explains.
+    busy = min(others.open, unanswered(others) + others.attempts / seconds * others.latency_ms / 1000)
+    return rate(host, SPARE_OPEN * bool(host.answers) + OPEN_FACTOR * busy * host.attempts / others.attempts)
+
+
+def finished(tally: Tally) -> int:
+    """The requests whose fate is known."""
+    return min(rate(tally).requests, max(tally.answers + rate(tally).failed - tally.bad_answers, tally.interim))
 
 
 def is_surely_worse(host: Rate, others: Rate, margin: float) -> bool:
@@ -66,7 +81,9 @@ def _evidence(host: Rate, others: Rate, margin: float) -> float:
     """How much likelier the counts are as they stand, than if the true shares were only `margin` apart."""
     if not seems_worse(host, others, margin):
         return 0
-    others = others if others.requests else Rate(0, max(host.requests, IMAGINED_REQUESTS))
+    if not others.requests or host.requests >= max(IMAGINED_REQUESTS, DWARFS * others.requests):
+        imagined = max(host.requests, IMAGINED_REQUESTS)
+        others = Rate(int(others.share * imagined), imagined)
     low, high = others.share, host.share - margin
     shares = (low + (high - low) * (step + 0.5) / SEARCH_STEPS for step in range(SEARCH_STEPS))
     return min(_surprise(host, share + margin) + _surprise(others, share) for share in shares)

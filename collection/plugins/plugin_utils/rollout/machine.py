@@ -71,6 +71,7 @@ def begin(run: Run, batch: Batch, stage: Stage, arrived: Collection[str] = ()) -
         # A standby that missed the putting back has nothing to watch.
         balancer.absent &= stage is Stage.WATCH
         balancer.cutting = False
+        balancer.to_eject.clear()
     batch.visits = calls.visits(run, batch, stage)
     _conclude(run, batch)
 
@@ -104,7 +105,7 @@ def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Repl
     balancer, step, hosts = batch.balancers[visit.balancer], calls.step_of(batch, visit), calls.hosts_of(batch, visit)
     _observe(run, batch, balancer, hosts, reply)
     cause = reply.get("cause") if reply.get("failed") else None
-    if cause == "held":
+    if cause == "held" and batch.stage is not Stage.RECHECK:
         known = len(run.succeeds)
         refusal = ownership.contest(run, ownership.holds(reply, balancer.machine), is_alive)
         if refusal is None and len(run.succeeds) > known:
@@ -112,6 +113,9 @@ def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Repl
         reply = {**reply, "msg": refusal or reply["msg"]}
     if cause == "not_drained" and step == "drain" and settings.take_out_shutdown_sessions and not balancer.cutting:
         balancer.cutting = True
+        return
+    if batch.stage is Stage.RECHECK:
+        _rechecked(run, batch, visit, hosts, reply)
         return
     _judge_exposure(run, batch, balancer, reply)
     if cause == "not_found" and batch.stage not in BEFORE_THE_TASKS and reply.get("missing") in hosts:
@@ -132,6 +136,18 @@ def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Repl
         _visited(run, batch, visit, hosts, reply)
     _drop_idle_visits(run, batch)
     _conclude(run, batch)
+
+
+def _rechecked(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Reply) -> None:
+    """A reload puts back a host that has failed, as it does any other. One that another run has mended is not ours."""
+    balancer = batch.balancers[visit.balancer]
+    holds = [] if balancer.to_eject else ownership.holds(reply, balancer.machine)
+    balancer.to_eject = {hold.host for hold in holds if not hold.out and hold.owner == run.owner}.intersection(hosts)
+    if balancer.to_eject:
+        exposed = dict.fromkeys(sorted(balancer.to_eject), "something put it back after it had failed")
+        _judge_exposure(run, batch, balancer, {"exposed": exposed})
+    else:
+        batch.visits.remove(visit)
 
 
 def _drop_idle_visits(run: Run, batch: Batch) -> None:
@@ -214,7 +230,12 @@ def _watched(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Repl
         _fail_all(run, batch, hosts, "it could not be watched")
     if balancer.lapses:
         return
+    reloads = window.reloads
     flapped = watch.take_in(window, balancer.machine, reply.get("counts", ()))
+    watch.mark(window, run.now)
+    if window.reloads > reloads:
+        broken = (name for name in balancer.hosts if batch.hosts[name].broken)
+        balancer.to_eject.update(set(broken) - balancer.missing)
     for name in hosts:
         if why := flapped.get(name) or watch.failure(batch, window, name, is_final=False):
             fail(run, batch, name, why)

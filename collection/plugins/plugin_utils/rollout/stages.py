@@ -23,8 +23,21 @@ def kind_of(by: str, host: str) -> str | None:
     return by if session.rolling or by == status.KIND else None
 
 
-def begin(kind: str, stage: Stage, variables: Mapping[str, Any]) -> tuple[Run, Batch] | None:
-    """The state once the stage has begun, not yet saved. None if the stage has nothing to do."""
+def rechecks() -> list[Batch]:
+    """The batches whose failed hosts have been given up, each as its recheck begins."""
+    store = Store()
+    run = store.run()
+    batches = [store.batch(number) for number in range(1, run.current + 1)] if run.failed else []
+    for batch in batches:
+        machine.begin(run, batch, Stage.RECHECK)
+    return [batch for batch in batches if batch.visits]
+
+
+def begin(kind: str, stage: Stage, variables: Mapping[str, Any], number: int = 0) -> tuple[Run, Batch] | None:
+    """The state once the stage has begun, not yet saved. None if the stage has nothing to do.
+
+    Only a recheck needs the `number` of its batch.
+    """
     store = Store(kind)
     run = store.run()
     arrived: list[str] = []
@@ -33,6 +46,8 @@ def begin(kind: str, stage: Stage, variables: Mapping[str, Any]) -> tuple[Run, B
         batch = store.batch(0)
         arrived = list(batch.hosts)
         is_due = stage is not Stage.SETTLE or bool(run.causes)
+    elif stage is Stage.RECHECK:
+        batch, is_due = store.batch(number), True
     elif stage is Stage.TAKE_OUT:
         batch, is_due = playbook.batch_of(variables["inventory_hostname"]), not playbook.has_stopped()
         if is_due:

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 
 class Phase(Enum):
@@ -36,6 +36,8 @@ class Stage(Enum):
     WITHDRAW = "withdraw"
     # Keep the failed hosts out, and let go of them.
     GIVE_UP = "give_up"
+    # Later: see that they are still out.
+    RECHECK = "recheck"
     # After a stop: undo a taking out, or keep the failed hosts out and give them up.
     SETTLE = "settle"
 
@@ -78,6 +80,12 @@ class Tally:
     bad_answers: int = 0
     faults: int = 0
     open: int = 0
+    interim: int = 0
+    latency_ms: int = 0
+
+
+# By machine, host and pool. The host is None for the pool's other servers.
+Tallies = dict[tuple[str, Optional[str], str], Tally]
 
 
 @dataclass
@@ -86,10 +94,12 @@ class Window:
 
     share: int
     began: float
-    # The last totals, by machine, host, pool, server and epoch.
+    # The last totals, by machine, host, pool and server.
     last: dict[tuple[str, ...], dict[str, Any]] = field(default_factory=dict)
-    # By machine, host and pool. The host is None for the pool's other servers.
-    tallies: dict[tuple[str, str | None, str], Tally] = field(default_factory=dict)
+    tallies: Tallies = field(default_factory=dict)
+    # The tallies as they stood at some times of the last seconds, the oldest first.
+    marks: list[tuple[float, Tallies]] = field(default_factory=list)
+    reloads: int = 0
 
 
 @dataclass
@@ -119,7 +129,7 @@ class Balancer:
     cutting: bool = False
     # The hosts that it failed to put back.
     failed: set[str] = field(default_factory=set)
-    # The hosts that have failed their watch, and that it has yet to take out.
+    # The hosts that have failed, and that it has yet to take out, or to take out again.
     to_eject: set[str] = field(default_factory=set)
     # The failed hosts that it has been told to keep out.
     released: set[str] = field(default_factory=set)

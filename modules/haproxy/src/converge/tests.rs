@@ -39,6 +39,7 @@ fn server(name: &str, admin: Admin) -> Server {
         check_code: None,
         check_detail: String::new(),
         agent: Probe { has_risen: true, ..Probe::default() },
+        has_fixed_shares: false,
         counters: None,
     };
     let state = reply::State {

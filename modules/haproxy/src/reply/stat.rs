@@ -39,6 +39,8 @@ pub struct Stat {
     pub check_code: Option<u32>,
     pub check_detail: String,
     pub agent: Probe,
+    /// Of a backend: its algorithm takes no weight at run time, or does not share clients out by it.
+    pub has_fixed_shares: bool,
     /// Only from [`stat_with_counters`].
     pub counters: Option<Box<Counters>>,
 }
@@ -131,6 +133,7 @@ fn table(reply: &[u8], with_counters: bool) -> Result<Vec<Stat>> {
     let places = super::columns("show stat", &header, COLUMNS)?;
     let place_of = |column: &str| header.iter().position(|name| name == column.as_bytes());
     let (figures, counters) = (FIGURES.map(place_of), Counters::COLUMNS.map(place_of));
+    let algorithm = place_of("algo");
     let (mut record, mut rows) = (ByteRecord::new(), Vec::new());
     while reader.read_byte_record(&mut record).map_err(|error| error.to_string())? {
         if places.iter().any(|place| *place >= record.len()) {
@@ -142,7 +145,10 @@ fn table(reply: &[u8], with_counters: bool) -> Result<Vec<Stat>> {
         let texts =
             places.map(|place| checked(place).map_or_else(|| super::text(&record[place]), Cow::Borrowed));
         let Some(mut stat) = row(texts, figures.map(|place| figure(&record, place)))? else { continue };
-        if with_counters && stat.kind == Kind::Server {
+        if stat.kind == Kind::Backend {
+            stat.has_fixed_shares =
+                matches!(algorithm.and_then(|place| record.get(place)), Some(b"first" | b"static-rr"));
+        } else if with_counters && stat.kind == Kind::Server {
             stat.counters = Some(Box::new(Counters::new(counters.map(|place| figure(&record, place)))));
         }
         rows.push(stat);
@@ -185,6 +191,7 @@ fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()])
         // HAProxy clears it to 0 when the next check begins.
         check_code: check_code.parse().ok().filter(|code| *code != 0),
         agent: Probe::new(&agent_status, agent),
+        has_fixed_shares: false,
         counters: None,
         check_detail: if last_chk.is_empty() {
             check_desc.into_owned()

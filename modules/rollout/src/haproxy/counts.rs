@@ -42,19 +42,15 @@ fn add(count: &mut Count, server: &Server) {
     count.attempts += attempts;
     count.downs += it.downs.unwrap_or(0);
     count.faults += refusals;
+    count.bad_answers += sum(&[it.responses_5xx, it.server_aborts]);
     if it.responses_2xx.is_none() {
         count.answers += attempts.saturating_sub(refusals);
         return;
     }
-    count.answers += sum(&[
-        it.responses_1xx,
-        it.responses_2xx,
-        it.responses_3xx,
-        it.responses_4xx,
-        it.responses_5xx,
-        it.responses_other,
-    ]);
-    count.bad_answers += sum(&[it.responses_5xx, it.server_aborts]);
+    count.answers +=
+        sum(&[it.responses_2xx, it.responses_3xx, it.responses_4xx, it.responses_5xx, it.responses_other]);
+    count.interim += it.responses_1xx.unwrap_or(0);
+    count.latency_ms = count.latency_ms.max(sum(&[it.connect_ms, it.response_ms]));
     count.faults += it.response_errors.unwrap_or(0);
     count.open += server.stat.sessions;
 }

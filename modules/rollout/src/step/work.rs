@@ -1,6 +1,6 @@
 //! A step's changes to its balancer, and its waits.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail};
 use sluice_capacity::MinAvailable;
@@ -101,10 +101,17 @@ impl Work<'_> {
         let members = Vec::from_iter(watched.iter().map(|(member, _)| *member));
         self.journal.samples =
             watch::sample(&*self.balancer, &members, self.desired.tolerated_failures, &self.deadline)?;
-        let due = watched.iter().filter(|(member, entry)| entry.served && !member.any_pool);
-        let due: HashSet<_> = due.map(|(member, _)| (&member.key.pool, &member.key.server)).collect();
-        for count in self.journal.samples.iter_mut().flatten() {
-            count.due = due.contains(&(&count.pool, &count.server));
+        let served = watched.iter().filter(|(_, entry)| entry.served);
+        let served: HashMap<_, _> =
+            served.map(|(member, _)| ((&member.key.pool, &member.key.server), member.any_pool)).collect();
+        for sample in &mut self.journal.samples {
+            let serving = sample.iter().filter(|count| count.serving > 0);
+            let serving: HashSet<_> = serving.filter_map(|count| count.host.clone()).collect();
+            for count in sample {
+                let serves_somewhere = count.host.as_ref().is_some_and(|host| serving.contains(host));
+                count.due =
+                    served.get(&(&count.pool, &count.server)).is_some_and(|any| !(*any && serves_somewhere));
+            }
         }
         Ok(End::Reached)
     }
