@@ -145,6 +145,14 @@ def _zones(group: list[Host]) -> list[list[Host]]:
     return sorted(zones.values(), key=lambda zone: not zone[0].zone)
 
 
+def _cut(names: list[str], sizes: Iterator[int]) -> list[list[str]]:
+    parts, start = [], 0
+    while start < len(names):
+        parts.append(names[start : start + next(sizes)])
+        start += len(parts[-1])
+    return parts
+
+
 def _batches(hosts: list[Host]) -> Iterator[Batch]:
     groups: dict[float, list[Host]] = {}
     for host in sorted(hosts, key=lambda host: (host.order, host.target_order)):
@@ -157,11 +165,7 @@ def _batches(hosts: list[Host]) -> Iterator[Batch]:
             _require_agreement(group, "patching_batch_size", lambda host: host.batch_size, problems)
         sizes = itertools.repeat(1) if strategy == "sequential" else group[0].batch_size.of(len(group))
         for zone in _zones(group):
-            waiting = (host.name for host in zone)
-            left = len(zone)
-            while left:
-                members = list(itertools.islice(waiting, next(sizes)))
-                left -= len(members)
+            for members in _cut([host.name for host in zone], sizes):
                 batch = Batch(hosts=members, order=None if order == LAST else order, strategy=strategy)
                 if zone[0].zone:
                     batch["zone"] = zone[0].zone
