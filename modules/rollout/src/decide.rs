@@ -116,7 +116,7 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
     }
 
     let mut decision = Decision::default();
-    if matches!(situation.step, Step::Start | Step::Restore | Step::Watch) {
+    if !situation.step.only_reads() && situation.step != Step::Undo {
         situation.forget_vanished(&members, &mut entries, &mut decision);
     }
     for member in members {
@@ -126,7 +126,9 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
         let (entry, moves) = match situation.step {
             Step::Survey | Step::Status | Step::Check => (found, true),
             Step::Stop | Step::Drain | Step::Release | Step::Hold | Step::Eject => {
-                (situation.leaving(&member, found), true)
+                let mut appeared =
+                    || situation.is_still_out(&member).then(|| situation.appeared(&member, &mut decision));
+                (situation.leaving(&member, found.or_else(|| appeared().flatten())), true)
             }
             Step::Undo => situation.undoing(found),
             Step::Watch => {
@@ -272,18 +274,36 @@ impl Situation<'_> {
         let entry = match found {
             Some(entry) if self.claimant.is_some() => self.updated(member, entry),
             Some(entry) => entry,
-            None if self.expects_out(&member.host) && member.setting.is_in_service() => {
-                let has_vanished = |(host, surprise): &(String, Surprise)| {
-                    *host == member.host && matches!(surprise, Surprise::Vanished(_))
-                };
-                // Under a new name, a pool is still one where the host must serve.
-                let served = member.serving || decision.surprises.iter().any(has_vanished);
-                decision.surprises.push((member.host.clone(), Surprise::Appeared(member.key.clone())));
-                Entry { served, ..self.as_found(member) }
-            }
-            None => return None,
+            None => self.appeared(member, decision)?,
         };
         Some(self.held(member, entry, Phase::Returning))
+    }
+
+    /// The entry of a server that has none, if it is in service though its host should be out.
+    fn appeared(&self, member: &Member, decision: &mut Decision) -> Option<Entry> {
+        if !self.expects_out(&member.host) || !member.setting.is_in_service() {
+            return None;
+        }
+        let has_vanished = |(host, surprise): &(String, Surprise)| {
+            *host == member.host && matches!(surprise, Surprise::Vanished(_))
+        };
+        // Under a new name, a pool is still one where the host must serve.
+        let served = member.serving || decision.surprises.iter().any(has_vanished);
+        decision.surprises.push((member.host.clone(), Surprise::Appeared(member.key.clone())));
+        Some(Entry { served, ..self.as_found(member) })
+    }
+
+    /// A host that has failed elsewhere may have been put back here, and then has no entry left.
+    fn is_still_out(&self, member: &Member) -> bool {
+        let is_its = |entry: &&Entry| entry.key.balancer == member.key.balancer && self.is_ours(entry);
+        let mut holds = self.entries.iter().filter(is_its).flat_map(|entry| &entry.hold);
+        holds.any(|hold| hold.host == member.host && self.takes_every_pool(hold))
+    }
+
+    fn takes_every_pool(&self, hold: &Hold) -> bool {
+        self.hosts
+            .iter()
+            .any(|host| host.name == hold.host && host.server == hold.server && host.takes_every_pool())
     }
 
     /// It is not known in which pools such a host served, so one will do.
@@ -301,6 +321,10 @@ impl Situation<'_> {
         }
     }
 
+    fn may_forget(&self, entry: &Entry) -> bool {
+        self.is_ours(entry) || (self.step.puts_back() && self.claimant.is_some() && !self.is_anothers(entry))
+    }
+
     /// A host that names its pools is not found at all when one is gone.
     fn forget_vanished(
         &self,
@@ -311,14 +335,13 @@ impl Situation<'_> {
         let observed: HashSet<&Key> = members.iter().map(|member| &member.key).collect();
         let is_selected = |entry: &Entry, hold: &Hold| {
             members.iter().any(|member| member.host == hold.host && member.key.balancer == entry.key.balancer)
-                && self.hosts.iter().any(|host| {
-                    host.name == hold.host && host.server == hold.server && host.takes_every_pool()
-                })
+                && self.takes_every_pool(hold)
         };
         entries.retain(|key, entry| {
-            let hold = entry.hold.as_ref().filter(|hold| self.is_ours(entry) && is_selected(entry, hold));
+            let hold = entry.hold.as_ref().filter(|hold| self.may_forget(entry) && is_selected(entry, hold));
             let Some(hold) = hold.filter(|_| !observed.contains(key)) else { return true };
-            let served = entry.served && entry.was.is_in_service();
+            // What an earlier run left is news to nobody.
+            let served = entry.served && entry.was.is_in_service() && self.is_ours(entry);
             decision.surprises.extend(served.then(|| (hold.host.clone(), Surprise::Vanished(key.clone()))));
             false
         });

@@ -207,3 +207,25 @@ fn a_host_that_went_down_before_its_turn_must_serve_somewhere_again() {
         );
     }
 }
+
+#[test]
+fn a_failed_host_was_exposed_in_a_new_pool_unless_it_had_been_put_back_here() {
+    let renamed = Member { key: key("shop"), serving: false, ..member(Ready) };
+    for step in [Step::Release, Step::Stop, Step::Drain] {
+        let decision = decided(step, true, vec![renamed.clone()], &[held(Ready, "us", true)]).unwrap();
+        let surprises = Vec::from_iter(decision.surprises.into_iter().map(|(_, surprise)| surprise));
+        assert_eq!(surprises, [Surprise::Vanished(key("www")), Surprise::Appeared(key("shop"))]);
+        assert_eq!(
+            Vec::from_iter(decision.entries.iter().map(|it| (&*it.key.pool, it.served))),
+            [("shop", true)]
+        );
+        assert_eq!(decided(step, true, vec![renamed.clone()], &[]).unwrap().surprises, []);
+    }
+}
+
+#[test]
+fn a_pool_that_is_gone_since_an_earlier_run_is_forgotten_as_its_host_returns() {
+    let entries = [Entry { key: key("gone"), ..held(Ready, "earlier", false) }, held(Ready, "us", true)];
+    let decision = decided(Step::Restore, true, vec![member(Maint)], &entries).unwrap();
+    assert_eq!((decision.entries.len(), decision.surprises.len()), (1, 0));
+}
