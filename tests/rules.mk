@@ -52,8 +52,8 @@ bench: setup install ## Measure against the peers; BENCH=name picks one file of 
 	done
 
 # ARGS without SOAK has always been for the cycles.
-SOAK ?= cycles $(if $(ARGS),,rollouts)
-soak: install $(HAPROXY_DEFAULT) ## Run cycles and rollouts under load, with faults; SOAK=name picks one, ARGS=--help for its options
+SOAK ?= cycles $(if $(ARGS),,reloads rollouts)
+soak: install $(HAPROXY_DEFAULT) ## Run cycles, reloads and rollouts under load, with faults; SOAK=name picks one, ARGS=--help for its options
 	@tests/env/need strace:strace
 	for name in $(SOAK); do python tests/soak/$$name.py $(ARGS); done
 

@@ -145,15 +145,43 @@ def long_wait(web):
     report("HAProxy's CPU in a long wait, 1,000 backends", f"{share:.1%} of a core", "under 2%", share < 0.02)
 
 
+def adding(web, count=1000):
+    """The bare commands are those that add a server and keep it from traffic until its check has passed."""
+    names = [f"s{number}" for number in range(count)]
+    verbs = ["add server {} " + f"{at(web.address)} check inter 1h", "enable health {}", "set server {} state drain"]
+    verbs += ["set server {} health down", "enable server {}"]
+
+    def bare(lb):
+        for start in range(0, count, 50):
+            ask(lb.socket, ";".join(verb.format(f"b0/{name}") for name in names[start : start + 50] for verb in verbs))
+
+    def ours(lb):
+        servers = [{"server": name, "address": at(web.address)} for name in names]
+        arguments = {"socket": lb.socket, "backend": "b0", "servers": servers, "options": ["inter 1h"]}
+        modules.ok(modules.run("haproxy_server", arguments))
+
+    def timed(action):
+        with HAProxy(fleet(1, web)) as lb:
+            time_taken = seconds(lambda: action(lb))
+            assert {lb.stats()[f"b0/{name}"]["check_rise"] for name in names[::100]} == {"2"}
+        return time_taken
+
+    floor, module = map(statistics.median, zip(*((timed(bare), timed(ours)) for _ in range(7)), strict=True))
+    figures = f"{module * 1000:.0f} ms; the bare commands {floor * 1000:.0f} ms; {module / floor:.2f}x"
+    report(f"Adding {count:,} servers", figures, "at most 2x", module <= 2 * floor)
+
+
 def main():
     subprocess.run([Path(__file__).parents[1] / "env/need", "/usr/bin/time:time"], check=True)
     with scratch() as folder, Web("web") as web:
         ansible = Ansible(folder, PYTHONUNBUFFERED="1")
         ansible.inventory(balancers={"lb": LOCAL})
         scale(web)
+        adding(web)
         long_wait(web)
         end_of_the_last_session(ansible)
         many_backends(ansible, web)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -30,7 +30,7 @@ fn arguments(bytes: &[u8]) {
         LazyLock::new(|| sluice::MODULES.iter().map(|module| (module.options)()).collect());
     // Valid values for the options that some module requires.
     const REQUIRED: &str = r#"{"state": "drain", "host": "a", "service_address": "1", "server_address": "::1",
-        "ports": [], "step": "check", "balancer": {}, "servers": []}"#;
+        "backend": "b", "ports": [], "step": "check", "balancer": {}, "servers": []}"#;
     let required: Value = serde_json::from_str(REQUIRED).unwrap();
     // Chance would rarely spell an option's name, so each gets the input as its value.
     let value = serde_json::from_slice(bytes).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(bytes)));
@@ -104,6 +104,10 @@ fn files(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let _ = sluice_sys::sockets::tcp::parse(&text);
     let _ = sluice_haproxy::Configuration::parse(&format!("backend b\nserver s {text}"));
+    let _ = sluice_haproxy::Declared::parse(
+        &format!("listen b\nbind {text}\nserver s {text}"),
+        [("A".into(), "1".into())].into(),
+    );
     let _ = sluice_haproxy::CommandLine::parse(&Vec::from_iter(text.split(' ').map(String::from)));
     keepalived(&text);
     let entry = br#"{"version":1,"servers":[{"balancer":"a","pool":"b","server":"c","run":"d","was":"#;

@@ -90,6 +90,56 @@ impl Client {
         Ok(())
     }
 
+    /// Runs many commands that each say one line when they work, and stops at the first line with a refusal.
+    /// Their replies cannot be framed, so they are counted.
+    pub(crate) fn change_aloud(&self, commands: &[Command]) -> Result<(), Fault> {
+        let longest = commands.iter().map(|command| self.route.len() + command.size() + 1).max();
+        for commands in commands.chunks((MAX_LINE_BYTES / longest.unwrap_or(1)).max(1)) {
+            let said = self.hear_out(commands, SILENCE)?;
+            let lines = Vec::from_iter(reply::lines(&said));
+            let confirms = |line: &[u8]| commands[0].succeeded(line);
+            if lines.iter().filter(|line| confirms(line)).count() < commands.len() {
+                let place = lines.iter().take_while(|line| confirms(line)).count();
+                return Err(
+                    self.fault(Cause::refusal(&commands[place], lines.get(place).map_or(&[], |it| it)))
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends commands on one line, and gives all that comes until the connection ends.
+    pub(crate) fn hear_out(&self, commands: &[Command], patience: Duration) -> Result<Vec<u8>, Fault> {
+        let talk = || {
+            let (mut socket, mut said) = (self.connect()?, Vec::new());
+            socket.set_read_timeout(Some(patience))?;
+            socket.write_all(self.line(commands).as_bytes())?;
+            socket.shutdown(Shutdown::Write)?;
+            let (deadline, mut chunk) = (Deadline::after(patience.max(LONGEST_EXCHANGE)), vec![0; 64 << 10]);
+            while !deadline.remaining().is_zero() && said.len() <= MAX_REPLY_BYTES {
+                match socket.read(&mut chunk) {
+                    Ok(0) => return Ok(said),
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    size => said.extend(&chunk[..size?]),
+                }
+            }
+            Err(match said.len() > MAX_REPLY_BYTES {
+                true => Cause::TooLarge(MAX_REPLY_BYTES),
+                false => Cause::Silent(deadline.budget()),
+            })
+        };
+        talk().map_err(|cause| self.fault(cause))
+    }
+
+    fn line(&self, commands: &[Command]) -> String {
+        let mut line = String::new();
+        for command in commands {
+            line.extend([if line.is_empty() { "" } else { ";" }, &self.route]);
+            command.write_to(&mut line);
+        }
+        line + "\n"
+    }
+
     /// Packs groups of commands into as few lines as fit.
     pub(crate) fn lines(&self, groups: &[Vec<Command>]) -> Vec<Vec<Command>> {
         let mut lines: Vec<Vec<Command>> = Vec::new();
@@ -165,12 +215,7 @@ impl Client {
     fn converse(&self, mut socket: Socket, commands: &[Command]) -> (Vec<Vec<u8>>, Result<(), Cause>) {
         let mut framer = Framer::default();
         let mut talk = || {
-            let mut line = String::new();
-            for command in commands {
-                line.extend([if line.is_empty() { "" } else { ";" }, &self.route]);
-                command.write_to(&mut line);
-            }
-            socket.write_all((line + "\n").as_bytes())?;
+            socket.write_all(self.line(commands).as_bytes())?;
             if !self.route.is_empty() {
                 // The master keeps a connection open until the client has finished with it.
                 socket.shutdown(Shutdown::Write)?;

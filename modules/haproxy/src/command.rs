@@ -1,6 +1,7 @@
 //! A command for HAProxy's socket: its text, its payload, and the reply that means success.
 
 use std::fmt::{self, Write};
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, ensure};
 
@@ -24,7 +25,10 @@ pub trait Argument: fmt::Display {}
 impl Argument for Name {}
 impl Argument for ServerId {}
 impl Argument for u16 {}
+impl Argument for u32 {}
 impl Argument for i64 {}
+impl Argument for IpAddr {}
+impl Argument for SocketAddr {}
 
 /// Users' text gets in only through [`text`](Self::text) and [`payload`](Self::payload), so it stays text.
 #[derive(Clone, PartialEq)]

@@ -3,16 +3,12 @@
 //! Variables and conditional blocks are not evaluated, so what depends on one is unsure.
 
 use std::collections::HashMap;
-use std::fs;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sluice_sys::file;
-
 use crate::{Name, Running, ServerId};
 
-const MAX_FILE_BYTES: usize = 128 << 20;
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 /// Sections that have servers or defaults of their own. Lines of any other kind are of no interest anywhere.
 const OTHER_SECTIONS: [&str; 5] = ["global", "frontend", "peers", "ring", "log-forward"];
@@ -70,15 +66,10 @@ pub enum StateSource {
 impl Configuration {
     /// As the next reload would read it. `None` if a file cannot be read.
     pub fn read(running: &Running) -> Option<Self> {
-        let (mut text, mut is_edited) = (String::new(), false);
         let started = running.worker.start_time()? + CLOCK_ERROR;
-        for path in running.configuration_files()? {
-            text += &String::from_utf8_lossy(&file::read(&path, MAX_FILE_BYTES).ok()??);
-            text.push('\n');
-            is_edited |= fs::metadata(&path).ok()?.modified().ok()? > started;
-        }
+        let (text, edited) = running.configuration_text()?;
         let mut it = Self::parse(&text);
-        it.has_unsure_intervals |= is_edited;
+        it.has_unsure_intervals |= edited > started;
         Some(it)
     }
 
@@ -211,7 +202,7 @@ impl ServerLine {
 }
 
 /// Quotes are dropped. None of the words that matter here has a space or a `#` inside them.
-fn words(line: &str) -> Vec<&str> {
+pub(crate) fn words(line: &str) -> Vec<&str> {
     let words = line.split('#').next().unwrap_or_default().split_ascii_whitespace();
     words.map(|word| word.trim_matches(['"', '\''])).collect()
 }

@@ -1,4 +1,5 @@
-//! HAProxy's command socket, and [`converge`], which brings servers to a desired state through it.
+//! HAProxy's command socket, and what works through it: [`converge`] brings servers to a desired state,
+//! [`membership`] adds and deletes them, and [`reload`] starts a new process.
 
 mod address;
 mod client;
@@ -6,13 +7,16 @@ mod command;
 mod command_line;
 mod configuration;
 pub mod converge;
+mod declared;
 mod endpoint;
 mod fault;
 mod identity;
 mod master;
+pub mod membership;
 mod moves;
 mod name;
 mod refusal;
+pub mod reload;
 pub mod reply;
 mod running;
 mod selection;
@@ -26,6 +30,7 @@ pub use client::Client;
 pub use command::{Argument, Command, Success};
 pub use command_line::CommandLine;
 pub use configuration::{Configuration, ServerLine, StateSource};
+pub use declared::{Bind, Declared};
 pub use endpoint::Endpoint;
 pub use fault::{Cause, Fault, patiently};
 pub use identity::Identity;

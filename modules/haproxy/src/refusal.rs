@@ -21,6 +21,12 @@ pub enum Refusal {
     NoHealthCheck(Vec<ServerId>),
     /// Instances with different servers were given one state file.
     SharedStateFile(PathBuf),
+    /// HAProxy runs without a master, or with one that cannot be reached from here.
+    NoMaster,
+    /// HAProxy's program or files are not where this task could check them.
+    CannotValidate(&'static str),
+    /// These servers are to be added, and no address is given.
+    NoAddress(Vec<ServerId>),
     /// Something undid a setting that HAProxy had accepted.
     Overruled {
         server: ServerId,
@@ -57,6 +63,9 @@ impl fmt::Display for Refusal {
                  own in HAProxy's configuration",
                 listed(ids, ToString::to_string)
             ),
+            Self::NoMaster => f.write_str("found no master of this HAProxy to reload it through"),
+            Self::CannotValidate(why) => write!(f, "cannot check the configuration: {why}"),
+            Self::NoAddress(ids) => write!(f, "{} does not exist", listed(ids, ToString::to_string)),
             Self::NotFound(misses) => misses.fmt(f),
             Self::SharedStateFile(path) => {
                 write!(f, "{} cannot serve HAProxy instances with different servers", path.display())

@@ -6,7 +6,9 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
+use sluice_sys::file;
 use sluice_sys::process::Process;
 use sluice_sys::sockets::{tcp, unix};
 
@@ -15,6 +17,7 @@ use crate::{Address, Cause, Client, CommandLine, Fault};
 
 /// Listeners are opened before any connection.
 const FIRST_FILES: usize = 4096;
+const MAX_FILE_BYTES: usize = 128 << 20;
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug)]
@@ -95,6 +98,21 @@ impl Running {
             }
         }
         Some(files).filter(|files| !files.is_empty())
+    }
+
+    /// Those files as one, and when the newest was written. `None` if one cannot be read.
+    pub fn configuration_text(&self) -> Option<(String, SystemTime)> {
+        let (mut text, mut edited) = (String::new(), SystemTime::UNIX_EPOCH);
+        for path in self.configuration_files()? {
+            text += &String::from_utf8_lossy(&file::read(&path, MAX_FILE_BYTES).ok()??);
+            text.push('\n');
+            edited = edited.max(fs::metadata(&path).ok()?.modified().ok()?);
+        }
+        Some((text, edited))
+    }
+
+    pub fn master(&self) -> Option<Process> {
+        Process::read(self.worker.master)
     }
 
     /// How to reach from here what HAProxy means by a path, when it reads its configuration.

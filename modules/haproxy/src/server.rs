@@ -1,6 +1,7 @@
 //! A server as HAProxy sees it.
 
 use std::fmt;
+use std::net::SocketAddr;
 
 use serde::Serialize;
 
@@ -63,6 +64,10 @@ impl Server {
     pub fn setting(&self) -> Setting {
         let State { admin, weight, check, agent, .. } = self.state;
         Setting { admin_state: admin, weight, health: check, agent }
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.state.ip().zip(self.state.port).map(SocketAddr::from)
     }
 
     /// Sessions, and the queued requests that will become sessions.

@@ -23,7 +23,7 @@ const USUAL: [&str; 6] = [
 /// For the first contact, when a wrong path is likelier than a reload.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// The master is deaf while it reads the configuration.
-const MASTER_PATIENCE: Duration = Duration::from_secs(8);
+pub(crate) const MASTER_PATIENCE: Duration = Duration::from_secs(8);
 
 pub struct Sockets {
     /// One for each current process.
@@ -47,6 +47,12 @@ impl Sockets {
         }
         ensure!(!clients.is_empty(), "the list of sockets is empty; give at least one");
         Ok(Sockets { clients, masters })
+    }
+
+    /// The same, for another use.
+    pub(crate) fn again(&self) -> Self {
+        let masters = self.masters.iter().map(|master| Master::new(master.client().address().clone()));
+        Sockets { clients: self.clients.clone(), masters: masters.collect() }
     }
 }
 

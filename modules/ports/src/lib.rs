@@ -4,6 +4,7 @@
 //! The other modules each speak to one part of the system.
 
 pub mod address;
+pub mod binds;
 pub mod claim;
 pub mod entry;
 pub mod haproxy;

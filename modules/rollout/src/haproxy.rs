@@ -313,6 +313,7 @@ fn selection(host: &Host) -> Result<Selection> {
 }
 
 fn snapshots(clients: &[Client]) -> Result<Vec<Snapshot>> {
+    sluice_haproxy::reload::outwait();
     clients.iter().map(|client| Ok(first_contact(|| Snapshot::take(client))?)).collect()
 }
 

@@ -2,6 +2,8 @@
 
 mod haproxy;
 mod haproxy_info;
+mod haproxy_reload;
+mod haproxy_server;
 mod lvs_info;
 mod lvs_server;
 mod lvs_service;
@@ -21,6 +23,8 @@ pub use self::port_precheck::entries::parse as parse_port_entries;
 pub static MODULES: &[Program] = &[
     Program::of::<haproxy::Haproxy>(),
     Program::of::<haproxy_info::HaproxyInfo>(),
+    Program::of::<haproxy_reload::HaproxyReload>(),
+    Program::of::<haproxy_server::HaproxyServer>(),
     Program::of::<lvs_info::LvsInfo>(),
     Program::of::<lvs_server::LvsServer>(),
     Program::of::<lvs_service::LvsService>(),

@@ -1,5 +1,6 @@
 //! What every engine needs of the system. Knows nothing of Ansible or of load balancers.
 
+pub mod child;
 pub mod file;
 pub mod lock;
 pub mod netlink;

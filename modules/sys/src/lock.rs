@@ -22,7 +22,7 @@ pub struct Lock {
 
 impl Lock {
     pub fn acquire(subject: &str) -> Result<Self> {
-        let name = format!("sluice.lb/{subject}");
+        let name = name(subject);
         let address = SocketAddr::from_abstract_name(&name)?;
         let mut held = None;
         let attempt = || match UnixDatagram::bind_addr(&address) {
@@ -38,6 +38,19 @@ impl Lock {
             format!("another process has held the lock @{name} for {TIMEOUT:?}; `ss -xap` shows which one")
         })
     }
+
+    /// Waits, for as long as `acquire` would, until nobody holds it. Takes nothing, and so delays nobody.
+    pub fn outwait(subject: &str) {
+        let is_free = || {
+            let address = SocketAddr::from_abstract_name(name(subject))?;
+            UnixDatagram::unbound().map(|probe| probe.connect_addr(&address).is_err())
+        };
+        let _ = Deadline::after(TIMEOUT).until(is_free);
+    }
+}
+
+fn name(subject: &str) -> String {
+    format!("sluice.lb/{subject}")
 }
 
 /// A lock on a file or a folder, the same however its path is spelled.

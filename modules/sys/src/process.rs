@@ -47,8 +47,35 @@ impl Process {
 
     /// Its command line. A process that has ended has none.
     pub fn arguments(&self) -> Vec<String> {
-        let line = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
-        String::from_utf8_lossy(&line).split_terminator('\0').map(String::from).collect()
+        self.strings("cmdline")
+    }
+
+    /// As it was started. Empty if we may not read it.
+    pub fn environment(&self) -> BTreeMap<String, String> {
+        let pair = |text: &String| text.split_once('=').map(|(name, value)| (name.into(), value.into()));
+        self.strings("environ").iter().filter_map(pair).collect()
+    }
+
+    fn strings(&self, file: &str) -> Vec<String> {
+        let bytes = fs::read(format!("/proc/{}/{file}", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+    }
+
+    /// Its effective user and group.
+    pub fn owner(&self) -> Option<(u32, u32)> {
+        let text = status(self.pid)?;
+        let id = |key| field(&text, key)?.split_whitespace().nth(1)?.parse().ok();
+        id("Uid:").zip(id("Gid:"))
+    }
+
+    /// Whether it is idle, and has a handler for the signal of this number.
+    pub fn awaits_signal(&self, number: i32) -> bool {
+        let text = status(self.pid).unwrap_or_default();
+        let has = |key| {
+            let mask = field(&text, key).and_then(|mask| u64::from_str_radix(mask, 16).ok());
+            mask.is_some_and(|mask| mask >> (number - 1) & 1 == 1)
+        };
+        has("SigCgt:\t") && !has("SigBlk:\t") && field(&text, "State:\tS").is_some()
     }
 
     /// When it began, in clock ticks since the boot. `None` once it has ended.
@@ -102,15 +129,22 @@ struct Status {
 
 impl Status {
     fn read(pid: u32) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        let value = |key| text.lines().find_map(|line| line.strip_prefix(key));
+        let text = status(pid)?;
+        let value = |key| field(&text, key);
         Some(Status {
             name: value("Name:\t")?.to_owned(),
             own_pid: value("NSpid:").and_then(|ids| ids.split_whitespace().last()?.parse().ok()),
             parent: value("PPid:\t")?.parse().ok()?,
         })
     }
+}
+
+fn status(pid: u32) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into())
+}
+
+fn field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(key))
 }
 
 /// The processes that hold each socket, by its inode. Without root, only one's own are seen.

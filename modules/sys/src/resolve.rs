@@ -7,17 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
+use anyhow::{Context, Result, ensure};
+
+use crate::child::{Child, Errors};
 use crate::wait::Deadline;
-use anyhow::{Context, Result, bail, ensure};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 32;
-const MAX_ANSWER_BYTES: usize = 1 << 20;
 const MAX_HOSTS_FILE_BYTES: u64 = 64 << 20;
 
 pub type Addresses = BTreeSet<IpAddr>;
@@ -81,48 +80,20 @@ pub fn parse_hosts(bytes: &[u8], name: Option<&str>) -> Addresses {
     String::from_utf8_lossy(bytes).lines().filter_map(address).collect()
 }
 
-struct Lookup {
-    getent: Child,
-    /// A socket, because a pipe has no read timeout.
-    output: UnixStream,
-}
+struct Lookup(Child);
 
 impl Lookup {
     fn start(database: &str, name: &str) -> io::Result<Self> {
         if name.starts_with('-') {
             return Err(io::Error::other("the name would be taken for an option"));
         }
-        let (output, theirs) = UnixStream::pair()?;
         let mut command = Command::new("getent");
-        command
-            .args([database, name])
-            .stdin(Stdio::null())
-            .stdout(OwnedFd::from(theirs))
-            .stderr(Stdio::null());
-        Ok(Lookup { getent: command.spawn()?, output })
+        command.args([database, name]);
+        Child::start(command, Errors::Dropped).map(Lookup)
     }
 
     fn answer(mut self, deadline: &Deadline) -> Result<Addresses> {
-        let (mut answer, mut chunk) = (Vec::new(), [0; 4096]);
-        loop {
-            self.output.set_read_timeout(Some(deadline.remaining().max(Duration::from_micros(1))))?;
-            match self.output.read(&mut chunk) {
-                Ok(0) => return Ok(parse_hosts(&answer, None)),
-                Ok(length) => answer.extend(&chunk[..length]),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    bail!("the host's resolver gave no answer within {} s", deadline.budget().as_secs())
-                }
-                Err(error) => return Err(error).context("cannot read getent's answer"),
-            }
-            ensure!(answer.len() <= MAX_ANSWER_BYTES, "getent's answer is over the limit of 1 MiB");
-        }
-    }
-}
-
-impl Drop for Lookup {
-    fn drop(&mut self) {
-        let _ = self.getent.kill().and_then(|()| self.getent.wait());
+        Ok(parse_hosts(&self.0.output("the host's resolver", deadline)?, None))
     }
 }
 

@@ -18,6 +18,8 @@ from ansible.errors import AnsibleActionFail
 from ansible.utils.display import Display
 
 PROGRAM = "sluice"
+# Static, and small: a panic does not unwind.
+RUST_FLAGS = "-Ctarget-feature=+crt-static\x1f-Cforce-unwind-tables=no"
 COMPILE_SECONDS = 3600
 # Several installs of different commits may share the cache, so a new build spares recent ones.
 KEEP_SECONDS = 30 * 24 * 3600
@@ -76,7 +78,7 @@ class Sources:
 
     def _run_cargo(self, cargo: str, architecture: str, folder: Path) -> Path:
         target = f"{architecture}-unknown-linux-gnu"
-        environment = {**os.environ, "CARGO_ENCODED_RUSTFLAGS": "-Ctarget-feature=+crt-static"}
+        environment = {**os.environ, "CARGO_ENCODED_RUSTFLAGS": RUST_FLAGS}
         advice = "Correct that"
         if (platform.system(), platform.machine()) != ("Linux", architecture):
             linker = f"{architecture}-linux-gnu-gcc"

@@ -1,10 +1,23 @@
 //! The commands that take a server from one setting to another. Pure.
 
+use std::net::SocketAddr;
+
 use crate::reply::Switch;
-use crate::{Admin, Command, Server, Setting};
+use crate::{Admin, Command, Server, ServerId, Setting, Success};
 
 pub fn set_weight(server: &Server, weight: u16) -> Command {
     Command::new("set weight").arg(server.id()).arg(&weight)
+}
+
+pub fn set_address(id: &ServerId, address: SocketAddr) -> Command {
+    let said = Success::Says(&["IP changed", "port changed", "no need to change", "nothing changed"]);
+    Command::new("set server")
+        .arg(id)
+        .words("addr")
+        .arg(&address.ip())
+        .words("port")
+        .arg(&address.port())
+        .expecting(said)
 }
 
 /// What must speak for a server anew before it gets traffic.

@@ -12,7 +12,7 @@ use super::process::Process;
 use super::progress::Progress;
 use super::state_file::StateFile;
 use super::{Desired, Leftovers, commands};
-use crate::{Command, Fault, Selection, Server, ServerId, patiently};
+use crate::{Command, Fault, Selection, Server, ServerId, patiently, reload};
 
 /// How long a reload may keep a socket from answering.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -77,6 +77,7 @@ impl Instances<'_> {
 
     pub fn observe(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
         let reloads_before = self.reloads();
+        reload::outwait();
         loop {
             match self.observe_patiently(ids, reloads_before) {
                 Err(fault) if self.old_workers.do_without(&fault) => {}
@@ -244,6 +245,7 @@ impl Instances<'_> {
     }
 
     pub fn save_state(&self) -> Result<()> {
+        reload::outwait();
         self.state_file.as_ref().map_or(Ok(()), |file| file.save(&self.processes[0]))
     }
 }

@@ -3,22 +3,22 @@
 //! One loop observes, sends what is missing, and observes again. It serves the first change, the
 //! move from DRAIN to MAINT, and a new process after a reload.
 
-mod commands;
+pub(crate) mod commands;
 mod desired;
 mod guard;
 mod instances;
 mod member;
 mod old_workers;
 mod outcome;
-mod preflight;
+pub(crate) mod preflight;
 mod process;
 mod progress;
 mod proof;
-mod saved_lines;
-mod state_file;
+pub(crate) mod saved_lines;
+pub(crate) mod state_file;
 mod strays;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod waiting;
 mod weight;
 
@@ -30,7 +30,8 @@ use sluice_sys::wait::{Clock, Deadline};
 
 pub use self::desired::{Desired, Leftovers, State, Wait};
 use self::guard::Loss;
-use self::instances::{Instances, PATIENCE};
+use self::instances::Instances;
+pub(crate) use self::instances::PATIENCE;
 use self::old_workers::OldWorkers;
 pub use self::outcome::{End, Hidden, NotLoaded, Notice, Outcome, ServerOutcome, Sessions, Survivors, Thin};
 use self::process::Process;
@@ -64,6 +65,7 @@ impl<'a> Plan<'a> {
             masters.iter().filter(|_| desired.leftovers == Leftovers::Cut).map(|master| master.client());
         clients.iter().chain(cutters).try_for_each(preflight::require_admin)?;
 
+        crate::reload::outwait();
         let needs_lock = desired.floor.guards() && desired.may_lower_capacity();
         let lock = needs_lock.then(|| Lock::acquire("haproxy")).transpose()?;
         let snapshots = clients.iter().map(|client| first_contact(|| Snapshot::take(client)));

@@ -51,7 +51,7 @@ pub fn stranded_slots(snapshots: &[Snapshot], selection: &Selection, desired: &D
 
 /// HAProxy refuses to switch on a check that is not configured. Servers without it are passed
 /// over as long as one has it, since trackers never do.
-pub fn require_checks(instances: &Instances) -> Result<(), Refusal> {
+pub(super) fn require_checks(instances: &Instances) -> Result<(), Refusal> {
     let desired = &instances.desired;
     let Some(all) = ids(instances, |_| true) else { return Ok(()) };
     if desired.agent == Some(true) && instances.servers().all(|s| s.state.agent == Switch::None) {
@@ -64,7 +64,7 @@ pub fn require_checks(instances: &Instances) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) {
+pub(super) fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) {
     let desired = &instances.desired;
     if desired.takes_out() && desired.agent != Some(false) {
         notices
@@ -74,14 +74,17 @@ pub fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) {
         let keeps_agent = |server: &Server| desired.setting(server).agent == Switch::Enabled;
         notices.extend(ids(instances, keeps_agent).map(Notice::AgentMayReweigh));
     }
-    notices.extend(instances.state_file.iter().flat_map(|file| file.notices(&instances.processes[0])));
+    if let (Some(file), process) = (&instances.state_file, &instances.processes[0]) {
+        let files = process.configuration().map(|(running, configuration)| (running, configuration));
+        notices.extend(file.notices(files, &Vec::from_iter(process.members.keys())));
+    }
     let reached = instances.processes.len();
     notices.extend(
         instances.short_of_processes().map(|configured| Notice::UnreachedProcesses { configured, reached }),
     );
 }
 
-pub fn notices_after_enabling(instances: &Instances, notices: &mut Vec<Notice>) {
+pub(super) fn notices_after_enabling(instances: &Instances, notices: &mut Vec<Notice>) {
     // What an agent says while a server comes back is for the wait that follows.
     let members = instances.processes.iter().flat_map(|process| process.members.values());
     let by_agent = members.filter(|it| instances.desired.prove_health && it.is_out_by_agent());

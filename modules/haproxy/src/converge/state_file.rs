@@ -12,7 +12,10 @@ use sluice_sys::lock::Lock;
 use super::instances::PATIENCE;
 use super::process::Process;
 use super::{NotLoaded, Notice, saved_lines};
-use crate::{Cause, Command, Fault, Refusal, Server, ServerId, Snapshot, StateSource, patiently, reply};
+use crate::{
+    Cause, Client, Command, Configuration, Refusal, Running, Server, ServerId, Snapshot, StateSource,
+    patiently, reply,
+};
 
 const MAX_BYTES: usize = 128 << 20;
 /// With `local` files, each backend has a reason of its own.
@@ -34,14 +37,14 @@ impl StateFile {
         Ok(StateFile { path })
     }
 
-    /// Why the next reload would not read it for the task's servers.
-    pub fn notices(&self, process: &Process) -> Vec<Notice> {
+    /// Why the next reload would not read it for these servers.
+    pub fn notices(&self, files: Option<(&Running, &Configuration)>, servers: &[&ServerId]) -> Vec<Notice> {
         let notice = |why, backends| Notice::StateFileNotLoaded { file: self.path.clone(), backends, why };
-        let Some((running, configuration)) = process.configuration() else {
+        let Some((running, configuration)) = files else {
             return vec![notice(NotLoaded::CannotTell, Vec::new())];
         };
         let mut reasons: Vec<(NotLoaded, Vec<_>)> = Vec::new();
-        for backend in BTreeSet::from_iter(process.members.keys().map(|id| &id.backend)) {
+        for backend in BTreeSet::from_iter(servers.iter().map(|id| &id.backend)) {
             let why = match configuration.state_source(backend) {
                 Some(StateSource::Nowhere) => NotLoaded::NoLoadLine,
                 Some(StateSource::Unnamed) => NotLoaded::NoFileLine,
@@ -59,7 +62,7 @@ impl StateFile {
         let is_loose = |id: &&ServerId| {
             configuration.server(id).is_some_and(|line| line.is_dns_slot && line.ignores_saved_address)
         };
-        let loose = Vec::from_iter(process.members.keys().filter(is_loose).cloned());
+        let loose = Vec::from_iter(servers.iter().copied().filter(is_loose).cloned());
         let reasons = reasons.into_iter().take(MAX_NOTICES).map(|(why, backends)| notice(why, backends));
         reasons.chain((!loose.is_empty()).then_some(Notice::AddressNotLoaded(loose))).collect()
     }
@@ -74,14 +77,36 @@ impl StateFile {
         place(path) == own || resolve(path).is_ok_and(|path| place(&path) == own)
     }
 
-    pub fn save(&self, process: &Process) -> Result<()> {
+    pub(super) fn save(&self, process: &Process) -> Result<()> {
+        let held = process.members.iter().filter(|(_, member)| member.held).map(|(id, _)| id).collect();
+        let configuration = process.configuration().map(|(_, configuration)| configuration);
+        self.replace(&process.client, |dump, previous| {
+            saved_lines::select(dump, previous, &held, configuration)
+        })
+        .map(drop)
+    }
+
+    /// Writes what `lines` makes of the process's dump and of the file so far. Gives the latter.
+    pub fn replace(
+        &self,
+        client: &Client,
+        lines: impl Fn(&[u8], &[u8]) -> reply::Result<String>,
+    ) -> Result<Vec<u8>> {
         // Otherwise a parallel task could put its older dump over ours.
         let _lock = Lock::acquire("haproxy-state-file")?;
         let previous = file::read(&self.path, MAX_BYTES).ok().flatten().unwrap_or_default();
-        let lines = patiently(PATIENCE, || lines(process, &previous))?;
+        let unreadable = |reason| client.fault(Cause::Unreadable(reason));
+        let lines = patiently(PATIENCE, || {
+            let replies = client.exchange(&["show servers state", "show info"].map(Command::new))?;
+            match reply::info(&replies[1]).map_err(unreadable)?.stopping {
+                true => Err(client.fault(Cause::Stopping)),
+                false => lines(&replies[0], &previous).map_err(unreadable),
+            }
+        })?;
         file::replace(&self.path, lines.as_bytes(), Owner::Kept).with_context(|| {
             format!("cannot write state_file {}, so a reload would lose the state", self.path.display())
-        })
+        })?;
+        Ok(previous)
     }
 }
 
@@ -94,16 +119,4 @@ fn resolve(given: &Path) -> Result<PathBuf> {
     let given = fs::read_link(&given).map(|link| given.with_file_name(link)).unwrap_or(given);
     let (folder, name) = given.parent().zip(given.file_name()).context("it names no file")?;
     Ok(folder.canonicalize().context("its folder cannot be found")?.join(name))
-}
-
-fn lines(process: &Process, previous: &[u8]) -> Result<String, Fault> {
-    let client = &process.client;
-    let unreadable = |reason| client.fault(Cause::Unreadable(reason));
-    let replies = client.exchange(&["show servers state", "show info"].map(Command::new))?;
-    if reply::info(&replies[1]).map_err(unreadable)?.stopping {
-        return Err(client.fault(Cause::Stopping));
-    }
-    let held = process.members.iter().filter(|(_, member)| member.held).map(|(id, _)| id).collect();
-    let configuration = process.configuration().map(|(_, configuration)| configuration);
-    saved_lines::select(&replies[0], previous, &held, configuration).map_err(unreadable)
 }

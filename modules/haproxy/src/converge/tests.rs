@@ -19,7 +19,7 @@ use crate::{Refusal, Server, ServerId, Snapshot};
 const SECOND: Duration = Duration::from_secs(1);
 
 /// A checked and healthy server of the backend `b`.
-fn server(name: &str, admin: Admin) -> Server {
+pub(crate) fn server(name: &str, admin: Admin) -> Server {
     let id = ServerId::new("b", name).unwrap();
     let stat = Stat {
         kind: Kind::Server,
@@ -33,6 +33,7 @@ fn server(name: &str, admin: Admin) -> Server {
         retries: 0,
         idle_seconds: None,
         weight: 10,
+        maxconn: 0,
         backup: false,
         tracks: None,
         check: Probe { status: "L4OK".into(), has_risen: true, ..Probe::default() },
@@ -59,6 +60,7 @@ fn server(name: &str, admin: Admin) -> Server {
         check: Switch::Enabled,
         check_paused: admin == Maint,
         agent: Switch::None,
+        is_unchecked: false,
     };
     Server { stat, state }
 }

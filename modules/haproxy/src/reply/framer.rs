@@ -41,6 +41,14 @@ impl Framer {
     }
 }
 
+/// The lines of several replies, where it does not matter which reply each is of.
+pub fn lines(replies: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    replies
+        .split(|byte| *byte == b'\n')
+        .filter(|line| !line.is_empty())
+        .map(|line| without_severity(line.into()))
+}
+
 /// Under `severity-output`, a message begins with `[3]: ` or `[err]: `.
 fn without_severity(mut reply: Vec<u8>) -> Vec<u8> {
     const LONGEST: usize = "[warning]: ".len();

@@ -15,6 +15,11 @@ pub struct Info {
 }
 
 impl Info {
+    /// Whether it is of this release or a later one.
+    pub fn is_at_least(&self, release: [u32; 2]) -> bool {
+        self.version.split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge(release)
+    }
+
     /// A restarted container gives the same pid again, so the uptime counts too.
     pub fn is_same_process_as(&self, earlier: &Info) -> bool {
         self.pid == earlier.pid && self.uptime >= earlier.uptime

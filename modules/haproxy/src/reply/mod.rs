@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 pub use counters::Counters;
-pub use framer::Framer;
+pub use framer::{Framer, lines};
 pub use info::{Info, info};
 pub use sessions::{Session, sessions};
 pub use stat::{Kind, Probe, Stat, stat, stat_with_counters};

@@ -33,6 +33,8 @@ pub struct Stat {
     pub idle_seconds: Option<u32>,
     /// The effective weight, which is low during slowstart.
     pub weight: u64,
+    /// 0 for none.
+    pub maxconn: u32,
     pub backup: bool,
     pub tracks: Option<ServerId>,
     pub check: Probe,
@@ -106,7 +108,8 @@ const COLUMNS: [&str; 17] = [
 ];
 
 /// Numbers that a row may leave empty.
-const FIGURES: [&str; 9] = [
+const FIGURES: [&str; 10] = [
+    "slim",
     "lbtot",
     "wretr",
     "lastsess",
@@ -165,7 +168,7 @@ fn figure(record: &ByteRecord, place: Option<usize>) -> Option<u64> {
 fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()]) -> Result<Option<Stat>> {
     let [kind, proxy, name, iid, sid, status, scur, qcur, stot, weight, bck, tracked, check @ ..] = fields;
     let [check_status, check_code, agent_status, check_desc, last_chk] = check;
-    let [lbtot, wretr, lastsess, check_duration, check_health, check_rise, agent @ ..] = figures;
+    let [slim, lbtot, wretr, lastsess, check_duration, check_health, check_rise, agent @ ..] = figures;
     let kind = match &*kind {
         "0" => Kind::Frontend,
         "1" => Kind::Backend,
@@ -185,6 +188,7 @@ fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()])
         retries: wretr.unwrap_or(0),
         idle_seconds: lastsess.and_then(|seconds| seconds.try_into().ok()),
         weight: unless_frontend("weight", &weight)?,
+        maxconn: slim.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
         backup: kind == Kind::Server && bck == "1",
         tracks: tracked.split_once('/').map(|(backend, name)| ServerId::new(backend, name)).transpose()?,
         check: Probe::new(&check_status, [check_duration, check_health, check_rise]),

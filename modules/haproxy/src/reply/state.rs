@@ -35,6 +35,8 @@ pub struct State {
     /// Maintenance pauses checks, and HAProxy resumes only those that are switched on when it ends.
     pub check_paused: bool,
     pub agent: Switch,
+    /// Its check has had no result yet, also before a reload that kept its state.
+    pub is_unchecked: bool,
 }
 
 impl State {
@@ -78,6 +80,7 @@ const RENAMED: u32 = 0x40;
 const CHECK_CONFIGURED: u32 = 0x02;
 const CHECK_ENABLED: u32 = 0x04;
 const CHECK_PAUSED: u32 = 0x08;
+const CHECK_INITIALIZING: &str = "1";
 
 const COLUMNS: [&str; 11] = [
     "be_name",
@@ -105,18 +108,17 @@ pub fn state_of(reply: &[u8], names: Option<&BTreeSet<&str>>) -> Result<Vec<Stat
     let header = header.ok_or_else(|| unexpected("show servers state", reply))?;
     let places = super::columns("show servers state", header.split(' ').map(str::as_bytes), COLUMNS)?;
     let width = places.iter().max().map_or(0, |last| last + 1);
-    // HAProxy 1.8 has no such column.
-    let srv_record = header.split(' ').position(|column| column == "srvrecord");
+    // HAProxy 1.8 has no `srvrecord`.
+    let optional = ["srvrecord", "srv_check_status"].map(|name| header.split(' ').position(|it| it == name));
+    let reach = optional.iter().flatten().fold(width, |reach, place| reach.max(place + 1));
     let mut fields = Vec::new();
     let parse = |line| {
         fields.clear();
-        fields.extend(
-            str::split_ascii_whitespace(line).take(width.max(srv_record.map_or(0, |place| place + 1))),
-        );
+        fields.extend(str::split_ascii_whitespace(line).take(reach));
         if fields.len() < width {
             return Err("a row of `show servers state` is cut short".into());
         }
-        row(places.map(|place| fields[place]), srv_record.and_then(|place| fields.get(place).copied()))
+        row(places.map(|place| fields[place]), optional.map(|place| fields.get(place?).copied()))
     };
     let [_, name_place, ..] = places;
     let is_wanted = |line: &&str| {
@@ -127,7 +129,7 @@ pub fn state_of(reply: &[u8], names: Option<&BTreeSet<&str>>) -> Result<Vec<Stat
     lines.filter(is_wanted).map(parse).collect()
 }
 
-fn row(fields: [&str; COLUMNS.len()], srv_record: Option<&str>) -> Result<State> {
+fn row(fields: [&str; COLUMNS.len()], [srv_record, check_status]: [Option<&str>; 2]) -> Result<State> {
     let [backend, name, address, port, operational, admin, weight, initial_weight, check, agent, fqdn] =
         fields;
     let (flags, check): (u32, u32) = (number("srv_admin_state", admin)?, number("srv_check_state", check)?);
@@ -159,6 +161,7 @@ fn row(fields: [&str; COLUMNS.len()], srv_record: Option<&str>) -> Result<State>
         check: switch(check),
         check_paused: check & CHECK_PAUSED != 0,
         agent: switch(number("srv_agent_state", agent)?),
+        is_unchecked: check_status == Some(CHECK_INITIALIZING),
     })
 }
 

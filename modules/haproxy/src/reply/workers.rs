@@ -3,6 +3,8 @@ use super::{Result, number, unexpected};
 /// The master's `show proc`.
 #[derive(Debug, Default)]
 pub struct Workers {
+    /// How often the master has tried to reload.
+    pub reloads: u32,
     pub current: Vec<u32>,
     pub old: Vec<u32>,
 }
@@ -19,6 +21,11 @@ pub fn workers(reply: &[u8]) -> Result<Workers> {
             _ if line.starts_with('#') => section = line,
             "# workers" => workers.current.push(pid()?),
             "# old workers" => workers.old.push(pid()?),
+            // The count stands last before the uptime, but for `[failed: N]`.
+            _ if line.contains(" master ") => {
+                let numbers = line.split_whitespace().skip(2).map_while(|word| word.parse().ok());
+                workers.reloads = numbers.last().unwrap_or_default();
+            }
             _ => {}
         }
     }

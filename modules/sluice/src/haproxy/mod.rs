@@ -6,15 +6,14 @@ mod result;
 use std::error::Error;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use sluice_haproxy::converge::{End, Plan};
-use sluice_haproxy::{Admin, Sockets};
+use anyhow::{Result, ensure};
+use sluice_haproxy::Sockets;
+use sluice_haproxy::converge::Plan;
 use sluice_protocol::{Change, Module, Report, Spec};
-use sluice_sys::text::listed;
 
 use self::options::Options;
 use crate::shared;
-use crate::shared::haproxy::{selection, warning, why_not_serving};
+use crate::shared::haproxy::{require_reached, selection, warning};
 
 const SPEC: Spec = Spec {
     name: "haproxy",
@@ -83,30 +82,7 @@ impl Module for Haproxy {
             report.mark_changed();
         }
         result::write(&outcome, report);
-        match outcome.end? {
-            End::Reached => Ok(()),
-            End::NotDrained(left) => bail!(
-                "not drained: after {timeout:?}, {}. The server stays out of rotation and its sessions go on. Raise \
-                 wait_retries, or set shutdown_sessions: true to cut them",
-                listed(&left, ToString::to_string)
-            ),
-            End::SurvivedCut(survivors) => bail!(survivors),
-            End::NotHealthy(sick) => bail!(
-                "not healthy after {timeout:?}: {}. {}",
-                listed(&sick, why_not_serving),
-                match sick
-                    .iter()
-                    .any(|server| server.state.admin != Admin::Ready || server.is_held_by_agent())
-                {
-                    true => "It may stay out until this task is run again",
-                    false => "The state is ready, so traffic returns when HAProxy finds the server healthy",
-                }
-            ),
-            End::Blocked(servers) => bail!(listed(&servers, why_not_serving)),
-            End::Removed(gone) => {
-                bail!("{} left HAProxy's configuration meanwhile", listed(&gone, ToString::to_string))
-            }
-        }
+        require_reached(outcome.end?, timeout)
     }
 
     fn explain(error: &(dyn Error + 'static)) -> Option<String> {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::error::Error;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use sluice_haproxy::converge::{Hidden, NotLoaded, Notice, Thin};
+use anyhow::{Result, bail, ensure};
+use sluice_haproxy::converge::{End, Hidden, NotLoaded, Notice, Thin};
 use sluice_haproxy::reply::Switch;
 use sluice_haproxy::{Admin, Cause, Endpoint, Fault, Name, Refusal, Selection, Server, ServerId};
 use sluice_sys::text::listed;
@@ -53,6 +54,14 @@ fn cure_for_refusal(refusal: &Refusal) -> Option<&'static str> {
              on the load balancer"
         }
         Refusal::SeveralSockets(_) => "Set socket to the one that you mean",
+        Refusal::NoMaster => {
+            "Start HAProxy with -W and -S, and from another host or container set master_socket"
+        }
+        Refusal::CannotValidate(_) => {
+            "Run the task on HAProxy's host with become, or set validate to a command that checks it, such as \
+             `docker exec lb haproxy -c -f /usr/local/etc/haproxy/haproxy.cfg`"
+        }
+        Refusal::NoAddress(_) => "To add it, set address",
         Refusal::NoAgent(_) => "Leave out agent: true",
         Refusal::NoHealthCheck(_) => "Leave out health: true",
         Refusal::SharedStateFile(_) => "Use one task and one state_file for each",
@@ -64,6 +73,31 @@ fn cure_for_refusal(refusal: &Refusal) -> Option<&'static str> {
         }
         Refusal::Overruled { .. } | Refusal::NotFound(_) | Refusal::Ambiguous(_) => return None,
     })
+}
+
+/// Fails for a wait that did not reach its end.
+pub fn require_reached(end: End, timeout: Duration) -> Result<()> {
+    match end {
+        End::Reached => Ok(()),
+        End::NotDrained(left) => bail!(
+            "not drained: after {timeout:?}, {}. The server stays out of rotation and its sessions go on. Raise \
+             wait_retries, or set shutdown_sessions: true to cut them",
+            listed(&left, ToString::to_string)
+        ),
+        End::SurvivedCut(survivors) => bail!(survivors),
+        End::NotHealthy(sick) => bail!(
+            "not healthy after {timeout:?}: {}. {}",
+            listed(&sick, why_not_serving),
+            match sick.iter().any(|server| server.state.admin != Admin::Ready || server.is_held_by_agent()) {
+                true => "It may stay out until this task is run again",
+                false => "The state is ready, so traffic returns when HAProxy finds the server healthy",
+            }
+        ),
+        End::Blocked(servers) => bail!(listed(&servers, why_not_serving)),
+        End::Removed(gone) => {
+            bail!("{} left HAProxy's configuration meanwhile", listed(&gone, ToString::to_string))
+        }
+    }
 }
 
 pub fn why_not_serving(server: &Server) -> String {

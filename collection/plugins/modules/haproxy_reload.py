@@ -1,0 +1,192 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# Documentation only, generated from the module's Rust spec by `make docs`. Do not edit.
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: haproxy_reload
+short_description: "Reload HAProxy, see that it worked, and keep its servers' state"
+version_added: 1.1.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - >-
+    A handler in place of C(service) with C(state=reloaded). It checks the configuration and its ports,
+    reloads through the master, and says ok only once a new worker answers.
+  - >-
+    Servers that were drained, disabled, reweighed or down are so afterwards. Addresses and ports are the new
+    configuration's.
+  - >-
+    It needs no Python on the load balancer.
+attributes:
+  check_mode:
+    description: Runs in check mode, and changes nothing there.
+    support: full
+  diff_mode:
+    description: Shows what changed, or would change, in diff mode.
+    support: full
+options:
+  socket:
+    description:
+      - >-
+        The C(stats socket), spelled and found as in M(sluice.lb.haproxy). It leads to the master.
+    type: list
+    elements: path
+  master_socket:
+    description:
+      - >-
+        The master socket (HAProxy's C(-S)), alone or beside O(socket). A task reloads one master.
+      - >-
+        By default it is found from the running process. A master without one is sent C(SIGUSR2).
+    type: list
+    elements: path
+  state_file:
+    description:
+      - >-
+        HAProxy's C(server-state-file). With it, the new process begins with the servers' state. Without it,
+        that is set again at once, and the gap is a warning.
+    type: path
+  validate:
+    description:
+      - >-
+        A command that checks the configuration, in place of the master's own program with C(-c). It is needed
+        for HAProxy in a container or on another host. It is split into words as by a shell, and run without
+        one.
+    type: str
+  wait:
+    description:
+      - >-
+        Wait until each server that got traffic before, and each new one, has passed a check in the new
+        process.
+    type: bool
+    default: false
+  wait_connections:
+    description:
+      - >-
+        Wait until the old workers have ended, and fail at the deadline.
+    type: bool
+    default: false
+  wait_retries:
+    description:
+      - >-
+        All the waits together last at most O(wait_retries) times O(wait_interval) seconds.
+    type: int
+    default: 25
+  wait_interval:
+    description:
+      - >-
+        Seconds. Only the product with O(wait_retries) counts.
+    type: float
+    default: 5
+  host:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  address:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  backend:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  fail_on_not_found:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  min_available:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  drain:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  shutdown_sessions:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  health:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  agent:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+notes:
+  - >-
+    It always reloads, and so always reports a change. Check mode makes the same checks, and stops there.
+  - >-
+    It does not start an HAProxy that is stopped, and needs one in master-worker mode.
+"""
+
+EXAMPLES = r"""
+- name: Reload HAProxy, as a handler in place of the service module
+  sluice.lb.haproxy_reload:
+    state_file: /var/lib/haproxy/server-state
+
+- name: Reload, and wait for the servers' checks and for the old workers
+  sluice.lb.haproxy_reload:
+    wait: true
+    wait_connections: true
+
+- name: Reload HAProxy in a container
+  sluice.lb.haproxy_reload:
+    master_socket: /srv/lb/run/master.sock
+    validate: docker exec lb haproxy -c -f /usr/local/etc/haproxy/haproxy.cfg
+"""
+
+RETURN = r"""
+reloaded:
+  description:
+    - >-
+      Whether a new worker has answered. False in check mode.
+  type: bool
+  returned: success
+added:
+  description:
+    - >-
+      The servers that came, each as V(BACKEND/SERVER). In check mode, a prediction.
+  type: list
+  elements: str
+  returned: success
+removed:
+  description:
+    - >-
+      The servers that went.
+  type: list
+  elements: str
+  returned: success
+kept:
+  description:
+    - >-
+      The servers that kept a state, a weight or a check's switch from run time.
+  type: list
+  elements: str
+  returned: success
+workers:
+  description:
+    - >-
+      The process ids of the new workers, as HAProxy knows them.
+  type: list
+  elements: int
+  returned: success
+old_workers:
+  description:
+    - >-
+      Those of the workers that still finish their sessions.
+  type: list
+  elements: int
+  returned: after a reload
+"""

@@ -1,0 +1,332 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# Documentation only, generated from the module's Rust spec by `make docs`. Do not edit.
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: haproxy_server
+short_description: "Add, change and delete HAProxy's servers without a reload"
+version_added: 1.1.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - >-
+    Brings one server, or all of a backend's, to the given state in the running process, and reads that back.
+  - >-
+    A new server gets no traffic until its checks pass. One that is to go is drained first, and after the new
+    ones are healthy.
+  - >-
+    It needs no Python on the load balancer.
+attributes:
+  check_mode:
+    description: Runs in check mode, and changes nothing there.
+    support: full
+  diff_mode:
+    description: Shows what changed, or would change, in diff mode.
+    support: full
+options:
+  backend:
+    description:
+      - >-
+        The backend, which must exist.
+    type: str
+    required: true
+  servers:
+    description:
+      - >-
+        Several servers in place of O(server). O(state), O(weight), O(maxconn) and O(options) are then their
+        defaults.
+    type: list
+    elements: dict
+    suboptions:
+      server:
+        description:
+          - >-
+            The server's name.
+        type: str
+      host:
+        description:
+          - >-
+            Another word for the server's name, as M(sluice.lb.haproxy) has it.
+        type: str
+      state:
+        description:
+          - >-
+            Whether the server exists. By default V(present). One that has been disabled stays so.
+        type: str
+        choices: ["present", "absent"]
+      address:
+        description:
+          - >-
+            V(IP:PORT). Required for a new server. One that moves gets no new clients until its check passes
+            there.
+        type: str
+      weight:
+        description:
+          - >-
+            From 0 to 256. A new server has 1, and otherwise it stays as it is.
+        type: int
+      maxconn:
+        description:
+          - >-
+            How many sessions it gets at once; V(0) for any number.
+        type: int
+      options:
+        description:
+          - >-
+            Further keywords of its C(server) line, such as V(inter 1s) or V(ssl verify none).
+            C(default-server) does not apply. V(check) is implied, unless there is V(no-check) or V(track).
+          - >-
+            They count only when the server is added: HAProxy neither shows nor changes them.
+        type: list
+        elements: str
+  exclusive:
+    description:
+      - >-
+        Delete the backend's servers that are not in O(servers), once the new ones are healthy.
+    type: bool
+    default: false
+  min_available:
+    description:
+      - >-
+        Refuse, changing nothing, if the backend would be left with fewer servers that take traffic. A count,
+        or a percentage of the active servers that it has before the task, rounded up.
+    type: str
+    default: "0"
+  socket:
+    description:
+      - >-
+        The C(stats socket), or several, as in M(sluice.lb.haproxy).
+    type: list
+    elements: path
+  master_socket:
+    description:
+      - >-
+        The master socket, as in M(sluice.lb.haproxy).
+    type: list
+    elements: path
+  state_file:
+    description:
+      - >-
+        HAProxy's C(server-state-file), to be kept up to date. It does not carry a new server over a reload.
+    type: path
+  wait:
+    description:
+      - >-
+        Wait until the servers that are to be present have passed their checks, but for any that is disabled.
+    type: bool
+    default: false
+  wait_connections:
+    description:
+      - >-
+        Wait for the sessions of a server that is to go, since HAProxy deletes none that has any. At the
+        deadline O(shutdown_sessions) cuts them; without it the task fails, and the server stays out of
+        rotation.
+      - >-
+        By default true, unless O(shutdown_sessions) is.
+    type: bool
+  drain:
+    description:
+      - >-
+        The same as O(wait_connections=true).
+    type: bool
+    default: false
+  shutdown_sessions:
+    description:
+      - >-
+        Cut those sessions: at the deadline with O(wait_connections=true), and otherwise at once.
+    type: bool
+    default: false
+  wait_retries:
+    description:
+      - >-
+        All the waits together last at most O(wait_retries) times O(wait_interval) seconds.
+    type: int
+    default: 25
+  wait_interval:
+    description:
+      - >-
+        Seconds. Only the product with O(wait_retries) counts.
+    type: float
+    default: 5
+  server:
+    description:
+      - >-
+        The server's name.
+    type: str
+  host:
+    description:
+      - >-
+        Another word for the server's name, as M(sluice.lb.haproxy) has it.
+    type: str
+  state:
+    description:
+      - >-
+        Whether the server exists. By default V(present). One that has been disabled stays so.
+    type: str
+    choices: ["present", "absent"]
+  address:
+    description:
+      - >-
+        V(IP:PORT). Required for a new server. One that moves gets no new clients until its check passes
+        there.
+    type: str
+  weight:
+    description:
+      - >-
+        From 0 to 256. A new server has 1, and otherwise it stays as it is.
+    type: int
+  maxconn:
+    description:
+      - >-
+        How many sessions it gets at once; V(0) for any number.
+    type: int
+  options:
+    description:
+      - >-
+        Further keywords of its C(server) line, such as V(inter 1s) or V(ssl verify none). C(default-server)
+        does not apply. V(check) is implied, unless there is V(no-check) or V(track).
+      - >-
+        They count only when the server is added: HAProxy neither shows nor changes them.
+    type: list
+    elements: str
+  fail_on_not_found:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  health:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  agent:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+notes:
+  - >-
+    A reload goes back to the configuration's servers, so put the same change there.
+  - >-
+    Adding and deleting need HAProxy 2.5 or later. Adding needs an algorithm that is not static, and deleting
+    a server that the configuration does not refer to, by C(track), C(use-server) or C(resolvers). Check mode
+    does not see those refusals, nor a wrong keyword.
+"""
+
+EXAMPLES = r"""
+- name: Add a server, and wait until its checks pass
+  sluice.lb.haproxy_server:
+    backend: www
+    server: web4
+    address: 192.0.2.14:8080
+    weight: 100
+    options: [inter 1s, rise 2]
+    wait: true
+
+- name: Let a server's sessions finish, and delete it
+  sluice.lb.haproxy_server:
+    backend: www
+    server: web1
+    state: absent
+    min_available: 2
+
+- name: Have exactly these servers
+  sluice.lb.haproxy_server:
+    backend: www
+    servers:
+      - server: web4
+        address: 192.0.2.14:8080
+      - server: web5
+        address: 192.0.2.15:8080
+    exclusive: true
+    min_available: 2
+"""
+
+RETURN = r"""
+added:
+  description:
+    - >-
+      The names of the servers that were added; after a failure, so far.
+  type: list
+  elements: str
+  returned: success
+updated:
+  description:
+    - >-
+      Those whose address, weight or maxconn changed.
+  type: list
+  elements: str
+  returned: success
+removed:
+  description:
+    - >-
+      Those that were deleted.
+  type: list
+  elements: str
+  returned: success
+servers:
+  description:
+    - >-
+      The backend's servers after the task. In check mode, before it.
+  type: list
+  elements: dict
+  returned: success
+  contains:
+    server:
+      description:
+        - >-
+          Its name.
+      type: str
+      returned: success
+    address:
+      description:
+        - >-
+          V(IP:PORT). Null if it has none.
+      type: str
+      returned: success
+    weight:
+      description:
+        - >-
+          The weight as set.
+      type: int
+      returned: success
+    maxconn:
+      description:
+        - >-
+          V(0) for no limit.
+      type: int
+      returned: success
+    admin_state:
+      description:
+        - >-
+          V(ready), V(drain) or V(maint).
+      type: str
+      returned: success
+    status:
+      description:
+        - >-
+          The status in C(show stat).
+      type: str
+      returned: success
+drained:
+  description:
+    - >-
+      Whether servers were to go, and it is certain that no session of theirs is left.
+  type: bool
+  returned: success
+survives_reload:
+  description:
+    - >-
+      Whether the configuration's files have these servers at these addresses, and none that is to go. False
+      too if they cannot be read.
+  type: bool
+  returned: success
+msg:
+  description:
+    - >-
+      Says that a reload would undo it.
+  type: str
+  returned: unless RV(survives_reload)
+"""

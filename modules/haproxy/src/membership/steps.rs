@@ -1,0 +1,311 @@
+//! From the servers that are wanted and those that there are, to what is to be done. Pure.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::net::SocketAddr;
+
+use anyhow::{Result, ensure};
+use sluice_capacity::{LastServer, MinAvailable, Pool, Shortfall};
+
+use super::Desired;
+use crate::reply::Switch;
+use crate::{Admin, Declared, Refusal, Server, ServerId, is_empty_slot};
+
+/// HAProxy drops the words of a command past the 64th, and says nothing.
+const MAX_KEYWORDS: usize = 54;
+
+pub struct Wanted {
+    pub id: ServerId,
+    /// `None` for a server that is to go.
+    pub settings: Option<Settings>,
+}
+
+/// What is `None` stays as it is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub address: Option<SocketAddr>,
+    pub weight: Option<u16>,
+    pub maxconn: Option<u32>,
+    /// HAProxy neither shows nor changes them, so they count only for a new server.
+    pub keywords: Keywords,
+}
+
+/// The other words of a `server` line.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Keywords(Vec<String>);
+
+impl Keywords {
+    /// A server has a check unless it tracks another or says `no-check`: `default-server` cannot give it one.
+    pub fn new(texts: &[String]) -> Result<Self> {
+        let mut it =
+            Keywords(texts.iter().flat_map(|text| text.split_whitespace()).map(String::from).collect());
+        ensure!(it.0.len() <= MAX_KEYWORDS, "HAProxy takes at most {MAX_KEYWORDS} such words");
+        if !["check", "no-check", "track"].into_iter().any(|word| it.has(word)) {
+            it.0.push("check".into());
+        }
+        // HAProxy takes neither at run time.
+        it.0.retain(|word| word != "no-check" && word != "enabled");
+        Ok(it)
+    }
+
+    pub(super) fn words(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
+    pub(super) fn checks(&self) -> bool {
+        self.has("check")
+    }
+
+    pub(super) fn has_agent(&self) -> bool {
+        self.has("agent-check")
+    }
+
+    pub fn has(&self, keyword: &str) -> bool {
+        self.words().any(|word| word == keyword)
+    }
+}
+
+impl Settings {
+    pub fn of(server: &Server) -> Self {
+        let (weight, maxconn) = (Some(server.state.weight), Some(server.stat.maxconn));
+        Settings { address: server.address(), weight, maxconn, keywords: Keywords::default() }
+    }
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.address.map_or("no address".into(), |address| address.to_string()))?;
+        self.weight.iter().try_for_each(|weight| write!(f, " weight {weight}"))?;
+        self.maxconn
+            .iter()
+            .filter(|limit| **limit > 0)
+            .try_for_each(|limit| write!(f, " maxconn {limit}"))?;
+        self.keywords.words().try_for_each(|word| write!(f, " {word}"))
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Steps {
+    pub added: Vec<(ServerId, Settings)>,
+    /// To be enabled: those that are added, and those that a killed task has added.
+    pub started: Vec<ServerId>,
+    pub moved: Vec<(ServerId, SocketAddr)>,
+    pub reweighed: Vec<(ServerId, u16)>,
+    pub limited: Vec<(ServerId, u32)>,
+    pub removed: Vec<ServerId>,
+}
+
+impl Steps {
+    /// `servers` may be those of other backends too.
+    pub fn new(servers: &[Server], desired: &Desired) -> Result<Self, Refusal> {
+        let pool = servers.iter().filter(|server| server.id().backend == desired.backend);
+        let found: HashMap<&ServerId, &Server> = pool.clone().map(|server| (server.id(), server)).collect();
+        let (mut steps, mut homeless) = (Steps::default(), Vec::new());
+        for Wanted { id, settings } in &desired.servers {
+            match (found.get(id), settings) {
+                (None, None) => {}
+                (Some(_), None) => steps.removed.push(id.clone()),
+                (None, Some(Settings { address: None, .. })) => homeless.push(id.clone()),
+                (None, Some(wanted)) => {
+                    steps.added.push((id.clone(), wanted.clone()));
+                    steps.started.extend((!wanted.keywords.has("disabled")).then(|| id.clone()));
+                }
+                (Some(server), Some(wanted)) => {
+                    let now = Settings::of(server);
+                    steps.moved.extend(differing(id, wanted.address, now.address));
+                    steps.reweighed.extend(differing(id, wanted.weight, now.weight));
+                    steps.limited.extend(differing(id, wanted.maxconn, now.maxconn));
+                    let resumes = was_never_started(server) && !wanted.keywords.has("disabled");
+                    steps.started.extend(resumes.then(|| id.clone()));
+                }
+            }
+        }
+        if desired.exclusive {
+            let listed: HashSet<&ServerId> = desired.servers.iter().map(|wanted| &wanted.id).collect();
+            steps.removed.extend(pool.map(Server::id).filter(|id| !listed.contains(id)).cloned());
+        }
+        if homeless.is_empty() { Ok(steps) } else { Err(Refusal::NoAddress(homeless)) }
+    }
+
+    /// Each server that changes, with its settings before and after.
+    pub fn changes<'a>(
+        &'a self,
+        pool: &'a [Server],
+    ) -> impl Iterator<Item = (&'a ServerId, Option<Settings>, Option<Settings>)> {
+        let mut afters: HashMap<&ServerId, Option<Settings>> =
+            self.removed.iter().map(|id| (id, None)).collect();
+        let mut edit = |id, edit: &dyn Fn(&mut Settings)| {
+            afters.entry(id).or_insert_with(|| Some(Settings::default())).iter_mut().for_each(edit);
+        };
+        self.started.iter().for_each(|id| edit(id, &|_| {}));
+        self.moved.iter().for_each(|(id, address)| edit(id, &|it| it.address = Some(*address)));
+        self.reweighed.iter().for_each(|(id, weight)| edit(id, &|it| it.weight = Some(*weight)));
+        self.limited.iter().for_each(|(id, limit)| edit(id, &|it| it.maxconn = Some(*limit)));
+        let existing = pool.iter().filter_map(move |server| {
+            let (after, now) = (afters.remove(server.id())?, Settings::of(server));
+            let after = after.map(|it| Settings {
+                address: it.address.or(now.address),
+                weight: it.weight.or(now.weight),
+                maxconn: it.maxconn.or(now.maxconn),
+                ..it
+            });
+            Some((server.id(), Some(now), after))
+        });
+        self.added.iter().map(|(id, settings)| (id, None, Some(settings.clone()))).chain(existing)
+    }
+
+    /// Those that stay out of rotation, and those whose keywords are seen to differ.
+    pub fn left_as_they_are<'a>(
+        &self,
+        pool: &'a [Server],
+        desired: &Desired,
+    ) -> (Vec<&'a ServerId>, Vec<&'a ServerId>) {
+        let found: HashMap<&ServerId, &Server> = pool.iter().map(|server| (server.id(), server)).collect();
+        let (mut disabled, mut unlike) = (Vec::new(), Vec::new());
+        for Wanted { id, settings } in &desired.servers {
+            let Some((server, Settings { keywords, .. })) = found.get(id).zip(settings.as_ref()) else {
+                continue;
+            };
+            if server.state.admin != Admin::Ready && !keywords.has("disabled") && !self.started.contains(id) {
+                disabled.push(server.id());
+            }
+            let lacks = |keyword, has_it: bool| keywords.has(keyword) && !has_it;
+            if lacks("backup", server.stat.backup)
+                || lacks("track", server.stat.tracks.is_some())
+                || lacks("agent-check", server.state.agent != Switch::None)
+            {
+                unlike.push(server.id());
+            }
+        }
+        (disabled, unlike)
+    }
+
+    /// The servers that are to get no more traffic.
+    pub fn leaving<'a>(&self, pool: &'a [Server]) -> impl Iterator<Item = &'a Server> {
+        let idled = self.reweighed.iter().filter(|(_, weight)| *weight == 0).map(|(id, _)| id);
+        let leaving: HashSet<&ServerId> = self.removed.iter().chain(idled).collect();
+        pool.iter().filter(move |server| leaving.contains(server.id()))
+    }
+
+    /// Takes the new servers for healthy. The count is made again before any server goes.
+    pub fn check_floor(&self, pool: &[Server], desired: &Desired) -> Result<Option<LastServer>, Shortfall> {
+        let counts = |server: &&Server| server.is_usable() && !server.stat.backup;
+        let leaving: HashSet<&ServerId> = self.leaving(pool).map(Server::id).collect();
+        let is_coming = |wanted: &&Wanted| {
+            wanted.settings.as_ref().is_some_and(|it| it.weight != Some(0) && !it.keywords.has("backup"))
+        };
+        let raised = pool.iter().filter(|server| !server.is_usable() && server.stat.total_sessions == 0);
+        let mut new: HashSet<&ServerId> = self.started.iter().collect();
+        new.extend(raised.filter(|server| server.effective_admin() == Admin::Ready).map(Server::id));
+        let coming =
+            desired.servers.iter().filter(is_coming).filter(|wanted| new.contains(&wanted.id)).count();
+        let most = pool.iter().filter(counts).count() + coming;
+        let lost = pool.iter().filter(counts).filter(|server| leaving.contains(server.id())).count();
+        // A server that moves is out until its check passes, one at a time.
+        let is_moving = |server: &&Server| self.moved.iter().any(|(id, _)| id == server.id());
+        let moving = pool.iter().filter(counts).filter(is_moving).any(Server::has_running_check);
+        let has_backup = pool.iter().any(|it| it.stat.backup && it.is_usable() && !leaving.contains(it.id()));
+        desired.floor.check(&Pool {
+            name: &format!("backend {}", desired.backend),
+            servers: pool.len() + self.added.len(),
+            serving_before: most + 1 - usize::from(lost == 0 && !moving),
+            serving_after: (most - lost.max(moving.into())).max(has_backup.into()),
+        })
+    }
+}
+
+pub fn are_declared(desired: &Desired, declared: &Declared) -> bool {
+    let agrees = |Wanted { id, settings }: &Wanted| match (settings, declared.servers.get(id)) {
+        (None, target) => target.is_none(),
+        (Some(Settings { address, .. }), Some(Some(target))) => {
+            address.is_none_or(|address| (target.ip(), target.port) == (Some(address.ip()), address.port()))
+        }
+        (Some(_), _) => false,
+    };
+    let in_backend = declared.servers.keys().filter(|id| id.backend == desired.backend).count();
+    let present = desired.servers.iter().filter(|wanted| wanted.settings.is_some()).count();
+    desired.servers.iter().all(agrees) && (!desired.exclusive || in_backend == present)
+}
+
+/// The floor as a number of servers.
+pub fn count_of(floor: MinAvailable, pool: &[Server]) -> MinAvailable {
+    let MinAvailable::Percent(percent) = floor else { return floor };
+    let active = pool.iter().filter(|server| !server.stat.backup && !is_empty_slot(server, pool)).count();
+    MinAvailable::Count((active * percent).div_ceil(100))
+}
+
+fn differing<T: PartialEq>(id: &ServerId, wanted: Option<T>, now: Option<T>) -> Option<(ServerId, T)> {
+    wanted.filter(|wanted| Some(wanted) != now.as_ref()).map(|wanted| (id.clone(), wanted))
+}
+
+/// As `add server` leaves it. Any other server in maintenance was put there by somebody.
+fn was_never_started(Server { state, .. }: &Server) -> bool {
+    state.admin == Admin::Maint
+        && !state.configured_disabled
+        && state.check == Switch::Disabled
+        && state.is_unchecked
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::converge::tests::server;
+    use crate::converge::{Leftovers, Wait};
+
+    /// `wanted` is names, each with a weight, or with none to go.
+    fn desired(wanted: &[(&str, Option<u16>)], exclusive: bool, floor: usize) -> Desired {
+        let settings = |weight| Settings { address: "[::1]:80".parse().ok(), weight, ..Settings::default() };
+        let wanted = wanted.iter().map(|(name, weight)| Wanted {
+            id: ServerId::new("b", name).unwrap(),
+            settings: weight.map(|weight| settings(Some(weight))),
+        });
+        Desired {
+            backend: "b".parse().unwrap(),
+            servers: wanted.collect(),
+            exclusive,
+            floor: MinAvailable::Count(floor),
+            awaits_health: false,
+            wait: Wait::Empty,
+            leftovers: Leftovers::Spare,
+            timeout: Duration::ZERO,
+            state_file: None,
+        }
+    }
+
+    fn pool() -> Vec<Server> {
+        let mut pool = vec![server("a", Admin::Ready), server("b", Admin::Ready), server("c", Admin::Maint)];
+        pool.iter_mut().for_each(|it| (it.state.address, it.state.port) = (Some("::1".into()), Some(80)));
+        pool
+    }
+
+    #[test]
+    fn only_what_differs_changes_and_the_floor_counts_what_is_to_come() {
+        for (wanted, exclusive, floor, changing, is_allowed) in [
+            (&[("a", Some(10)), ("c", Some(10)), ("z", None)][..], false, 9, "", true),
+            (&[("a", Some(0))], false, 2, "a", false),
+            (&[("a", None), ("c", None)], false, 1, "a c", true),
+            (&[("c", None)], false, 9, "c", true),
+            (&[("x", Some(1)), ("y", Some(1))], true, 2, "x y a b c", true),
+            (&[("x", Some(1)), ("y", Some(0))], true, 2, "x y a b c", false),
+        ] {
+            let (pool, desired) = (pool(), desired(wanted, exclusive, floor));
+            let steps = Steps::new(&pool, &desired).unwrap();
+            assert_eq!(
+                Vec::from_iter(steps.changes(&pool).map(|(id, ..)| id.name.as_str())).join(" "),
+                changing
+            );
+            assert_eq!(steps.check_floor(&pool, &desired).is_ok(), is_allowed, "{wanted:?}");
+        }
+    }
+
+    #[test]
+    fn a_server_is_checked_unless_it_says_otherwise() {
+        for (given, sent) in
+            [("", "check"), ("inter  1s", "inter 1s check"), ("no-check", ""), ("track a/b", "track a/b")]
+        {
+            assert_eq!(Vec::from_iter(Keywords::new(&[given.into()]).unwrap().words()).join(" "), sent);
+        }
+    }
+}

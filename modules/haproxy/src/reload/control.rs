@@ -1,0 +1,233 @@
+//! An HAProxy's master: finding it, telling it to reload, and learning how that went.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use sluice_sys::process::Process;
+use sluice_sys::wait::Deadline;
+
+use super::validation::complaints;
+use crate::converge::{PATIENCE, preflight};
+use crate::reply::{self, Workers};
+use crate::sockets::MASTER_PATIENCE;
+use crate::{Address, Cause, Client, Command, Fault, Refusal, Running, Sockets, first_contact, patiently};
+
+const RELOAD: Signal = Signal::SIGUSR2;
+/// A master that is idle for so long after the signal, and has no new worker, has given up.
+const GIVEN_UP_AFTER: Duration = Duration::from_secs(1);
+const TRIES_FOR_CERTAINTY: usize = 20;
+const SILENT_FAILURE: &str =
+    "The reason is in HAProxy's log; only the master socket of 2.7 or later tells it.";
+
+pub struct Instance {
+    control: Control,
+    /// `None` if its processes cannot be seen from here.
+    pub running: Option<Running>,
+}
+
+enum Control {
+    Socket(Client),
+    /// A master without a socket, and its workers' stats sockets.
+    Signal(Process, Vec<Client>),
+}
+
+impl Instance {
+    pub fn find(sockets: Option<Vec<Address>>, master: Option<Address>) -> Result<Self> {
+        let master = master.map(Client::new);
+        let clients = match &master {
+            Some(master) if sockets.is_none() => serving(master)?,
+            _ => Sockets::find(sockets, None)?.clients,
+        };
+        let info = |client: &Client| first_contact(|| client.query(Command::new("show info"), reply::info));
+        let infos = clients.iter().map(info).collect::<Result<Vec<_>, _>>()?;
+        let running = first_contact(|| Running::find(&clients[0], infos[0].pid))?;
+        let control = match master.or_else(|| running.as_ref().and_then(admin_socket)) {
+            Some(master) => {
+                preflight::require_admin(&master)?;
+                let Workers { current, old, .. } = processes(&master)?;
+                let is_its = infos.iter().all(|info| current.contains(&info.pid) || old.contains(&info.pid));
+                ensure!(is_its, master.fault(Cause::OtherMaster));
+                Control::Socket(master)
+            }
+            None => {
+                let master = running.as_ref().filter(|it| it.worker.master != it.worker.pid);
+                let master = master.and_then(Running::master).ok_or(Refusal::NoMaster)?;
+                let processes = infos[0].processes;
+                ensure!(
+                    processes == clients.len(),
+                    "HAProxy runs {processes} process(es) and has no master socket, so it takes one socket for each"
+                );
+                clients.iter().try_for_each(preflight::require_admin)?;
+                Control::Signal(master, clients)
+            }
+        };
+        Ok(Instance { control, running })
+    }
+
+    /// Whichever processes are current.
+    pub fn sockets(&self) -> Result<Sockets> {
+        match &self.control {
+            Control::Socket(master) => Sockets::find(None, Some(vec![master.address().clone()])),
+            Control::Signal(_, clients) => Ok(Sockets { clients: clients.clone(), masters: Vec::new() }),
+        }
+    }
+
+    /// The processes that serve now.
+    pub(super) fn workers(&self) -> Result<Vec<Client>, Fault> {
+        match &self.control {
+            Control::Socket(master) => serving(master),
+            Control::Signal(_, clients) => Ok(clients.clone()),
+        }
+    }
+
+    /// The workers that are not among `current`, by the ids that HAProxy knows them by.
+    pub fn old_workers(&self, current: &[u32]) -> Result<Vec<u32>, Fault> {
+        match &self.control {
+            Control::Socket(master) => Ok(processes(master)?.old),
+            Control::Signal(master, _) => Ok(children(master).filter(|pid| !current.contains(pid)).collect()),
+        }
+    }
+
+    /// Until an old worker has acted on its signal, it takes clients and commands too, and a change sent to it is lost.
+    pub(super) fn await_handover(&self, old: &[Client], old_pids: &[u32]) -> Result<()> {
+        let has_let_go = |client: &Client| match client.query(Command::new("show info"), reply::info) {
+            Ok(info) => info.stopping || !old_pids.contains(&info.pid),
+            Err(fault) => matches!(fault.cause, Cause::WorkerGone),
+        };
+        // Without the master, it is chance which process takes a connection.
+        let tries = if matches!(self.control, Control::Signal(..)) { TRIES_FOR_CERTAINTY } else { 1 };
+        let have_let_go = || anyhow::Ok(old.iter().all(|client| (0..tries).all(|_| has_let_go(client))));
+        ensure!(
+            Deadline::after(PATIENCE).until(have_let_go)?,
+            "HAProxy has reloaded, but after {PATIENCE:?} the old worker has not stopped taking clients"
+        );
+        Ok(())
+    }
+
+    /// Gives the new workers, once they answer.
+    pub(super) fn reload(
+        &self,
+        old: &[u32],
+        deadline: &Deadline,
+        may_have: &mut bool,
+    ) -> Result<Vec<Client>> {
+        let verdict = match &self.control {
+            Control::Socket(master) => by_command(master, deadline, may_have)?,
+            Control::Signal(master, clients) => by_signal(master, clients, old, deadline, may_have)?,
+        };
+        match verdict {
+            Some(Ok(workers)) => Ok(workers),
+            Some(Err(why)) => {
+                *may_have = false;
+                bail!("the reload failed, and the old configuration is still in use:\n{why}")
+            }
+            None => bail!(
+                "no new worker has answered within {:?} of the reload. If one still starts, it lacks the state that \
+                 only this task could give it. See HAProxy's log",
+                deadline.budget()
+            ),
+        }
+    }
+}
+
+/// The new workers or the reason why there are none. `None` while neither is known.
+type Verdict = Option<Result<Vec<Client>, String>>;
+
+fn admin_socket(running: &Running) -> Option<Client> {
+    let master = Client::new(first_contact(|| running.master_socket()).ok()??);
+    first_contact(|| preflight::lower_level(&master)).ok()?.is_none().then_some(master)
+}
+
+fn processes(master: &Client) -> Result<Workers, Fault> {
+    patiently(MASTER_PATIENCE, || master.query(Command::new("show proc"), reply::workers))
+}
+
+/// After a reload that failed, HAProxy 2.2 lists them as old.
+fn serving(master: &Client) -> Result<Vec<Client>, Fault> {
+    let Workers { current, old, .. } = processes(master)?;
+    let serves =
+        |worker: &Client| worker.query(Command::new("show info"), reply::info).is_ok_and(|it| !it.stopping);
+    let workers = match current.is_empty() {
+        true => Vec::from_iter(old.into_iter().map(|pid| master.worker(pid)).filter(serves)),
+        false => current.into_iter().map(|pid| master.worker(pid)).collect(),
+    };
+    if workers.is_empty() { Err(master.fault(Cause::WorkerGone)) } else { Ok(workers) }
+}
+
+fn by_command(master: &Client, deadline: &Deadline, may_have: &mut bool) -> Result<Verdict> {
+    let (before, command) = (processes(master)?, Command::new("reload"));
+    *may_have = true;
+    // Before 2.7 the master only hangs up.
+    let said = match master.hear_out(std::slice::from_ref(&command), deadline.remaining().max(PATIENCE)) {
+        Err(Fault { cause: Cause::Truncated, .. }) => Vec::new(),
+        said => said?,
+    };
+    if let Some(log) = said.strip_prefix(b"Success=0\n") {
+        return Ok(Some(Err(complaints(log.strip_prefix(b"--").unwrap_or(log)))));
+    }
+    if !said.starts_with(b"Success=1") && !said.trim_ascii().is_empty() {
+        *may_have = false;
+        bail!(master.fault(Cause::refusal(&command, &said)));
+    }
+    let mut verdict = None;
+    deadline.until(|| {
+        let now = match master.query(Command::new("show proc"), reply::workers) {
+            Err(fault) if fault.is_transient() || matches!(fault.cause, Cause::Silent(_)) => {
+                return Ok(false);
+            }
+            now => now?,
+        };
+        let is_new = |pid: &u32| !before.current.contains(pid) && !before.old.contains(pid);
+        if !now.current.is_empty() && now.current.iter().all(is_new) {
+            verdict = Some(Ok(now.current.iter().map(|pid| master.worker(*pid)).collect()));
+        } else if now.reloads > before.reloads {
+            verdict = Some(Err(SILENT_FAILURE.into()));
+        }
+        Ok::<_, Fault>(verdict.is_some())
+    })?;
+    Ok(verdict)
+}
+
+fn by_signal(
+    master: &Process,
+    clients: &[Client],
+    old: &[u32],
+    deadline: &Deadline,
+    may_have: &mut bool,
+) -> Result<Verdict> {
+    // While it starts, a master ignores the signal.
+    let is_idle = || master.awaits_signal(RELOAD as i32);
+    ensure!(
+        deadline.until(|| anyhow::Ok(is_idle()))?,
+        "HAProxy's master, process {}, stays busy",
+        master.pid
+    );
+    let before = Vec::from_iter(children(master).chain(old.iter().copied()));
+    kill(Pid::from_raw(master.pid as i32), RELOAD)
+        .with_context(|| format!("cannot signal HAProxy's master, process {}", master.pid))?;
+    *may_have = true;
+    let (mut verdict, mut busy_at) = (None, deadline.elapsed());
+    deadline.until(|| {
+        let answers_anew = |client: &Client| {
+            client.query(Command::new("show info"), reply::info).is_ok_and(|info| !before.contains(&info.pid))
+        };
+        if clients.iter().all(answers_anew) {
+            verdict = Some(Ok(clients.to_vec()));
+        } else if !is_idle() || children(master).any(|pid| !before.contains(&pid)) {
+            busy_at = deadline.elapsed();
+        } else if deadline.elapsed() - busy_at > GIVEN_UP_AFTER {
+            verdict = Some(Err(SILENT_FAILURE.into()));
+        }
+        anyhow::Ok(verdict.is_some())
+    })?;
+    Ok(verdict)
+}
+
+fn children(master: &Process) -> impl Iterator<Item = u32> {
+    let family = Process::all(|name| name == master.name).into_iter();
+    let workers =
+        family.filter(|it| it.master == master.pid && it.pid != master.pid && it.started().is_some());
+    workers.map(|worker| worker.own_pid)
+}

@@ -1,0 +1,44 @@
+//! The state file for one reload, whose configuration is known. Pure.
+//!
+//! A line as HAProxy dumps it would pin its server's port, resolved address, `ssl` and check port.
+
+use std::collections::HashSet;
+
+use super::carry;
+use crate::converge::saved_lines;
+use crate::{Configuration, Declared, reply};
+
+/// Places in version 1 of the format. The fields from `ssl` on are optional.
+const ADDRESS: usize = 4;
+const PORT: usize = 18;
+const SSL: usize = 20;
+
+pub fn for_reload(
+    dump: &[u8],
+    configuration: Option<&Configuration>,
+    declared: &Declared,
+) -> reply::Result<String> {
+    let all = reply::state(dump)?;
+    let down: HashSet<_> = all.iter().filter(|state| carry::is_down(state)).map(|state| &state.id).collect();
+    let selected = saved_lines::select(dump, b"", &down, configuration)?;
+    let mut lines = selected.lines();
+    let mut file = String::from_iter(lines.by_ref().take(2).flat_map(|line| [line, "\n"]));
+    for (state, line) in reply::state(selected.as_bytes())?.iter().zip(lines) {
+        let line_there = configuration.and_then(|it| it.server(&state.id)).unwrap_or_default();
+        let lives_by_dns = state.from_srv_record || line_there.is_dns_slot || line_there.needs_saved_address;
+        let mut fields = Vec::from_iter(line.split(' ').take(SSL).map(String::from));
+        match declared.servers.get(&state.id).and_then(Option::as_ref) {
+            Some(target) if !target.is_srv_record() && fields.len() > PORT => {
+                fields[PORT] = target.port.to_string();
+                if !(state.renamed || (lives_by_dns && state.fqdn.as_deref() == Some(&target.host))) {
+                    fields[ADDRESS] = "-".into();
+                }
+            }
+            _ if lives_by_dns => {}
+            // Its state is set after the reload instead.
+            _ => continue,
+        }
+        file += &(fields.join(" ") + "\n");
+    }
+    Ok(file)
+}

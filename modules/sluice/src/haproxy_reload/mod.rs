@@ -1,0 +1,147 @@
+//! sluice.lb.haproxy_reload: a reload that is checked before and after.
+
+mod options;
+mod result;
+
+use std::error::Error;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sluice_haproxy::converge::{self, Desired, State, Wait};
+use sluice_haproxy::reload::{self, Instance, Notice, Outcome, Plan};
+use sluice_haproxy::{Admin, Selection};
+use sluice_ports::binds;
+use sluice_protocol::{Change, Module, Report, Spec};
+use sluice_sys::text::listed;
+use sluice_sys::wait::Deadline;
+
+use self::options::Options;
+use crate::shared::haproxy::{require_reached, warning};
+use crate::shared::{self, Attended};
+
+/// However short the waits are to be, a large configuration takes time to read.
+const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+
+const SPEC: Spec = Spec {
+    name: "haproxy_reload",
+    summary: "Reload HAProxy, see that it worked, and keep its servers' state",
+    doc: &[
+        "A handler in place of C(service) with C(state=reloaded). It checks the configuration and its ports, reloads \
+         through the master, and says ok only once a new worker answers.",
+        "Servers that were drained, disabled, reweighed or down are so afterwards. Addresses and ports are the new \
+         configuration's.",
+        "It needs no Python on the load balancer.",
+    ],
+    version_added: "1.1.0",
+    notes: &[
+        "It always reloads, and so always reports a change. Check mode makes the same checks, and stops there.",
+        "It does not start an HAProxy that is stopped, and needs one in master-worker mode.",
+    ],
+    makes_changes: true,
+    examples: include_str!("examples.yml"),
+    returns: result::RETURNS,
+};
+
+pub struct HaproxyReload {
+    options: Options,
+    plan: Plan,
+    prediction: (Outcome, Vec<Notice>),
+}
+
+impl Module for HaproxyReload {
+    const SPEC: &'static Spec = &SPEC;
+    type Options = Options;
+
+    fn plan(mut options: Options, report: &mut Report) -> Result<Self> {
+        let mut masters = options.master_socket.take().unwrap_or_default();
+        ensure!(masters.len() <= 1, "option master_socket has several sockets; use a task for each master");
+        let instance = Instance::find(options.socket.take(), masters.pop())?;
+        let command = options.validate.as_ref().map(|command| &command.0[..]);
+        reload::validate(instance.running.as_ref(), command, options.timeout().max(LEAST_PATIENCE))?;
+        let plan = Plan::new(instance, options.state_file.as_deref())?;
+        check_ports(&plan, report)?;
+        let mut notices = Vec::new();
+        let prediction = (plan.predict(&mut notices)?, notices);
+        Ok(HaproxyReload { options, plan, prediction })
+    }
+
+    fn changes(&self) -> Vec<Change> {
+        let turnover = &self.prediction.0.turnover;
+        let change = |id: &sluice_haproxy::ServerId, came: bool| Change {
+            subject: id.to_string(),
+            before: (!came).then(|| "present".into()),
+            after: came.then(|| "present".into()),
+        };
+        let servers = turnover.added.iter().map(|id| change(id, true));
+        let servers = servers.chain(turnover.removed.iter().map(|id| change(id, false)));
+        [Change::of("HAProxy", "running", "reloaded")].into_iter().chain(servers).collect()
+    }
+
+    fn predict(self, report: &mut Report) -> Result<()> {
+        result::write(&self.prediction.0, &self.prediction.1, report);
+        Ok(())
+    }
+
+    fn apply(self, report: &mut Report) -> Result<()> {
+        let HaproxyReload { options, plan, .. } = self;
+        let (mut outcome, mut notices, timeout) = (Outcome::default(), Vec::new(), options.timeout());
+        let reloaded = plan.apply(timeout.max(LEAST_PATIENCE), &mut outcome, &mut notices);
+        if outcome.has_reloaded {
+            report.mark_changed();
+        }
+        result::write(&outcome, &notices, report);
+        reloaded?;
+
+        let deadline = Deadline::on(&Attended, timeout);
+        if options.wait && !outcome.due.is_empty() {
+            let desired =
+                Desired { wait: Wait::Healthy, timeout, ..Desired::new(State::AtLeast(Admin::Ready)) };
+            let (sockets, due, mut notices) =
+                (plan.instance.sockets()?, Selection::Exactly(outcome.due), Vec::new());
+            let end = converge::Plan::new(sockets, None, due, desired, &Attended, &mut notices)?
+                .apply(&mut notices)
+                .end;
+            notices.iter().for_each(|notice| report.warn(warning(notice)));
+            require_reached(end?, timeout).context("HAProxy has reloaded")?;
+        }
+        let mut old = Vec::new();
+        let have_ended = deadline.until(|| -> Result<bool> {
+            old = plan.instance.old_workers(&outcome.workers)?;
+            Ok(old.is_empty() || !options.wait_connections)
+        })?;
+        report.set("old_workers", &old);
+        ensure!(
+            have_ended,
+            "HAProxy has reloaded, and after {timeout:?} the old worker {} still has sessions. Raise wait_retries, or \
+             limit its life with hard-stop-after",
+            listed(&old, ToString::to_string)
+        );
+        Ok(())
+    }
+
+    fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+        shared::explain(error)
+    }
+}
+
+impl Options {
+    fn timeout(&self) -> Duration {
+        shared::timeout(self.wait_retries, self.wait_interval)
+    }
+}
+
+fn check_ports(plan: &Plan, report: &mut Report) -> Result<()> {
+    let seen = plan.instance.running.as_ref().zip(plan.binds());
+    match seen.map(|(running, wanted)| binds::obstacles(wanted, running)).transpose()?.flatten() {
+        None => report.warn(
+            "the configuration's ports were not checked, as HAProxy's files or its network cannot be seen from here. \
+             One that is taken fails the reload, and the others refuse connections for 2 s meanwhile",
+        ),
+        Some(obstacles) => ensure!(
+            obstacles.is_empty(),
+            "nothing was reloaded, since HAProxy could not listen: {}",
+            listed(obstacles, |text| text)
+        ),
+    }
+    Ok(())
+}

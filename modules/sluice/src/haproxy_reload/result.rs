@@ -1,0 +1,60 @@
+//! The result and the warnings of the haproxy_reload module.
+
+use std::collections::BTreeSet;
+
+use sluice_haproxy::ServerId;
+use sluice_haproxy::reload::{Notice, Outcome};
+use sluice_protocol::Shape::{Bool, Int, List, Str};
+use sluice_protocol::{Report, Returned};
+use sluice_sys::text::listed;
+
+use crate::shared;
+
+#[rustfmt::skip]
+pub const RETURNS: &[Returned] = &[
+    Returned::new("reloaded", Bool, "Whether a new worker has answered. False in check mode."),
+    Returned::new("added", List(&Str), "The servers that came, each as V(BACKEND/SERVER). In check mode, a prediction."),
+    Returned::new("removed", List(&Str), "The servers that went."),
+    Returned::new("kept", List(&Str), "The servers that kept a state, a weight or a check's switch from run time."),
+    Returned::new("workers", List(&Int), "The process ids of the new workers, as HAProxy knows them."),
+    Returned::new("old_workers", List(&Int), "Those of the workers that still finish their sessions.").when("after a reload"),
+];
+
+pub fn write(outcome: &Outcome, notices: &[Notice], report: &mut Report) {
+    let names = |ids: &BTreeSet<ServerId>| Vec::from_iter(ids.iter().map(ToString::to_string));
+    report.set("reloaded", !outcome.workers.is_empty());
+    report.set("added", names(&outcome.turnover.added));
+    report.set("removed", names(&outcome.turnover.removed));
+    report.set("kept", names(&outcome.kept));
+    report.set("workers", &outcome.workers);
+    notices.iter().for_each(|notice| report.warn(warning(notice)));
+}
+
+fn warning(notice: &Notice) -> String {
+    let names = |ids: &[ServerId]| listed(ids, ToString::to_string);
+    match notice {
+        Notice::Dropped(ids) => format!(
+            "the reload drops {}, which was in service. If it was added at run time and is to stay, put it into the \
+             configuration",
+            names(ids)
+        ),
+        Notice::Gap(ids, longest) => format!(
+            "there was a gap of at most {} ms, in which the new process had forgotten the state of {}, and could \
+             send it requests. There is none with a state_file that HAProxy loads, for a server whose address can be \
+             read from the configuration",
+            longest.as_millis(),
+            names(ids)
+        ),
+        Notice::Unplaced(ids) => format!(
+            "{} had a state from run time, and no slot has its address now. If DNS puts that into one, it gets \
+             traffic. Set state_file, and add `last` to its `init-addr`",
+            names(ids)
+        ),
+        Notice::WeightKept(ids) => format!(
+            "{} keeps its weight from run time, though the configuration has a new one. To use that, set weight: 100% \
+             with sluice.lb.haproxy",
+            names(ids)
+        ),
+        Notice::Other(notice) => shared::haproxy::warning(notice),
+    }
+}

@@ -1,0 +1,110 @@
+//! sluice.lb.haproxy_server: adds and deletes servers without a reload.
+
+mod options;
+mod result;
+
+use std::error::Error;
+use std::time::Duration;
+
+use anyhow::Result;
+use sluice_haproxy::Sockets;
+use sluice_haproxy::membership::{Outcome, Plan};
+use sluice_protocol::{Change, Module, Report, Spec};
+use sluice_sys::text::listed;
+
+use self::options::Options;
+use crate::shared;
+use crate::shared::haproxy::{require_reached, warning};
+
+const SPEC: Spec = Spec {
+    name: "haproxy_server",
+    summary: "Add, change and delete HAProxy's servers without a reload",
+    doc: &[
+        "Brings one server, or all of a backend's, to the given state in the running process, and reads that back.",
+        "A new server gets no traffic until its checks pass. One that is to go is drained first, and after the new \
+         ones are healthy.",
+        "It needs no Python on the load balancer.",
+    ],
+    version_added: "1.1.0",
+    notes: &[
+        "A reload goes back to the configuration's servers, so put the same change there.",
+        "Adding and deleting need HAProxy 2.5 or later. Adding needs an algorithm that is not static, and deleting a \
+         server that the configuration does not refer to, by C(track), C(use-server) or C(resolvers). Check mode does \
+         not see those refusals, nor a wrong keyword.",
+    ],
+    makes_changes: true,
+    examples: include_str!("examples.yml"),
+    returns: result::RETURNS,
+};
+
+pub struct HaproxyServer {
+    plan: Plan,
+    timeout: Duration,
+}
+
+impl Module for HaproxyServer {
+    const SPEC: &'static Spec = &SPEC;
+    type Options = Options;
+
+    fn plan(options: Options, report: &mut Report) -> Result<Self> {
+        let desired = options.desired()?;
+        let (timeout, mut notices) = (desired.timeout, Vec::new());
+        let sockets = Sockets::find(options.socket, options.master_socket)?;
+        let plan = Plan::new(sockets, desired, &shared::Attended, &mut notices)?;
+        notices.iter().for_each(|notice| report.warn(warning(notice)));
+        let (disabled, unlike) = plan.left_as_they_are();
+        if !disabled.is_empty() {
+            let names = listed(disabled, ToString::to_string);
+            report.warn(format!(
+                "{names} stays out of rotation, as it was found. sluice.lb.haproxy enables it"
+            ));
+        }
+        if !unlike.is_empty() {
+            let names = listed(unlike, ToString::to_string);
+            report.warn(format!(
+                "{names} was not added with these options, and keeps its own. Delete it and add it again"
+            ));
+        }
+        let survives = plan.is_configured();
+        report.set("survives_reload", survives);
+        if !survives {
+            report.set("msg", "A reload undoes this, unless the configuration has the same servers");
+        }
+        Ok(HaproxyServer { plan, timeout })
+    }
+
+    fn changes(&self) -> Vec<Change> {
+        let change = |(id, before, after): (_, Option<_>, Option<_>)| Change {
+            subject: ToString::to_string(id),
+            before: before.as_ref().map(ToString::to_string),
+            after: after.as_ref().map(ToString::to_string),
+        };
+        self.plan.changes().into_iter().map(change).collect()
+    }
+
+    fn predict(self, report: &mut Report) -> Result<()> {
+        let changes = self.plan.changes().into_iter().map(|(id, before, after)| (&id.name, before, after));
+        result::write(&Vec::from_iter(changes), self.plan.before(), false, report);
+        Ok(())
+    }
+
+    fn apply(self, report: &mut Report) -> Result<()> {
+        let (plan, mut outcome) = (&self.plan, Outcome::default());
+        let verified = (plan.apply(&mut outcome))
+            .and_then(|end| require_reached(end, self.timeout))
+            .and_then(|()| plan.verify(&mut outcome));
+        outcome.notices.iter().for_each(|notice| report.warn(warning(notice)));
+        if outcome.has_changed {
+            report.mark_changed();
+        }
+        let so_far = verified.is_err().then(|| plan.observe().ok()).flatten();
+        if let Some(pool) = verified.as_ref().ok().or(so_far.as_ref()) {
+            result::write(&result::differences(plan.before(), pool), pool, outcome.drained, report);
+        }
+        verified.map(drop)
+    }
+
+    fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+        shared::explain(error)
+    }
+}

@@ -1,0 +1,176 @@
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use sluice_capacity::MinAvailable;
+use sluice_haproxy::converge::{Leftovers, Wait};
+use sluice_haproxy::membership::{Desired, Keywords, Settings, Wanted};
+use sluice_haproxy::{Address, Name, ServerId};
+use sluice_protocol::{opt, options};
+
+use crate::shared;
+
+const STATES: &[&str] = &["present", "absent"];
+
+options! {
+    pub struct Options {
+        /// The backend, which must exist.
+        backend: Name = opt::string().required(),
+        /// Several servers in place of O(server). O(state), O(weight), O(maxconn) and O(options) are then their
+        /// defaults.
+        servers: Option<Vec<Server>> = opt::list(opt::dict::<Server>()),
+        /// Delete the backend's servers that are not in O(servers), once the new ones are healthy.
+        exclusive: bool = opt::flag(),
+        /// Refuse, changing nothing, if the backend would be left with fewer servers that take traffic. A count,
+        /// or a percentage of the active servers that it has before the task, rounded up.
+        min_available: MinAvailable = opt::string().default("0"),
+        /// The C(stats socket), or several, as in M(sluice.lb.haproxy).
+        socket: Option<Vec<Address>> = opt::list(opt::path()),
+        /// The master socket, as in M(sluice.lb.haproxy).
+        master_socket: Option<Vec<Address>> = opt::list(opt::path()),
+        /// HAProxy's C(server-state-file), to be kept up to date. It does not carry a new server over a reload.
+        state_file: Option<PathBuf> = opt::path(),
+        /// Wait until the servers that are to be present have passed their checks, but for any that is disabled.
+        wait: bool = opt::flag(),
+        /// Wait for the sessions of a server that is to go, since HAProxy deletes none that has any. At the
+        /// deadline O(shutdown_sessions) cuts them; without it the task fails, and the server stays out of rotation.
+        ///
+        /// By default true, unless O(shutdown_sessions) is.
+        wait_connections: Option<bool> = opt::boolean(),
+        /// The same as O(wait_connections=true).
+        drain: bool = opt::flag(),
+        /// Cut those sessions: at the deadline with O(wait_connections=true), and otherwise at once.
+        shutdown_sessions: bool = opt::flag(),
+        /// All the waits together last at most O(wait_retries) times O(wait_interval) seconds.
+        wait_retries: u32 = opt::int().default("25").range(0, 10_000_000),
+        /// Seconds. Only the product with O(wait_retries) counts.
+        wait_interval: f64 = opt::float().default("5").range(0, 1_000_000),
+        ..own: Server,
+        .._group: Group,
+    }
+
+    pub struct Server {
+        /// The server's name.
+        server: Option<Name> = opt::string(),
+        /// Another word for the server's name, as M(sluice.lb.haproxy) has it.
+        host: Option<Name> = opt::string(),
+        /// Whether the server exists. By default V(present). One that has been disabled stays so.
+        state: Option<State> = opt::string().choices(STATES),
+        /// V(IP:PORT). Required for a new server. One that moves gets no new clients until its check passes there.
+        address: Option<Place> = opt::string(),
+        /// From 0 to 256. A new server has 1, and otherwise it stays as it is.
+        weight: Option<u16> = opt::int().range(0, 256),
+        /// How many sessions it gets at once; V(0) for any number.
+        maxconn: Option<u32> = opt::int().range(0, 2_000_000_000),
+        /// Further keywords of its C(server) line, such as V(inter 1s) or V(ssl verify none). C(default-server) does
+        /// not apply. V(check) is implied, unless there is V(no-check) or V(track).
+        ///
+        /// They count only when the server is added: HAProxy neither shows nor changes them.
+        options: Option<Vec<String>> = opt::list(opt::string()),
+    }
+
+    /// What a play may give to all of the action group `haproxy`, and this module does not need.
+    pub struct Group {
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        fail_on_not_found: IgnoredAny = opt::raw(),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        health: IgnoredAny = opt::raw(),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        agent: IgnoredAny = opt::raw(),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Present,
+    Absent,
+}
+
+/// Where a server listens. HAProxy would wrap a port that is too large, and give a name no address.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Place(SocketAddr);
+
+impl TryFrom<String> for Place {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.trim().parse::<SocketAddr>() {
+            Ok(it) if it.port() != 0 && !it.ip().is_unspecified() => {
+                Ok(Place((it.ip().to_canonical(), it.port()).into()))
+            }
+            _ => Err(format!(
+                "{:?} is not IP:PORT with a port from 1 to 65535, such as 192.0.2.1:80 or [2001:db8::1]:80",
+                String::from_iter(text.chars().take(80))
+            )),
+        }
+    }
+}
+
+impl Server {
+    fn wanted(&self, defaults: &Server, backend: &Name) -> Result<Wanted> {
+        let name = match (&self.server, &self.host) {
+            (Some(server), Some(host)) if server != host => {
+                bail!("server and host are one option; give only one")
+            }
+            (server, host) => server.as_ref().or(host.as_ref()).context("missing required option server")?,
+        };
+        let words = self.options.as_ref().or(defaults.options.as_ref()).map_or(&[][..], Vec::as_slice);
+        let settings = Settings {
+            address: self.address.map(|place| place.0),
+            weight: self.weight.or(defaults.weight),
+            maxconn: self.maxconn.or(defaults.maxconn),
+            keywords: Keywords::new(words).context("option options")?,
+        };
+        Ok(Wanted {
+            id: ServerId { backend: backend.clone(), name: name.clone() },
+            settings: (self.state.or(defaults.state) != Some(State::Absent)).then_some(settings),
+        })
+    }
+}
+
+impl Options {
+    pub fn desired(&self) -> Result<Desired> {
+        let Options { own, backend, shutdown_sessions, .. } = self;
+        let servers = match &self.servers {
+            None if self.exclusive => bail!("exclusive needs servers; to delete them all, write servers: []"),
+            None => vec![own.wanted(own, backend)?],
+            Some(_) if own.server.is_some() || own.host.is_some() || own.address.is_some() => {
+                bail!("with servers, give server and address in each of its entries")
+            }
+            Some(_) if self.exclusive && own.state == Some(State::Absent) => {
+                bail!("exclusive with state: absent would delete every server; to do that, write servers: []")
+            }
+            Some(servers) => {
+                let wanted = |(place, it): (usize, &Server)| {
+                    it.wanted(own, backend).with_context(|| format!("servers[{place}]"))
+                };
+                servers.iter().enumerate().map(wanted).collect::<Result<_>>()?
+            }
+        };
+        let mut seen = HashSet::new();
+        for Wanted { id, .. } in &servers {
+            ensure!(seen.insert(id), "{} is listed twice in servers", id.name);
+        }
+        let waits = self.drain || self.wait_connections.unwrap_or(!shutdown_sessions);
+        Ok(Desired {
+            backend: backend.clone(),
+            servers,
+            exclusive: self.exclusive,
+            floor: self.min_available,
+            awaits_health: self.wait,
+            wait: if waits { Wait::Empty } else { Wait::Nothing },
+            leftovers: match (shutdown_sessions, waits) {
+                (true, _) => Leftovers::Cut,
+                (false, true) => Leftovers::Spare,
+                (false, false) => Leftovers::Ignore,
+            },
+            timeout: shared::timeout(self.wait_retries, self.wait_interval),
+            state_file: self.state_file.clone(),
+        })
+    }
+}

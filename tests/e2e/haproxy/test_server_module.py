@@ -1,0 +1,261 @@
+"""The module haproxy_server."""
+
+import itertools
+import socket
+
+import pytest
+
+from support.farm import Farm
+from support.haproxy import at, saved_state
+from support.load import Load
+from support.modules import failed, ok
+from support.paths import HAPROXIES
+from support.system import eventually, free_address
+from support.web import Request, Web
+
+POOL = """
+listen www
+    bind {front}
+    option httpchk GET /health
+    retries 0
+    {extra}
+    default-server inter 100 rise 2 fall 3 {options}
+    server web1 {web1} check
+    server web2 {web2} check
+"""
+QUICK = ["inter 100", "rise 2"]
+BRIEFLY = {"wait_retries": 1, "wait_interval": 0.5}
+
+
+@pytest.fixture(params=[version for version in HAPROXIES if version != "2.2"])
+def haproxy(request):
+    return HAPROXIES[request.param]
+
+
+@pytest.fixture
+def farm(make_farm):
+    return make_farm(POOL)
+
+
+def server(farm, **arguments):
+    return farm.run("haproxy_server", backend="www", **arguments)
+
+
+def entry(web, **more):
+    return {"server": web.name, "address": at(web.address), **more}
+
+
+def names(farm):
+    return [row["svname"] for row in farm.lb.stats().values() if row["type"] == "2"]
+
+
+def hold_on(farm, web):
+    """A request in flight there, wherever the algorithm sends the others."""
+    for count in itertools.count(1):
+        request = Request(farm.front, "/hold")
+        farm.callback(request.close)
+        eventually(lambda count=count: sum(len(each.in_flight) for each in farm.webs) == count)
+        if web.in_flight:
+            break
+    return request
+
+
+def test_it_adds_changes_and_deletes_and_check_mode_foretells_each(farm):
+    moved = free_address()
+    steps = [
+        (entry(farm.web3, weight=5, options=QUICK), "added", (at(farm.web3.address), "5", "")),
+        ({"host": "web3", "weight": 7, "maxconn": 30}, "updated", (at(farm.web3.address), "7", "30")),
+        ({"server": "web3", "address": at(moved), "maxconn": 0}, "updated", (at(moved), "7", "")),
+        ({"server": "web3", "state": "absent"}, "removed", None),
+    ]
+
+    def found():
+        row = farm.lb.stats().get("www/web3")
+        return row and (row["addr"], str(farm.lb.weight("www/web3")), row["slim"])
+
+    for arguments, key, expected in steps:
+        before = found()
+        predicted = ok(server(farm, **arguments, _ansible_check_mode=True, _ansible_diff=True))
+        assert found() == before
+        result = ok(server(farm, **arguments, _ansible_diff=True))
+        assert (found(), result["diff"]) == (expected, predicted["diff"])
+        for each in (predicted, result):
+            assert (each["changed"], each[key], "warnings" in each) == (True, ["web3"], False)
+        assert not ok(server(farm, **arguments))["changed"]
+
+
+@pytest.mark.parametrize("through", ["socket", "master"])
+def test_a_new_server_gets_no_traffic_until_its_checks_pass(farm, through):
+    route = {"socket": None, "master_socket": farm.lb.master_socket} if through == "master" else {}
+    farm.web3.healthy = False
+    with Load([farm.front], ["/"] * 3) as load:
+        result = ok(server(farm, **entry(farm.web3, options=QUICK), **route))
+        assert (result["survives_reload"], "A reload undoes this" in result["msg"]) == (False, True)
+        assert not failed(server(farm, **entry(farm.web3), wait=True, **BRIEFLY, **route), "L7STS/503")["changed"]
+        assert farm.web3.requests == 0
+        farm.web3.healthy = True
+        ok(server(farm, **entry(farm.web3), wait=True, **route))
+        assert farm.lb.status("www/web3") == "UP"
+        eventually(lambda: farm.web3.requests)
+    assert load.failures == []
+
+
+def test_a_server_that_moves_gets_no_traffic_until_its_check_passes_there(farm):
+    held = hold_on(farm, farm.web1)
+    farm.web2.release()
+    farm.web3.healthy = False
+    ok(server(farm, server="web1", address=at(farm.web3.address)))
+    assert [Request(farm.front).answer() for _ in range(4)] == ["web2"] * 4
+    farm.web1.release()
+    farm.web3.healthy = True
+    ok(server(farm, server="web1", wait=True))
+    assert (held.answer(), {Request(farm.front).answer() for _ in range(4)}) == ("web1", {"web2", "web3"})
+
+
+def test_keywords(farm):
+    address = at(farm.web3.address)
+    options = {"plain": ["no-check"], "follower": ["track www/web1"], "spare": ["backup"], "parked": ["disabled"]}
+    servers = [{"server": name, "address": address, "options": words} for name, words in options.items()]
+    assert "warnings" not in ok(server(farm, servers=servers))
+    assert not ok(server(farm, servers=servers))["changed"]
+    rows = farm.lb.stats()
+    assert (rows["www/plain"]["status"], rows["www/follower"]["tracked"]) == ("no check", "www/web1")
+    assert (rows["www/spare"]["bck"], farm.lb.admin("www/parked")) == ("1", "maint")
+    assert "keeps its own" in ok(server(farm, server="plain", options=["backup"]))["warnings"][0]
+
+
+def test_ipv6(farm):
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as listener:
+        for address in (f"[::1]:{listener.getsockname()[1]}", at(farm.web3.address), "[::1]:9"):
+            ok(server(farm, server="six", address=address))
+            assert farm.lb.stats()["www/six"]["addr"] == address
+
+
+def test_a_disabled_server_stays_so_and_a_killed_task_is_finished(farm):
+    ok(server(farm, **entry(farm.web3, options=QUICK), wait=True))
+    farm.lb.cli("disable health www/web3; disable server www/web3")
+    result = ok(server(farm, **entry(farm.web3), wait=True))
+    assert (result["changed"], "stays out of rotation" in result["warnings"][0]) == (False, True)
+    farm.lb.cli(f"add server www/half {at(farm.web3.address)} check inter 100")
+    assert ok(server(farm, server="half", address=at(farm.web3.address), wait=True))["changed"]
+    assert (farm.lb.admin("www/web3"), farm.lb.status("www/half")) == ("maint", "UP")
+
+
+def test_absent_waits_for_sessions_and_at_the_deadline_spares_them(make_farm):
+    farm = make_farm(POOL, options="on-marked-down shutdown-sessions")
+    held = hold_on(farm, farm.web1)
+    result = failed(server(farm, server="web1", state="absent", **BRIEFLY), "not drained", "1 session")
+    assert (result["changed"], result["removed"], farm.lb.admin("www/web1")) == (True, [], "drain")
+    waiting = farm.watch(module="haproxy_server", backend="www", server="web1", state="absent")
+    waiting.still_waiting()
+    farm.web1.release()
+    result = ok(waiting.result())
+    assert (held.answer(), result["drained"], result["survives_reload"], names(farm)) == ("web1", True, False, ["web2"])
+
+
+@pytest.mark.parametrize("waits", [{}, {"wait_connections": True, **BRIEFLY}], ids=["at once", "at the deadline"])
+def test_absent_can_cut_sessions(farm, waits):
+    held = hold_on(farm, farm.web1)
+    ok(server(farm, server="web1", state="absent", shutdown_sessions=True, **waits))
+    assert (held.answer(), names(farm)) == (None, ["web2"])
+
+
+def test_idle_connections_do_not_keep_a_server(make_farm):
+    farm = make_farm(POOL, extra="http-reuse always")
+    with Load([farm.front], ["/"] * 4, keep_alive=True) as load:
+        eventually(lambda: farm.web1.requests > 5)
+        ok(server(farm, server="web1", state="absent"))
+    assert (names(farm), load.failures) == (["web2"], [])
+
+
+def test_exclusive_replaces_a_pool_without_losing_a_request(farm):
+    with Web("web4") as web4, Load([farm.front]) as load:
+        arguments = {"servers": [entry(farm.web3), entry(web4)], "options": QUICK, "exclusive": True}
+        web4.healthy = False
+        for _ in range(2):
+            failed(server(farm, **arguments, **BRIEFLY), "www/web4")
+            assert [farm.lb.admin(f"www/{name}") for name in names(farm)] == ["ready"] * 4
+        web4.healthy = True
+        result = ok(server(farm, **arguments, min_available=2))
+        assert (result["removed"], names(farm)) == (["web1", "web2"], ["web3", "web4"])
+        assert not ok(server(farm, **arguments))["changed"]
+    assert load.failures == []
+
+
+def test_moving_every_server_keeps_the_pool_serving(farm):
+    with Web("web4") as web4, Load([farm.front], ["/"] * 3) as load:
+        servers = [entry(farm.web3, server="web1"), entry(web4, server="web2")]
+        ok(server(farm, servers=servers, min_available=1, wait=True))
+        eventually(lambda: farm.web3.requests and web4.requests)
+    assert load.failures == []
+
+
+def test_the_floor_refuses_before_any_change(farm):
+    for arguments in (
+        {"server": "web1", "state": "absent", "min_available": 2},
+        {"server": "web1", "weight": 0, "min_available": "100%"},
+        {"server": "web1", "address": at(farm.web3.address), "min_available": 2},
+        {"servers": [entry(farm.web3)], "exclusive": True, "min_available": 2},
+    ):
+        assert not failed(server(farm, **arguments), "refused by min_available")["changed"]
+    assert (names(farm), farm.lb.admin("www/web1"), farm.lb.weight("www/web1")) == (["web1", "web2"], "ready", 1)
+    assert "no server that takes traffic" in ok(server(farm, servers=[], exclusive=True))["warnings"][0]
+
+
+def test_bad_input_names_the_cause_and_changes_nothing(farm):
+    new, before = entry(farm.web3), farm.lb.cli("show servers state").count("\n")
+    addresses = ["127.0.0.1:70000", "127.0.0.1", "localhost:80", "0.0.0.0:80", "127.0.0.1:0", "127.0.0.1:1;a"]
+    for arguments, *phrases in [
+        *((new | {"address": address}, "is not IP:PORT") for address in addresses),
+        (new | {"server": "a; disable server www/web1"}, "a name in HAProxy"),
+        (new | {"options": ["check;disable", "server", "www/web1"]}, "unknown keyword 'check;disable'"),
+        (new | {"options": ["check <<"]}, "unknown keyword '<<'"),
+        (new | {"options": ["a"] * 60}, "at most 54"),
+        (new | {"weight": 257}, "weight"),
+        (new | {"maxconn": -1}, "maxconn"),
+        (new | {"host": "other"}, "give only one"),
+        ({"server": "web3"}, "www/web3 does not exist", "set address"),
+        ({}, "missing required option server"),
+        ({"exclusive": True}, "exclusive needs servers"),
+        ({"servers": [new, new]}, "web3 is listed twice"),
+        ({"servers": [new, new | {"server": "b", "options": ["chek"]}]}, "www/b", "unknown keyword 'chek'"),
+    ]:
+        assert not failed(server(farm, **arguments), *phrases)["changed"]
+    failed(farm.run("haproxy_server", backend="ww", **new), "no backend ww; did you mean www?")
+    assert (farm.lb.cli("show servers state").count("\n"), farm.lb.admin("www/web1")) == (before, "ready")
+
+
+@pytest.mark.parametrize(
+    ("extra", "arguments", "cause"),
+    [
+        ("use-server web1 if FALSE", {"server": "web1", "state": "absent"}, "cannot be removed"),
+        ("server t 127.0.0.1:1 track www/web1", {"server": "web1", "state": "absent"}, "www/t tracks www/web1"),
+        ("balance static-rr", {"server": "new", "address": "127.0.0.1:1"}, "dynamic"),
+    ],
+    ids=["use-server", "tracked", "static"],
+)
+def test_what_haproxy_would_refuse_takes_nobody_out(make_farm, extra, arguments, cause):
+    farm = make_farm(POOL, extra=extra)
+    assert not failed(server(farm, **arguments), cause)["changed"]
+    assert farm.lb.status("www/web1") == "UP"
+
+
+def test_the_state_file_keeps_no_deleted_server(make_farm):
+    farm = make_farm(POOL, global_lines="server-state-file {folder}/state", extra="load-server-state-from-file global")
+    file = farm.lb.folder / "state"
+    ok(
+        server(
+            farm, servers=[{"server": "web1", "state": "absent"}, {"server": "web2", "weight": 4}], state_file=str(file)
+        )
+    )
+    assert (saved_state(file, "www/web1"), saved_state(file, "www/web2")["srv_uweight"]) == ({}, "4")
+
+
+def test_the_oldest_haproxy_changes_servers_and_names_the_version_that_adds_them():
+    oldest = next(iter(HAPROXIES.values()))
+    with Farm(POOL, oldest) as farm:
+        ok(server(farm, server="web1", address=at(farm.web3.address), weight=3, maxconn=9, wait=True))
+        assert (farm.lb.stats()["www/web1"]["slim"], farm.lb.weight("www/web1")) == ("9", 3)
+        for arguments in (entry(farm.web3), {"server": "web2", "state": "absent"}):
+            result = server(farm, **arguments)
+            assert ("2.5 and later can" in result.get("msg", "")) == (farm.lb.version < (2, 5))
