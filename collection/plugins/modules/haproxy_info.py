@@ -529,7 +529,7 @@ servers:
         downs:
           description:
             - >-
-              How often it went down.
+              How often its check has marked it down. Null without one.
           type: int
           returned: success
         queue_ms:

@@ -111,6 +111,7 @@ def test_counters(make_farm):
     assert http["response_ms"] > 0
     times = {"queue_ms": "qtime", "connect_ms": "ctime", "response_ms": "rtime", "total_ms": "ttime"}
     assert {key: http.pop(key) for key in times} == {key: int(row[column]) for key, column in times.items()}
+    assert http.pop("downs") is None
     counted = {key: count for key, count in http.items() if count != 0}
     assert counted == {"requests": 3, "responses_2xx": 2, "responses_5xx": 1, "connection_errors": 1, "retries": 2}
     assert (tcp["requests"], tcp["connection_errors"]) == (None, 0)

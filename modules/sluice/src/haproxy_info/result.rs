@@ -78,7 +78,7 @@ pub const RETURNS: &[Returned] = &[
             Returned::new("server_aborts", Int, "Transfers that it broke off."),
             Returned::new("retries", Int, "Attempts that were repeated."),
             Returned::new("redispatches", Int, "Requests that were sent to another server instead."),
-            Returned::new("downs", Int, "How often it went down."),
+            Returned::new("downs", Int, "How often its check has marked it down. Null without one."),
             Returned::new("queue_ms", Int, "Time in the queue. Each time is an average over about 1,024 requests."),
             Returned::new("connect_ms", Int, "Time to connect."),
             Returned::new("response_ms", Int, "Time to the response's headers."),
