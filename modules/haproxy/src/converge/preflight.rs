@@ -1,6 +1,6 @@
 //! What is checked before the first change, and what is worth a notice.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Result, bail};
 
@@ -28,14 +28,14 @@ pub fn lower_level(client: &Client) -> Result<Option<String>, Fault> {
 
 /// HAProxy lets servers of a backend share a name if each has an `id`.
 pub fn require_distinct_names(snapshot: &Snapshot, selection: &Selection) -> Result<(), Refusal> {
-    let mut shared = Vec::new();
-    for pool in snapshot.pools() {
-        let picked = pool.iter().filter(|server| selection.picks(server)).map(Server::id);
-        let has_namesake =
-            |id: &&ServerId| pool.iter().filter(|other| other.id().name == id.name).nth(1).is_some();
-        shared.extend(BTreeSet::from_iter(picked.filter(has_namesake)).into_iter().cloned());
+    let picked = snapshot.servers.iter().filter(|server| selection.picks(server)).map(Server::id);
+    let mut counts: HashMap<&ServerId, usize> = picked.map(|id| (id, 0)).collect();
+    for server in snapshot.servers.iter().filter(|server| selection.has(server.id())) {
+        counts.entry(server.id()).and_modify(|count| *count += 1);
     }
-    if shared.is_empty() { Ok(()) } else { Err(Refusal::Ambiguous(shared)) }
+    let shared =
+        BTreeSet::from_iter(counts.into_iter().filter(|(_, count)| *count > 1).map(|(id, _)| id.clone()));
+    if shared.is_empty() { Ok(()) } else { Err(Refusal::Ambiguous(shared.into_iter().collect())) }
 }
 
 /// A slot that loses its address while it is out stays out, and no address chooses it any more.
