@@ -14,6 +14,8 @@ pub struct CommandLine {
     pub pid_file: Option<PathBuf>,
     /// The processes that it took over from, by their own ids: `-sf` and `-st`.
     pub replaced: Vec<u32>,
+    /// `-L`.
+    pub local_peer: Option<String>,
     /// The other words that decide whether a configuration is valid.
     pub validating: Vec<String>,
 }
@@ -30,6 +32,9 @@ impl CommandLine {
                 "-W" | "-Ws" => line.validating.push("-W".into()),
                 "-dr" | "-dW" => line.validating.push(word.clone()),
                 "-L" | "-n" | "-N" | "-m" => {
+                    if word == "-L" {
+                        line.local_peer = words.peek().copied().cloned();
+                    }
                     line.validating.extend([word].into_iter().chain(words.next()).cloned())
                 }
                 "-sf" | "-st" => {

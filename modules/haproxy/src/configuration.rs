@@ -1,8 +1,8 @@
-//! The little of HAProxy's configuration that no command reveals: state files, and how often checks run.
+//! The little of HAProxy's configuration that no command reveals: state files, and the settings of servers.
 //!
 //! Variables and conditional blocks are not evaluated, so what depends on one is unsure.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -41,6 +41,8 @@ struct Backend {
 pub struct ServerLine {
     pub check_interval: Option<Duration>,
     pub agent_interval: Option<Duration>,
+    pub weight: Option<u16>,
+    pub maxconn: Option<u32>,
     /// Its `init-addr` has `last` and no `libc`: only the state file gives it an address at once.
     pub needs_saved_address: bool,
     /// Its `init-addr` has no `last`.
@@ -133,6 +135,14 @@ impl Configuration {
         Some(if path.to_string_lossy().contains('$') { StateSource::Unsure } else { StateSource::File(path) })
     }
 
+    pub fn state_files(&self) -> BTreeSet<PathBuf> {
+        let file = |name: &String| match self.state_source(&name.parse().ok()?)? {
+            StateSource::File(path) => Some(path),
+            _ => None,
+        };
+        self.backends.keys().filter_map(file).collect()
+    }
+
     pub fn server(&self, id: &ServerId) -> Option<ServerLine> {
         let (backend, name) = (self.backends.get(id.backend.as_str())?, id.name.as_str());
         let is_slot =
@@ -176,6 +186,8 @@ impl Default for ServerLine {
         Self {
             check_interval: interval,
             agent_interval: interval,
+            weight: Some(1),
+            maxconn: Some(0),
             needs_saved_address: false,
             ignores_saved_address: false,
             is_dns_slot: false,
@@ -190,6 +202,8 @@ impl ServerLine {
             match pair[0] {
                 "inter" => self.check_interval = duration(pair[1]),
                 "agent-inter" => self.agent_interval = duration(pair[1]),
+                "weight" => self.weight = pair[1].parse().ok(),
+                "maxconn" => self.maxconn = pair[1].parse().ok(),
                 "init-addr" => {
                     self.ignores_saved_address = !pair[1].contains("last");
                     self.needs_saved_address = !self.ignores_saved_address && !pair[1].contains("libc");

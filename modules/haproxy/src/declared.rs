@@ -4,11 +4,15 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
+
+use nix::unistd::gethostname;
 
 use crate::configuration::words;
 use crate::{Running, ServerId};
 
 const MAX_SLOTS: u32 = 100_000;
+const LOCAL_PEER: &str = "HAPROXY_LOCALPEER";
 const PROXIES: [&str; 3] = ["frontend", "backend", "listen"];
 const OTHER_SECTIONS: [&str; 6] = ["global", "defaults", "peers", "ring", "log-forward", "resolvers"];
 
@@ -17,6 +21,7 @@ pub struct Declared {
     /// `None` where it is not known whether the server will exist, or at which address.
     pub servers: BTreeMap<ServerId, Option<Target>>,
     pub binds: Vec<Bind>,
+    pub chroot: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,7 +66,10 @@ impl Target {
 impl Declared {
     /// As the next reload would read it. `None` if a file cannot be read.
     pub fn read(running: &Running) -> Option<Self> {
-        Some(Self::parse(&running.configuration_text()?.0, running.master()?.environment()))
+        let mut variables = running.master()?.environment();
+        let peer = running.command_line.local_peer.clone().or_else(|| gethostname().ok()?.into_string().ok());
+        variables.extend(peer.filter(|_| !variables.is_empty()).map(|peer| (LOCAL_PEER.into(), peer)));
+        Some(Self::parse(&running.configuration_text()?.0, variables))
     }
 
     pub fn parse(text: &str, mut variables: BTreeMap<String, String>) -> Self {
@@ -80,6 +88,17 @@ impl Declared {
             match words.as_slice() {
                 [".if", ..] => depth += 1,
                 [".endif", ..] => depth = depth.saturating_sub(1),
+                ["peer" | "server", peer, address, ..] if kind == "peers" => {
+                    let is_local =
+                        is_known(address) && variables.get(LOCAL_PEER).is_some_and(|it| it == peer);
+                    section
+                        .binds
+                        .extend(bind(&format!("peers {name}"), "", address, &[]).filter(|_| is_local));
+                }
+                ["localpeer", peer, ..] => _ = variables.insert(LOCAL_PEER.into(), (*peer).into()),
+                ["chroot", folder, ..] if is_known(folder) && folder.starts_with('/') => {
+                    all.chroot = Some(folder.into())
+                }
                 ["server", server, address, ..] => declare(server, address),
                 ["server-template", prefix, range, address, ..] => {
                     let (first, last) = range.split_once('-').unwrap_or(("1", range));
@@ -175,6 +194,7 @@ mod tests {
             ("bind \":${PORT}\",\"a:$PORT\",\":${OTHER-82}\",\":$OTHER\"", " 81|a 81| 82"),
             ("presetenv PORT 1\nsetenv HOST h\nbind \"$HOST:$PORT\"", "h 81"),
             ("bind /run/a:1,abns@a:1,fd@3,unix@a\nbind :80 namespace n\n# bind :80", ""),
+            ("global\nlocalpeer a\npeers p\npeer a h:1\npeer b h:2\npeers q\nserver a h:3", "h 1|h 3"),
             (".if X\nbind :80\n.endif\nbind :81", " 81"),
             ("bind :80\ndisabled\nglobal\nstats socket ipv4@:99\nstats socket a.sock", " 99"),
         ] {

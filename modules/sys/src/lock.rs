@@ -22,6 +22,10 @@ pub struct Lock {
 
 impl Lock {
     pub fn acquire(subject: &str) -> Result<Self> {
+        Self::acquire_within(subject, TIMEOUT)
+    }
+
+    pub fn acquire_within(subject: &str, timeout: Duration) -> Result<Self> {
         let name = name(subject);
         let address = SocketAddr::from_abstract_name(&name)?;
         let mut held = None;
@@ -33,9 +37,9 @@ impl Lock {
             Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(false),
             Err(error) => Err(error),
         };
-        Deadline::after(TIMEOUT).until(attempt).with_context(|| format!("cannot take the lock @{name}"))?;
+        Deadline::after(timeout).until(attempt).with_context(|| format!("cannot take the lock @{name}"))?;
         held.with_context(|| {
-            format!("another process has held the lock @{name} for {TIMEOUT:?}; `ss -xap` shows which one")
+            format!("another process has held the lock @{name} for {timeout:?}; `ss -xap` shows which one")
         })
     }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import modules
-from support.farm import WWW
+from support.farm import TRACKING, WWW
 from support.haproxy import HAProxy, ask, at, saved_state
 from support.load import Load
 from support.modules import failed, ok
@@ -231,3 +231,73 @@ def test_after_an_upgrade_the_new_program_validates(folder):
         program.write_text("#!/bin/sh\necho the new one objects; exit 1\n")
         program.chmod(0o755)
         failed(modules.run("haproxy_reload", {"socket": lb.socket}), "the new one objects")
+
+
+@pytest.mark.parametrize("instead", ["", "track www/web1"])
+def test_a_server_that_is_down_and_loses_its_check_comes_up(stateful, instead):
+    stateful.web3.healthy = False
+    eventually(lambda: stateful.lb.status("www/web3") == "DOWN")
+    edit(stateful, f"{at(stateful.web3.address)} check", f"{at(stateful.web3.address)} {instead}")
+    ok(reload(stateful, state_file=str(stateful.state_file)))
+    assert "web3" in [Request(stateful.front).answer() for _ in range(6)]
+
+
+@pytest.mark.parametrize("writer", ["haproxy_reload", "haproxy"])
+def test_a_reweighed_tracker_follows_a_server_that_is_down(make_farm, writer):
+    loads = "load-server-state-from-file global"
+    farm = make_farm(f"{WWW}{TRACKING}    {loads}\n", global_lines="server-state-file {folder}/state", extra=loads)
+    file = str(farm.lb.folder / "state")
+    farm.lb.cli("set weight ssl/web1 11; set weight www/web1 11")
+    farm.web1.healthy = False
+    eventually(lambda: farm.lb.status("ssl/web1") == "DOWN")
+    if writer == "haproxy":
+        ok(farm.run(host="web2", state="drain", state_file=file))
+        farm.lb.reload()
+    else:
+        ok(reload(farm, state_file=file))
+    assert (farm.lb.status("ssl/web1"), farm.lb.weight("ssl/web1")) == ("DOWN", 11)
+    farm.web1.healthy = True
+    eventually(lambda: farm.lb.status("ssl/web1") == "UP")
+
+
+def test_it_warns_of_a_state_file_that_it_was_not_given(stateful):
+    ok(stateful.run(weight=5, state_file=str(stateful.state_file)))
+    assert f"HAProxy loads {stateful.state_file}" in ok(reload(stateful))["warnings"][0]
+
+
+def test_the_local_peers_port_is_checked_too(make_farm):
+    farm = make_farm(mode="-W -db -L here -S {folder}/master.sock")
+    with socket.create_server(free_address()) as taken, socket.create_server(free_address()) as others:
+        add_lines(farm, f"peers p\n peer here {at(taken.getsockname())}\n peer there {at(others.getsockname())}")
+        add_lines(farm, "backend t\n stick-table type ip size 1k peers p")
+        failed(reload(farm), "nothing was reloaded", f"{at(taken.getsockname())} of peers p")
+        taken.close()
+        ok(reload(farm))
+
+
+@pytest.mark.parametrize("mode", [None, NO_SOCKET], ids=["socket", "signal"])
+def test_a_folder_whose_lack_ends_haproxy_is_named_beforehand_or_else_the_end_is_told(make_farm, mode):
+    farm = make_farm(**{"mode": mode} if mode else {})
+    add_lines(farm, f"global\n chroot {farm.lb.folder}/absent")
+    failed(reload(farm), "nothing was reloaded", "/absent` does not exist")
+    edit(farm, f"chroot {farm.lb.folder}/absent", "chroot absent")
+    failed(reload(farm), "HAProxy has ended")
+
+
+def test_a_program_does_not_hold_up_the_reload(make_farm):
+    farm = make_farm(WWW + "program p\n command /bin/sleep 100\n")
+    before = disturb(farm)
+    for _ in range(3):
+        ok(reload(farm, wait_connections=True))
+    assert settings(farm) == before
+
+
+@pytest.mark.parametrize("mode", [None, NO_SOCKET], ids=["socket", "signal"])
+def test_parallel_reloads_take_turns(make_farm, mode):
+    farm = make_farm(**{"mode": mode} if mode else {})
+    before, tasks = disturb(farm), []
+    for _ in range(4):
+        tasks.append(farm.start("haproxy_reload"))
+        time.sleep(0.03)
+    assert len({ok(task.result())["workers"][0] for task in tasks}) == 4
+    assert settings(farm) == before

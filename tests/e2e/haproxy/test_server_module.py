@@ -259,3 +259,64 @@ def test_the_oldest_haproxy_changes_servers_and_names_the_version_that_adds_them
         for arguments in (entry(farm.web3), {"server": "web2", "state": "absent"}):
             result = server(farm, **arguments)
             assert ("2.5 and later can" in result.get("msg", "")) == (farm.lb.version < (2, 5))
+
+
+def test_parallel_tasks_with_one_list_all_succeed(farm):
+    for turn in range(3):
+        servers = [entry(farm.web3, server=f"new{turn}_{n}") for n in range(5)]
+        arguments = {"backend": "www", "servers": servers, "options": QUICK, "exclusive": True}
+        for task in [farm.start("haproxy_server", **arguments) for _ in range(4)]:
+            ok(task.result())
+        assert names(farm) == [each["server"] for each in servers]
+
+
+def test_parallel_moves_keep_the_floor(farm):
+    arguments = {"backend": "www", "address": at(free_address()), "min_available": 1}
+    tasks = [farm.start("haproxy_server", server=name, **arguments) for name in ("web1", "web2")]
+    assert sorted("refused by min_available" in task.result()["msg"] for task in tasks) == [False, True]
+    assert Request(farm.front).answer() in ("web1", "web2")
+
+
+def test_a_move_warns_where_kept_connections_still_reach_the_old_address(farm):
+    farm.lb.cli("disable server www/web2")
+    with Load([farm.front], ["/sleep/0.05"] * 3, keep_alive=True):
+        eventually(lambda: farm.web1.requests > 3)
+        farm.lb.cli("enable server www/web2")
+        result = ok(server(farm, server="web1", address=at(farm.web3.address), wait=True))
+        if farm.lb.version < (3, 0):
+            assert "over the connections that it has" in result["warnings"][0]
+        else:
+            eventually(lambda: farm.web3.requests > 3)
+            before = farm.web1.requests
+            eventually(lambda: farm.web3.requests > 12)
+            assert (farm.web1.requests, "warnings" in result) == (before, False)
+
+
+def test_survives_reload_minds_weights_and_limits(make_farm):
+    farm = make_farm(POOL, options="maxconn 30 weight 5")
+    for arguments, survives in [({"maxconn": 30, "weight": 5}, True), ({"maxconn": 9}, False), ({"weight": 9}, False)]:
+        assert ok(server(farm, **entry(farm.web1), **arguments))["survives_reload"] == survives
+
+
+def test_a_host_that_is_held_out_over_a_reload_is_not_enabled(farm):
+    ok(farm.run(host="web2", state="disabled", health=True))
+    farm.lb.configure(farm.render(POOL).replace("inter 100", "inter 1m"))
+    ok(farm.run("haproxy_reload"))
+    result = ok(server(farm, servers=[entry(farm.web1), entry(farm.web2)], exclusive=True))
+    assert (farm.lb.admin("www/web2"), "stays out of rotation" in result["warnings"][0]) == ("maint", True)
+
+
+def test_a_server_that_has_long_been_dead_does_not_hold_up_a_scale_in(make_farm):
+    farm = make_farm(POOL + "    server web3 {web3} check\n")
+    farm.web2.stop()
+    eventually(lambda: farm.lb.status("www/web2") == "DOWN")
+    ok(server(farm, servers=[entry(farm.web1), entry(farm.web2)], exclusive=True, min_available=1, **BRIEFLY))
+    assert names(farm) == ["web1", "web2"]
+
+
+def test_weights_can_be_swapped_under_the_floor(farm):
+    assert {Request(farm.front).answer() for _ in range(4)} == {"web1", "web2"}
+    farm.lb.cli("set weight www/web2 0")
+    with Load([farm.front], ["/"] * 2) as load:
+        ok(server(farm, servers=[entry(farm.web1, weight=0), entry(farm.web2, weight=100)], min_available=1))
+    assert (farm.lb.weight("www/web1"), farm.lb.weight("www/web2"), load.failures) == (0, 100, [])

@@ -42,6 +42,8 @@ use crate::{
     Admin, Refusal, Selection, Server, ServerId, Setting, Snapshot, Sockets, first_contact, patiently,
 };
 
+pub(crate) const FLOOR_LOCK: &str = "haproxy";
+
 /// What was observed, and found possible.
 pub struct Plan<'a> {
     instances: Instances<'a>,
@@ -67,7 +69,7 @@ impl<'a> Plan<'a> {
 
         crate::reload::outwait();
         let needs_lock = desired.floor.guards() && desired.may_lower_capacity();
-        let lock = needs_lock.then(|| Lock::acquire("haproxy")).transpose()?;
+        let lock = needs_lock.then(|| Lock::acquire(FLOOR_LOCK)).transpose()?;
         let snapshots = clients.iter().map(|client| first_contact(|| Snapshot::take(client)));
         let snapshots = snapshots.collect::<Result<Vec<_>, _>>()?;
         notices.extend(preflight::stranded_slots(&snapshots, &selection, &desired));

@@ -90,6 +90,8 @@ pub enum Notice {
     StillReached(Vec<Server>),
     /// These were chosen by address, and since a reload no slot of their backend has that address.
     Unplaced(Vec<Server>),
+    /// It has a new address, and connections to its old one may be reused.
+    OldAddressInUse(ServerId),
 }
 
 impl Notice {
@@ -106,6 +108,7 @@ impl Notice {
             | Self::StillReached(_) => true,
             Self::LastServers(_)
             | Self::ThinFloor(_)
+            | Self::OldAddressInUse(_)
             | Self::OutsideFloor(_)
             | Self::StateFileNotLoaded { .. }
             | Self::AddressNotLoaded(_)

@@ -3,7 +3,7 @@
 //! A line also pins its server's port, `ssl`, resolved address and health over the configuration's.
 //! So a server gets one only if a reload would otherwise lose something.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::reply::{self, Operational, State, Switch};
 use crate::{Admin, Configuration, ServerId, ServerLine};
@@ -11,39 +11,74 @@ use crate::{Admin, Configuration, ServerId, ServerLine};
 /// Its place in version 1 of the format, and its value for a server that is up.
 const OPERATIONAL: (usize, &str) = (5, "2");
 
+/// A reply to `show servers state`.
+pub struct Dump {
+    text: String,
+    pub states: Vec<State>,
+    /// Each tracker with the server that it tracks. Only `show stat` tells.
+    pub tracks: HashMap<ServerId, ServerId>,
+}
+
+impl Dump {
+    pub fn parse(reply: &[u8]) -> reply::Result<Self> {
+        let text = String::from_utf8_lossy(reply).into();
+        Ok(Dump { text, states: reply::state(reply)?, tracks: HashMap::new() })
+    }
+
+    pub fn needs_tracks(&self) -> bool {
+        self.states.iter().any(|state| is_down_unchecked(state) && was_changed(state))
+    }
+}
+
 /// `held` are waiting for a check to pass. `previous` is the file so far, which has those that other tasks hold.
 pub fn select(
-    dump: &[u8],
+    dump: &Dump,
     previous: &[u8],
     held: &HashSet<&ServerId>,
     configuration: Option<&Configuration>,
-) -> reply::Result<String> {
-    let is_down = |state: &State| matches!(state.operational, Operational::Down | Operational::Stopping);
+) -> String {
     let previous = reply::state(previous).unwrap_or_default();
     let was_down: HashSet<&ServerId> = previous.iter().filter(|it| is_down(it)).map(|it| &it.id).collect();
-    let (states, text) = (reply::state(dump)?, String::from_utf8_lossy(dump));
-    let mut lines = text.split_inclusive('\n');
+    let mut lines = dump.text.split_inclusive('\n');
     let mut file: String = lines.by_ref().take(2).collect();
-    for pool in states.chunk_by(|a, b| a.id.backend == b.id.backend) {
+    let mut kept = Vec::new();
+    for pool in dump.states.chunk_by(|a, b| a.id.backend == b.id.backend) {
         for (state, line) in pool.iter().zip(lines.by_ref()) {
-            let is_checked = state.check == Switch::Enabled && !state.check_paused;
-            let is_held =
-                is_down(state) && is_checked && (held.contains(&state.id) || was_down.contains(&state.id));
+            let is_held = is_down(state)
+                && is_checked(state)
+                && (held.contains(&state.id) || was_down.contains(&state.id));
             let configured = configuration.and_then(|it| it.server(&state.id)).unwrap_or_default();
-            if would_lose_its_address(state, configured)
-                || !(is_held || was_changed(state) || needs_its_address(state, pool, configured))
+            if !would_lose_its_address(state, configured)
+                && (is_held || was_changed(state) || needs_its_address(state, pool, configured))
             {
-                continue;
+                kept.push((state, line));
             }
-            let mut fields: Vec<&str> = line.split(' ').collect();
-            // No check would ever raise it again.
-            if is_down(state) && !is_checked && state.admin != Admin::Maint && state.address.is_some() {
-                fields.iter_mut().skip(OPERATIONAL.0).take(1).for_each(|field| *field = OPERATIONAL.1);
-            }
-            file += &fields.join(" ");
         }
     }
-    Ok(file)
+    let rising = kept.iter().filter(|(state, _)| is_down(state) && is_checked(state));
+    let rising: HashSet<&ServerId> = rising.map(|(state, _)| &state.id).collect();
+    for (state, line) in kept {
+        let mut fields: Vec<&str> = line.split(' ').collect();
+        let tracked = std::iter::successors(Some(&state.id), |id| dump.tracks.get(*id));
+        // No check would ever raise it again.
+        if is_down_unchecked(state) && !tracked.take(dump.states.len()).any(|id| rising.contains(id)) {
+            fields.iter_mut().skip(OPERATIONAL.0).take(1).for_each(|field| *field = OPERATIONAL.1);
+        }
+        file += &fields.join(" ");
+    }
+    file
+}
+
+fn is_down(state: &State) -> bool {
+    matches!(state.operational, Operational::Down | Operational::Stopping)
+}
+
+fn is_checked(state: &State) -> bool {
+    state.check == Switch::Enabled && !state.check_paused
+}
+
+fn is_down_unchecked(state: &State) -> bool {
+    is_down(state) && !is_checked(state) && state.admin != Admin::Maint && state.address.is_some()
 }
 
 fn was_changed(state: &State) -> bool {
@@ -110,8 +145,8 @@ mod tests {
         ] {
             let previous = previous.map(|state| file(&format!("s 192.0.2.1 {state} 0 1 1 6 0 - 80 -")));
             let (dump, previous) = (file(line), previous.unwrap_or_default());
-            let kept =
-                select(dump.as_bytes(), previous.as_bytes(), &HashSet::new(), Some(&configuration)).unwrap();
+            let dump = Dump::parse(dump.as_bytes()).unwrap();
+            let kept = select(&dump, previous.as_bytes(), &HashSet::new(), Some(&configuration));
             assert_eq!(
                 kept.strip_prefix(HEADER).unwrap().split(' ').nth(5),
                 expected,

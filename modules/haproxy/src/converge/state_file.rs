@@ -11,7 +11,8 @@ use sluice_sys::lock::Lock;
 
 use super::instances::PATIENCE;
 use super::process::Process;
-use super::{NotLoaded, Notice, saved_lines};
+use super::saved_lines::{self, Dump};
+use super::{NotLoaded, Notice};
 use crate::{
     Cause, Client, Command, Configuration, Refusal, Running, Server, ServerId, Snapshot, StateSource,
     patiently, reply,
@@ -81,7 +82,7 @@ impl StateFile {
         let held = process.members.iter().filter(|(_, member)| member.held).map(|(id, _)| id).collect();
         let configuration = process.configuration().map(|(_, configuration)| configuration);
         self.replace(&process.client, |dump, previous| {
-            saved_lines::select(dump, previous, &held, configuration)
+            Ok(saved_lines::select(dump, previous, &held, configuration))
         })
         .map(drop)
     }
@@ -90,7 +91,7 @@ impl StateFile {
     pub fn replace(
         &self,
         client: &Client,
-        lines: impl Fn(&[u8], &[u8]) -> reply::Result<String>,
+        lines: impl Fn(&Dump, &[u8]) -> reply::Result<String>,
     ) -> Result<Vec<u8>> {
         // Otherwise a parallel task could put its older dump over ours.
         let _lock = Lock::acquire("haproxy-state-file")?;
@@ -98,16 +99,36 @@ impl StateFile {
         let unreadable = |reason| client.fault(Cause::Unreadable(reason));
         let lines = patiently(PATIENCE, || {
             let replies = client.exchange(&["show servers state", "show info"].map(Command::new))?;
-            match reply::info(&replies[1]).map_err(unreadable)?.stopping {
-                true => Err(client.fault(Cause::Stopping)),
-                false => lines(&replies[0], &previous).map_err(unreadable),
+            if reply::info(&replies[1]).map_err(unreadable)?.stopping {
+                return Err(client.fault(Cause::Stopping));
             }
+            let mut dump = Dump::parse(&replies[0]).map_err(unreadable)?;
+            if dump.needs_tracks() {
+                let rows = client.query(Command::new("show stat -1 4 -1"), reply::stat)?;
+                dump.tracks.extend(rows.into_iter().filter_map(|row| Some((row.id, row.tracks?))));
+            }
+            lines(&dump, &previous).map_err(unreadable)
         })?;
         file::replace(&self.path, lines.as_bytes(), Owner::Kept).with_context(|| {
             format!("cannot write state_file {}, so a reload would lose the state", self.path.display())
         })?;
         Ok(previous)
     }
+}
+
+/// The files other than `own` that a reload would take servers' lines from.
+pub fn others_with_lines(
+    own: Option<&StateFile>,
+    running: &Running,
+    configuration: &Configuration,
+) -> BTreeSet<PathBuf> {
+    let mut files = configuration.state_files();
+    files.retain(|name| {
+        let path = running.path(name).filter(|path| own.is_none_or(|own| !own.is_at(path)));
+        let text = path.and_then(|path| file::read(&path, MAX_BYTES).ok().flatten());
+        text.is_some_and(|text| reply::state(&text).is_ok_and(|lines| !lines.is_empty()))
+    });
+    files
 }
 
 fn resolve(given: &Path) -> Result<PathBuf> {

@@ -29,6 +29,8 @@ pub(crate) fn server(name: &str, admin: Admin) -> Server {
         sessions: 0,
         queue: 0,
         total_sessions: 0,
+        unchanged_seconds: 0,
+        has_faltered: false,
         balanced: 0,
         retries: 0,
         idle_seconds: None,

@@ -2,29 +2,31 @@
 //!
 //! New servers come first and deletions last, so that the backend never has fewer than it must.
 
+mod moving;
+mod refusals;
 mod steps;
 
-use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::cell::Cell;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sluice_capacity::MinAvailable;
+use sluice_sys::lock::Lock;
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
 
+use self::refusals::{require_deletable, require_possible};
 use self::steps::Steps;
 pub use self::steps::{Keywords, Settings, Wanted};
-use crate::converge::{self, End, Leftovers, Notice, PATIENCE, State, Wait, Weight, commands, preflight};
-use crate::reply::{Kind, Switch};
+use crate::converge::{self, End, Leftovers, Notice, PATIENCE, State, Wait, Weight, preflight};
+use crate::reply::{Info, Switch};
 use crate::{
-    Admin, Client, Command, Declared, Name, Running, Selection, Server, ServerId, Snapshot, Sockets, Success,
-    patiently, reload,
+    Admin, Client, Command, Configuration, Declared, Name, Running, Selection, Server, ServerId, Snapshot,
+    Sockets, Success, patiently, reload,
 };
 
-/// The first release with `add server` and `del server` outside experimental mode.
-const SINCE: [u32; 2] = [2, 5];
 /// Idle connections hold a server for a moment after it has entered MAINT, and HAProxy 3 takes one to move it.
 const MOMENT: Duration = Duration::from_secs(5);
 
@@ -56,7 +58,12 @@ pub struct Plan {
     sockets: Sockets,
     /// The backend as it was found in each process, and what is to be done there.
     processes: Vec<(Vec<Server>, Steps)>,
-    pid: u32,
+    half_added: HashSet<ServerId>,
+    /// Of the first process.
+    info: Info,
+    /// Held until the new servers are enabled, or a parallel task would add them too.
+    lock: Cell<Option<Lock>>,
+    is_configured: bool,
     clock: &'static dyn Clock,
 }
 
@@ -69,11 +76,19 @@ impl Plan {
         notices: &mut Vec<Notice>,
     ) -> Result<Self> {
         sockets.clients.iter().try_for_each(preflight::require_admin)?;
+        let lock = Cell::new(Some(Lock::acquire("haproxy-membership")?));
         reload::outwait();
-        let (mut processes, mut pid, floor) = (Vec::new(), 0, desired.floor);
-        for client in &sockets.clients {
-            let snapshot = crate::first_contact(|| Snapshot::take(client))?;
-            let steps = Steps::new(&snapshot.servers, &desired)?;
+        let snapshots = sockets.clients.iter().map(|client| crate::first_contact(|| Snapshot::take(client)));
+        let snapshots = snapshots.collect::<Result<Vec<_>, _>>()?;
+        let first = snapshots[0].info.clone();
+        let running = Running::find(&sockets.clients[0], first.pid).ok().flatten();
+        let declared = running.as_ref().and_then(Declared::read);
+        let is_configured = (declared.as_ref().zip(running.as_ref().and_then(Configuration::read)))
+            .is_some_and(|(declared, configuration)| steps::are_declared(&desired, declared, &configuration));
+        let (mut processes, mut half_added, floor) = (Vec::new(), HashSet::new(), desired.floor);
+        for snapshot in snapshots {
+            half_added.extend(steps::half_added(&snapshot.servers, snapshot.info.uptime, declared.as_ref()));
+            let steps = Steps::new(&snapshot.servers, &desired, &half_added)?;
             require_possible(&snapshot, &desired.backend, &steps)?;
             let (info, mut pool) = (snapshot.info, snapshot.servers);
             pool.retain(|server| server.id().backend == desired.backend);
@@ -87,10 +102,9 @@ impl Plan {
                     reached: sockets.clients.len(),
                 });
             }
-            pid = if processes.is_empty() { info.pid } else { pid };
             processes.push((pool, steps));
         }
-        Ok(Plan { desired, sockets, processes, pid, clock })
+        Ok(Plan { desired, sockets, processes, half_added, info: first, lock, is_configured, clock })
     }
 
     /// The backend as it was found.
@@ -114,8 +128,7 @@ impl Plan {
 
     /// Whether the next reload is seen to read the same servers.
     pub fn is_configured(&self) -> bool {
-        let running = Running::find(&self.sockets.clients[0], self.pid).ok().flatten();
-        running.and_then(|it| Declared::read(&it)).is_some_and(|it| steps::are_declared(&self.desired, &it))
+        self.is_configured
     }
 
     /// The backend as it is now.
@@ -147,7 +160,7 @@ impl Plan {
             let (mut pool, mut left) = (Vec::new(), Vec::new());
             Deadline::after(MOMENT).until(|| -> Result<bool> {
                 pool = self.pool(client)?;
-                let steps = Steps::new(&pool, &self.desired)?;
+                let steps = Steps::new(&pool, &self.desired, &self.half_added)?;
                 left = Vec::from_iter(steps.changes(&pool).map(|(id, ..)| id.to_string()));
                 Ok(left.is_empty())
             })?;
@@ -224,7 +237,9 @@ impl Plan {
             prove_health: true,
             ..converge::Desired::new(State::Exactly(Admin::Ready))
         };
-        self.converge_any(starting, desired, outcome)
+        let end = self.converge_any(starting, desired, outcome);
+        self.lock.take();
+        end
     }
 
     fn update(&self, _: &Deadline, outcome: &mut Outcome) -> Result<End> {
@@ -239,49 +254,6 @@ impl Plan {
         Ok(End::Reached)
     }
 
-    /// Gives servers their new addresses in turn. Each is out until its check passes there.
-    fn shift(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
-        let mut last = None;
-        for id in self.all(|steps| steps.moved.iter().map(|(id, _)| id.clone()).collect()) {
-            let mut earlier = self.all(|steps| steps.started.clone());
-            earlier.extend(last.replace(id.clone()));
-            match self.await_these(earlier, deadline, outcome)? {
-                End::Reached => {}
-                end => return Ok(end),
-            }
-            for (client, _, steps) in self.each() {
-                let pool = self.pool(client)?;
-                let address = steps.moved.iter().find(|(moved, _)| *moved == id).map(|(_, address)| *address);
-                if let Some((server, address)) = pool.iter().find(|server| *server.id() == id).zip(address) {
-                    outcome.has_changed = true;
-                    self.shift_one(client, server, address)?;
-                }
-            }
-        }
-        Ok(End::Reached)
-    }
-
-    fn shift_one(&self, client: &Client, server: &Server, address: SocketAddr) -> Result<()> {
-        // `down` would cut sessions under `on-marked-down`.
-        let words = if server.load() == 0 { "health down" } else { "health stopping" };
-        let hold = Command::new("set server").arg(server.id()).words(words);
-        let hold = (server.has_running_check() && server.is_up()).then_some(hold);
-        // One line, so that neither a request nor a check's result comes in between.
-        let line = Vec::from_iter(hold.into_iter().chain([commands::set_address(server.id(), address)]));
-        let said = client.hear_out(&line, MOMENT)?;
-        let has_moved = || -> Result<bool> {
-            Ok(self.pool(client)?.iter().any(|now| now.id() == server.id() && now.address() == Some(address)))
-        };
-        let said = String::from_utf8_lossy(&said);
-        ensure!(
-            Deadline::after(MOMENT).until(has_moved)?,
-            "HAProxy did not move {}: {:.200}",
-            server.id(),
-            said.trim()
-        );
-        Ok(())
-    }
-
     /// Servers that serve are given up only for ones that have shown that they can.
     fn await_health(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
         let gives_up = self.each().any(|(_, pool, steps)| steps.leaving(pool).any(Server::is_usable));
@@ -291,9 +263,8 @@ impl Plan {
         let moved = self.all(|steps| steps.moved.iter().map(|(id, _)| id.clone()).collect());
         let present = self.desired.servers.iter().filter(|it| it.settings.is_some()).map(|it| &it.id);
         let (present, pool) = (BTreeSet::from_iter(present), self.observe()?);
-        let is_due = |it: &&Server| {
-            self.desired.awaits_health || it.stat.total_sessions == 0 || moved.contains(it.id())
-        };
+        let is_due =
+            |it: &&Server| self.desired.awaits_health || steps::is_unproven(it) || moved.contains(it.id());
         let due = pool.iter().filter(|server| present.contains(server.id())).filter(is_due);
         self.await_these(due.map(|server| server.id().clone()).collect(), deadline, outcome)
     }
@@ -390,43 +361,4 @@ impl Plan {
         outcome.drained |= done.drained;
         done.end
     }
-}
-
-fn require_possible(snapshot: &Snapshot, backend: &Name, steps: &Steps) -> Result<()> {
-    let backends = Vec::from_iter(
-        snapshot.proxies.iter().filter(|it| it.kind == Kind::Backend).map(|it| it.id.backend.as_str()),
-    );
-    if !backends.contains(&backend.as_str()) {
-        let close = sluice_sys::text::close_matches(backend.as_str(), backends).join(" or ");
-        bail!(
-            "HAProxy has no backend {backend}{}",
-            if close.is_empty() { close } else { format!("; did you mean {close}?") }
-        );
-    }
-    ensure!(
-        snapshot.info.is_at_least(SINCE) || (steps.added.is_empty() && steps.removed.is_empty()),
-        "HAProxy {} cannot add or delete servers at run time; 2.5 and later can",
-        snapshot.info.version
-    );
-    let tracking =
-        snapshot.servers.iter().filter_map(|server| Some((server.id(), server.stat.tracks.as_ref()?)));
-    let tracking = Vec::from_iter(tracking.filter(|(_, tracked)| steps.removed.contains(tracked)));
-    ensure!(
-        tracking.is_empty(),
-        "HAProxy cannot delete a server that is tracked: {}",
-        listed(tracking, |(tracker, tracked)| format!("{tracker} tracks {tracked}"))
-    );
-    let changing = Selection::Exactly(steps.changes(&snapshot.servers).map(|(id, ..)| id.clone()).collect());
-    Ok(preflight::require_distinct_names(snapshot, &changing)?)
-}
-
-/// Only trying shows that the configuration refers to a server. HAProxy says that before it minds the state.
-fn require_deletable(client: &Client, pool: &[Server], removed: &[ServerId]) -> Result<()> {
-    let removed = BTreeSet::from_iter(removed);
-    let in_service =
-        pool.iter().filter(|it| removed.contains(it.id()) && it.effective_admin() != Admin::Maint);
-    let said = Success::Says(&["Only servers in maintenance", "Server still has", "Server deleted"]);
-    let trials =
-        Vec::from_iter(in_service.map(|server| Command::new("del server").arg(server.id()).expecting(said)));
-    client.change_aloud(&trials).context("nothing was changed")
 }

@@ -9,10 +9,11 @@ use sluice_capacity::{LastServer, MinAvailable, Pool, Shortfall};
 
 use super::Desired;
 use crate::reply::Switch;
-use crate::{Admin, Declared, Refusal, Server, ServerId, is_empty_slot};
+use crate::{Admin, Configuration, Declared, Refusal, Server, ServerId, is_empty_slot};
 
 /// HAProxy drops the words of a command past the 64th, and says nothing.
 const MAX_KEYWORDS: usize = 54;
+const LONGEST_START_SECONDS: u64 = 60;
 
 pub struct Wanted {
     pub id: ServerId,
@@ -97,7 +98,11 @@ pub struct Steps {
 
 impl Steps {
     /// `servers` may be those of other backends too.
-    pub fn new(servers: &[Server], desired: &Desired) -> Result<Self, Refusal> {
+    pub fn new(
+        servers: &[Server],
+        desired: &Desired,
+        half_added: &HashSet<ServerId>,
+    ) -> Result<Self, Refusal> {
         let pool = servers.iter().filter(|server| server.id().backend == desired.backend);
         let found: HashMap<&ServerId, &Server> = pool.clone().map(|server| (server.id(), server)).collect();
         let (mut steps, mut homeless) = (Steps::default(), Vec::new());
@@ -115,7 +120,9 @@ impl Steps {
                     steps.moved.extend(differing(id, wanted.address, now.address));
                     steps.reweighed.extend(differing(id, wanted.weight, now.weight));
                     steps.limited.extend(differing(id, wanted.maxconn, now.maxconn));
-                    let resumes = was_never_started(server) && !wanted.keywords.has("disabled");
+                    let resumes = half_added.contains(id)
+                        && was_never_started(server)
+                        && !wanted.keywords.has("disabled");
                     steps.started.extend(resumes.then(|| id.clone()));
                 }
             }
@@ -189,16 +196,28 @@ impl Steps {
 
     /// Takes the new servers for healthy. The count is made again before any server goes.
     pub fn check_floor(&self, pool: &[Server], desired: &Desired) -> Result<Option<LastServer>, Shortfall> {
-        let counts = |server: &&Server| server.is_usable() && !server.stat.backup;
-        let leaving: HashSet<&ServerId> = self.leaving(pool).map(Server::id).collect();
         let is_coming = |wanted: &&Wanted| {
             wanted.settings.as_ref().is_some_and(|it| it.weight != Some(0) && !it.keywords.has("backup"))
         };
-        let raised = pool.iter().filter(|server| !server.is_usable() && server.stat.total_sessions == 0);
-        let mut new: HashSet<&ServerId> = self.started.iter().collect();
-        new.extend(raised.filter(|server| server.effective_admin() == Admin::Ready).map(Server::id));
-        let coming =
-            desired.servers.iter().filter(is_coming).filter(|wanted| new.contains(&wanted.id)).count();
+        let weighted: HashSet<&ServerId> = self.reweighed.iter().map(|(id, _)| id).collect();
+        let is_rising = |it: &&Server| is_unproven(it) || (it.is_up() && weighted.contains(it.id()));
+        let idle = pool
+            .iter()
+            .filter(|it| !it.is_usable() && !it.stat.backup && it.effective_admin() == Admin::Ready);
+        let new: HashSet<&ServerId> =
+            self.started.iter().chain(idle.filter(is_rising).map(Server::id)).collect();
+        let coming = desired.servers.iter().filter(is_coming).filter(|wanted| new.contains(&wanted.id));
+        self.check_floor_with(coming.count(), pool, desired)
+    }
+
+    pub fn check_floor_with(
+        &self,
+        coming: usize,
+        pool: &[Server],
+        desired: &Desired,
+    ) -> Result<Option<LastServer>, Shortfall> {
+        let counts = |server: &&Server| server.is_usable() && !server.stat.backup;
+        let leaving: HashSet<&ServerId> = self.leaving(pool).map(Server::id).collect();
         let most = pool.iter().filter(counts).count() + coming;
         let lost = pool.iter().filter(counts).filter(|server| leaving.contains(server.id())).count();
         // A server that moves is out until its check passes, one at a time.
@@ -214,11 +233,14 @@ impl Steps {
     }
 }
 
-pub fn are_declared(desired: &Desired, declared: &Declared) -> bool {
+pub fn are_declared(desired: &Desired, declared: &Declared, configuration: &Configuration) -> bool {
     let agrees = |Wanted { id, settings }: &Wanted| match (settings, declared.servers.get(id)) {
         (None, target) => target.is_none(),
-        (Some(Settings { address, .. }), Some(Some(target))) => {
+        (Some(Settings { address, weight, maxconn, .. }), Some(Some(target))) => {
+            let line = configuration.server(id).unwrap_or_default();
             address.is_none_or(|address| (target.ip(), target.port) == (Some(address.ip()), address.port()))
+                && (weight.is_none() || *weight == line.weight)
+                && (maxconn.is_none() || *maxconn == line.maxconn)
         }
         (Some(_), _) => false,
     };
@@ -238,7 +260,22 @@ fn differing<T: PartialEq>(id: &ServerId, wanted: Option<T>, now: Option<T>) -> 
     wanted.filter(|wanted| Some(wanted) != now.as_ref()).map(|wanted| (id.clone(), wanted))
 }
 
-/// As `add server` leaves it. Any other server in maintenance was put there by somebody.
+/// Whether it may be one that an earlier task has added, and is still to show that it can serve.
+pub fn is_unproven(Server { stat, .. }: &Server) -> bool {
+    stat.total_sessions == 0 && !stat.has_faltered
+}
+
+/// The servers that a killed task has added. One that is held out with its check off looks the same after a reload,
+/// but that is in the configuration, and has been so since the process began.
+pub fn half_added(pool: &[Server], uptime: u64, declared: Option<&Declared>) -> HashSet<ServerId> {
+    let came_later = |server: &&Server| {
+        u64::from(server.stat.unchanged_seconds) + LONGEST_START_SECONDS < uptime
+            || declared.is_some_and(|it| !it.servers.contains_key(server.id()))
+    };
+    pool.iter().filter(|it| was_never_started(it)).filter(came_later).map(|it| it.id().clone()).collect()
+}
+
+/// As `add server` leaves it.
 fn was_never_started(Server { state, .. }: &Server) -> bool {
     state.admin == Admin::Maint
         && !state.configured_disabled
@@ -291,12 +328,28 @@ mod tests {
             (&[("x", Some(1)), ("y", Some(0))], true, 2, "x y a b c", false),
         ] {
             let (pool, desired) = (pool(), desired(wanted, exclusive, floor));
-            let steps = Steps::new(&pool, &desired).unwrap();
+            let steps = Steps::new(&pool, &desired, &HashSet::new()).unwrap();
             assert_eq!(
                 Vec::from_iter(steps.changes(&pool).map(|(id, ..)| id.name.as_str())).join(" "),
                 changing
             );
             assert_eq!(steps.check_floor(&pool, &desired).is_ok(), is_allowed, "{wanted:?}");
+        }
+    }
+
+    #[test]
+    fn a_server_that_came_with_the_process_is_not_taken_for_half_added() {
+        let mut it = server("s", Admin::Maint);
+        (it.state.check, it.state.is_unchecked, it.stat.unchanged_seconds) = (Switch::Disabled, true, 100);
+        let configuration = |text| Some(Declared::parse(text, Default::default()));
+        for (uptime, declared, is_half_added) in [
+            (101, configuration("backend b\nserver s h:1"), false),
+            (101, None, false),
+            (101, configuration("backend b"), true),
+            (500, configuration("backend b\nserver s h:1"), true),
+        ] {
+            let found = half_added(std::slice::from_ref(&it), uptime, declared.as_ref());
+            assert_eq!(found.contains(it.id()), is_half_added, "{uptime} {declared:?}");
         }
     }
 

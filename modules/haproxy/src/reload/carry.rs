@@ -16,6 +16,8 @@ struct Heir<'a> {
     wanted: Setting,
     /// A new process calls it up until it has checked it.
     is_down: bool,
+    /// A state file has marked it down, and no check is left that could raise it.
+    is_stuck: bool,
     /// The configuration's, where a state file has overruled that.
     address: Option<SocketAddr>,
 }
@@ -29,11 +31,11 @@ impl<'a> Carried<'a> {
     pub fn new(before: &'a [Server], after: &'a [Server], declared: &Declared) -> Self {
         let by_name: HashMap<&ServerId, &Server> =
             before.iter().map(|server| (server.id(), server)).collect();
-        let staying: HashSet<&ServerId> = after.iter().map(Server::id).collect();
+        let staying: HashMap<&ServerId, &Server> = after.iter().map(|server| (server.id(), server)).collect();
         let slots = slots(before);
         // A state follows the address of a DNS slot, and of a server that has been renamed.
         let mut by_address = HashMap::<_, Vec<&Server>>::new();
-        for server in before.iter().filter(|it| slots.contains(it.id()) || !staying.contains(it.id())) {
+        for server in before.iter().filter(|it| slots.contains(it.id()) || !staying.contains_key(it.id())) {
             by_address.entry(server.address()).or_default().push(server);
         }
         let heir = |server: &'a Server| {
@@ -51,6 +53,10 @@ impl<'a> Carried<'a> {
                 was,
                 wanted: was.map_or(server.setting(), |was| wanted(&was.state, &server.state)),
                 is_down: was.is_some_and(|was| is_down(&was.state) && was.address() == server.address()),
+                is_stuck: is_stuck(
+                    server,
+                    server.stat.tracks.as_ref().and_then(|id| staying.get(id).copied()),
+                ),
                 address: address.filter(|address| Some(*address) != server.address()),
             }
         };
@@ -123,9 +129,15 @@ impl Heir<'_> {
     fn state_commands(&self) -> Vec<Command> {
         let Heir { server, wanted, .. } = *self;
         let mut commands = commands::change(server, wanted, Hold::default());
+        let set = |words| Command::new("set server").arg(server.id()).words(words);
         let is_taken_for_up = server.has_running_check() && server.is_up() && !server.stat.check_passed();
         if self.is_down && is_taken_for_up && wanted.health == Switch::Enabled {
-            commands.push(Command::new("set server").arg(server.id()).words("health down"));
+            commands.push(set("health down"));
+        }
+        if self.is_stuck && wanted.admin_state != Admin::Maint {
+            // Leaving maintenance, it is up, or takes the health of the server that it tracks.
+            let back = if wanted.admin_state == Admin::Drain { "state drain" } else { "state ready" };
+            commands.extend(["state maint", back].map(set));
         }
         commands
     }
@@ -154,6 +166,13 @@ pub fn has_something_to_keep(server: &Server) -> bool {
 /// By its own check.
 pub fn is_down(state: &State) -> bool {
     state.operational == Operational::Down && state.check == Switch::Enabled && !state.check_paused
+}
+
+fn is_stuck(server: &Server, tracked: Option<&Server>) -> bool {
+    let State { operational, check, agent, .. } = server.state;
+    (operational, check, agent) == (Operational::Down, Switch::None, Switch::None)
+        && server.effective_admin() != Admin::Maint
+        && tracked.is_none_or(Server::is_up)
 }
 
 fn configured(state: &State) -> Admin {

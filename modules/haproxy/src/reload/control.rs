@@ -1,10 +1,12 @@
 //! An HAProxy's master: finding it, telling it to reload, and learning how that went.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use sluice_sys::lock::Lock;
 use sluice_sys::process::Process;
 use sluice_sys::wait::Deadline;
 
@@ -17,6 +19,8 @@ use crate::{Address, Cause, Client, Command, Fault, Refusal, Running, Sockets, f
 const RELOAD: Signal = Signal::SIGUSR2;
 /// A master that is idle for so long after the signal, and has no new worker, has given up.
 const GIVEN_UP_AFTER: Duration = Duration::from_secs(1);
+/// With a `program`, HAProxy 2.6 never answers a connection that came while it restarted.
+const FIRST_ANSWER: Duration = Duration::from_millis(100);
 const TRIES_FOR_CERTAINTY: usize = 20;
 const SILENT_FAILURE: &str =
     "The reason is in HAProxy's log; only the master socket of 2.7 or later tells it.";
@@ -25,6 +29,8 @@ pub struct Instance {
     control: Control,
     /// `None` if its processes cannot be seen from here.
     pub running: Option<Running>,
+    /// Another task's reload would replace the processes that were found.
+    turn: Cell<Option<Lock>>,
 }
 
 enum Control {
@@ -34,7 +40,9 @@ enum Control {
 }
 
 impl Instance {
-    pub fn find(sockets: Option<Vec<Address>>, master: Option<Address>) -> Result<Self> {
+    /// `patience` is for the reloads of other tasks on this machine.
+    pub fn find(sockets: Option<Vec<Address>>, master: Option<Address>, patience: Duration) -> Result<Self> {
+        let turn = Cell::new(Some(Lock::acquire_within("haproxy-reload-turn", patience)?));
         let master = master.map(Client::new);
         let clients = match &master {
             Some(master) if sockets.is_none() => serving(master)?,
@@ -63,7 +71,16 @@ impl Instance {
                 Control::Signal(master, clients)
             }
         };
-        Ok(Instance { control, running })
+        Ok(Instance { control, running, turn })
+    }
+
+    pub(super) fn end_turn(&self) {
+        self.turn.take();
+    }
+
+    /// Whether its master is seen to be gone, as it is once a new worker has died.
+    pub(super) fn has_ended(&self) -> bool {
+        self.running.as_ref().is_some_and(|it| it.master().and_then(|master| master.started()).is_none())
     }
 
     /// Whichever processes are current.
@@ -114,7 +131,7 @@ impl Instance {
         may_have: &mut bool,
     ) -> Result<Vec<Client>> {
         let verdict = match &self.control {
-            Control::Socket(master) => by_command(master, deadline, may_have)?,
+            Control::Socket(master) => by_command(master, || self.has_ended(), deadline, may_have)?,
             Control::Signal(master, clients) => by_signal(master, clients, old, deadline, may_have)?,
         };
         match verdict {
@@ -156,7 +173,12 @@ fn serving(master: &Client) -> Result<Vec<Client>, Fault> {
     if workers.is_empty() { Err(master.fault(Cause::WorkerGone)) } else { Ok(workers) }
 }
 
-fn by_command(master: &Client, deadline: &Deadline, may_have: &mut bool) -> Result<Verdict> {
+fn by_command(
+    master: &Client,
+    has_ended: impl Fn() -> bool,
+    deadline: &Deadline,
+    may_have: &mut bool,
+) -> Result<Verdict> {
     let (before, command) = (processes(master)?, Command::new("reload"));
     *may_have = true;
     // Before 2.7 the master only hangs up.
@@ -173,19 +195,22 @@ fn by_command(master: &Client, deadline: &Deadline, may_have: &mut bool) -> Resu
     }
     let mut verdict = None;
     deadline.until(|| {
-        let now = match master.query(Command::new("show proc"), reply::workers) {
-            Err(fault) if fault.is_transient() || matches!(fault.cause, Cause::Silent(_)) => {
-                return Ok(false);
-            }
-            now => now?,
-        };
+        ensure!(!has_ended(), "no new worker has started");
+        let said = master.hear_out(&[Command::new("show proc")], FIRST_ANSWER.max(deadline.elapsed() / 2));
+        let now =
+            match said.and_then(|said| reply::workers(&said).map_err(|_| master.fault(Cause::Truncated))) {
+                Err(fault) if fault.is_transient() || matches!(fault.cause, Cause::Silent(_)) => {
+                    return Ok(false);
+                }
+                now => now?,
+            };
         let is_new = |pid: &u32| !before.current.contains(pid) && !before.old.contains(pid);
         if !now.current.is_empty() && now.current.iter().all(is_new) {
             verdict = Some(Ok(now.current.iter().map(|pid| master.worker(*pid)).collect()));
         } else if now.reloads > before.reloads {
             verdict = Some(Err(SILENT_FAILURE.into()));
         }
-        Ok::<_, Fault>(verdict.is_some())
+        Ok(verdict.is_some())
     })?;
     Ok(verdict)
 }
@@ -210,6 +235,7 @@ fn by_signal(
     *may_have = true;
     let (mut verdict, mut busy_at) = (None, deadline.elapsed());
     deadline.until(|| {
+        ensure!(master.started().is_some(), "no new worker has started");
         let answers_anew = |client: &Client| {
             client.query(Command::new("show info"), reply::info).is_ok_and(|info| !before.contains(&info.pid))
         };

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use super::carry;
-use crate::converge::saved_lines;
+use crate::converge::saved_lines::{self, Dump};
 use crate::{Configuration, Declared, reply};
 
 /// Places in version 1 of the format. The fields from `ssl` on are optional.
@@ -14,13 +14,13 @@ const PORT: usize = 18;
 const SSL: usize = 20;
 
 pub fn for_reload(
-    dump: &[u8],
+    dump: &Dump,
     configuration: Option<&Configuration>,
     declared: &Declared,
 ) -> reply::Result<String> {
-    let all = reply::state(dump)?;
-    let down: HashSet<_> = all.iter().filter(|state| carry::is_down(state)).map(|state| &state.id).collect();
-    let selected = saved_lines::select(dump, b"", &down, configuration)?;
+    let down = dump.states.iter().filter(|state| carry::is_down(state));
+    let down: HashSet<_> = down.map(|state| &state.id).collect();
+    let selected = saved_lines::select(dump, b"", &down, configuration);
     let mut lines = selected.lines();
     let mut file = String::from_iter(lines.by_ref().take(2).flat_map(|line| [line, "\n"]));
     for (state, line) in reply::state(selected.as_bytes())?.iter().zip(lines) {

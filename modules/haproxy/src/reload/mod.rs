@@ -6,10 +6,10 @@ mod lines;
 mod validation;
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use sluice_sys::lock::Lock;
 use sluice_sys::text::listed;
 use sluice_sys::wait::Deadline;
@@ -17,7 +17,8 @@ use sluice_sys::wait::Deadline;
 use self::carry::Carried;
 pub use self::control::Instance;
 pub use self::validation::validate;
-use crate::converge::state_file::StateFile;
+use crate::converge::saved_lines::Dump;
+use crate::converge::state_file::{self, StateFile};
 use crate::converge::{self, PATIENCE, saved_lines};
 use crate::{Bind, Client, Configuration, Declared, Server, ServerId, Snapshot, patiently};
 
@@ -43,6 +44,8 @@ pub enum Notice {
     Unplaced(Vec<ServerId>),
     /// These keep their weight from run time, though the configuration has a new one.
     WeightKept(Vec<ServerId>),
+    /// The new process loads these, which have lines and were not written for it.
+    OtherStateFiles(BTreeSet<PathBuf>),
     Other(converge::Notice),
 }
 
@@ -77,10 +80,18 @@ impl Plan {
     /// Changes nothing.
     pub fn new(instance: Instance, state_file: Option<&Path>) -> Result<Self> {
         let running = instance.running.as_ref();
+        let declared = running.and_then(Declared::read).unwrap_or_default();
+        if let Some((running, folder)) = running.zip(declared.chroot.as_ref()) {
+            ensure!(
+                running.path(folder).is_none_or(|path| !path.try_exists().is_ok_and(|exists| !exists)),
+                "nothing was reloaded, since the folder of `chroot {}` does not exist, and that would end HAProxy",
+                folder.display()
+            );
+        }
         Ok(Plan {
             state_file: state_file.map(|path| StateFile::new(path, &[])).transpose()?,
             configuration: running.and_then(Configuration::read),
-            declared: running.and_then(Declared::read).unwrap_or_default(),
+            declared,
             instance,
         })
     }
@@ -109,12 +120,23 @@ impl Plan {
 
     /// `patience` is how long the new process may take to start.
     pub fn apply(&self, patience: Duration, outcome: &mut Outcome, notices: &mut Vec<Notice>) -> Result<()> {
+        let reloaded = self.reload(patience, outcome, notices);
+        self.instance.end_turn();
+        match reloaded.is_err() && self.instance.has_ended() {
+            true => {
+                reloaded.context("HAProxy has ended, and serves nothing: see its log, and start it again")
+            }
+            false => reloaded,
+        }
+    }
+
+    fn reload(&self, patience: Duration, outcome: &mut Outcome, notices: &mut Vec<Notice>) -> Result<()> {
         let _lock = Lock::acquire(LOCK)?;
         let old = self.instance.workers()?;
         let before = snapshots(&old)?;
         notices.extend(self.notices_of_state_file(&before[0].servers));
         let configuration = self.configuration.as_ref();
-        let for_reload = |dump: &[u8], _: &[u8]| lines::for_reload(dump, configuration, &self.declared);
+        let for_reload = |dump: &Dump, _: &[u8]| lines::for_reload(dump, configuration, &self.declared);
         let previous = self.state_file.as_ref().map(|file| file.replace(&old[0], for_reload)).transpose()?;
 
         let deadline = Deadline::after(patience);
@@ -133,7 +155,7 @@ impl Plan {
         new.iter().zip(&carried).try_for_each(|(client, carried)| read_back(client, carried))?;
         if let Some((file, previous)) = self.state_file.as_ref().zip(previous) {
             file.replace(&new[0], |dump, _| {
-                saved_lines::select(dump, &previous, &HashSet::new(), configuration)
+                Ok(saved_lines::select(dump, &previous, &HashSet::new(), configuration))
             })?;
         }
         Ok(())
@@ -142,9 +164,16 @@ impl Plan {
     fn notices_of_state_file(&self, servers: &[Server]) -> Vec<Notice> {
         let keeping =
             Vec::from_iter(servers.iter().filter(|it| carry::has_something_to_keep(it)).map(Server::id));
-        let Some(file) = self.state_file.as_ref().filter(|_| !keeping.is_empty()) else { return Vec::new() };
-        let files = self.instance.running.as_ref().zip(self.configuration.as_ref());
-        file.notices(files, &keeping).into_iter().map(Notice::Other).collect()
+        let (own, files) =
+            (self.state_file.as_ref(), self.instance.running.as_ref().zip(self.configuration.as_ref()));
+        let others =
+            files.map(|(running, configuration)| state_file::others_with_lines(own, running, configuration));
+        let unread =
+            own.filter(|_| !keeping.is_empty()).into_iter().flat_map(|file| file.notices(files, &keeping));
+        unread
+            .map(Notice::Other)
+            .chain(others.filter(|it| !it.is_empty()).map(Notice::OtherStateFiles))
+            .collect()
     }
 }
 

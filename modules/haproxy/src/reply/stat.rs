@@ -31,6 +31,10 @@ pub struct Stat {
     pub retries: u64,
     /// Since its last session began. `None` if it has had none.
     pub idle_seconds: Option<u32>,
+    /// Since its state last changed.
+    pub unchanged_seconds: u32,
+    /// Whether a check has failed while it was up.
+    pub has_faltered: bool,
     /// The effective weight, which is low during slowstart.
     pub weight: u64,
     /// 0 for none.
@@ -108,7 +112,9 @@ const COLUMNS: [&str; 17] = [
 ];
 
 /// Numbers that a row may leave empty.
-const FIGURES: [&str; 10] = [
+const FIGURES: [&str; 12] = [
+    "lastchg",
+    "chkfail",
     "slim",
     "lbtot",
     "wretr",
@@ -168,6 +174,7 @@ fn figure(record: &ByteRecord, place: Option<usize>) -> Option<u64> {
 fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()]) -> Result<Option<Stat>> {
     let [kind, proxy, name, iid, sid, status, scur, qcur, stot, weight, bck, tracked, check @ ..] = fields;
     let [check_status, check_code, agent_status, check_desc, last_chk] = check;
+    let [lastchg, chkfail, figures @ ..] = figures;
     let [slim, lbtot, wretr, lastsess, check_duration, check_health, check_rise, agent @ ..] = figures;
     let kind = match &*kind {
         "0" => Kind::Frontend,
@@ -187,6 +194,8 @@ fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()])
         balanced: lbtot.unwrap_or(0),
         retries: wretr.unwrap_or(0),
         idle_seconds: lastsess.and_then(|seconds| seconds.try_into().ok()),
+        unchanged_seconds: lastchg.and_then(|seconds| seconds.try_into().ok()).unwrap_or(u32::MAX),
+        has_faltered: chkfail > Some(0),
         weight: unless_frontend("weight", &weight)?,
         maxconn: slim.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
         backup: kind == Kind::Server && bck == "1",

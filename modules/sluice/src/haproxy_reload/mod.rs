@@ -55,9 +55,10 @@ impl Module for HaproxyReload {
     fn plan(mut options: Options, report: &mut Report) -> Result<Self> {
         let mut masters = options.master_socket.take().unwrap_or_default();
         ensure!(masters.len() <= 1, "option master_socket has several sockets; use a task for each master");
-        let instance = Instance::find(options.socket.take(), masters.pop())?;
+        let patience = options.timeout().max(LEAST_PATIENCE);
+        let instance = Instance::find(options.socket.take(), masters.pop(), patience)?;
         let command = options.validate.as_ref().map(|command| &command.0[..]);
-        reload::validate(instance.running.as_ref(), command, options.timeout().max(LEAST_PATIENCE))?;
+        reload::validate(instance.running.as_ref(), command, patience)?;
         let plan = Plan::new(instance, options.state_file.as_deref())?;
         check_ports(&plan, report)?;
         let mut notices = Vec::new();

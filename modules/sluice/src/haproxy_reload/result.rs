@@ -55,6 +55,11 @@ fn warning(notice: &Notice) -> String {
              with sluice.lb.haproxy",
             names(ids)
         ),
+        Notice::OtherStateFiles(files) => format!(
+            "HAProxy loads {}, which is not this task's state_file. Its lines overrule the configuration's `ssl`, check \
+             ports and resolved addresses: set state_file to it, or empty it",
+            listed(files, |file| file.display().to_string())
+        ),
         Notice::Other(notice) => shared::haproxy::warning(notice),
     }
 }

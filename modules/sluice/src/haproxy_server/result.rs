@@ -23,7 +23,7 @@ pub const RETURNS: &[Returned] = &[
         Returned::new("status", Str, "The status in C(show stat)."),
     ]),
     Returned::new("drained", Bool, "Whether servers were to go, and it is certain that no session of theirs is left."),
-    Returned::new("survives_reload", Bool, "Whether the configuration's files have these servers at these addresses, and none that is to go. False too if they cannot be read."),
+    Returned::new("survives_reload", Bool, "Whether the configuration's files have these servers with these addresses, weights and limits, and none that is to go. False too if they cannot be read."),
     Returned::new("msg", Str, "Says that a reload would undo it.").when("unless RV(survives_reload)"),
 ];
 

@@ -231,6 +231,10 @@ pub fn warning(notice: &Notice) -> String {
                 server.id().backend
             ))
         ),
+        Notice::OldAddressInUse(id) => format!(
+            "{id} has moved, but before 3.0 HAProxy goes on sending requests over the connections that it has to the \
+             old address. To retire an address, add the server under a new name and delete the old one"
+        ),
         Notice::IdleClients(clients) => format!(
             "old workers hold {clients} idle client connection(s). An old worker takes no change of state, so it may \
              still send their next request to the server; hard-stop-after limits for how long"
