@@ -319,8 +319,8 @@ drained:
 survives_reload:
   description:
     - >-
-      Whether the configuration's files have these servers at these addresses, and none that is to go. False
-      too if they cannot be read.
+      Whether the configuration's files have these servers with these addresses, weights and limits, and none
+      that is to go. False too if they cannot be read.
   type: bool
   returned: success
 msg:

@@ -10,7 +10,7 @@ import pytest
 
 from support.ansible import Ansible
 from support.delivery import MODULES, Balancer, play, results
-from support.modules import failed, ok
+from support.modules import failed, ok, run
 from support.paths import BUILD, COLLECTIONS, INSTALLED, PROGRAM, ROOT
 from support.sshd import Sshd
 from support.system import eventually, scratch
@@ -69,6 +69,11 @@ def test_the_sizes_are_within_their_limits(tarball):
     with tarfile.open(tarball) as archive:
         for architecture in ELF_MACHINES:
             assert archive.getmember(f"plugins/bin/{architecture}/sluice").size < 4_000_000, architecture
+
+
+def test_asking_rust_for_backtraces_does_not_end_a_binary_that_has_no_tables_for_them(folder):
+    missing = str(folder / "missing.sock")
+    failed(run("haproxy_info", {"socket": missing}, ["env", "RUST_BACKTRACE=full"]), missing)
 
 
 def test_galaxy_importer_accepts_it(tarball, folder):

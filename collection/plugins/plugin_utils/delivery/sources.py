@@ -51,7 +51,8 @@ class Sources:
     def _digest(self) -> str:
         digest = hashlib.sha256()
         files = [self._root / "Cargo.toml", self._root / "Cargo.lock"]
-        files += sorted([*self._root.glob("modules/*/Cargo.toml"), *self._root.glob("modules/*/src/**/*")])
+        for pattern in ("Cargo.toml", "build.rs", "src/**/*"):
+            files += sorted(self._root.glob(f"modules/*/{pattern}"))
         for file in filter(Path.is_file, files):
             digest.update(b"\0".join([bytes(file.relative_to(self._root)), file.read_bytes(), b""]))
         return digest.hexdigest()[:32]
