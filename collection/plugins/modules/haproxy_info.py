@@ -59,6 +59,14 @@ options:
         The master socket, alone or beside O(socket). Adds the sessions that old workers hold. Of a list, only
         the master of the process that is read counts.
     type: raw
+  include:
+    description:
+      - >-
+        What else to list. Certificates need a socket of C(level admin).
+    type: list
+    elements: str
+    version_added: 1.1.0
+    choices: ["maps", "acls", "certificates"]
   state_file:
     description:
       - >-
@@ -142,6 +150,12 @@ EXAMPLES = r"""
 - name: See that it can spare a server
   ansible.builtin.assert:
     that: lb.backends.www.serving >= 2
+
+- name: Fail if a certificate has less than two weeks left
+  sluice.lb.haproxy_info:
+    include: [certificates]
+  register: info
+  failed_when: info.certificates | selectattr('days_left', 'lt', 14) | list | length > 0
 """
 
 RETURN = r"""
@@ -556,4 +570,98 @@ servers:
               Time for the whole session.
           type: int
           returned: success
+maps:
+  description:
+    - >-
+      The files that are loaded as maps.
+  type: list
+  elements: dict
+  version_added: 1.1.0
+  returned: with V(maps) in O(include)
+  contains:
+    path:
+      description:
+        - >-
+          As the configuration names it.
+      type: str
+      returned: success
+    entries:
+      description:
+        - >-
+          How many entries are in use.
+      type: int
+      returned: success
+acls:
+  description:
+    - >-
+      The files that are loaded as ACLs.
+  type: list
+  elements: dict
+  version_added: 1.1.0
+  returned: with V(acls) in O(include)
+  contains:
+    path:
+      description:
+        - >-
+          As the configuration names it.
+      type: str
+      returned: success
+    entries:
+      description:
+        - >-
+          How many entries are in use.
+      type: int
+      returned: success
+certificates:
+  description:
+    - >-
+      The loaded certificates.
+  type: list
+  elements: dict
+  version_added: 1.1.0
+  returned: with V(certificates) in O(include)
+  contains:
+    path:
+      description:
+        - >-
+          HAProxy's name for it.
+      type: str
+      returned: success
+    names:
+      description:
+        - >-
+          The DNS names that it is good for.
+      type: list
+      elements: str
+      returned: success
+    serial:
+      description:
+        - >-
+          Its serial number, in hexadecimal.
+      type: str
+      returned: success
+    fingerprint:
+      description:
+        - >-
+          Its SHA-1, in hexadecimal. Null where HAProxy hides it, as for an Ed25519 key.
+      type: str
+      returned: success
+    expires:
+      description:
+        - >-
+          Such as V(2027-03-01T12:00:00Z).
+      type: str
+      returned: success
+    days_left:
+      description:
+        - >-
+          Whole days until then; negative once it has expired.
+      type: int
+      returned: success
+    chain_length:
+      description:
+        - >-
+          How many further certificates are sent with it. Null likewise.
+      type: int
+      returned: success
 """

@@ -5,6 +5,8 @@
 use std::sync::LazyLock;
 
 use serde_json::Value;
+use sluice_haproxy::certificates::{Bundle, Pem};
+use sluice_haproxy::patterns::{File, Kind, Listing};
 use sluice_haproxy::{Address, reply};
 use sluice_ipvs::address::{Endpoint, Netmask, Protocol, ServiceKey};
 use sluice_ipvs::keepalived::{config, dump, hold::Holders};
@@ -30,7 +32,7 @@ fn arguments(bytes: &[u8]) {
         LazyLock::new(|| sluice::MODULES.iter().map(|module| (module.options)()).collect());
     // Valid values for the options that some module requires.
     const REQUIRED: &str = r#"{"state": "drain", "host": "a", "service_address": "1", "server_address": "::1",
-        "backend": "b", "ports": [], "step": "check", "balancer": {}, "servers": []}"#;
+        "backend": "b", "ports": [], "step": "check", "balancer": {}, "servers": [], "path": "a"}"#;
     let required: Value = serde_json::from_str(REQUIRED).unwrap();
     // Chance would rarely spell an option's name, so each gets the input as its value.
     let value = serde_json::from_slice(bytes).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(bytes)));
@@ -58,7 +60,7 @@ fn replies(bytes: &[u8]) {
     let mut framer = reply::Framer::default();
     framer.feed(bytes, 3);
     assert!(framer.replies.len() <= 3);
-    let beginnings: [&[u8]; 7] = [
+    let beginnings: [&[u8]; 11] = [
         b"",
         STAT,
         &[STAT, b"2,a,b,1,1,UP,0,0,0,1,"].concat(),
@@ -66,11 +68,18 @@ fn replies(bytes: &[u8]) {
         b"#<PID>\n# workers\n",
         b"Version: 3\nPid: 1\nUptime_sec: 1\nCurrConns: ",
         b"0x1: be=a srv=b age=",
+        b"# id (file)\n1 (",
+        b"# transaction\n",
+        b"Status: Used\nnotAfter: Jan ",
+        b"New version created: ",
     ];
     for beginning in beginnings {
         let text = [beginning, bytes].concat();
         let _ = (reply::stat_with_counters(&text), reply::state(&text), reply::workers(&text));
         let _ = (reply::info(&text), reply::sessions(&text));
+        let _ = (reply::pattern_files(&text), reply::version(&text), reply::store(&text));
+        let _ = (reply::certificate(&text), reply::crt_list(&text));
+        let _ = reply::entries(text).map(|entries| (entries.lines().count(), entries.pointers()));
     }
 }
 
@@ -110,10 +119,26 @@ fn files(bytes: &[u8]) {
     );
     let _ = sluice_haproxy::CommandLine::parse(&Vec::from_iter(text.split(' ').map(String::from)));
     keepalived(&text);
+    patterns(bytes);
+    for text in [&text, &format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----")[..]] {
+        let _ = Pem::new(text).and_then(Bundle::parse);
+    }
     let entry = br#"{"version":1,"servers":[{"balancer":"a","pool":"b","server":"c","run":"d","was":"#;
     for text in [bytes, &[entry, bytes, b"}]}"].concat()] {
         if let Ok(entries) = record::parse(text) {
             assert_eq!(record::parse(&record::render(&entries)).unwrap(), entries);
+        }
+    }
+}
+
+/// What a task writes into a file comes back from it.
+fn patterns(bytes: &[u8]) {
+    for kind in [Kind::Map, Kind::Acl] {
+        let (given, own) = bytes.split_at(bytes.len() / 2);
+        let given = Listing::parse(kind, &String::from_utf8_lossy(given));
+        if let (Ok(given), Ok(file)) = (given, File::parse(kind, own)) {
+            let written = file.render(&Vec::from_iter(given.lines()));
+            assert_eq!(File::parse(kind, &written).unwrap().entries, given);
         }
     }
 }

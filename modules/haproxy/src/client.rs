@@ -17,7 +17,7 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(5);
 const LONGEST_EXCHANGE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 128 << 20;
 /// HAProxy 3 runs nothing of a line that overflows its buffer, which is often tuned down to 8 kB.
-const MAX_LINE_BYTES: usize = 4000;
+pub(crate) const MAX_LINE_BYTES: usize = 4000;
 
 /// One HAProxy process: behind a stats socket, or a worker behind a master socket.
 #[derive(Clone, Debug, PartialEq)]

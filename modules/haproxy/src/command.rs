@@ -9,7 +9,7 @@ use crate::{Name, ServerId, reply};
 
 /// Command and payload must fit `tune.bufsize`, 16,384 by default. Beyond it HAProxy 2 does nothing
 /// and says nothing, and 3.2.0 crashes.
-const MAX_BYTES: usize = 16_000;
+pub(crate) const MAX_BYTES: usize = 16_000;
 const MASK: &str = "********";
 
 /// The reply of a change that worked. Any other is a refusal.

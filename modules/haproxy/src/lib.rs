@@ -1,7 +1,9 @@
 //! HAProxy's command socket, and what works through it: [`converge`] brings servers to a desired state,
-//! [`membership`] adds and deletes them, and [`reload`] starts a new process.
+//! [`membership`] adds and deletes them, and [`reload`] starts a new process. [`patterns`] and [`certificates`]
+//! change what HAProxy has loaded from a file, and the file with it.
 
 mod address;
+pub mod certificates;
 mod client;
 mod command;
 mod command_line;
@@ -11,10 +13,12 @@ mod declared;
 mod endpoint;
 mod fault;
 mod identity;
+pub mod loaded;
 mod master;
 pub mod membership;
 mod moves;
 mod name;
+pub mod patterns;
 mod refusal;
 pub mod reload;
 pub mod reply;

@@ -1,7 +1,10 @@
 //! The one binary: every module of sluice.lb, each in a folder of its name.
 
 mod haproxy;
+mod haproxy_acl;
+mod haproxy_cert;
 mod haproxy_info;
+mod haproxy_map;
 mod haproxy_reload;
 mod haproxy_server;
 mod lvs_info;
@@ -22,7 +25,10 @@ pub use self::port_precheck::entries::parse as parse_port_entries;
 
 pub static MODULES: &[Program] = &[
     Program::of::<haproxy::Haproxy>(),
+    Program::of::<haproxy_acl::HaproxyAcl>(),
+    Program::of::<haproxy_cert::HaproxyCert>(),
     Program::of::<haproxy_info::HaproxyInfo>(),
+    Program::of::<haproxy_map::HaproxyMap>(),
     Program::of::<haproxy_reload::HaproxyReload>(),
     Program::of::<haproxy_server::HaproxyServer>(),
     Program::of::<lvs_info::LvsInfo>(),

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::time::Duration;
@@ -11,6 +12,8 @@ use nix::fcntl::OFlag;
 
 const NEW_FILE_MODE: u32 = 0o644;
 const DRAFT: &str = ".sluice-draft-";
+/// HAProxy 2 loads hidden files too from a folder of certificates, but none with this ending.
+const DRAFT_END: &str = ".key";
 /// No write takes this long, so an older draft is that of a killed task.
 const DRAFT_LIFETIME: Duration = Duration::from_secs(3600);
 
@@ -43,14 +46,31 @@ pub fn read(path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>> {
 
 /// Replaces a file durably and all at once, keeping its mode.
 pub fn replace(path: &Path, content: &[u8], owner: Owner) -> Result<()> {
+    write(path, content, owner, path)
+}
+
+/// The same, with the owner and mode of another file, which must exist.
+pub fn replace_like(path: &Path, content: &[u8], model: &Path) -> Result<()> {
+    fs::metadata(model).with_context(|| format!("cannot take the owner and mode of {}", model.display()))?;
+    write(path, content, Owner::Kept, model)
+}
+
+fn write(path: &Path, content: &[u8], owner: Owner, model: &Path) -> Result<()> {
+    ensure!(
+        !is_mount_point(path),
+        "it is mounted as a single file, which cannot be replaced. Mount its folder"
+    );
     remove_abandoned_drafts(folder(path));
-    let old = match fs::metadata(path) {
+    let old = match fs::metadata(model) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         old => Some(old?),
     };
     let mode = Permissions::from_mode(old.as_ref().map_or(NEW_FILE_MODE, |old| old.mode() & 0o7777));
-    let mut draft =
-        tempfile::Builder::new().prefix(DRAFT).permissions(mode.clone()).tempfile_in(folder(path))?;
+    let mut draft = tempfile::Builder::new()
+        .prefix(DRAFT)
+        .suffix(DRAFT_END)
+        .permissions(mode.clone())
+        .tempfile_in(folder(path))?;
     if let Some(old) = old.as_ref().filter(|_| owner == Owner::Kept) {
         fchown(draft.as_file(), Some(old.uid()), Some(old.gid())).context("cannot keep its owner")?;
     }
@@ -61,6 +81,16 @@ pub fn replace(path: &Path, content: &[u8], owner: Owner) -> Result<()> {
     draft.as_file().sync_all()?;
     draft.persist(path).map_err(|failure| failure.error)?;
     sync_folder(path)
+}
+
+/// Whether something is mounted on the file. From another mount namespace, replacing it would undo the mount.
+pub fn is_mount_point(path: &Path) -> bool {
+    let mount = |path: &Path| {
+        let file = File::options().read(true).custom_flags(OFlag::O_PATH.bits()).open(path).ok()?;
+        let facts = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
+        facts.lines().find_map(|line| line.strip_prefix("mnt_id:")).map(String::from)
+    };
+    mount(path).zip(mount(folder(path))).is_some_and(|(own, folders)| own != folders)
 }
 
 /// Removes a file durably, if it is there.

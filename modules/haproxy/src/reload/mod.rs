@@ -23,7 +23,7 @@ use crate::converge::{self, PATIENCE, saved_lines};
 use crate::{Bind, Client, Configuration, Declared, Server, ServerId, Snapshot, patiently};
 
 /// Held from reading the old process's state until the new one has it.
-const LOCK: &str = "haproxy-reload";
+pub(crate) const LOCK: &str = "haproxy-reload";
 /// HAProxy 3 changes an address a moment after it has said so.
 const READ_BACK: Duration = Duration::from_secs(2);
 

@@ -1,8 +1,10 @@
 //! Parsers of HAProxy's replies. Columns are found by their headers, which differ by version.
 
+mod certificates;
 mod counters;
 mod framer;
 mod info;
+mod patterns;
 mod sessions;
 mod stat;
 mod state;
@@ -11,9 +13,11 @@ mod workers;
 use std::borrow::Cow;
 use std::str::FromStr;
 
+pub use certificates::{Certificate, Listed, Store, certificate, crt_list, names, store};
 pub use counters::Counters;
 pub use framer::{Framer, lines};
 pub use info::{Info, info};
+pub use patterns::{Entries, PatternFile, entries, pattern_files, version};
 pub use sessions::{Session, sessions};
 pub use stat::{Kind, Probe, Stat, stat, stat_with_counters};
 pub use state::{Operational, State, Switch, state, state_of};

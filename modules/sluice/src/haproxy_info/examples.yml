@@ -15,3 +15,9 @@
 - name: See that it can spare a server
   ansible.builtin.assert:
     that: lb.backends.www.serving >= 2
+
+- name: Fail if a certificate has less than two weeks left
+  sluice.lb.haproxy_info:
+    include: [certificates]
+  register: info
+  failed_when: info.certificates | selectattr('days_left', 'lt', 14) | list | length > 0

@@ -1,5 +1,6 @@
 //! sluice.lb.haproxy_info: reads frontends, backends and servers.
 
+mod extras;
 mod options;
 mod result;
 
@@ -41,6 +42,9 @@ impl Module for HaproxyInfo {
                  sockets",
                 sockets.clients.len()
             ));
+        }
+        for extra in options.include.unwrap_or_default() {
+            extras::write(&sockets.clients[0], extra, report)?;
         }
         let survey = Survey::take(sockets, &selection)?;
         match selection.misses(slice::from_ref(&survey.snapshot)) {

@@ -20,6 +20,8 @@ options! {
         /// The master socket, alone or beside O(socket). Adds the sessions that old workers hold. Of a
         /// list, only the master of the process that is read counts.
         master_socket: Option<Addresses> = opt::raw(),
+        /// What else to list. Certificates need a socket of C(level admin).
+        include: Option<Vec<Extra>> = opt::list(opt::string()).choices(&["maps", "acls", "certificates"]).added("1.1.0"),
         .._group: Group,
     }
 
@@ -46,6 +48,14 @@ options! {
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
         agent: IgnoredAny = opt::raw().added("1.1.0"),
     }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Extra {
+    Maps,
+    Acls,
+    Certificates,
 }
 
 /// One address or a list. A list option would split a single path at its commas.

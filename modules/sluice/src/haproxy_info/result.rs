@@ -9,6 +9,8 @@ use sluice_haproxy::{Admin, Name, Selection, Server, Setting, Survey, is_empty_s
 use sluice_protocol::Shape::{Bool, Int, Str};
 use sluice_protocol::{Report, Returned};
 
+use crate::shared::certificate;
+
 #[rustfmt::skip]
 pub const RETURNS: &[Returned] = &[
     Returned::new("version", Str, "HAProxy's version."),
@@ -85,6 +87,15 @@ pub const RETURNS: &[Returned] = &[
             Returned::new("total_ms", Int, "Time for the whole session."),
         ]).added("1.1.0"),
     ]),
+    Returned::dicts("maps", "The files that are loaded as maps.", FILE).when("with V(maps) in O(include)").added("1.1.0"),
+    Returned::dicts("acls", "The files that are loaded as ACLs.", FILE).when("with V(acls) in O(include)").added("1.1.0"),
+    Returned::dicts("certificates", "The loaded certificates.", certificate::KEYS)
+        .when("with V(certificates) in O(include)").added("1.1.0"),
+];
+
+const FILE: &[Returned] = &[
+    Returned::new("path", Str, "As the configuration names it."),
+    Returned::new("entries", Int, "How many entries are in use."),
 ];
 
 pub fn write(Survey { snapshot, old_sessions }: &Survey, selection: &Selection, report: &mut Report) {

@@ -1,11 +1,14 @@
 //! The options, results and wording that more than one module has.
 
 mod attended;
+pub mod certificate;
 pub mod haproxy;
 pub mod ipvs;
+pub mod loaded;
 pub mod lvs_job;
 pub mod lvs_options;
 pub mod lvs_result;
+pub mod patterns;
 
 use std::error::Error;
 use std::time::Duration;

@@ -1,0 +1,300 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# Documentation only, generated from the module's Rust spec by `make docs`. Do not edit.
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: haproxy_cert
+short_description: "Renew, add or remove an HAProxy certificate, live and on disk"
+version_added: 1.1.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - >-
+    Checks that the key matches, the chain parses and the certificate has not expired. Then it changes every
+    running process, reads the fingerprint back, and writes the files, so that a reload changes nothing.
+  - >-
+    If HAProxy refuses, the old certificate and the old file stay. The key never shows in a result, a diff or
+    a command line.
+attributes:
+  check_mode:
+    description: Runs in check mode, and changes nothing there.
+    support: full
+  diff_mode:
+    description: Shows what changed, or would change, in diff mode.
+    support: full
+options:
+  content:
+    description:
+      - >-
+        The certificate, then its chain, and its key anywhere, as PEM. The key may be left out where HAProxy
+        takes it from a file beside O(path).
+      - >-
+        Without this and O(src), HAProxy gets what is in the file now.
+      - >-
+        Secret: it never shows in a result or on a command line.
+    type: str
+  crt_list:
+    description:
+      - >-
+        The crt-list, or the folder of certificates, that is to have it, as the configuration names that. A
+        new certificate needs one. Its file gets the owner and mode of another one there.
+    type: str
+  host_crt_list:
+    description:
+      - >-
+        Where O(crt_list) is on this host, as O(host_path) is for O(path).
+    type: path
+  state:
+    description:
+      - >-
+        V(absent) takes it out of every crt-list, and deletes its file.
+    type: str
+    default: "present"
+    choices: ["present", "absent"]
+  src:
+    description:
+      - >-
+        A file to take in place of O(content). It is found as M(ansible.builtin.copy) finds it, and may be
+        vaulted.
+    type: path
+  remote_src:
+    description:
+      - >-
+        O(src) is on the load balancer, and not on the controller.
+    type: bool
+    default: false
+  path:
+    description:
+      - >-
+        The file, exactly as HAProxy's configuration names it.
+    type: str
+    required: true
+  host_path:
+    description:
+      - >-
+        Where that file is on this host. Needed only where the task cannot see HAProxy's own files, as with a
+        container and no C(become), or cannot write them there.
+    type: path
+  persist:
+    description:
+      - >-
+        V(false) leaves the files alone, so that the next reload undoes the change.
+    type: bool
+    default: true
+  socket:
+    description:
+      - >-
+        The C(stats socket), or several, as in M(sluice.lb.haproxy). It must have C(level admin).
+    type: list
+    elements: path
+  master_socket:
+    description:
+      - >-
+        The master socket, as in M(sluice.lb.haproxy).
+    type: list
+    elements: path
+  host:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  address:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  backend:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  fail_on_not_found:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  state_file:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  min_available:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  wait:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  wait_connections:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  wait_retries:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  wait_interval:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  drain:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  shutdown_sessions:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  health:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  agent:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+notes:
+  - >-
+    The PEM must fit HAProxy's C(tune.bufsize), and 16,000 bytes.
+  - >-
+    It refuses to work while someone else has a transaction open. CA files and OCSP responses are left alone.
+"""
+
+EXAMPLES = r"""
+- name: Renew a certificate from a vaulted file on the controller
+  sluice.lb.haproxy_cert:
+    path: /etc/haproxy/certs/www.pem
+    src: www.pem
+
+- name: Load what is on disk now
+  sluice.lb.haproxy_cert:
+    path: /etc/haproxy/certs/www.pem
+
+- name: Serve a new site
+  sluice.lb.haproxy_cert:
+    path: /etc/haproxy/certs/shop.pem
+    content: "{{ shop_pem }}"
+    crt_list: /etc/haproxy/crt-list.txt
+"""
+
+RETURN = r"""
+certificate:
+  description:
+    - >-
+      The one that HAProxy has now. Null with O(state=absent).
+  type: dict
+  returned: success
+  contains:
+    path:
+      description:
+        - >-
+          HAProxy's name for it.
+      type: str
+      returned: success
+    names:
+      description:
+        - >-
+          The DNS names that it is good for.
+      type: list
+      elements: str
+      returned: success
+    serial:
+      description:
+        - >-
+          Its serial number, in hexadecimal.
+      type: str
+      returned: success
+    fingerprint:
+      description:
+        - >-
+          Its SHA-1, in hexadecimal. Null where HAProxy hides it, as for an Ed25519 key.
+      type: str
+      returned: success
+    expires:
+      description:
+        - >-
+          Such as V(2027-03-01T12:00:00Z).
+      type: str
+      returned: success
+    days_left:
+      description:
+        - >-
+          Whole days until then; negative once it has expired.
+      type: int
+      returned: success
+    chain_length:
+      description:
+        - >-
+          How many further certificates are sent with it. Null likewise.
+      type: int
+      returned: success
+previous:
+  description:
+    - >-
+      The one that it had, or null.
+  type: dict
+  returned: success
+  contains:
+    path:
+      description:
+        - >-
+          HAProxy's name for it.
+      type: str
+      returned: success
+    names:
+      description:
+        - >-
+          The DNS names that it is good for.
+      type: list
+      elements: str
+      returned: success
+    serial:
+      description:
+        - >-
+          Its serial number, in hexadecimal.
+      type: str
+      returned: success
+    fingerprint:
+      description:
+        - >-
+          Its SHA-1, in hexadecimal. Null where HAProxy hides it, as for an Ed25519 key.
+      type: str
+      returned: success
+    expires:
+      description:
+        - >-
+          Such as V(2027-03-01T12:00:00Z).
+      type: str
+      returned: success
+    days_left:
+      description:
+        - >-
+          Whole days until then; negative once it has expired.
+      type: int
+      returned: success
+    chain_length:
+      description:
+        - >-
+          How many further certificates are sent with it. Null likewise.
+      type: int
+      returned: success
+files:
+  description:
+    - >-
+      The files on this host that were written or deleted.
+  type: list
+  elements: str
+  returned: success
+"""

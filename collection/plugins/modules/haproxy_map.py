@@ -1,0 +1,230 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# Documentation only, generated from the module's Rust spec by `make docs`. Do not edit.
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: haproxy_map
+short_description: "Change an HAProxy map, live and in its file"
+version_added: 1.1.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - >-
+    Changes the entries in every running process and in the file, and reads them back. A reload then changes
+    nothing.
+  - >-
+    The file keeps its comments, order, owner and mode. An entry that HAProxy refuses never reaches it.
+attributes:
+  check_mode:
+    description: Runs in check mode, and changes nothing there.
+    support: full
+  diff_mode:
+    description: Shows what changed, or would change, in diff mode.
+    support: full
+options:
+  entries:
+    description:
+      - >-
+        A dictionary of keys and their values. New keys come last, in this order. With O(state=absent) values
+        do not count, and a list of keys will do.
+    type: raw
+  content:
+    description:
+      - >-
+        The entries as the text of a file, in HAProxy's format. Its comments are not copied.
+    type: str
+  state:
+    description:
+      - >-
+        Whether those entries exist. Keys compare as text.
+    type: str
+    default: "present"
+    choices: ["present", "absent"]
+  exclusive:
+    description:
+      - >-
+        Have only those entries, and in that order. From HAProxy 2.4 on, no request sees a state in between.
+    type: bool
+    default: false
+  src:
+    description:
+      - >-
+        A file to take in place of O(content). It is found as M(ansible.builtin.copy) finds it, and may be
+        vaulted.
+    type: path
+  remote_src:
+    description:
+      - >-
+        O(src) is on the load balancer, and not on the controller.
+    type: bool
+    default: false
+  path:
+    description:
+      - >-
+        The file, exactly as HAProxy's configuration names it.
+    type: str
+    required: true
+  host_path:
+    description:
+      - >-
+        Where that file is on this host. Needed only where the task cannot see HAProxy's own files, as with a
+        container and no C(become), or cannot write them there.
+    type: path
+  persist:
+    description:
+      - >-
+        V(false) leaves the files alone, so that the next reload undoes the change.
+    type: bool
+    default: true
+  socket:
+    description:
+      - >-
+        The C(stats socket), or several, as in M(sluice.lb.haproxy). It must have C(level admin).
+    type: list
+    elements: path
+  master_socket:
+    description:
+      - >-
+        The master socket, as in M(sluice.lb.haproxy).
+    type: list
+    elements: path
+  host:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  address:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  backend:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  fail_on_not_found:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  state_file:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  min_available:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  wait:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  wait_connections:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  wait_retries:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  wait_interval:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  drain:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  shutdown_sessions:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  health:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+  agent:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+notes:
+  - >-
+    Without O(entries), O(content) and O(src), HAProxy gets what its file holds, as by a reload.
+  - >-
+    Without O(exclusive), an entry that only HAProxy or only the file has is given to the other, with a
+    warning. One that has a different value in each stops the task.
+  - >-
+    Check mode does not see that HAProxy would refuse an entry.
+"""
+
+EXAMPLES = r"""
+- name: Send a site to the green backend
+  sluice.lb.haproxy_map:
+    path: /etc/haproxy/routes.map
+    entries:
+      www.example.com: green
+
+- name: Have exactly the redirects of a file on the controller
+  sluice.lb.haproxy_map:
+    path: /etc/haproxy/redirects.map
+    src: redirects.map
+    exclusive: true
+
+- name: Remove a key
+  sluice.lb.haproxy_map:
+    path: /etc/haproxy/routes.map
+    entries: [old.example.com]
+    state: absent
+"""
+
+RETURN = r"""
+added:
+  description:
+    - >-
+      How many entries came.
+  type: int
+  returned: success
+updated:
+  description:
+    - >-
+      How many got another value.
+  type: int
+  returned: success
+removed:
+  description:
+    - >-
+      How many went.
+  type: int
+  returned: success
+total:
+  description:
+    - >-
+      How many there are now.
+  type: int
+  returned: success
+atomic:
+  description:
+    - >-
+      Whether each process changed all at once, or not at all.
+  type: bool
+  returned: success
+file:
+  description:
+    - >-
+      The file on this host. Null if none was used.
+  type: str
+  returned: success
+"""

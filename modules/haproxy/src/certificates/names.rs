@@ -1,0 +1,83 @@
+//! How the configuration and crt-lists name certificates.
+
+use crate::configuration::words;
+
+/// `crt-base`, which HAProxy puts before a relative name.
+#[derive(Clone, Copy)]
+pub struct Base<'a>(pub Option<&'a str>);
+
+impl Base<'_> {
+    pub fn join(self, name: &str) -> String {
+        match self.0 {
+            Some(base) if !name.starts_with(['/', '@']) => format!("{base}/{name}"),
+            _ => name.into(),
+        }
+    }
+
+    /// HAProxy's name for what the configuration calls so. Under a base that ends in `/` it has two in a row.
+    pub fn among(self, name: &str, loaded: &[String]) -> Option<String> {
+        let plain = |name: &str| name.replace("//", "/").trim_end_matches('/').to_owned();
+        let exact = [name.into(), self.join(name)].into_iter().find(|name| loaded.contains(name));
+        let alike = |name: &str| loaded.iter().find(|it| plain(it) == plain(name)).cloned();
+        exact.or_else(|| alike(name)).or_else(|| alike(&self.join(name)))
+    }
+
+    fn is_named_by(self, line: &[u8], name: &str) -> bool {
+        let line = String::from_utf8_lossy(line);
+        let first = words(&line).first().and_then(|word| word.split('[').next());
+        first.is_some_and(|first| first == name || self.join(first) == name)
+    }
+
+    /// A crt-list's file with a line for the certificate. `None` if it has one.
+    pub fn with(self, list: &[u8], name: &str) -> Option<Vec<u8>> {
+        let is_ended = list.is_empty() || list.ends_with(b"\n");
+        let line = format!("{}{name}\n", if is_ended { "" } else { "\n" });
+        self.without(list, name).is_none().then(|| [list, line.as_bytes()].concat())
+    }
+
+    /// A crt-list's file without the certificate's lines. `None` if it has none.
+    pub fn without(self, list: &[u8], name: &str) -> Option<Vec<u8>> {
+        let lines = list.split_inclusive(|byte| *byte == b'\n');
+        let kept = Vec::from_iter(lines.filter(|line| !self.is_named_by(line, name)).flatten().copied());
+        (kept.len() < list.len()).then_some(kept)
+    }
+}
+
+/// Whether a certificate for these names is good for this one.
+pub fn cover(names: &[String], name: &str) -> bool {
+    let wildcard = name.split_once('.').map(|(_, domain)| format!("*.{domain}")).unwrap_or_default();
+    names.iter().any(|it| it.eq_ignore_ascii_case(name) || it.eq_ignore_ascii_case(&wildcard))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BASE: Base = Base(Some("/ssl"));
+
+    #[test]
+    fn a_lists_other_lines_stay_as_they_are() {
+        let list = b"# a.pem\r\na.pem [alpn h2] a.test\r\n/ssl/b.pem\n  /ssl/a.pem\n/ssl/a.pem.old";
+        assert_eq!(BASE.without(list, "/ssl/a.pem").unwrap(), b"# a.pem\r\n/ssl/b.pem\n/ssl/a.pem.old");
+        assert_eq!(BASE.without(list, "/ssl/c.pem"), None);
+        assert_eq!(BASE.with(list, "/ssl/a.pem"), None);
+        assert_eq!(BASE.with(list, "/ssl/c.pem").unwrap(), [&list[..], b"\n/ssl/c.pem\n"].concat());
+    }
+
+    #[test]
+    fn a_name_is_found_as_the_configuration_spells_it() {
+        let loaded = ["/ssl//a.pem".to_owned(), "/ssl/folder".to_owned()];
+        for (name, found) in
+            [("a.pem", Some(0)), ("/ssl/a.pem", Some(0)), ("folder/", Some(1)), ("b.pem", None)]
+        {
+            assert_eq!(Base(Some("/ssl/")).among(name, &loaded), found.map(|at: usize| loaded[at].clone()));
+        }
+    }
+
+    #[test]
+    fn a_wildcard_covers_one_label() {
+        let names = ["*.a.test".to_owned()];
+        assert!(cover(&names, "WWW.a.test") && cover(&names, "*.a.test"));
+        assert!(!cover(&names, "a.test") && !cover(&names, "x.www.a.test"));
+    }
+}

@@ -1,0 +1,186 @@
+//! All the current processes of an HAProxy, held still against other tasks and followed through reloads.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use sluice_sys::lock::Lock;
+
+use super::{Obstacle, Place};
+use crate::configuration::words;
+use crate::converge::preflight::require_admin;
+use crate::master::Master;
+use crate::reply::{self, Info};
+use crate::sockets::MASTER_PATIENCE;
+use crate::{
+    Address, Cause, Client, Command, Fault, Running, Sockets, command, first_contact, patiently, reload,
+};
+
+/// Every fork of a play may be waiting for its turn.
+const TURN: Duration = Duration::from_secs(120);
+const MAX_ATTEMPTS: usize = 8;
+const DEFAULT_BUFFER_BYTES: usize = 16_384;
+const DEFAULT_RESERVE_BYTES: usize = 1024;
+const SPARE_BUFFER_BYTES: usize = DEFAULT_BUFFER_BYTES - command::MAX_BYTES;
+
+pub struct Processes {
+    sockets: Sockets,
+    /// In the order of the clients.
+    seen: Vec<(Info, Option<Running>)>,
+    /// Empty if it cannot be read.
+    configuration: String,
+    _lock: Lock,
+}
+
+impl Processes {
+    /// Until it is dropped, no task on this machine reloads, or changes a file that HAProxy has loaded.
+    pub fn hold(sockets: Sockets) -> Result<Self> {
+        let lock = Lock::acquire_within(reload::LOCK, TURN)?;
+        sockets.clients.iter().try_for_each(require_admin)?;
+        let mut processes =
+            Processes { sockets, seen: Vec::new(), configuration: String::new(), _lock: lock };
+        processes.meet(first_contact(|| processes.infos())?)?;
+        Ok(processes)
+    }
+
+    pub fn clients(&self) -> &[Client] {
+        &self.sockets.clients
+    }
+
+    pub fn info(&self, process: usize) -> &Info {
+        &self.seen[process].0
+    }
+
+    /// Makes an attempt, and another whenever a reload came in between or had begun by its end.
+    pub fn despite_reloads<T>(&mut self, attempt: &mut dyn FnMut(&Self) -> Result<T>) -> Result<T> {
+        for left in (0..MAX_ATTEMPTS).rev() {
+            let outcome = attempt(self);
+            let is_transient = |error: &anyhow::Error| error.downcast_ref().is_some_and(Fault::is_transient);
+            match self.follow_reload() {
+                Ok(false) if left == 0 || !outcome.as_ref().is_err_and(is_transient) => return outcome,
+                Ok(_) => {}
+                Err(error) => return outcome.and(Err(error)),
+            }
+        }
+        bail!("HAProxy reloaded {MAX_ATTEMPTS} times during the task. Run it again")
+    }
+
+    /// Says whether other processes have taken over.
+    fn follow_reload(&mut self) -> Result<bool> {
+        // A master that is reading the files says nothing until their process runs.
+        let old_workers = patiently(MASTER_PATIENCE, || self.old_workers()).unwrap_or_default();
+        let infos = patiently(MASTER_PATIENCE, || {
+            let infos = self.infos()?;
+            match infos.iter().position(|info| old_workers.contains(&info.pid)) {
+                Some(old) => Err(self.clients()[old].fault(Cause::Stopping)),
+                None => Ok(infos),
+            }
+        })?;
+        let is_same = infos.iter().zip(&self.seen).all(|(now, (before, _))| now.is_same_process_as(before));
+        if !is_same {
+            self.meet(infos)?;
+        }
+        Ok(!is_same)
+    }
+
+    /// Of the masters that are given or can be found.
+    fn old_workers(&self) -> Result<Vec<u32>, Fault> {
+        let mut found = Vec::new();
+        if self.sockets.masters.is_empty() {
+            for running in self.seen.iter().filter_map(|(_, running)| running.as_ref()) {
+                found.extend(running.master_socket()?.map(Master::new));
+            }
+        }
+        let mut old = Vec::new();
+        for master in self.sockets.masters.iter().chain(&found) {
+            let workers = master.client().query(Command::new("show proc"), reply::workers)?;
+            // After a failed reload, 2.2 calls the worker that still serves old.
+            old.extend(workers.old.iter().filter(|_| !workers.current.is_empty()));
+        }
+        Ok(old)
+    }
+
+    fn infos(&self) -> Result<Vec<Info>, Fault> {
+        let info = |client: &Client| match client.query(Command::new("show info"), reply::info)? {
+            info if info.stopping => Err(client.fault(Cause::Stopping)),
+            info => Ok(info),
+        };
+        self.clients().iter().map(info).collect()
+    }
+
+    fn meet(&mut self, infos: Vec<Info>) -> Result<()> {
+        let is_first = |(place, info): &(usize, &Info)| infos[..*place].iter().all(|it| it.pid != info.pid);
+        let reached = infos.iter().enumerate().filter(is_first).count();
+        let configured = infos.iter().map(|info| info.processes).max().unwrap_or(1);
+        ensure!(reached >= configured, Obstacle::UnreachedProcesses { configured, reached });
+        self.seen.clear();
+        for (client, info) in self.sockets.clients.iter().zip(infos) {
+            let running = first_contact(|| Running::find(client, info.pid))?;
+            self.seen.push((info, running));
+        }
+        let text = self.seen[0].1.as_ref().and_then(Running::configuration_text);
+        self.configuration = text.map(|(text, _)| text).unwrap_or_default();
+        Ok(())
+    }
+
+    /// The words of each line of the configuration.
+    pub fn directives(&self) -> impl Iterator<Item = Vec<&str>> {
+        self.configuration.lines().map(words)
+    }
+
+    pub fn setting(&self, keyword: &str) -> Option<&str> {
+        let lines = self.configuration.lines().rev().filter(|line| line.contains(keyword)).map(words);
+        lines.into_iter().find(|words| words.first() == Some(&keyword))?.get(1).copied()
+    }
+
+    /// Refuses a payload of short lines that would overflow HAProxy's buffer.
+    pub fn fit(&self, command: Command) -> Result<Command> {
+        let room = self.buffer_without(SPARE_BUFFER_BYTES);
+        ensure!(
+            command.size() <= room,
+            "`{command}` is {} bytes, and HAProxy's tune.bufsize takes {room}",
+            command.size()
+        );
+        Ok(command)
+    }
+
+    /// The longest line. HAProxy 2 may never answer one that reaches into the buffer's reserve.
+    pub fn room(&self) -> usize {
+        let reserve = self.size("tune.maxrewrite").unwrap_or(DEFAULT_RESERVE_BYTES);
+        self.buffer_without(reserve.saturating_add(SPARE_BUFFER_BYTES))
+    }
+
+    fn buffer_without(&self, spare: usize) -> usize {
+        let buffer = self.size("tune.bufsize").unwrap_or(DEFAULT_BUFFER_BYTES);
+        buffer.saturating_sub(spare).min(command::MAX_BYTES)
+    }
+
+    fn size(&self, keyword: &str) -> Option<usize> {
+        let size = self.setting(keyword)?;
+        match size.strip_suffix(['k', 'K']) {
+            Some(kilobytes) => kilobytes.parse::<usize>().ok()?.checked_mul(1024),
+            None => size.parse().ok(),
+        }
+    }
+
+    /// The one file that all the processes would read under this name.
+    pub fn locate(&self, name: &str, given: Option<&Path>) -> Result<Place> {
+        let path = Path::new(name);
+        let has_own_base =
+            path.is_relative() && self.setting("default-path").is_some_and(|it| it != "current");
+        let mut first: Option<Place> = None;
+        for (client, (_, running)) in self.clients().iter().zip(&self.seen) {
+            let view = running.as_ref().and_then(|running| running.path(path)).filter(|_| !has_own_base);
+            // Its process may be hidden from us, but a socket that is a file is this machine's.
+            let is_near =
+                running.is_none() && path.is_absolute() && matches!(client.address(), Address::Unix(_));
+            let place = Place::find(name, given.or(is_near.then_some(path)), view)?;
+            ensure!(
+                first.as_ref().is_none_or(|first| first.is_at(&place)),
+                "the HAProxies behind these sockets each have a file of their own as {name}. Use a task for each"
+            );
+            first.get_or_insert(place);
+        }
+        Ok(first.expect("there is always a socket"))
+    }
+}

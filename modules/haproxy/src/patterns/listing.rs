@@ -1,0 +1,111 @@
+//! Entries as text: a line for each, as `show map` prints them and a payload takes them.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub(super) const BLANKS: [char; 2] = [' ', '\t'];
+pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// A line is a key, one space and a value, which may be empty.
+    Map,
+    /// A line is a pattern, which counts as its key.
+    Acl,
+}
+
+impl Kind {
+    pub fn split(self, line: &str) -> (&str, &str) {
+        match self {
+            Kind::Map => line.split_once(' ').unwrap_or((line, "")),
+            Kind::Acl => (line, ""),
+        }
+    }
+
+    pub fn key(self, line: &str) -> &str {
+        self.split(line).0
+    }
+
+    /// The key and the value that HAProxy reads from a line of a file, which has no line break.
+    pub(super) fn read(self, line: &str) -> Option<(&str, &str)> {
+        let entry =
+            Some(line.trim_start_matches(BLANKS)).filter(|it| !it.is_empty() && !line.starts_with('#'))?;
+        Some(match (self, entry.split_once(BLANKS)) {
+            (Kind::Map, Some((key, value))) => (key, value.trim_matches(BLANKS)),
+            _ => (entry, ""),
+        })
+    }
+
+    /// Refuses what a file would give back as something else.
+    pub(super) fn require_storable(self, key: &str, value: &str) -> Result<()> {
+        let has = |letters: &[char]| key.contains(letters) || value.contains(letters);
+        let fault = match () {
+            () if key.is_empty() => "it is empty",
+            () if has(&['\n', '\r', '\0']) => "it has a line break or a NUL",
+            () if has(&[char::REPLACEMENT_CHARACTER]) => "it is not UTF-8",
+            () if key.starts_with('#') => "it begins with #",
+            () if key.starts_with(BYTE_ORDER_MARK) => "it begins with a byte order mark",
+            () if self == Kind::Map && key.contains(BLANKS) => "a map's key cannot have a space or a tab",
+            () if key.starts_with(BLANKS) => "it begins with a space or a tab",
+            () if value.trim_matches(BLANKS) != value => "its value begins or ends with a space or a tab",
+            () => return Ok(()),
+        };
+        bail!("HAProxy's file cannot hold the entry {:?}: {fault}", String::from_iter(key.chars().take(80)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Listing(String);
+
+impl Listing {
+    /// Adds an entry of the user's.
+    pub fn add(&mut self, kind: Kind, key: &str, value: &str) -> Result<()> {
+        kind.require_storable(key, value)?;
+        self.push(kind, key, value);
+        Ok(())
+    }
+
+    pub(super) fn push(&mut self, kind: Kind, key: &str, value: &str) {
+        self.0.extend([key, if kind == Kind::Map { " " } else { "" }, value, "\n"]);
+    }
+
+    pub(super) fn of(lines: &[&str]) -> Self {
+        Listing(lines.iter().flat_map(|line| [line, "\n"]).collect())
+    }
+
+    /// Reads a file as a person has saved it. Blanks around a line mean nothing.
+    pub fn parse(kind: Kind, text: &str) -> Result<Self> {
+        ensure!(!text.contains('\0'), "it has NUL bytes, as a file in UTF-16 does. Save it as UTF-8");
+        let mut listing = Listing::default();
+        for (number, line) in (1..).zip(text.split('\n')) {
+            for line in line.trim_start_matches(BYTE_ORDER_MARK).split('\r') {
+                if let Some((key, value)) = kind.read(line.trim()) {
+                    listing.add(kind, key, value).with_context(|| format!("line {number}"))?;
+                }
+            }
+        }
+        Ok(listing)
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.0.split_terminator('\n')
+    }
+
+    /// Keeps the first entry of each key, which is the one that HAProxy uses. Returns the keys of the
+    /// others, where their value differs.
+    pub fn drop_duplicates(&mut self, kind: Kind) -> Vec<String> {
+        let lines = Vec::from_iter(self.lines());
+        let mut seen = HashSet::with_capacity(lines.len());
+        let (firsts, later): (Vec<&str>, Vec<&str>) =
+            lines.into_iter().partition(|line| seen.insert(kind.key(line)));
+        if later.is_empty() {
+            return Vec::new();
+        }
+        let kept = HashSet::<&str>::from_iter(firsts.iter().copied());
+        let overruled =
+            later.iter().filter(|line| !kept.contains(*line)).map(|line| kind.key(line).into()).collect();
+        *self = Listing::of(&firsts);
+        overruled
+    }
+}

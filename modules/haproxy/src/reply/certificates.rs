@@ -1,0 +1,128 @@
+//! `show ssl cert` and `show ssl crt-list`.
+
+use x509_cert::der::DateTime;
+
+use super::{Result, number, text, unexpected};
+
+const MONTHS: [&str; 12] =
+    ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+
+/// The certificates of a process.
+#[derive(Debug, Default)]
+pub struct Store {
+    pub names: Vec<String>,
+    /// The one whose change has been begun and not committed.
+    pub transaction: Option<String>,
+}
+
+pub fn store(reply: &[u8]) -> Result<Store> {
+    if !reply.is_empty() && !reply.starts_with(b"# ") {
+        return Err(unexpected("show ssl cert", reply));
+    }
+    let (text, mut store) = (text(reply), Store::default());
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
+        match line {
+            "# transaction" => store.transaction = lines.next().and_then(|it| it.get(1..)).map(Into::into),
+            "# filename" => {}
+            name => store.names.push(name.into()),
+        }
+    }
+    Ok(store)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Certificate {
+    pub is_used: bool,
+    pub serial: String,
+    /// SHA-1 of the leaf, in upper-case hexadecimal.
+    pub fingerprint: String,
+    pub subject: String,
+    pub issuer: String,
+    /// Those that it is served for.
+    pub names: Vec<String>,
+    pub is_rsa: bool,
+    pub expires: Option<DateTime>,
+    /// The subject and the issuer of each further certificate.
+    pub chain: Vec<[String; 2]>,
+    /// The chain comes from `issuers-chain-path`.
+    pub borrows_chain: bool,
+}
+
+impl Certificate {
+    /// A store that holds nothing yet.
+    pub fn is_empty(&self) -> bool {
+        self.serial.is_empty()
+    }
+
+    /// At a key that it has no name for, such as Ed25519, HAProxy stops before the fingerprint and the chain.
+    pub fn is_shown_whole(&self) -> bool {
+        !self.fingerprint.is_empty()
+    }
+}
+
+pub fn certificate(reply: &[u8]) -> Result<Certificate> {
+    let text = text(reply);
+    let all =
+        |key: &'static str| text.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(": "));
+    let field = |key| all(key).next().unwrap_or_default();
+    let status = all("Status").next().ok_or_else(|| unexpected("show ssl cert", reply))?;
+    let alternatives = field("Subject Alternative Name").split(", ").filter_map(|it| it.strip_prefix("DNS:"));
+    let mut names = Vec::from_iter(alternatives.map(String::from));
+    if names.is_empty() {
+        names.extend(field("Subject").split('/').find_map(|part| part.strip_prefix("CN=")).map(String::from));
+    }
+    Ok(Certificate {
+        is_used: status == "Used",
+        serial: field("Serial").into(),
+        fingerprint: field("SHA1 FingerPrint").into(),
+        subject: field("Subject").into(),
+        issuer: field("Issuer").into(),
+        names,
+        is_rsa: field("Algorithm").starts_with("RSA"),
+        expires: date(field("notAfter")),
+        chain: all("Chain Subject").zip(all("Chain Issuer")).map(|(a, b)| [a.into(), b.into()]).collect(),
+        borrows_chain: !field("Chain Filename").is_empty(),
+    })
+}
+
+/// As `Jan  5 19:53:05 2027 GMT`.
+fn date(text: &str) -> Option<DateTime> {
+    let mut words = text.split([' ', ':']).filter(|word| !word.is_empty());
+    let month = words.next().and_then(|word| MONTHS.iter().position(|month| *month == word))? as u8 + 1;
+    let mut small = || words.next()?.parse::<u8>().ok();
+    let (day, hour, minute, second) = (small()?, small()?, small()?, small()?);
+    DateTime::new(words.next()?.parse().ok()?, month, day, hour, minute, second).ok()
+}
+
+/// `show ssl crt-list` alone. A folder of certificates counts as a list.
+pub fn names(reply: &[u8]) -> Result<Vec<String>> {
+    Ok(text(reply).lines().map(String::from).collect())
+}
+
+/// An entry of a crt-list.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    pub name: String,
+    pub line: u32,
+    /// Its options and filters, with the space before them.
+    pub rest: String,
+}
+
+/// `show ssl crt-list -n`.
+pub fn crt_list(reply: &[u8]) -> Result<Vec<Listed>> {
+    let text = text(reply).replace('\0', "");
+    let rows = text.strip_prefix("# ").ok_or_else(|| unexpected("show ssl crt-list", reply))?;
+    let entry = |row: &str| {
+        // A file in a folder may have spaces in its name, and has nothing after its line.
+        let numbered = |(colon, _)| {
+            let after = &row[colon + 1..];
+            let (digits, rest) = after.split_at(after.find(' ').unwrap_or(after.len()));
+            Some(Listed { name: row[..colon].into(), line: number("line", digits).ok()?, rest: rest.into() })
+        };
+        row.match_indices(':')
+            .find_map(numbered)
+            .ok_or_else(|| unexpected("show ssl crt-list", row.as_bytes()))
+    };
+    rows.lines().skip(1).map(entry).collect()
+}

@@ -1,0 +1,60 @@
+//! `show map` and `show acl`, which answer alike.
+
+use super::{Result, number, text, unexpected};
+
+/// A file that HAProxy has loaded as a map or an ACL.
+#[derive(Debug, PartialEq)]
+pub struct PatternFile {
+    pub name: String,
+    /// Whether it can be replaced at once, which HAProxy 2.2 cannot do.
+    pub has_versions: bool,
+    /// Whether a version has been prepared since the last commit.
+    pub has_prepared: bool,
+}
+
+/// Leaves out the ACLs whose patterns stand in the configuration.
+pub fn pattern_files(reply: &[u8]) -> Result<Vec<PatternFile>> {
+    let text = text(reply);
+    let rows = text.strip_prefix("# id (file)").ok_or_else(|| unexpected("show map", reply))?;
+    let file = |row: &str| {
+        let rest = row.split_once(" (")?.1;
+        let (name, description) = rest.split_once(") pattern ").or_else(|| rest.split_once(") "))?;
+        let field = |key| description.rsplit(' ').find_map(|word| word.strip_prefix(key));
+        let (current, next) = (field("curr_ver="), field("next_ver="));
+        let file =
+            PatternFile { name: name.into(), has_versions: current.is_some(), has_prepared: current != next };
+        Some(file).filter(|_| !name.is_empty())
+    };
+    Ok(rows.lines().skip(1).filter_map(file).collect())
+}
+
+/// The entries of one file, in HAProxy's order.
+pub struct Entries(String);
+
+impl Entries {
+    /// Each is a pattern, or a key, a space and a value.
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.0.split_terminator('\n').map(|row| row.split_once(' ').unwrap_or_default().1)
+    }
+
+    /// The entries' addresses in memory, which tell duplicates apart.
+    pub fn pointers(&self) -> Result<Vec<u64>> {
+        let pointer = |row: &str| u64::from_str_radix(row.strip_prefix("0x")?.split(' ').next()?, 16).ok();
+        let rows = self.0.split_terminator('\n');
+        rows.map(|row| pointer(row).ok_or_else(|| unexpected("show map", row.as_bytes()))).collect()
+    }
+}
+
+pub fn entries(reply: Vec<u8>) -> Result<Entries> {
+    match reply.is_empty() || reply.starts_with(b"0x") {
+        true => Ok(Entries(String::from_utf8(reply).unwrap_or_else(|error| text(error.as_bytes()).into()))),
+        false => Err(unexpected("show map", &reply)),
+    }
+}
+
+/// `prepare map`.
+pub fn version(reply: &[u8]) -> Result<u32> {
+    let text = text(reply);
+    let digits = text.strip_prefix("New version created:").ok_or_else(|| unexpected("prepare", reply))?;
+    number("the version", digits.trim())
+}

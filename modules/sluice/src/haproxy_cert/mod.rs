@@ -1,0 +1,73 @@
+//! sluice.lb.haproxy_cert: renews, adds and removes certificates without a reload.
+
+mod options;
+mod result;
+
+use std::error::Error;
+
+use anyhow::Result;
+use sluice_haproxy::certificates::{Desired, Plan};
+use sluice_protocol::{Change, Module, Report, Spec};
+
+use self::options::Options;
+use crate::shared::loaded;
+
+const SPEC: Spec = Spec {
+    name: "haproxy_cert",
+    summary: "Renew, add or remove an HAProxy certificate, live and on disk",
+    doc: &[
+        "Checks that the key matches, the chain parses and the certificate has not expired. Then it changes every \
+         running process, reads the fingerprint back, and writes the files, so that a reload changes nothing.",
+        "If HAProxy refuses, the old certificate and the old file stay. The key never shows in a result, a diff or \
+         a command line.",
+    ],
+    version_added: "1.1.0",
+    notes: &[
+        "The PEM must fit HAProxy's C(tune.bufsize), and 16,000 bytes.",
+        "It refuses to work while someone else has a transaction open. CA files and OCSP responses are left alone.",
+    ],
+    makes_changes: true,
+    examples: include_str!("examples.yml"),
+    returns: result::RETURNS,
+};
+
+pub struct HaproxyCert(Plan);
+
+impl Module for HaproxyCert {
+    const SPEC: &'static Spec = &SPEC;
+    type Options = Options;
+
+    fn plan(options: Options, report: &mut Report) -> Result<Self> {
+        let wish = options.wish()?;
+        let (sockets, target) = options.loaded.open()?;
+        let crt_list = options.crt_list.map(|name| (name, options.host_crt_list));
+        let plan = Plan::new(sockets, Desired { target, crt_list, wish })?;
+        plan.summary
+            .notices
+            .iter()
+            .for_each(|notice| report.warn(result::warning(&plan.summary.name, notice)));
+        Ok(HaproxyCert(plan))
+    }
+
+    fn changes(&self) -> Vec<Change> {
+        result::changes(&self.0.summary)
+    }
+
+    fn predict(self, report: &mut Report) -> Result<()> {
+        result::write(&self.0.summary, report);
+        Ok(())
+    }
+
+    fn apply(mut self, report: &mut Report) -> Result<()> {
+        let mut has_changed = false;
+        let applied = self.0.apply(&mut has_changed);
+        if has_changed {
+            report.mark_changed();
+        }
+        applied.and_then(|()| self.predict(report))
+    }
+
+    fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+        loaded::explain(error)
+    }
+}

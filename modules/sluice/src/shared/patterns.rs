@@ -1,0 +1,157 @@
+//! All of haproxy_map and haproxy_acl but the form of their entries.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use sluice_haproxy::patterns::{Desired, Kind, Listing, Plan, Wish};
+use sluice_protocol::Shape::{Bool, Int, Str};
+use sluice_protocol::{Change, Report, Returned, opt, options};
+use sluice_sys::text::listed;
+
+use super::loaded::{Loaded, STATES, Source, State};
+
+#[rustfmt::skip]
+pub const RETURNS: &[Returned] = &[
+    Returned::new("added", Int, "How many entries came."),
+    Returned::new("updated", Int, "How many got another value."),
+    Returned::new("removed", Int, "How many went."),
+    Returned::new("total", Int, "How many there are now."),
+    Returned::new("atomic", Bool, "Whether each process changed all at once, or not at all."),
+    Returned::new("file", Str, "The file on this host. Null if none was used."),
+];
+
+pub const NOTES: &[&str] = &[
+    "Without O(entries), O(content) and O(src), HAProxy gets what its file holds, as by a reload.",
+    "Without O(exclusive), an entry that only HAProxy or only the file has is given to the other, with a warning. \
+     One that has a different value in each stops the task.",
+    "Check mode does not see that HAProxy would refuse an entry.",
+];
+
+options! {
+    pub struct Common {
+        /// The entries as the text of a file, in HAProxy's format. Its comments are not copied.
+        content: Option<String> = opt::string(),
+        /// Whether those entries exist. Keys compare as text.
+        state: State = opt::string().default("present").choices(STATES),
+        /// Have only those entries, and in that order. From HAProxy 2.4 on, no request sees a state in between.
+        exclusive: bool = opt::flag(),
+        ..source: Source,
+        ..loaded: Loaded,
+    }
+}
+
+/// YAML makes booleans of `on` and `no`, and `1.1` of `1.10`.
+pub fn text_of(value: &Value, place: &dyn Fn() -> String) -> Result<String> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
+        Value::Array(_) | Value::Object(_) | Value::Null => bail!("option entries: {} must be text", place()),
+        _ => bail!(
+            "option entries: {} was read as {value}, which may not be what was typed. Put it in quotes",
+            place()
+        ),
+    }
+}
+
+/// One key or pattern, or a list of them.
+pub fn keys(kind: Kind, given: &Value) -> Result<Listing> {
+    let mut listing = Listing::default();
+    for (number, item) in (1..).zip(given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice)) {
+        listing.add(kind, &text_of(item, &|| format!("item {number}"))?, "")?;
+    }
+    Ok(listing)
+}
+
+pub struct Job {
+    plan: Plan,
+    name: String,
+    kind: Kind,
+}
+
+impl Job {
+    pub fn plan(kind: Kind, entries: Option<Listing>, options: Common, report: &mut Report) -> Result<Self> {
+        let text = options.source.or_content(options.content)?;
+        ensure!(entries.is_none() || text.is_none(), "give only one of entries, content and src");
+        let parsed = text.map(|text| Listing::parse(kind, &text).context("cannot use the given file"));
+        let mut listing = entries.or(parsed.transpose()?);
+        let overruled = listing.as_mut().map(|listing| listing.drop_duplicates(kind)).unwrap_or_default();
+        let wish = match (listing, options.state, options.exclusive) {
+            (_, State::Absent, true) => bail!("exclusive cannot go with state: absent"),
+            (Some(listing), State::Absent, _) => Wish::Absent(listing),
+            (Some(listing), _, true) => Wish::Exactly(listing),
+            (Some(listing), _, false) => Wish::Present(listing),
+            (None, State::Present, false) => Wish::AsInFile,
+            (None, ..) => bail!("exclusive and state: absent need entries, content or src"),
+        };
+        if !overruled.is_empty() && options.state == State::Present {
+            let keys = listed(overruled, String::from);
+            report.warn(format!("{keys} is given with several values. The first counts, as in HAProxy"));
+        }
+        let is_whole = matches!(wish, Wish::Exactly(_) | Wish::AsInFile);
+        let (sockets, target) = options.loaded.open()?;
+        let name = target.name.clone();
+        let plan = Plan::new(sockets, Desired { kind, target, wish })?;
+        let summary = &plan.summary;
+        if is_whole && summary.is_gradual {
+            report.warn(format!(
+                "HAProxy before 2.4 cannot replace {name} at once. New entries come first, then new values, and \
+                 then the old entries go, so a request may see some of both"
+            ));
+        }
+        if !summary.saved.is_empty() {
+            let keys = listed(&summary.saved, Clone::clone);
+            report
+                .warn(format!("{keys} was in the running HAProxy and not in {name}. It stays, and is saved"));
+        }
+        if !summary.loaded.is_empty() {
+            let keys = listed(&summary.loaded, Clone::clone);
+            report.warn(format!(
+                "{keys} was in {name} and not in the running HAProxy. It stays, and is loaded"
+            ));
+        }
+        Ok(Job { plan, name, kind })
+    }
+
+    pub fn changes(&self) -> Vec<Change> {
+        let summary = &self.plan.summary;
+        let change = |(key, before, after): &(String, Option<String>, Option<String>)| {
+            let shown = |value: &String| if self.kind == Kind::Map { value.clone() } else { "listed".into() };
+            Change {
+                subject: key.clone(),
+                before: before.as_ref().map(shown),
+                after: after.as_ref().map(shown),
+            }
+        };
+        let mut changes = Vec::from_iter(summary.examples.iter().map(change));
+        let more = summary.added + summary.updated + summary.removed - changes.len();
+        let what = match (summary.changes_processes, summary.changes_file) {
+            (false, false) => return changes,
+            _ if more > 0 => format!("{more} more entries change"),
+            (false, true) => "only the file changes".into(),
+            _ if changes.is_empty() => "the order or the duplicates change".into(),
+            _ => return changes,
+        };
+        changes.push(Change { subject: self.name.clone(), before: None, after: Some(what) });
+        changes
+    }
+
+    pub fn predict(self, report: &mut Report) -> Result<()> {
+        let summary = &self.plan.summary;
+        let counts = [summary.added, summary.updated, summary.removed, summary.entries];
+        ["added", "updated", "removed", "total"]
+            .into_iter()
+            .zip(counts)
+            .for_each(|(key, count)| report.set(key, count));
+        report.set("atomic", !summary.is_gradual);
+        report.set("file", self.plan.place.as_ref().map(|place| place.path.display().to_string()));
+        Ok(())
+    }
+
+    pub fn apply(mut self, report: &mut Report) -> Result<()> {
+        let mut has_changed = false;
+        let applied = self.plan.apply(&mut has_changed);
+        if has_changed {
+            report.mark_changed();
+        }
+        applied.and_then(|()| self.predict(report))
+    }
+}

@@ -1,0 +1,1 @@
+../../collection/plugins/action/haproxy_cert.py

@@ -1,0 +1,203 @@
+"""haproxy_map and haproxy_acl."""
+
+import pytest
+
+from support.edge import PROXIES, hammering
+from support.modules import failed, ok
+
+MAP, ACL = "haproxy_map", "haproxy_acl"
+ODD = ["a b", "a;show info", "back\\slash\\", "ends <<", "<<", "'\"quoted\"'", "@1", "x #y", "a\tb", "é☃", "0x1"]
+
+
+def counts(result):
+    return [ok(result)[key] for key in ("changed", "added", "updated", "removed", "total")]
+
+
+def test_entries_come_change_and_go_and_the_file_keeps_its_form(make_edge):
+    edge = make_edge({"map": b"# caf\xe9\r\nb\t\t1\r\n\r\n# old\r\nc 2\r\nempty"})
+    task = {"entries": {"z": 1, "b": "two words", "a": "3"}}
+    before = edge.on_disk(), edge.live()
+    predicted = edge.run(MAP, **task, _ansible_check_mode=True, _ansible_diff=True)
+    assert predicted["diff"] == {"before": "b: 1\n", "after": "b: two words\nz: 1\na: 3\n"}
+    assert (edge.on_disk(), edge.live()) == before
+    assert counts(predicted) == counts(edge.run(MAP, **task)) == [True, 2, 1, 0, 5]
+    assert [edge.answer(key) for key in "abcq"] == ["3", "two words", "2", "none"]
+    inode = edge.map.stat().st_ino
+    assert counts(edge.run(MAP, **task)) == [False, 0, 0, 0, 5]
+    assert edge.map.stat().st_ino == inode
+    assert counts(edge.run(MAP, entries=["c", "q"], state="absent")) == [True, 0, 0, 1, 4]
+    assert edge.map.read_bytes() == b"# caf\xe9\r\nb\t\ttwo words\r\n\r\n# old\r\nempty\r\nz 1\r\na 3\r\n"
+    edge.assert_a_reload_changes_nothing()
+
+
+@pytest.mark.parametrize("route", ["socket", "master_socket"])
+def test_text_stays_text(edge, route):
+    through = {"socket": None, route: getattr(edge.lb, route)}
+    keys = [text for text in ODD if len(text.split()) == 1]
+    ok(edge.run(ACL, entries=ODD, **through))
+    assert (edge.live("acl"), {edge.answer(text) for text in ODD}) == (ODD, {"blocked"})
+    edge.assert_a_reload_changes_nothing()
+    ok(edge.run(ACL, entries=ODD, state="absent", **through))
+    for values in (ODD, ODD[::-1]):
+        entries = {f"k{number}": value for number, value in enumerate(values)} | dict.fromkeys(keys, "v")
+        ok(edge.run(MAP, entries=entries, **through))
+        assert {key: edge.answer(key) for key in entries} == entries
+    edge.assert_a_reload_changes_nothing()
+
+
+@pytest.mark.parametrize("persist", [True, False])
+def test_duplicates(make_edge, persist):
+    edge = make_edge({"map": "a 1\nb 1\na 2\nb 2\nc 1\nc 2\n", "acl": "x\ny\nx\n"})
+    ok(edge.run(MAP, entries={"a": "2"}, persist=persist))
+    ok(edge.run(MAP, entries="b", state="absent", persist=persist))
+    ok(edge.run(ACL, entries="x", state="absent", persist=persist))
+    assert (edge.live(), edge.live("acl")) == (["a 2", "c 1", "c 2"], ["y"])
+    assert [edge.answer(key) for key in "abcx"] == ["2", "none", "1", "none"]
+    edge.lb.reload()
+    assert edge.answer("a") == ("2" if persist else "1")
+
+
+def test_order_decides_and_is_kept(make_edge):
+    edge = make_edge({"map": "# any\n.* general\n"}, match=("map_reg", "str"))
+    ok(edge.run(MAP, entries={"^z": "special", ".*": "general"}, exclusive=True))
+    assert edge.answer("zebra") == "special"
+    result = edge.run(MAP, entries={".*": "general", "^z": "special"}, exclusive=True, _ansible_diff=True)
+    assert (edge.answer("zebra"), "order" in ok(result)["diff"]["after"]) == ("general", True)
+    edge.assert_a_reload_changes_nothing()
+
+
+@pytest.mark.parametrize("match", ["str", "ip", "beg"])
+def test_no_request_sees_a_partial_map(make_edge, match):
+    def entries(generation):
+        own = {f"10.{generation}.{number // 200}.{number % 200}": "own" for number in range(600)}
+        return {"10.99.0.1": f"v{generation}"} | own | {"10.99.0.2": f"v{generation}"}
+
+    edge = make_edge(match=(f"map_{match}", "str"))
+    ok(edge.run(MAP, entries=entries(0)))
+    is_atomic = edge.lb.version >= (2, 4)
+    with hammering(lambda: (edge.answer("10.99.0.1"), edge.answer("10.99.0.2"))) as seen:
+        for generation in range(1, 9):
+            result = edge.run(MAP, entries=entries(generation), exclusive=True)
+            assert counts(result) == [True, 600, 2, 600, 602]
+            assert (result["atomic"], "warnings" not in result) == (is_atomic, is_atomic)
+    assert len(set(seen)) > 2
+    assert {value for pair in seen for value in pair} <= {f"v{generation}" for generation in range(9)}
+    assert not is_atomic or all(first <= second for first, second in seen)
+    edge.assert_a_reload_changes_nothing()
+
+
+@pytest.mark.parametrize("persist", [True, False])
+def test_what_haproxy_refuses_changes_nothing(make_edge, persist):
+    edge = make_edge({"map": "10.0.0.1 1\n", "acl": "10.0.0.9\n"}, match=("map_ip_int", "ip"))
+    edge.refuses(MAP, "typo", entries={"10.0.0.2": 2, "typo": 3}, persist=persist)
+    edge.refuses(MAP, entries={"10.0.0.2": 2, "10.0.0.1": "abc"}, persist=persist)
+    for entries in (["10.0.0.2", "typo"], ["typo", "10.0.0.2"]):
+        edge.refuses(ACL, "typo", entries=entries, exclusive=True, persist=persist)
+    ok(edge.run(MAP, entries={"10.0.0.1": 5}, persist=persist))
+    assert edge.live() == ["10.0.0.1 5"]
+
+
+def test_no_payload_exceeds_a_small_buffer(make_edge):
+    edge = make_edge(global_lines="tune.bufsize 4096")
+    entries = {f"key{number}": "v" * (number % 90 + 1) for number in range(500)} | {"long": "v" * 2600}
+    ok(edge.run(MAP, entries=entries))
+    patterns = [*entries, "p" * 2600]
+    ok(edge.run(ACL, entries=patterns))
+    assert (edge.live(), edge.live("acl")) == ([f"{key} {value}" for key, value in entries.items()], patterns)
+    edge.refuses(MAP, "too long", "tune.bufsize", entries={"a": "1", "b": "v" * 4100})
+    edge.refuses(ACL, "too long", "tune.bufsize", entries="p" * 3200)
+
+
+def test_what_only_one_side_has_is_kept_and_a_conflict_stops(make_edge):
+    edge = make_edge({"map": "a 1\n"})
+    edge.lb.cli(f"add map {edge.map} live 1;add map {edge.map} a shadowed")
+    edge.map.write_text("a 1\nsaved 1\n")
+    warnings = ok(edge.run(MAP, entries={"b": 1}))["warnings"]
+    assert [warning.split()[0] for warning in warnings] == ["live", "saved"]
+    assert edge.live() == ["a 1", "saved 1", "live 1", "b 1"]
+    edge.assert_a_reload_changes_nothing()
+    edge.lb.cli(f"set map {edge.map} a 2;add map {edge.map} two\\ words 1")
+    edge.refuses(MAP, '"a"; "two"', "without entries", entries={"c": 1})
+    assert ok(edge.run(MAP))["changed"]
+    assert edge.live() == ["a 1", "saved 1", "live 1", "b 1"]
+
+
+def test_without_persist_what_haproxy_learns_meanwhile_stays(make_edge):
+    learning = "    http-request set-map({files}/map) %[req.fhdr(key)] learnt\n    http-request return status 403"
+    edge = make_edge(proxies=PROXIES.replace("    http-request return status 403", learning))
+    numbers = iter(range(10**9))
+    with hammering(lambda: edge.answer(f"k{next(numbers)}"), threads=1) as seen:
+        for number in range(10):
+            ok(edge.run(MAP, entries={"ours": number}, persist=False))
+    assert sorted(edge.live()) == sorted(["ours 9", *(f"k{number} learnt" for number in range(len(seen)))])
+    assert edge.map.read_text() == ""
+
+
+def test_a_version_that_someone_left_prepared_is_not_committed(make_one_edge):
+    edge = make_one_edge({"map": "a 1\n"})
+    edge.lb.cli(f"prepare map {edge.map};add map @1 {edge.map} a stale;add map @1 {edge.map} b stale")
+    assert ok(edge.run(MAP, entries={"a": 2}, persist=False))["atomic"]
+    assert edge.live() == ["a 2"]
+
+
+def test_parallel_forks_lose_no_entry(edge):
+    tasks = [edge.start(ACL, entries=f"fork{number}") for number in range(30)]
+    assert all(ok(task.result())["changed"] for task in tasks)
+    assert sorted(edge.live("acl")) == sorted(f"fork{number}" for number in range(30))
+    edge.assert_a_reload_changes_nothing()
+
+
+@pytest.mark.parametrize("exclusive", [True, False])
+def test_a_rerun_mends_a_kill_at_any_step(make_edge, exclusive):
+    first = {"a": 1, "b": 1, "c": 1}
+    edge = make_edge({"map": "a 1\nb 1\nc 1\n"})
+    task = {"entries": {"c": 2, "d": 2, "a": 1}, "exclusive": exclusive}
+    expected = ["c 2", "d 2", "a 1"] if exclusive else ["a 1", "b 1", "c 2", "d 2"]
+    states = set()
+    for _ in edge.killed_runs(MAP, **task):
+        states.add((tuple(edge.live()), edge.map.read_text()))
+        ok(edge.run(MAP, **task))
+        assert edge.live() == edge.map.read_text().splitlines() == expected
+        ok(edge.run(MAP, entries=first, exclusive=True))
+    assert len(states) >= 3
+
+
+def test_a_source_as_people_save_it(make_one_edge, folder):
+    edge, source = make_one_edge({"acl": "\ufeff# ours\nold\n"}), folder / "list"
+    source.write_bytes(b"\xef\xbb\xbf# caf\xe9\r\n\r\n  a\t1 \r\n\t# b 2\r\nc  3\r\na 4")
+    result = ok(edge.run(MAP, src=str(source), remote_src=True, exclusive=True))
+    assert (edge.live(), "several values" in result["warnings"][0]) == (["a 1", "c 3"], True)
+    ok(edge.run(ACL, content="\ufeffx \r\n y z\t\r\n"))
+    assert (edge.live("acl"), edge.acl.read_text()) == (["old", "x", "y z"], "# ours\nold\nx\ny z\n")
+    for encoding, cause in [("utf-16", "UTF-16"), ("latin-1", "line 2: HAProxy's file cannot hold")]:
+        source.write_text("a 1\ncafé 2\n", encoding=encoding)
+        edge.refuses(MAP, cause, src=str(source), remote_src=True)
+
+
+def test_bad_input_is_refused_by_its_cause(make_one_edge):
+    edge = make_one_edge({"map": "a 1\n"})
+    for module, arguments, cause in [
+        (MAP, {"entries": {"a b": "1"}}, "cannot have a space"),
+        (MAP, {"entries": {"#a": "1"}}, "begins with #"),
+        (MAP, {"entries": {"a": "1\nclear map"}}, "line break"),
+        (MAP, {"entries": {"a": "1 "}}, "ends with a space"),
+        (MAP, {"entries": {"a": True}}, "in quotes"),
+        (MAP, {"entries": {"a": 1.10}}, "in quotes"),
+        (MAP, {"entries": {"a": None}}, "must be text"),
+        (MAP, {"entries": ["a"]}, "dictionary"),
+        (MAP, {"entries": {"a": "v" * 17000}}, "too long"),
+        (MAP, {"exclusive": True}, "need entries"),
+        (MAP, {"entries": {}, "content": ""}, "only one of"),
+        (MAP, {"entries": {}, "exclusive": True, "state": "absent"}, "cannot go with"),
+        (MAP, {"src": f"{edge.files}/missing"}, "no such file"),
+        (MAP, {"entries": {"a": 2}, "path": str(edge.acl)}, f"as a map. It has: {edge.map}."),
+        (MAP, {"entries": {"a": 2}, "path": f"{edge.files}//map"}, f"It has: {edge.map}."),
+        (MAP, {"entries": {"a": 2}, "host_path": str(edge.acl)}, "is not the file that HAProxy sees"),
+        (MAP, {"entries": {"a": 2}, "socket": f"{edge.lb.folder}/user.sock"}, "level admin"),
+        (ACL, {"entries": ["a"], "path": str(edge.map)}, f"as an ACL. It has: {edge.acl}."),
+        (ACL, {"entries": [" a"]}, "begins with a space"),
+        (ACL, {"entries": [""]}, "is empty"),
+    ]:
+        edge.refuses(module, cause, **arguments)
+    edge.map.unlink()
+    failed(edge.run(MAP, entries={"a": 2}), "does not exist", "host_path")
