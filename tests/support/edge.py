@@ -56,6 +56,9 @@ class Edge(contextlib.ExitStack):
     def run(self, module, wrapper=(), **arguments):
         return self.start(module, wrapper, **arguments).result()
 
+    def info(self, *include):
+        return modules.run("haproxy_info", {"socket": self.lb.socket, "include": list(include)})
+
     def live(self, kind="map"):
         rows = self.lb.cli(f"show {kind} {self.files / kind}").split("\n")
         return [row.split(" ", 1)[1] for row in rows if row]

@@ -9,8 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::OFlag;
+use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr};
 
 const NEW_FILE_MODE: u32 = 0o644;
+const PRIVATE_MODE: u32 = 0o600;
+const ACCESS_LIST: &str = "system.posix_acl_access";
+const LABEL: &str = "security.selinux";
+const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 const DRAFT: &str = ".sluice-draft-";
 /// HAProxy 2 loads hidden files too from a folder of certificates, but none with this ending.
 const DRAFT_END: &str = ".key";
@@ -44,7 +49,7 @@ pub fn read(path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>> {
     Ok(Some(bytes))
 }
 
-/// Replaces a file durably and all at once, keeping its mode.
+/// Replaces a file durably and all at once, keeping its mode, its ACL and its SELinux label.
 pub fn replace(path: &Path, content: &[u8], owner: Owner) -> Result<()> {
     write(path, content, owner, path)
 }
@@ -69,10 +74,15 @@ fn write(path: &Path, content: &[u8], owner: Owner, model: &Path) -> Result<()> 
     let mut draft = tempfile::Builder::new()
         .prefix(DRAFT)
         .suffix(DRAFT_END)
-        .permissions(mode.clone())
+        .permissions(Permissions::from_mode(if old.is_some() { PRIVATE_MODE } else { NEW_FILE_MODE }))
         .tempfile_in(folder(path))?;
     if let Some(old) = old.as_ref().filter(|_| owner == Owner::Kept) {
         fchown(draft.as_file(), Some(old.uid()), Some(old.gid())).context("cannot keep its owner")?;
+    }
+    if old.is_some() {
+        copy_attribute(model, draft.as_file(), ACCESS_LIST).context("cannot keep its ACL")?;
+        // Where the policy forbids this, the file has the label that the policy gives it.
+        let _ = copy_attribute(model, draft.as_file(), LABEL);
     }
     if old.is_some() || owner == Owner::Kept {
         draft.as_file().set_permissions(mode)?;
@@ -81,6 +91,16 @@ fn write(path: &Path, content: &[u8], owner: Owner, model: &Path) -> Result<()> 
     draft.as_file().sync_all()?;
     draft.persist(path).map_err(|failure| failure.error)?;
     sync_folder(path)
+}
+
+fn copy_attribute(model: &Path, draft: &File, name: &str) -> io::Result<()> {
+    let mut value = vec![0; MAX_ATTRIBUTE_BYTES];
+    match getxattr(model, name, &mut value[..]) {
+        Ok(length) => fsetxattr(draft, name, &value[..length], XattrFlags::empty())?,
+        // The draft may have inherited one from its folder.
+        Err(_) => fremovexattr(draft, name).unwrap_or_default(),
+    }
+    Ok(())
 }
 
 /// Whether something is mounted on the file. From another mount namespace, replacing it would undo the mount.

@@ -6,7 +6,6 @@ import ssl
 import pytest
 from cryptography.hazmat.primitives.serialization import PrivateFormat
 
-from support import modules
 from support.certificates import Issued, root
 from support.edge import PROXIES, hammering
 from support.modules import ok
@@ -162,8 +161,11 @@ def test_what_a_reload_would_miss_is_not_removed(make_edge):
 def test_what_may_surprise_is_a_warning(make_one_edge):
     edge = make_one_edge()
     task = {"path": f"{edge.files}/certs/a.pem", "crt_list": f"{edge.files}/certs"}
-    first, shadowed = ok(edge.run(CERT, content=Issued("m.test").pem, **task))["warnings"]
-    assert ("sorts before" in first, "m.pem has m.test too" in shadowed) == (True, True)
+    first, shadowed = ok(edge.run(CERT, content=Issued("www.test").pem, **task))["warnings"]
+    assert ("sorts before" in first, "www.pem has www.test too" in shadowed) == (True, True)
+    alone = Issued("default.test")
+    [unchained] = ok(edge.run(CERT, path=f"{edge.files}/default.pem", content=alone.leaf + alone.key))["warnings"]
+    assert "had a chain" in unchained
     old = Issued(title="Old", issuer=root(), days=(-9, -1))
     lost, expired = ok(edge.run(CERT, content=Issued("other.test").pem + old.leaf))["warnings"]
     assert (lost.endswith("good for www.test"), expired.endswith("at Old")) == (True, True)
@@ -241,9 +243,8 @@ def test_the_draft_of_a_killed_task_does_not_spoil_a_folder(edge):
 
 def test_info_lists_all_three(make_edge):
     edge = make_edge({"map": "a 1\nb 2\n", "acl": "x\n", "certs/old.pem": Issued("old.test", days=(-9, -1.5)).pem})
-    task = {"socket": edge.lb.socket}
-    assert "maps" not in ok(modules.run("haproxy_info", task))
-    info = ok(modules.run("haproxy_info", task | {"include": ["maps", "acls", "certificates"]}))
+    assert "maps" not in ok(edge.info())
+    info = ok(edge.info("maps", "acls", "certificates"))
     assert info["maps"] == [{"path": str(edge.map), "entries": 2}]
     assert info["acls"] == [{"path": str(edge.acl), "entries": 1}]
     left = {each["names"][0]: each["days_left"] for each in info["certificates"]}

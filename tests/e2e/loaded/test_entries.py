@@ -201,3 +201,33 @@ def test_bad_input_is_refused_by_its_cause(make_one_edge):
         edge.refuses(module, cause, **arguments)
     edge.map.unlink()
     failed(edge.run(MAP, entries={"a": 2}), "does not exist", "host_path")
+
+
+@pytest.mark.parametrize("exclusive", [True, False])
+def test_the_first_entry_ends_the_misses_that_haproxy_has_cached(make_edge, exclusive):
+    edge = make_edge(match=("map_reg", "sub"), global_lines="nbthread 1")
+    assert [edge.answer(key) for key in ("key", "bad")] == ["none", "none"]
+    ok(edge.run(MAP, entries={"^k": "found"}, exclusive=exclusive))
+    ok(edge.run(ACL, entries=["ba"], exclusive=exclusive))
+    assert [edge.answer(key) for key in ("key", "bad")] == ["found", "blocked"]
+
+
+def test_a_host_name_in_a_list_of_addresses_is_no_obstacle(make_edge):
+    edge = make_edge({"acl": "localhost\n10.0.0.1\n"}, match=("map_str", "ip"))
+    assert ok(edge.run(ACL, entries="10.0.0.2"))["atomic"]
+    ok(edge.run(ACL, entries="10.0.0.1", state="absent"))
+    assert [edge.answer(f"10.0.0.{host}") for host in (1, 2)] == ["none", "blocked"]
+    edge.assert_a_reload_changes_nothing()
+
+
+def test_a_file_that_too_many_rules_use_for_haproxy_to_list_it(make_edge):
+    edge = make_edge(proxies=PROXIES + "    acl again path -m str -f {files}/acl\n" * 500)
+    ok(edge.run(ACL, entries=["a"], exclusive=True))
+    assert edge.answer("a") == "blocked"
+
+
+def test_a_map_changes_under_each_of_its_names(make_edge):
+    rule = "    http-request set-header a %[path,map_str({files}//map)]\n    http-request return status 403"
+    edge = make_edge({"map": "a 1\n"}, proxies=PROXIES.replace("    http-request return status 403", rule))
+    assert counts(edge.run(MAP, path=f"{edge.files}//map", entries={"a": 2})) == [True, 0, 1, 0, 1]
+    assert (edge.answer("a"), edge.lb.cli(f"show map {edge.files}//map").split()[1:]) == ("2", ["a", "2"])

@@ -1,17 +1,18 @@
 """Where the files are, which processes have them, and reloads that come in between."""
 
+import subprocess
 import threading
 
 import pytest
 
-from support.certificates import Issued
+from support.certificates import Issued, served
 from support.edge import PROXIES, Edge
 from support.haproxy import ask, at
 from support.modules import failed, ok
 from support.paths import HAPROXIES
 from support.system import free_address
 
-MAP, CERT = "haproxy_map", "haproxy_cert"
+MAP, ACL, CERT = "haproxy_map", "haproxy_acl", "haproxy_cert"
 INSIDE = "frontend inside\n bind {files}/inside.sock\n http-request set-header a %[path,map(/mnt/map)]\n"
 
 
@@ -26,6 +27,16 @@ def test_a_link_stays_a_link_and_the_mode_is_kept(make_one_edge, folder):
     edge.map.symlink_to(real)
     assert ok(edge.run(MAP, entries={"a": 1}))["file"] == str(real)
     assert (edge.map.is_symlink(), real.read_text(), real.stat().st_mode & 0o777) == (True, "a 1\n", 0o640)
+
+
+@pytest.mark.parametrize("grant", [["-m", "u:1:r", "www.pem"], ["-dm", "u:1:r", "."]])
+def test_a_files_acl_is_kept_and_none_is_gained(make_one_edge, grant):
+    edge = make_one_edge()
+    edge.pem.chmod(0o600)
+    subprocess.run(["setfacl", *grant], cwd=edge.files, check=True)
+    before = subprocess.check_output(["getfacl", "-p", edge.pem])
+    assert ok(edge.run(CERT, content=Issued("www.test").pem))["files"]
+    assert subprocess.check_output(["getfacl", "-p", edge.pem]) == before
 
 
 def test_a_relative_name_is_of_haproxys_folder(make_one_edge):
@@ -112,3 +123,20 @@ if "2.2" in HAPROXIES:
             for socket in sockets:
                 assert ask(socket, f"show map {edge.map}").split()[1:] == ["a", "1"]
                 assert new.fingerprint in ask(socket, f"show ssl cert {edge.pem}")
+
+
+if "3.0" in HAPROXIES:
+
+    def test_names_with_a_prefix():
+        store = "crt-store web\n    load crt {files}/www.pem alias www\n"
+        rule = "    bind {files}/stored.sock ssl crt @web/www\n    acl virtual path -f virt@list\n"
+        with Edge(HAPROXIES["3.0"], proxies=store + PROXIES.replace("({files}", "(opt@{files}") + rule) as edge:
+            ok(edge.run(MAP, path=f"opt@{edge.map}", entries={"a": 1}))
+            assert (edge.answer("a"), edge.map.read_text()) == ("1", "a 1\n")
+            edge.refuses(ACL, "has no file", "persist: false", path="virt@list", entries="/a")
+            ok(edge.run(ACL, path="virt@list", entries="/a", persist=False))
+            new = Issued("www.test")
+            edge.refuses(CERT, "host_path", path="@web/www", content=new.pem)
+            ok(edge.run(CERT, path="@web/www", host_path=str(edge.pem), content=new.pem))
+            assert (served(edge.files / "stored.sock", "www.test"), edge.served()) == (new.der, new.der)
+            edge.assert_a_reload_changes_nothing()

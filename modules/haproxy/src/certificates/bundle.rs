@@ -29,6 +29,7 @@ pub struct Bundle {
     pub(super) pem: Pem,
     /// As HAProxy would show it, but with only the common name of each subject and issuer.
     pub leaf: Certificate,
+    issuer: Name,
     starts: DateTime,
     /// When each further certificate expires.
     chain_expires: Vec<DateTime>,
@@ -76,6 +77,7 @@ impl Bundle {
                 chain: chain.iter().map(|it| [it.subject(), it.issuer()].map(common_name)).collect(),
                 ..Certificate::default()
             },
+            issuer: leaf.issuer().clone(),
             starts: leaf.validity().not_before.to_date_time(),
             chain_expires: chain.iter().map(|it| expiry(it)).collect(),
             pem,
@@ -98,6 +100,12 @@ impl Bundle {
     pub fn expired_in_chain(&self, now: SystemTime) -> Vec<String> {
         let links = self.leaf.chain.iter().zip(&self.chain_expires);
         links.filter(|(_, end)| end.to_system_time() < now).map(|([subject, _], _)| subject.clone()).collect()
+    }
+
+    /// Goes by the name of the PEM's first certificate.
+    pub fn is_issued_by(&self, pem: &Pem) -> bool {
+        let Ok(der) = CertificateDer::from_pem_slice(pem.text().as_bytes()) else { return false };
+        CertificateInner::<Raw>::from_der(&der).is_ok_and(|it| *it.tbs_certificate().subject() == self.issuer)
     }
 
     pub fn has_leaf_of(&self, live: &Certificate) -> bool {

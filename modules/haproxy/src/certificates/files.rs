@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{List, Pem, base};
+use super::{Bundle, List, Pem, base, names};
 use crate::loaded::{Obstacle, Place, Processes, Target};
 use crate::reply::Listed;
 
@@ -43,11 +43,30 @@ pub fn read_pem(place: &Place) -> Result<Option<Result<Pem>>> {
     Ok(pem.map(|pem| pem.with_context(|| format!("cannot use {}", place.path.display()))))
 }
 
-/// Where HAProxy looks for the key of a file that has none.
-fn key_name(processes: &Processes, name: &str) -> String {
+/// Where HAProxy looks for a certificate's key, OCSP response or issuer.
+fn extra_name(processes: &Processes, name: &str, ending: &str) -> String {
     let cuts_ending = processes.directives().any(|words| words.first() == Some(&"ssl-load-extra-del-ext"));
     let stem = name.strip_suffix(".crt").filter(|_| cuts_ending).unwrap_or(name);
-    format!("{stem}.key")
+    format!("{stem}.{ending}")
+}
+
+fn extra(processes: &Processes, target: &Target, ending: &str) -> Result<Place> {
+    let beside = target.host_path.as_ref().map(|it| extra_name(processes, &it.to_string_lossy(), ending));
+    processes.locate(&extra_name(processes, &target.name, ending), beside.as_ref().map(Path::new))
+}
+
+/// The file of a certificate's OCSP response, if it has one. Refuses an issuer beside it that would fail a reload.
+pub fn ocsp_response(processes: &Processes, target: &Target, bundle: &Bundle) -> Result<Option<PathBuf>> {
+    let (response, issuer) = (extra(processes, target, "ocsp")?.path, extra(processes, target, "issuer")?);
+    if !response.exists() {
+        return Ok(None);
+    }
+    ensure!(
+        read_pem(&issuer)?.is_none_or(|pem| pem.is_ok_and(|pem| bundle.is_issued_by(&pem))),
+        "{} is not the issuer of this certificate, so a reload would fail. Replace or remove it first",
+        issuer.path.display()
+    );
+    Ok(Some(response))
 }
 
 /// Whether a `crt-store` gives it a key file by any name. That key is loaded over the PEM's own.
@@ -76,9 +95,7 @@ impl Files {
         };
         let mut key = None;
         if !pem.as_ref().is_some_and(Pem::has_key) {
-            let name = key_name(processes, &target.name);
-            let beside = target.host_path.as_ref().map(|it| key_name(processes, &it.to_string_lossy()));
-            let place = processes.locate(&name, beside.as_ref().map(Path::new))?;
+            let place = extra(processes, target, "key")?;
             key = read_pem(&place)?.and_then(Result::ok).map(|pem| (place, pem));
         }
         Ok(Files { place, exists, pem, key })
@@ -93,44 +110,57 @@ impl Files {
         self.pem.as_ref()
     }
 
-    /// The certificate before the list that names it. `list` comes with its entries.
-    pub fn writes(
+    /// What a reload would load, if that is whole.
+    pub fn bundle(&self) -> Option<Bundle> {
+        Bundle::parse(self.completed(self.pem()?)).ok()
+    }
+
+    /// `None` if the file is as it should be. `entries` are those of its list.
+    pub fn write(
         self,
         processes: &Processes,
-        name: &str,
         wanted: &Pem,
-        list: Option<(&List, &[Listed])>,
-    ) -> Result<Vec<Write>> {
-        let (mut writes, path) = (Vec::new(), self.place.path.clone());
-        if !self.pem.as_ref().is_some_and(|pem| pem.was_tidy && pem.text() == wanted.text()) {
-            let model = match (&self.key, list) {
-                // A certificate alone is often readable by all.
-                (Some((key, _)), _) if wanted.has_key() || !self.exists => key.path.clone(),
-                _ if self.exists => path.clone(),
-                (_, Some((_, entries))) => sibling(processes, &path, entries)?,
-                (_, None) => return Err(Obstacle::NoFile(path).into()),
-            };
-            writes.push(Write { model, ..Write::new(self.place, wanted.text().into())? });
+        entries: Option<&[Listed]>,
+    ) -> Result<Option<Write>> {
+        if self.pem.as_ref().is_some_and(|pem| pem.was_tidy && pem.text() == wanted.text()) {
+            return Ok(None);
         }
-        let Some((list, _)) = list else { return Ok(writes) };
-        let place = list.locate(processes)?;
-        if place.path.is_dir() {
-            let is_loaded = Path::new(name).parent() == Some(Path::new(&list.name))
-                && Path::new(name)
-                    .extension()
-                    .is_none_or(|it| !UNLOADED_ENDINGS.iter().any(|ending| it == *ending))
-                && !name.rsplit('/').next().is_some_and(|file| file.starts_with('.'));
-            ensure!(is_loaded, "a reload would not load {name} from the folder {}", list.name);
-        } else if let Some(content) = base(processes).with(&place.read_existing()?, name) {
-            writes.push(Write::new(place, content)?);
-        }
-        Ok(writes)
+        let path = self.place.path.clone();
+        let model = match (&self.key, entries) {
+            // A certificate alone is often readable by all.
+            (Some((key, _)), _) if wanted.has_key() || !self.exists => key.path.clone(),
+            _ if self.exists => path,
+            (_, Some(entries)) => sibling(processes, &path, entries)?,
+            (_, None) => return Err(Obstacle::NoFile(path).into()),
+        };
+        Ok(Some(Write { model, ..Write::new(self.place, wanted.text().into())? }))
     }
+}
+
+/// The entries that a reload would give the certificate in this list, after the write if there is one.
+pub fn enlisting(processes: &Processes, list: &List, name: &str) -> Result<(Vec<Listed>, Option<Write>)> {
+    let (place, plain) = (list.locate(processes)?, vec![Listed::new(name, "")]);
+    if place.path.is_dir() {
+        let is_loaded = Path::new(name).parent() == Some(Path::new(&list.name))
+            && Path::new(name)
+                .extension()
+                .is_none_or(|it| !UNLOADED_ENDINGS.iter().any(|ending| it == *ending))
+            && !name.rsplit('/').next().is_some_and(|file| file.starts_with('.'));
+        ensure!(is_loaded, "a reload would not load {name} from the folder {}", list.name);
+        return Ok((plain, None));
+    }
+    let (base, lines) = (base(processes), place.read_existing()?);
+    let mut rests = base.rests(&lines, name);
+    rests.extend(names::bundle_of(name).into_iter().flat_map(|bundle| base.rests(&lines, bundle)));
+    Ok(match rests.is_empty() {
+        true => (plain, Some(Write::new(place, names::appended(&lines, name))?)),
+        false => (rests.iter().map(|rest| Listed::new(name, rest)).collect(), None),
+    })
 }
 
 /// A file of the list that holds a key. HAProxy can read that, and others who should not cannot.
 fn sibling(processes: &Processes, path: &Path, entries: &[Listed]) -> Result<PathBuf> {
-    for name in entries.iter().flat_map(|it| [it.name.clone(), key_name(processes, &it.name)]) {
+    for name in entries.iter().flat_map(|it| [it.name.clone(), extra_name(processes, &it.name, "key")]) {
         let beside = Path::new(&name).file_name().map(|file| path.with_file_name(file));
         let place = processes.locate(&name, None).or_else(|_| processes.locate(&name, beside.as_deref()));
         if let Ok(place) = place

@@ -7,13 +7,14 @@ mod bundle;
 mod files;
 mod install;
 mod names;
+mod order;
 mod pem;
 mod removal;
 mod store;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use self::bundle::Bundle;
 use self::install::Install;
@@ -23,7 +24,7 @@ use self::removal::Removal;
 use self::store::Store;
 use crate::converge::preflight::require_admin;
 use crate::loaded::{Obstacle, Place, Processes, Target, What};
-use crate::reply::Certificate;
+use crate::reply::{self, Certificate};
 use crate::{Client, Sockets};
 
 pub struct Desired {
@@ -44,9 +45,15 @@ pub enum Notice {
     /// The old certificate was good for these names, and the new one is not.
     NamesLost(Vec<String>),
     ExpiredInChain(Vec<String>),
+    /// The old certificate came with a chain, and the new one has none.
+    ChainLost,
+    /// This file holds the OCSP response of the old certificate.
+    OldResponse(PathBuf),
+    /// A `server` line names it, and this HAProxy cannot change that use.
+    KeptByServers,
     /// No frontend or server uses it.
     Unused,
-    /// An earlier certificate of the list has these names too, and is served for them.
+    /// An earlier certificate has these names too, and is served for them.
     Shadowed {
         by: String,
         names: Vec<String>,
@@ -122,6 +129,30 @@ fn base(processes: &Processes) -> Base<'_> {
     Base(processes.setting("crt-base"))
 }
 
+fn require_single(name: &str, contents: &reply::Store) -> Result<()> {
+    ensure!(
+        !contents.bundles.iter().any(|bundle| bundle == name || names::bundle_of(name) == Some(bundle)),
+        "{name} belongs to a bundle of .rsa and .ecdsa files, which needs a reload before HAProxy 2.4"
+    );
+    let parts = contents.names.iter().filter(|it| names::bundle_of(it) == Some(name));
+    let parts = Vec::from_iter(parts.map(String::as_str));
+    ensure!(
+        parts.is_empty() || contents.names.iter().any(|it| it == name),
+        "{name} is a bundle. Set path to one of its files: {}",
+        parts.join(", ")
+    );
+    Ok(())
+}
+
+/// Whether a line that begins with one of `keywords`, or any line if there are none, has `crt NAME`.
+fn is_configured(processes: &Processes, keywords: &[&str], name: &str) -> bool {
+    let base = base(processes);
+    let names_it = |pair: &[&str]| pair[0].ends_with("crt") && base.is_name_of(pair[1], name);
+    processes
+        .directives()
+        .any(|words| words.windows(2).any(names_it) && (keywords.is_empty() || keywords.contains(&words[0])))
+}
+
 /// A crt-list by HAProxy's name for it.
 struct List {
     name: String,
@@ -137,7 +168,9 @@ impl List {
 impl Desired {
     fn decide(&self, processes: &Processes) -> Result<(Decision, Summary)> {
         let (store, base, given) = (stores(processes)[0], base(processes), &self.target.name);
-        let name = base.among(given, &store.contents()?.names).unwrap_or_else(|| base.join(given));
+        let contents = store.contents()?;
+        let name = base.among(given, &contents.names).unwrap_or_else(|| base.join(given));
+        require_single(&name, &contents)?;
         let mut summary = Summary { name: name.clone(), ..Summary::default() };
         let target = Target { name, ..self.target.clone() };
         let mut list = None;

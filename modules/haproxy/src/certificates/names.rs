@@ -22,25 +22,39 @@ impl Base<'_> {
         exact.or_else(|| alike(name)).or_else(|| alike(&self.join(name)))
     }
 
-    fn is_named_by(self, line: &[u8], name: &str) -> bool {
-        let line = String::from_utf8_lossy(line);
-        let first = words(&line).first().and_then(|word| word.split('[').next());
-        first.is_some_and(|first| first == name || self.join(first) == name)
+    pub fn is_name_of(self, word: &str, name: &str) -> bool {
+        word == name || self.join(word) == name
     }
 
-    /// A crt-list's file with a line for the certificate. `None` if it has one.
-    pub fn with(self, list: &[u8], name: &str) -> Option<Vec<u8>> {
-        let is_ended = list.is_empty() || list.ends_with(b"\n");
-        let line = format!("{}{name}\n", if is_ended { "" } else { "\n" });
-        self.without(list, name).is_none().then(|| [list, line.as_bytes()].concat())
+    /// What follows the name, if this line of a crt-list is for the certificate.
+    fn rest(self, line: &[u8], name: &str) -> Option<String> {
+        let line = String::from_utf8_lossy(line);
+        let first = words(&line).first()?.split('[').next().filter(|first| self.is_name_of(first, name))?;
+        Some(line.split_once(first)?.1.trim_end().into())
+    }
+
+    /// The options and filters of each line that a crt-list's file has for the certificate.
+    pub fn rests(self, list: &[u8], name: &str) -> Vec<String> {
+        list.split(|byte| *byte == b'\n').filter_map(|line| self.rest(line, name)).collect()
     }
 
     /// A crt-list's file without the certificate's lines. `None` if it has none.
     pub fn without(self, list: &[u8], name: &str) -> Option<Vec<u8>> {
         let lines = list.split_inclusive(|byte| *byte == b'\n');
-        let kept = Vec::from_iter(lines.filter(|line| !self.is_named_by(line, name)).flatten().copied());
+        let kept = Vec::from_iter(lines.filter(|line| self.rest(line, name).is_none()).flatten().copied());
         (kept.len() < list.len()).then_some(kept)
     }
+}
+
+/// A crt-list's file with one more line.
+pub fn appended(list: &[u8], name: &str) -> Vec<u8> {
+    let is_ended = list.is_empty() || list.ends_with(b"\n");
+    [list, if is_ended { b"" } else { b"\n" }, name.as_bytes(), b"\n"].concat()
+}
+
+/// The name that stands for `NAME.rsa` and `NAME.ecdsa` together, where it is no file itself.
+pub fn bundle_of(name: &str) -> Option<&str> {
+    name.rsplit_once('.').filter(|(_, kind)| ["rsa", "ecdsa", "dsa"].contains(kind)).map(|(bundle, _)| bundle)
 }
 
 /// Whether a certificate for these names is good for this one.
@@ -60,8 +74,8 @@ mod tests {
         let list = b"# a.pem\r\na.pem [alpn h2] a.test\r\n/ssl/b.pem\n  /ssl/a.pem\n/ssl/a.pem.old";
         assert_eq!(BASE.without(list, "/ssl/a.pem").unwrap(), b"# a.pem\r\n/ssl/b.pem\n/ssl/a.pem.old");
         assert_eq!(BASE.without(list, "/ssl/c.pem"), None);
-        assert_eq!(BASE.with(list, "/ssl/a.pem"), None);
-        assert_eq!(BASE.with(list, "/ssl/c.pem").unwrap(), [&list[..], b"\n/ssl/c.pem\n"].concat());
+        assert_eq!(BASE.rests(list, "/ssl/a.pem"), [" [alpn h2] a.test", ""]);
+        assert_eq!(appended(list, "/ssl/c.pem"), [&list[..], b"\n/ssl/c.pem\n"].concat());
     }
 
     #[test]

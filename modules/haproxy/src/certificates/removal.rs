@@ -1,9 +1,10 @@
 //! Takes a certificate out of every crt-list and process, and deletes its file.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::files::{Write, read_pem};
-use super::{List, Store, Summary, base, stores};
+use super::names::bundle_of;
+use super::{List, Store, Summary, base, is_configured, stores};
 use crate::loaded::{Place, Processes, Target};
 use crate::reply::Listed;
 
@@ -22,11 +23,9 @@ impl Removal {
         given: Option<List>,
         summary: &mut Summary,
     ) -> Result<Self> {
-        let (name, stores, base) = (&target.name, stores(processes), base(processes));
-        let names_it =
-            |pair: &[&str]| pair[0].ends_with("crt") && (pair[1] == name || base.join(pair[1]) == *name);
+        let (name, stores) = (&target.name, stores(processes));
         ensure!(
-            !processes.directives().any(|words| words.windows(2).any(names_it)),
+            !bundle_of(name).into_iter().chain([name.as_str()]).any(|it| is_configured(processes, &[], it)),
             "HAProxy's configuration names {name} itself, and could not be loaded without it. Remove it there first"
         );
         let mut entries = Vec::new();
@@ -60,14 +59,21 @@ impl Removal {
         let store = stores(processes)[0];
         for name in store.lists()? {
             let host_path = given.as_ref().filter(|it| it.name == name).and_then(|it| it.host_path.clone());
-            // The entries of a folder have no line.
-            if store.list(&name)?.iter().any(|entry| entry.line == 0) {
+            if store.list(&name)?.iter().any(Listed::is_in_folder) {
                 continue;
             }
             let place = List { name, host_path }.locate(processes)?;
-            if !place.path.is_dir()
-                && let Some(content) = base(processes).without(&place.read_existing()?, &self.name)
-            {
+            if place.path.is_dir() {
+                continue;
+            }
+            let (base, lines) = (base(processes), place.read_existing()?);
+            ensure!(
+                bundle_of(&self.name).is_none_or(|bundle| base.rests(&lines, bundle).is_empty()),
+                "{} names {} as part of a bundle. Change that line, and reload",
+                place.path.display(),
+                self.name
+            );
+            if let Some(content) = base.without(&lines, &self.name) {
                 summary.files.push(place.path.clone());
                 self.writes.push(Write::new(place, content)?);
             }
@@ -75,11 +81,10 @@ impl Removal {
         let place = processes.locate(&self.name, target.host_path.as_deref())?;
         let Some(pem) = read_pem(&place)? else { return Ok(()) };
         ensure!(pem?.text().contains("CERTIFICATE-----"), "{} is not a certificate", place.path.display());
-        if !place.is_link() {
-            for other in store.contents()?.names.iter().filter(|other| **other != self.name) {
-                let is_same = processes.locate(other, None).is_ok_and(|other| other.is_at(&place));
-                ensure!(!is_same, "HAProxy has loaded the file of {} as {other}", self.name);
-            }
+        if !place.is_link()
+            && let Some(other) = processes.aliases(&self.name, &place, &store.contents()?.names).first()
+        {
+            bail!("HAProxy has loaded the file of {} as {other}", self.name);
         }
         place.require_replaceable()?;
         summary.files.push(place.entry.clone());

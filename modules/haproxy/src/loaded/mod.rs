@@ -44,6 +44,8 @@ pub enum Obstacle {
     /// It cannot be told where on this host the file of this name is.
     NoPlace(String),
     NoFile(PathBuf),
+    /// A map or an ACL that the configuration declares to have no file.
+    Virtual(String),
     /// HAProxy holds these keys with other values than the file has, or in a way that no file can.
     Disagreement(Vec<String>),
 }
@@ -72,6 +74,7 @@ impl fmt::Display for Obstacle {
             }
             Obstacle::NoPlace(name) => write!(f, "cannot tell where HAProxy's file {name} is on this host"),
             Obstacle::NoFile(path) => write!(f, "{} does not exist on this host", path.display()),
+            Obstacle::Virtual(name) => write!(f, "{name} has no file, and a reload empties it"),
             Obstacle::Disagreement(keys) => write!(
                 f,
                 "HAProxy and its file disagree about {}, and it is not clear which is right",

@@ -48,6 +48,11 @@ impl Place {
         is_same_entry(&self.path, &other.path) || is_same_file(&self.path, &other.path)
     }
 
+    /// A hard link does not: it keeps the old content.
+    pub fn changes_with(&self, other: &Place) -> bool {
+        is_same_entry(&self.path, &other.path)
+    }
+
     pub fn read(&self) -> Result<Option<Vec<u8>>> {
         file::read(&self.path, MAX_BYTES).with_context(|| format!("cannot read {}", self.path.display()))
     }

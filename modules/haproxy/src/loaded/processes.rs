@@ -163,11 +163,18 @@ impl Processes {
         }
     }
 
+    /// Those of `loaded` that are further names of this file, through a link or another spelling.
+    pub fn aliases(&self, name: &str, place: &Place, loaded: &[String]) -> Vec<String> {
+        let leads_there = |other: &str| self.locate(other, None).is_ok_and(|other| other.changes_with(place));
+        loaded.iter().filter(|other| *other != name && leads_there(other)).cloned().collect()
+    }
+
     /// The one file that all the processes would read under this name.
     pub fn locate(&self, name: &str, given: Option<&Path>) -> Result<Place> {
         let path = Path::new(name);
-        let has_own_base =
-            path.is_relative() && self.setting("default-path").is_some_and(|it| it != "current");
+        // With @ it is an entry of a crt-store.
+        let has_own_base = name.starts_with('@')
+            || path.is_relative() && self.setting("default-path").is_some_and(|it| it != "current");
         let mut first: Option<Place> = None;
         for (client, (_, running)) in self.clients().iter().zip(&self.seen) {
             let view = running.as_ref().and_then(|running| running.path(path)).filter(|_| !has_own_base);

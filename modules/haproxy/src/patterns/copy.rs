@@ -35,15 +35,25 @@ pub struct Copy<'a> {
 }
 
 impl Copy<'_> {
-    pub fn file(&self) -> Result<PatternFile> {
-        let mut files = files(self.client, self.kind)?;
-        let place =
-            files.iter().position(|file| file.name == self.name).ok_or_else(|| Obstacle::NotLoaded {
+    /// Whether a version may have been prepared since the last commit. Fails if the file is not loaded.
+    pub fn has_prepared(&self) -> Result<bool> {
+        let files = files(self.client, self.kind)?;
+        if let Some(file) = files.iter().find(|file| file.name == self.name) {
+            return Ok(file.has_prepared);
+        }
+        // The list leaves out a file that some hundred rules use, since its row names them all.
+        let answers = |kind| Copy { kind, ..*self }.entries(None).is_ok();
+        ensure!(
+            !self.name.starts_with(['#', '@'])
+                && answers(self.kind)
+                && (self.kind == Kind::Map || !answers(Kind::Map)),
+            Obstacle::NotLoaded {
                 what: if self.kind == Kind::Map { What::Map } else { What::Acl },
                 name: self.name.into(),
-                loaded: files.iter().map(|file| file.name.clone()).collect(),
-            })?;
-        Ok(files.swap_remove(place))
+                loaded: files.into_iter().map(|file| file.name).collect(),
+            }
+        );
+        Ok(true)
     }
 
     fn command(&self, verb: &'static str, version: Option<u32>) -> Result<Command> {

@@ -131,3 +131,23 @@ pub fn steps<'a>(kind: Kind, live: &[&str], wanted: &'a [&'a str]) -> Steps<'a> 
     delete.reverse();
     Steps { add: &wanted[kept..], set, delete }
 }
+
+/// HAProxy 2 searches the whole list for each deletion.
+const MAX_SINGLE_DELETIONS: usize = 100;
+
+impl Steps<'_> {
+    pub fn count(&self) -> usize {
+        self.add.len() + self.set.len() + self.delete.len()
+    }
+
+    /// Whether named entries are better changed by these steps than by a new version.
+    pub fn beat_a_version(&self, kind: Kind, persist: bool, has_prepared: bool) -> bool {
+        match persist {
+            // A version sends every entry again, and a running HAProxy refuses the host names of an IP list.
+            true => kind == Kind::Acl && self.delete.len() <= MAX_SINGLE_DELETIONS,
+            // A version would lose what HAProxy's own rules add meanwhile. But 3.2.0 crashes on setting a
+            // key that a prepared version has too.
+            false => !has_prepared || self.set.is_empty(),
+        }
+    }
+}

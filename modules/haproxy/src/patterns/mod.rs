@@ -1,7 +1,8 @@
 //! Maps and ACLs: brings every process and the file to the same entries, in the same order.
 //!
 //! HAProxy takes the entries first, in a version that no request sees, so one that it refuses never
-//! reaches the file. Then the file is written, and then the version is committed.
+//! reaches the file. Then the file is written, and then the version is committed. Changes that go entry by
+//! entry come before the file too, and are undone if anything fails.
 
 mod copy;
 mod decide;
@@ -47,9 +48,10 @@ pub struct Summary {
     pub loaded: Vec<String>,
 }
 
-/// What one process needs.
+/// What one process needs under one of the file's names.
 struct Work {
     process: usize,
+    name: String,
     live: Entries,
     wanted: Listing,
     at_once: bool,
@@ -80,7 +82,10 @@ pub fn inventory(client: &Client, kind: Kind) -> Result<Vec<(String, usize)>> {
 
 impl Plan {
     /// Changes nothing.
-    pub fn new(sockets: Sockets, desired: Desired) -> Result<Self> {
+    pub fn new(sockets: Sockets, mut desired: Desired) -> Result<Self> {
+        // HAProxy 3 lists a file without these.
+        let name = &mut desired.target.name;
+        *name = name.strip_prefix("opt@").or(name.strip_prefix("file@")).unwrap_or(name).into();
         let mut processes = Processes::hold(sockets)?;
         let (mut decision, place) = processes.despite_reloads(&mut |processes| desired.decide(processes))?;
         let summary = std::mem::take(&mut decision.summary);
@@ -105,26 +110,43 @@ impl Plan {
 }
 
 impl Desired {
-    fn copy<'a>(&'a self, processes: &'a Processes, process: usize) -> Copy<'a> {
-        Copy { client: &processes.clients()[process], kind: self.kind, name: &self.target.name }
+    fn copy<'a>(&self, processes: &'a Processes, process: usize, name: &'a str) -> Copy<'a> {
+        Copy { client: &processes.clients()[process], kind: self.kind, name }
+    }
+
+    /// The file if it is needed, and each name that HAProxy has loaded it by.
+    fn locate(&self, processes: &Processes) -> Result<(Option<Place>, Vec<String>)> {
+        let (target, first) = (&self.target, self.copy(processes, 0, &self.target.name));
+        let mut names = vec![target.name.clone()];
+        if !target.persist && !matches!(self.wish, Wish::AsInFile) {
+            return Ok((None, names));
+        }
+        first.has_prepared()?;
+        ensure!(!target.name.starts_with("virt@"), Obstacle::Virtual(target.name.clone()));
+        let place = processes.locate(&target.name, target.host_path.as_deref())?;
+        let loaded = Vec::from_iter(copy::files(first.client, self.kind)?.into_iter().map(|file| file.name));
+        names.extend(processes.aliases(&target.name, &place, &loaded));
+        Ok((Some(place), names))
     }
 
     fn decide(&self, processes: &Processes) -> Result<(Decision, Option<Place>)> {
         let (kind, target, mut summary) = (self.kind, &self.target, Summary::default());
-        let copies =
-            Vec::from_iter((0..processes.clients().len()).map(|process| self.copy(processes, process)));
-        let loaded: Vec<_> = copies.iter().map(Copy::file).collect::<Result<_>>()?;
-        let lives: Vec<_> = copies.iter().map(|copy| copy.entries(None)).collect::<Result<_>>()?;
-        let needs_file = target.persist || matches!(self.wish, Wish::AsInFile);
-        let place =
-            needs_file.then(|| processes.locate(&target.name, target.host_path.as_deref())).transpose()?;
+        let (place, names) = self.locate(processes)?;
+        let (mut copies, mut lives) = (Vec::new(), Vec::new());
+        for process in 0..processes.clients().len() {
+            for copy in names.iter().map(|name| self.copy(processes, process, name)) {
+                let has_prepared = copy.has_prepared()?;
+                lives.push(copy.entries(None)?);
+                copies.push((process, copy, has_prepared));
+            }
+        }
         let bytes = place.as_ref().map(Place::read_existing).transpose()?;
         let file = bytes.as_ref().map(|bytes| File::parse(kind, bytes)).transpose();
         let file = file.with_context(|| format!("cannot use {}", target.name))?;
         let common = file.as_ref().map(|file| self.merged(file, &lives, &mut summary)).transpose()?;
 
         let mut needs = Vec::new();
-        for ((copy, loaded), live) in copies.iter().zip(loaded).zip(&lives) {
+        for ((process, copy, has_prepared), live) in copies.iter().zip(&lives) {
             let own;
             let had = Vec::from_iter(live.lines());
             let wanted = match &common {
@@ -143,14 +165,13 @@ impl Desired {
             if !summary.changes_processes {
                 summary.count(kind, &had, wanted);
             }
-            // A new version would lose what HAProxy's own rules add meanwhile. But 3.2.0 crashes on
-            // setting a key that a prepared version has too.
-            let spares_others = common.is_none()
-                && self.wish.named().is_some()
-                && (!loaded.has_prepared || decide::steps(kind, &had, wanted).set.is_empty());
-            let at_once = loaded.has_versions && !spares_others;
-            (summary.changes_processes, summary.is_gradual) = (true, summary.is_gradual || !at_once);
-            needs.push(Some((Listing::of(wanted), at_once)));
+            let steps = decide::steps(kind, &had, wanted);
+            let at_once = processes.info(*process).is_at_least([2, 4])
+                && !(self.wish.named().is_some()
+                    && steps.beat_a_version(kind, target.persist, *has_prepared));
+            summary.changes_processes = true;
+            summary.is_gradual |= !at_once && steps.count() > 1;
+            needs.push(Some((*process, copy.name.to_owned(), Listing::of(wanted), at_once)));
         }
 
         let mut rewritten = None;
@@ -163,8 +184,8 @@ impl Desired {
             }
             (summary.changes_file, rewritten) = (true, Some(file.render(wanted)));
         }
-        let work = lives.into_iter().zip(needs).enumerate().filter_map(|(process, (live, need))| {
-            need.map(|(wanted, at_once)| Work { process, live, wanted, at_once })
+        let work = lives.into_iter().zip(needs).filter_map(|(live, need)| {
+            need.map(|(process, name, wanted, at_once)| Work { process, name, live, wanted, at_once })
         });
         Ok((Decision { work: work.collect(), file: rewritten, summary }, place))
     }
@@ -209,11 +230,15 @@ impl Desired {
         let work = decision
             .work
             .iter()
-            .map(|it| (self.copy(processes, it.process), it, Vec::from_iter(it.wanted.lines())));
+            .map(|it| (self.copy(processes, it.process, &it.name), it, Vec::from_iter(it.wanted.lines())));
         let (work, mut prepared, mut walked) = (Vec::from_iter(work), Vec::new(), Vec::new());
         let mut stage = || {
             for (copy, work, wanted) in &work {
                 if work.at_once {
+                    // HAProxy forgets its cached misses only if a commit deletes something, such as this version.
+                    if work.live.lines().next().is_none() {
+                        copy.prepare(&wanted[..1], room)?;
+                    }
                     prepared.push((copy, copy.prepare(wanted, room)?, wanted));
                 } else {
                     walked.push((copy, &work.live));

@@ -11,6 +11,8 @@ const MONTHS: [&str; 12] =
 #[derive(Debug, Default)]
 pub struct Store {
     pub names: Vec<String>,
+    /// HAProxy 2.2 holds `NAME.rsa` and `NAME.ecdsa` as one, and shows nothing of it.
+    pub bundles: Vec<String>,
     /// The one whose change has been begun and not committed.
     pub transaction: Option<String>,
 }
@@ -25,7 +27,10 @@ pub fn store(reply: &[u8]) -> Result<Store> {
         match line {
             "# transaction" => store.transaction = lines.next().and_then(|it| it.get(1..)).map(Into::into),
             "# filename" => {}
-            name => store.names.push(name.into()),
+            row => match row.split_once(": ").filter(|(name, parts)| parts.starts_with(name)) {
+                Some((name, _)) => store.bundles.push(name.into()),
+                None => store.names.push(row.into()),
+            },
         }
     }
     Ok(store)
@@ -107,6 +112,17 @@ pub struct Listed {
     pub line: u32,
     /// Its options and filters, with the space before them.
     pub rest: String,
+}
+
+impl Listed {
+    /// One that has no line yet.
+    pub fn new(name: &str, rest: &str) -> Self {
+        Listed { name: name.into(), line: 0, rest: rest.into() }
+    }
+
+    pub fn is_in_folder(&self) -> bool {
+        self.line == 0
+    }
 }
 
 /// `show ssl crt-list -n`.

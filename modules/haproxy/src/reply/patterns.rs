@@ -6,8 +6,6 @@ use super::{Result, number, text, unexpected};
 #[derive(Debug, PartialEq)]
 pub struct PatternFile {
     pub name: String,
-    /// Whether it can be replaced at once, which HAProxy 2.2 cannot do.
-    pub has_versions: bool,
     /// Whether a version has been prepared since the last commit.
     pub has_prepared: bool,
 }
@@ -20,9 +18,7 @@ pub fn pattern_files(reply: &[u8]) -> Result<Vec<PatternFile>> {
         let rest = row.split_once(" (")?.1;
         let (name, description) = rest.split_once(") pattern ").or_else(|| rest.split_once(") "))?;
         let field = |key| description.rsplit(' ').find_map(|word| word.strip_prefix(key));
-        let (current, next) = (field("curr_ver="), field("next_ver="));
-        let file =
-            PatternFile { name: name.into(), has_versions: current.is_some(), has_prepared: current != next };
+        let file = PatternFile { name: name.into(), has_prepared: field("curr_ver=") != field("next_ver=") };
         Some(file).filter(|_| !name.is_empty())
     };
     Ok(rows.lines().skip(1).filter_map(file).collect())

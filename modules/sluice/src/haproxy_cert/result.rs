@@ -55,6 +55,13 @@ pub fn warning(name: &str, notice: &Notice) -> String {
     match notice {
         Notice::NamesLost(names) => format!("{name} is no longer good for {}", names.join(", ")),
         Notice::ExpiredInChain(names) => format!("the chain of {name} has expired at {}", names.join(", ")),
+        Notice::ChainLost => format!("{name} had a chain and has none now, so clients may not trust it"),
+        Notice::OldResponse(path) => {
+            format!("{} is the OCSP response of the old certificate. Renew or remove it", path.display())
+        }
+        Notice::KeptByServers => {
+            format!("before HAProxy 2.4, the servers that present {name} keep the old one until a reload")
+        }
         Notice::Unused => format!("nothing in HAProxy uses {name}. To serve it, set crt_list"),
         Notice::Shadowed { by, names } => format!(
             "{by} has {} too, and is served for those in place of {name}. Remove it, or renew it under its own path",

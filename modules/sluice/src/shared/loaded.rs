@@ -112,6 +112,7 @@ pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
             "Run the task on HAProxy's host with become, or set host_path (for a crt-list, host_crt_list). With \
              persist: false, only the running HAProxy changes"
         }
+        Obstacle::Virtual(_) => "Give entries, and set persist: false",
         Obstacle::Disagreement(_) => {
             "Name those in entries; or run the task once without entries, which loads the file as a reload would"
         }
