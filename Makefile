@@ -27,7 +27,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14
 
 # $(call compile,ARCHITECTURE). Naming the target keeps the static flag away from build scripts and macros.
-compile = RUSTFLAGS='-C target-feature=+crt-static -C force-unwind-tables=no' cargo build --release --locked --target $(1)-unknown-linux-gnu
+compile = RUSTFLAGS='-C target-feature=+crt-static -C relocation-model=static -C force-unwind-tables=no' cargo build --release --locked --target $(1)-unknown-linux-gnu
 
 # $(call output,ARCHITECTURE) is cargo's folder.
 output = target/$(1)-unknown-linux-gnu/release

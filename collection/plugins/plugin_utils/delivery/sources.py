@@ -18,8 +18,8 @@ from ansible.errors import AnsibleActionFail
 from ansible.utils.display import Display
 
 PROGRAM = "sluice"
-# Static, and small: a panic does not unwind.
-RUST_FLAGS = "-Ctarget-feature=+crt-static\x1f-Cforce-unwind-tables=no"
+# Static, and small: it loads at a fixed address, and a panic does not unwind.
+RUST_FLAGS = "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static\x1f-Cforce-unwind-tables=no"
 COMPILE_SECONDS = 3600
 # Several installs of different commits may share the cache, so a new build spares recent ones.
 KEEP_SECONDS = 30 * 24 * 3600
