@@ -91,7 +91,7 @@ def test_a_new_server_gets_no_traffic_until_its_checks_pass(farm, through):
     with Load([farm.front], ["/"] * 3) as load:
         result = ok(server(farm, **entry(farm.web3, options=QUICK), **route))
         assert (result["survives_reload"], "A reload undoes this" in result["msg"]) == (False, True)
-        assert not failed(server(farm, **entry(farm.web3), wait=True, **BRIEFLY, **route), "L7STS/503")["changed"]
+        assert not failed(server(farm, **entry(farm.web3), wait=True, **BRIEFLY, **route), "L7STS")["changed"]
         assert farm.web3.requests == 0
         farm.web3.healthy = True
         ok(server(farm, **entry(farm.web3), wait=True, **route))
@@ -262,7 +262,7 @@ def test_the_oldest_haproxy_changes_servers_and_names_the_version_that_adds_them
 
 
 def test_parallel_tasks_with_one_list_all_succeed(farm):
-    for turn in range(3):
+    for turn in range(8):
         servers = [entry(farm.web3, server=f"new{turn}_{n}") for n in range(5)]
         arguments = {"backend": "www", "servers": servers, "options": QUICK, "exclusive": True}
         for task in [farm.start("haproxy_server", **arguments) for _ in range(4)]:

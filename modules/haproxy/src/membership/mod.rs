@@ -8,6 +8,7 @@ mod steps;
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -302,6 +303,7 @@ impl Plan {
         if removed.is_empty() {
             return Ok(End::Reached);
         }
+        let _turn = self.await_turn_to_remove(deadline)?;
         let (state, timeout) = (State::Exactly(Admin::Maint), deadline.remaining());
         let desired = converge::Desired {
             state,
@@ -318,6 +320,17 @@ impl Plan {
             self.each().try_for_each(|(client, _, steps)| self.delete(client, &steps.removed, |_| true))?;
         }
         Ok(end)
+    }
+
+    /// Parallel tasks with one list would drain what another has put in MAINT or deleted. Others need not wait.
+    fn await_turn_to_remove(&self, deadline: &Deadline) -> Result<Lock> {
+        let mut list = DefaultHasher::new();
+        (self.info.pid, &self.desired.backend).hash(&mut list);
+        self.desired.servers.iter().for_each(|server| server.id.hash(&mut list));
+        Lock::acquire_within(
+            &format!("haproxy-removal-{:x}", list.finish()),
+            deadline.remaining() + 2 * MOMENT,
+        )
     }
 
     fn delete(&self, client: &Client, ids: &[ServerId], may_go: impl Fn(&Server) -> bool) -> Result<()> {
