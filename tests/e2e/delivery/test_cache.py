@@ -95,7 +95,7 @@ def test_one_upload_serves_every_module(ansible, sshd):
 
     assert sshd.sessions() - before == len(MODULES)
     for name, result in zip(MODULES, results(output)["web1"], strict=True):
-        assert result["msg"] == failed(run(name, {"no_such_option": 1}), "no_such_option")["msg"]
+        assert result["msg"] == failed(run(name, {"no_such_option": 1}), "unknown option")["msg"]
     only_copy(sshd.home / CACHE)
 
 

@@ -25,6 +25,7 @@ RUST = {
     # Optimising would take most of the time and show nothing more.
     "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
     "CARGO_PROFILE_RELEASE_LTO": "off",
+    "CARGO_PROFILE_RELEASE_CODEGEN_UNITS": "16",
 }
 
 
@@ -41,6 +42,9 @@ def url():
         for name in project_files():
             (repository / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, repository / name, follow_symlinks=False)
+        # No variable overrides the level of one package.
+        manifest = repository / "Cargo.toml"
+        manifest.write_text(manifest.read_text().replace('opt-level = "z"', "opt-level = 0"))
         git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
         for command in (["init"], ["add", "."], ["commit", "-m", "test"]):
             subprocess.run([*git, *command], cwd=repository, capture_output=True, check=True)

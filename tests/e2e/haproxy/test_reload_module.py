@@ -239,6 +239,7 @@ def test_a_server_that_is_down_and_loses_its_check_comes_up(stateful, instead):
     eventually(lambda: stateful.lb.status("www/web3") == "DOWN")
     edit(stateful, f"{at(stateful.web3.address)} check", f"{at(stateful.web3.address)} {instead}")
     ok(reload(stateful, state_file=str(stateful.state_file)))
+    stateful.web3.healthy = True
     assert "web3" in [Request(stateful.front).answer() for _ in range(6)]
 
 

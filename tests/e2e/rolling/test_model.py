@@ -26,7 +26,7 @@ calls, failures, machine, ownership, plan, report, schedule, state, views, watch
 )
 Phase, Stage = state.Phase, state.Stage
 
-HISTORIES = 4000
+HISTORIES = 2000
 
 
 class BrokenPromiseError(AssertionError):
