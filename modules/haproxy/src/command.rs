@@ -83,7 +83,7 @@ impl Command {
         for line in lines {
             // An empty line ends the payload, and HAProxy 2 runs what follows as commands.
             ensure!(
-                !line.is_empty() && !line.contains(['\n', '\r', '\0']),
+                !line.is_empty() && memchr::memchr3(b'\n', b'\r', 0, line.as_bytes()).is_none(),
                 "the payload of `{}` cannot have an empty line, or a line break or NUL within a line",
                 self.verb
             );

@@ -153,6 +153,12 @@ impl Copy<'_> {
         self.run("commit", version)
     }
 
+    /// Whether HAProxy's list shows this version in use.
+    pub fn uses(&self, version: u32) -> Result<bool> {
+        let files = files(self.client, self.kind)?;
+        Ok(files.iter().any(|file| file.name == self.name && file.version == Some(version)))
+    }
+
     /// Only frees memory, as the next commit would.
     pub fn discard(&self, version: u32) {
         let _ = self.run("clear", version);

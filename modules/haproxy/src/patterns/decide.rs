@@ -1,6 +1,6 @@
 //! Which entries there should be, and the steps that lead there.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::listing::{BYTE_ORDER_MARK, Kind, Listing};
 

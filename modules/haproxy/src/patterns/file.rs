@@ -1,8 +1,8 @@
 //! HAProxy's own file of a map or an ACL, read as HAProxy reads it and rewritten with its comments.
 
-use std::collections::HashMap;
-
 use anyhow::{Result, ensure};
+use foldhash::{HashMap, HashMapExt};
+use memchr::memchr;
 
 use super::listing::{BLANKS, BYTE_ORDER_MARK, Kind, Listing};
 
@@ -27,7 +27,7 @@ impl<'a> File<'a> {
             let line = String::from_utf8_lossy(line);
             let line = line.trim_end_matches(['\n', '\r']);
             ensure!(
-                !line.contains('\r'),
+                memchr(b'\r', line.as_bytes()).is_none(),
                 "HAProxy stops reading line {} at a CR. End lines with LF or CRLF",
                 place + 1
             );

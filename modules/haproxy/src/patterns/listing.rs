@@ -1,11 +1,17 @@
 //! Entries as text: a line for each, as `show map` prints them and a payload takes them.
 
-use std::collections::HashSet;
-
 use anyhow::{Context, Result, bail, ensure};
+use foldhash::{HashSet, HashSetExt};
+use memchr::{memchr2, memchr3};
+
+use crate::reply::{at_space, whole_lines};
 
 pub(super) const BLANKS: [char; 2] = [' ', '\t'];
 pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+fn first_blank(text: &str) -> Option<usize> {
+    memchr2(b' ', b'\t', text.as_bytes())
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -18,7 +24,7 @@ pub enum Kind {
 impl Kind {
     pub fn split(self, line: &str) -> (&str, &str) {
         match self {
-            Kind::Map => line.split_once(' ').unwrap_or((line, "")),
+            Kind::Map => at_space(line),
             Kind::Acl => (line, ""),
         }
     }
@@ -31,22 +37,28 @@ impl Kind {
     pub(super) fn read(self, line: &str) -> Option<(&str, &str)> {
         let entry =
             Some(line.trim_start_matches(BLANKS)).filter(|it| !it.is_empty() && !line.starts_with('#'))?;
-        Some(match (self, entry.split_once(BLANKS)) {
-            (Kind::Map, Some((key, value))) => (key, value.trim_matches(BLANKS)),
+        Some(match (self, first_blank(entry)) {
+            (Kind::Map, Some(end)) => (&entry[..end], entry[end..].trim_matches(BLANKS)),
             _ => (entry, ""),
         })
     }
 
     /// Refuses what a file would give back as something else.
     pub(super) fn require_storable(self, key: &str, value: &str) -> Result<()> {
-        let has = |letters: &[char]| key.contains(letters) || value.contains(letters);
+        let either = |holds: fn(&str) -> bool| holds(key) || holds(value);
         let fault = match () {
             () if key.is_empty() => "it is empty",
-            () if has(&['\n', '\r', '\0']) => "it has a line break or a NUL",
-            () if has(&[char::REPLACEMENT_CHARACTER]) => "it is not UTF-8",
+            () if either(|it| memchr3(b'\n', b'\r', 0, it.as_bytes()).is_some()) => {
+                "it has a line break or a NUL"
+            }
+            () if either(|it| !it.is_ascii() && it.contains(char::REPLACEMENT_CHARACTER)) => {
+                "it is not UTF-8"
+            }
             () if key.starts_with('#') => "it begins with #",
             () if key.starts_with(BYTE_ORDER_MARK) => "it begins with a byte order mark",
-            () if self == Kind::Map && key.contains(BLANKS) => "a map's key cannot have a space or a tab",
+            () if self == Kind::Map && first_blank(key).is_some() => {
+                "a map's key cannot have a space or a tab"
+            }
             () if key.starts_with(BLANKS) => "it begins with a space or a tab",
             () if value.trim_matches(BLANKS) != value => "its value begins or ends with a space or a tab",
             () => return Ok(()),
@@ -89,7 +101,7 @@ impl Listing {
     }
 
     pub fn lines(&self) -> impl Iterator<Item = &str> {
-        self.0.split_terminator('\n')
+        whole_lines(&self.0)
     }
 
     /// Keeps the first entry of each key, which is the one that HAProxy uses. Returns the keys of the

@@ -11,6 +11,8 @@ mod listing;
 #[cfg(test)]
 mod tests;
 
+use std::thread;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use self::copy::Copy;
@@ -145,7 +147,8 @@ impl Desired {
         let file = file.with_context(|| format!("cannot use {}", target.name))?;
         let common = file.as_ref().map(|file| self.merged(file, &lives, &mut summary)).transpose()?;
 
-        let mut needs = Vec::new();
+        // The summary compares the first copy that changes, or else the file.
+        let (mut needs, mut compared) = (Vec::new(), None);
         for ((process, copy, has_prepared), live) in copies.iter().zip(&lives) {
             let own;
             let had = Vec::from_iter(live.lines());
@@ -162,9 +165,6 @@ impl Desired {
                 continue;
             }
             copy.require_sendable(wanted, processes.room())?;
-            if !summary.changes_processes {
-                summary.count(kind, &had, wanted);
-            }
             let steps = decide::steps(kind, &had, wanted);
             let at_once = processes.info(*process).is_at_least([2, 4])
                 && !(self.wish.named().is_some()
@@ -172,18 +172,25 @@ impl Desired {
             summary.changes_processes = true;
             summary.is_gradual |= !at_once && steps.count() > 1;
             needs.push(Some((*process, copy.name.to_owned(), Listing::of(wanted), at_once)));
+            compared.get_or_insert_with(|| (had, wanted.clone()));
         }
 
-        let mut rewritten = None;
+        let mut rewrite = None;
         if let (Some(file), Some(wanted), Some(place), true) = (&file, &common, &place, target.persist)
             && (file.has_byte_order_mark || !file.entries.lines().eq(wanted.iter().copied()))
         {
             place.require_replaceable()?;
-            if !summary.changes_processes {
-                summary.count(kind, &Vec::from_iter(file.entries.lines()), wanted);
-            }
-            (summary.changes_file, rewritten) = (true, Some(file.render(wanted)));
+            compared.get_or_insert_with(|| (file.entries.lines().collect(), wanted.clone()));
+            (summary.changes_file, rewrite) = (true, Some((file, wanted)));
         }
+        // Each of the two looks up every key.
+        let rewritten = thread::scope(|scope| {
+            let rendering = rewrite.map(|(file, wanted)| scope.spawn(|| file.render(wanted)));
+            if let Some((before, after)) = compared {
+                summary.count(kind, &before, &after);
+            }
+            rendering.map(|thread| thread.join().expect("rendering does not panic"))
+        });
         let work = lives.into_iter().zip(needs).filter_map(|(live, need)| {
             need.map(|(process, name, wanted, at_once)| Work { process, name, live, wanted, at_once })
         });
@@ -258,7 +265,11 @@ impl Desired {
         }
         *has_changed |= !work.is_empty() || decision.file.is_some();
         prepared.iter().try_for_each(|(copy, version, _)| copy.commit(*version))?;
-        prepared.iter().try_for_each(|(copy, _, wanted)| self.verify(copy, wanted))
+        // The version's entries were read back before the commit.
+        prepared.iter().try_for_each(|(copy, version, wanted)| match copy.uses(*version)? {
+            true => Ok(()),
+            false => self.verify(copy, wanted),
+        })
     }
 
     /// Without a file to agree with, only the named entries count.

@@ -17,7 +17,7 @@ pub use certificates::{Certificate, Listed, Store, certificate, crt_list, names,
 pub use counters::Counters;
 pub use framer::{Framer, lines};
 pub use info::{Info, info};
-pub use patterns::{Entries, PatternFile, entries, pattern_files, version};
+pub use patterns::{Entries, PatternFile, at_space, entries, pattern_files, version, whole_lines};
 pub use sessions::{Session, sessions};
 pub use stat::{Kind, Probe, Stat, stat, stat_with_counters};
 pub use state::{Operational, State, Switch, state, state_of};

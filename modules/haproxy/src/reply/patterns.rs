@@ -1,5 +1,7 @@
 //! `show map` and `show acl`, which answer alike.
 
+use memchr::{memchr, memchr_iter};
+
 use super::{Result, number, text, unexpected};
 
 /// A file that HAProxy has loaded as a map or an ACL.
@@ -8,6 +10,8 @@ pub struct PatternFile {
     pub name: String,
     /// Whether a version has been prepared since the last commit.
     pub has_prepared: bool,
+    /// The version in use, from HAProxy 2.4.
+    pub version: Option<u32>,
 }
 
 /// Leaves out the ACLs whose patterns stand in the configuration.
@@ -18,10 +22,23 @@ pub fn pattern_files(reply: &[u8]) -> Result<Vec<PatternFile>> {
         let rest = row.split_once(" (")?.1;
         let (name, description) = rest.split_once(") pattern ").or_else(|| rest.split_once(") "))?;
         let field = |key| description.rsplit(' ').find_map(|word| word.strip_prefix(key));
-        let file = PatternFile { name: name.into(), has_prepared: field("curr_ver=") != field("next_ver=") };
+        let version = field("curr_ver=").and_then(|digits| digits.parse().ok());
+        let has_prepared = field("curr_ver=") != field("next_ver=");
+        let file = PatternFile { name: name.into(), has_prepared, version };
         Some(file).filter(|_| !name.is_empty())
     };
     Ok(rows.lines().skip(1).filter_map(file).collect())
+}
+
+/// The lines that end in a line break. This and `at_space` run for each entry, where `str`'s own searches are slow.
+pub fn whole_lines(text: &str) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    memchr_iter(b'\n', text.as_bytes()).map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+}
+
+/// What stands before and after the first space.
+pub fn at_space(line: &str) -> (&str, &str) {
+    memchr(b' ', line.as_bytes()).map_or((line, ""), |space| (&line[..space], &line[space + 1..]))
 }
 
 /// The entries of one file, in HAProxy's order.
@@ -30,14 +47,15 @@ pub struct Entries(String);
 impl Entries {
     /// Each is a pattern, or a key, a space and a value.
     pub fn lines(&self) -> impl Iterator<Item = &str> {
-        self.0.split_terminator('\n').map(|row| row.split_once(' ').unwrap_or_default().1)
+        whole_lines(&self.0).map(|row| at_space(row).1)
     }
 
     /// The entries' addresses in memory, which tell duplicates apart.
     pub fn pointers(&self) -> Result<Vec<u64>> {
         let pointer = |row: &str| u64::from_str_radix(row.strip_prefix("0x")?.split(' ').next()?, 16).ok();
-        let rows = self.0.split_terminator('\n');
-        rows.map(|row| pointer(row).ok_or_else(|| unexpected("show map", row.as_bytes()))).collect()
+        whole_lines(&self.0)
+            .map(|row| pointer(row).ok_or_else(|| unexpected("show map", row.as_bytes())))
+            .collect()
     }
 }
 
