@@ -1,8 +1,13 @@
 ---
 # A meta task starts no worker, and so costs each host a fifth of any other task.
-- name: Enrol the host, and leave it at that if it has nothing to load
-  ansible.builtin.meta: end_host
+# This play has no handlers to flush. With `end_host`, Ansible's time would grow with the cube of the hosts.
+- name: Enrol the host
+  ansible.builtin.meta: flush_handlers
   when: query('sluice.lb.rollout', 'enrol')[0]
+
+- name: Go on only if a host has something to load
+  ansible.builtin.meta: end_play
+  when: not query('sluice.lb.rollout', 'loads')[0]
 
 - name: Load what the plan may need
   block:
@@ -18,7 +23,7 @@
         loop_var: sluice_file
 
     - name: Enrol the host with all that
-      ansible.builtin.meta: end_host
+      ansible.builtin.meta: flush_handlers
       when: query('sluice.lb.rollout', 'loaded')[0]
   rescue:
     - name: Note the failure

@@ -71,12 +71,13 @@ LISTS: dict[str, Callable[[Templated], list[Any]]] = {
 }
 # Conditions that note how far the host has come, and hold. A meta task costs a fifth of any other.
 NOTES: dict[str, Callable[[Templated], None]] = {
+    "enrol": enrolment.enrol,
     "loaded": enrolment.finish,
     "prepared": lambda variables: playbook.note_prepared(variables["inventory_hostname"]),
     "flush": roles.note_flush,
 }
 CONDITIONS: dict[str, Callable[[Templated], bool]] = {
-    "enrol": enrolment.enrol,
+    "loads": lambda _variables: enrolment.awaits_loading(),
     "gathers_facts": enrolment.gathers_facts,
     "forces_handlers": lambda _variables: bool(context.CLIARGS.get("force_handlers")),
     "prepares": lambda _variables: bool(Store().run().unprepared),

@@ -19,6 +19,16 @@ fn stat_table(sessions: u64, detail: &[u8]) -> Vec<u8> {
     start.bytes().chain(quoted).chain(*b"\",passed,\n").collect()
 }
 
+#[test]
+fn a_listed_map_tells_its_version_where_haproxy_has_versions() {
+    let list = "# id (file) description\n\
+        0 (/a.map) pattern loaded from file '/a.map' used by map. curr_ver=3 next_ver=4 entry_cnt=1\n\
+        1 (/b.map) pattern loaded from file '/b.map' used by map\n";
+    let files = reply::pattern_files(list.as_bytes()).unwrap();
+    let found = Vec::from_iter(files.iter().map(|file| (&*file.name, file.version, file.has_prepared)));
+    assert_eq!(found, [("/a.map", Some(3), true), ("/b.map", None, false)]);
+}
+
 /// How many of the parsers take this reply for their own.
 fn takers(bytes: &[u8]) -> usize {
     let taken = [

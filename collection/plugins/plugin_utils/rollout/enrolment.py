@@ -35,14 +35,14 @@ def verification(variables: Templated) -> str:
     return "tasks/verify.yml" if files.named("rolling_verify", variables) else NOTHING
 
 
-def enrol(variables: Templated) -> bool:
-    """Whether that is all: the host has nothing to load.
-
-    Only a task on each host can tell which of them a `when` on the import lets through.
-    """
+def enrol(variables: Templated) -> None:
+    """Only a task on each host can tell which of them a `when` on the import lets through."""
     loads = gathers_facts(variables) or "rolling_vars_files" in variables
     finish(variables, "it became unreachable before the plan" if loads else None)
-    return not loads
+
+
+def awaits_loading() -> bool:
+    return any(each.failure for each in Store().enrolled().values())
 
 
 def finish(variables: Templated, failure: str | None = None) -> None:

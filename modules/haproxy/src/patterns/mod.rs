@@ -11,8 +11,6 @@ mod listing;
 #[cfg(test)]
 mod tests;
 
-use std::thread;
-
 use anyhow::{Context, Result, bail, ensure};
 
 use self::copy::Copy;
@@ -147,8 +145,7 @@ impl Desired {
         let file = file.with_context(|| format!("cannot use {}", target.name))?;
         let common = file.as_ref().map(|file| self.merged(file, &lives, &mut summary)).transpose()?;
 
-        // The summary compares the first copy that changes, or else the file.
-        let (mut needs, mut compared) = (Vec::new(), None);
+        let mut needs = Vec::new();
         for ((process, copy, has_prepared), live) in copies.iter().zip(&lives) {
             let own;
             let had = Vec::from_iter(live.lines());
@@ -165,6 +162,9 @@ impl Desired {
                 continue;
             }
             copy.require_sendable(wanted, processes.room())?;
+            if !summary.changes_processes {
+                summary.count(kind, &had, wanted);
+            }
             let steps = decide::steps(kind, &had, wanted);
             let at_once = processes.info(*process).is_at_least([2, 4])
                 && !(self.wish.named().is_some()
@@ -172,25 +172,18 @@ impl Desired {
             summary.changes_processes = true;
             summary.is_gradual |= !at_once && steps.count() > 1;
             needs.push(Some((*process, copy.name.to_owned(), Listing::of(wanted), at_once)));
-            compared.get_or_insert_with(|| (had, wanted.clone()));
         }
 
-        let mut rewrite = None;
+        let mut rewritten = None;
         if let (Some(file), Some(wanted), Some(place), true) = (&file, &common, &place, target.persist)
             && (file.has_byte_order_mark || !file.entries.lines().eq(wanted.iter().copied()))
         {
             place.require_replaceable()?;
-            compared.get_or_insert_with(|| (file.entries.lines().collect(), wanted.clone()));
-            (summary.changes_file, rewrite) = (true, Some((file, wanted)));
-        }
-        // Each of the two looks up every key.
-        let rewritten = thread::scope(|scope| {
-            let rendering = rewrite.map(|(file, wanted)| scope.spawn(|| file.render(wanted)));
-            if let Some((before, after)) = compared {
-                summary.count(kind, &before, &after);
+            if !summary.changes_processes {
+                summary.count(kind, &Vec::from_iter(file.entries.lines()), wanted);
             }
-            rendering.map(|thread| thread.join().expect("rendering does not panic"))
-        });
+            (summary.changes_file, rewritten) = (true, Some(file.render(wanted)));
+        }
         let work = lives.into_iter().zip(needs).filter_map(|(live, need)| {
             need.map(|(process, name, wanted, at_once)| Work { process, name, live, wanted, at_once })
         });
