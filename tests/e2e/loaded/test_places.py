@@ -87,6 +87,15 @@ def test_a_file_is_not_guessed_for_an_haproxy_that_is_out_of_sight(make_one_edge
     edge.assert_a_reload_changes_nothing()
 
 
+def test_payloads_fit_a_buffer_of_8_kb_that_is_out_of_sight(make_edge):
+    address = free_address()
+    edge = make_edge(global_lines=f"stats socket {at(address)} level admin\ntune.bufsize 8192")
+    apart = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+    entries = {f"key{number}": "v" * (number % 9 + 1) for number in range(3000)}
+    ok(edge.run(MAP, socket=f"tcp://{at(address)}", wrapper=apart, host_path=str(edge.map), entries=entries))
+    assert edge.live() == [f"{key} {value}" for key, value in entries.items()]
+
+
 def test_a_file_that_cannot_be_written_leaves_haproxy_as_it_was(make_edge):
     edge = make_edge({"map": "a 1\nb 1\n"})
     full = ["strace", "-o", "/dev/null", "-e", "inject=fsync:error=ENOSPC"]

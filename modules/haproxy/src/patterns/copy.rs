@@ -12,6 +12,8 @@ use crate::{Cause, Client, Command, Fault, Success};
 /// Bounds the memory that commands take before they are sent.
 const COMMANDS_AT_ONCE: usize = 5000;
 const MAX_VERB_BYTES: usize = 32;
+/// Fits a buffer of 8 kB beside its reserve, even where the configuration cannot be read.
+const MAX_PAYLOAD_BYTES: usize = 6700;
 
 fn command(kind: Kind, verb: &'static str) -> Command {
     Command::new(verb).words(if kind == Kind::Map { "map" } else { "acl" })
@@ -118,7 +120,7 @@ impl Copy<'_> {
 
     fn add(&self, version: Option<u32>, mut lines: &[&str], room: usize) -> Result<()> {
         let start = self.command("add", version)?;
-        let payload_room = room.min(MAX_LINE_BYTES).saturating_sub(start.size() + " <<\n\n".len());
+        let payload_room = room.min(MAX_PAYLOAD_BYTES).saturating_sub(start.size() + " <<\n\n".len());
         while !lines.is_empty() {
             let batch;
             let commands = match self.kind {
