@@ -36,7 +36,7 @@ PAGE = 50  # the most that LookupEvents returns
 
 def error(action, code, message, status=400):
     """A refusal, in the protocol of the service that has `action`."""
-    if action == "LookupEvents":
+    if action in ("LookupEvents", "StartSession"):
         return Response(json.dumps({"__type": code, "message": message}), status)
     body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
     if "Instances" in action:
@@ -83,6 +83,8 @@ class Aws:
     @Request.application
     def _serve(self, request):
         body = request.get_data()
+        if request.method != "POST":  # S3
+            return self._ask_moto(request, body)
         if target := request.headers.get("X-Amz-Target"):
             action, parameters = target.rpartition(".")[2], json.loads(body)
         else:
@@ -96,6 +98,9 @@ class Aws:
                 return response
         if action == "LookupEvents":
             return self._lookup_events(**parameters)
+        return self._ask_moto(request, body)
+
+    def _ask_moto(self, request, body):
         return Response.from_app(self._moto, {**request.environ, "wsgi.input": io.BytesIO(body)}, buffered=True)
 
     def _lookup_events(self, LookupAttributes, StartTime, NextToken="0"):

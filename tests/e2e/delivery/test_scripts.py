@@ -126,12 +126,33 @@ def test_arguments_survive_encoding(utils):
 @pytest.mark.parametrize(
     ("output", "result"),
     [
-        ('Welcome\r\n{"motd": 1}\r\n{"changed": true}\r\n\r\nsluice.lb: ran 0\r\n', {"changed": True}),
-        ('{"changed": true, "ansible_facts": {}, "_ansible_no_log": false, "add_host": {}}', {"changed": True}),
-        ('{"changed": false, "state": "ena', None),
-        ('{"motd": 1}\nKilled\n', None),
+        ('Welcome\r\n{"motd": 1}\r\n<\r\n{"changed": true}\r\n\r\n>\r\n', {"changed": True}),
+        ('<\r\r\nnoise\r\r\n{"changed": true}\r\r\n\r\r\n>\r\r\n{"changed": false}', {"changed": True}),
+        ('<\n{"changed": true, "ansible_facts": {}, "_ansible_no_log": false, "add_host": {}}\n>', {"changed": True}),
+        ('<\n{"changed": false, "state": "ena\n>', None),
+        ('{"changed": false}\n<\n\n>\n{"changed": false}\n', None),
+        ('<\n{"motd": 1}\nKilled\n>', None),
+        ('<\n{"changed": false}\n', None),
         ("", None),
     ],
 )
-def test_only_a_whole_result_counts(utils, output, result):
-    assert utils("wire").decode(output) == result
+def test_only_a_whole_result_in_its_frame_counts(utils, output, result):
+    assert utils("wire").decode(output.replace("<", "sluice.lb: begins").replace(">", "sluice.lb: ran 0")) == result
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "status"),
+    [("echo a; echo b", "a\nb\n", 0), ("printf a; exit 3", "a", 3), ("( false ) && echo a", "", 1)],
+)
+def test_a_frame_keeps_a_commands_output_and_status(utils, shell, command, output, status):
+    frames = utils("frames")
+    lines = shell(f'printf hello; {frames.around(command)}; echo "bye $?"')
+    assert (frames.inside("\n".join(lines)), lines[-1]) == (output, f"bye {status}")
+
+
+def test_what_is_typed_is_measured_in_bytes(utils):
+    connections = utils("connections")
+    transports = ["amazon.aws.aws_ssm", "community.aws.aws_ssm", "aws_ssm", "ssh", "community.docker.docker"]
+    assert list(filter(connections.is_typed, transports)) == transports[:3]
+    lines = ["a" * 4000, "a" * 4001, "\N{SNOWMAN}" * 1400]
+    assert list(map(connections.can_be_typed, lines)) == [True, False, False]

@@ -13,9 +13,9 @@ import re
 from shlex import quote
 
 from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.binaries import ARCHITECTURES, Binary
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.frames import BEGIN, MARK
 from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.sources import PROGRAM
 
-MARK = "sluice.lb:"
 # A verified copy gets this time of modification, so that one `stat` shows any later write.
 SEAL_DATE, SEAL_SECONDS = "200001010000", 946684800
 KEEP_SECONDS = 30 * 24 * 3600
@@ -55,7 +55,7 @@ _HOLDS = """
 
 
 def run(cache: str, module: str, binaries: list[Binary], environment: str) -> str:
-    """Run a module of the cached binary on standard input. Says `ran STATUS`, or else `missing PLATFORM`."""
+    """Run a module of the cached binary on standard input, in a frame. Says `ran STATUS`, or `missing PLATFORM`."""
     choices = " ".join(f'"{binary.platform}") name={binary.name} size={binary.size};;' for binary in binaries)
     # Each process costs every task time. So one subshell gives both the real folder and its lineage, which has no
     # slash, and `uname` runs only where the kernel's own word (since Linux 6.1) leads to no copy.
@@ -70,7 +70,7 @@ def run(cache: str, module: str, binaries: list[Binary], environment: str) -> st
         }};
         read -r machine 2>/dev/null </proc/sys/kernel/arch && cached "Linux ${{machine}}" ||
             cached "$(uname -sm)" || quit missing "${{platform}}";
-        echo;
+        {BEGIN};
     """
     # The shell gives these two statuses for what it could not start, and no module does.
     start = f"""

@@ -6,24 +6,26 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from shlex import quote
 from typing import Any, NamedTuple
 
 from ansible.errors import AnsibleActionFail, AnsibleAuthenticationFailure, AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
-from ansible_collections.sluice.lb.plugins.plugin_utils.delivery import scripts
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery import connections, frames, scripts
 
 # Linux allows 128 KiB for one argument, and quoting adds to it.
 MAX_INLINE_BYTES = 16 << 10
 # Where there is a choice, less: Dropbear takes a command of 9,000 bytes at most, script included.
 MAX_SHORTCUT_BYTES = 2 << 10
+# Room on a command line for the name of a temporary file.
+MAX_PATH_BYTES = 512
 # What OpenSSH says when it fails before it has sent the command.
 NEVER_CONNECTED = re.compile(
     r"ssh: connect to host|ssh: Could not resolve|_exchange_identification|during banner exchange"
     r"|Permission denied \((publickey|password|keyboard|gssapi|hostbased)|Host key verification failed"
 )
-LAST_WORD = re.compile(rf"^{re.escape(scripts.MARK)} (\w+) ?([^\r\n]*)", re.MULTILINE)
+LAST_WORD = re.compile(rf"^{re.escape(frames.MARK)} (\w+) ?([^\r\n]*)", re.MULTILINE)
 ASKS_FOR_TERMINAL = re.compile(r"(^|\s)-[46AaCqvXx]*t|(?i:requesttty)")
 WITHHELD = "(withheld, because the task has a secret option)"
 
@@ -48,23 +50,7 @@ class TargetAction(ActionBase):
 
     def _script(self, script: str, data: bytes | None = None, inline: str | None = None, become: bool = True) -> Reply:
         """Run a script on `data`. `inline` is a module's arguments as text, if they may show on a command line."""
-        command = f"/bin/sh -c {quote(script)}"
-        if inline is not None and len(inline) <= MAX_SHORTCUT_BYTES and self._is_quicker_inline():
-            # `exit` skips the `sleep 0` that Ansible appends. A sudoable command without input would get a terminal.
-            line = f"printf %s {quote(inline)} | {{ {script}; }}; exit"
-            done = self._execute_once(line, sudoable=False, executable="/bin/sh")
-        elif data is not None and self._can_pipe() and self._runs_plain_sh():
-            # Spares the target two processes, which are a twentieth of a task.
-            done = self._low_level_execute_command(script, in_data=data, executable="/bin/sh")
-        elif data is None or self._can_pipe():
-            # Without input Ansible asks for a terminal, which only `become` can need.
-            sudoable = become and (data is not None or bool(self._connection.become))
-            done = self._low_level_execute_command(command, in_data=data, sudoable=sudoable)
-        elif inline is not None and len(inline) <= MAX_INLINE_BYTES:
-            done = self._low_level_execute_command(f"printf %s {quote(inline)} | {command}")
-        else:
-            with self._staged(data) as path:
-                done = self._low_level_execute_command(f"{command} <{quote(path)}")
+        done = self._send_script(script, data, inline, become)
         said = LAST_WORD.findall(done["stdout"])
         if not said and "must have a tty to run sudo" in done["stderr"] and self._can_pipe():
             # sudo refused, so nothing ran.
@@ -77,12 +63,38 @@ class TargetAction(ActionBase):
             )
         return Reply(said[-1][0], said[-1][1], done["stdout"], done["stderr"])
 
+    def _send_script(self, script: str, data: bytes | None, inline: str | None, become: bool) -> Any:
+        """Takes the quickest way that is open."""
+        command = f"/bin/sh -c {quote(script)}"
+        if inline is not None and len(inline) <= MAX_SHORTCUT_BYTES and self._is_quicker_inline():
+            # `exit` skips the `sleep 0` that Ansible appends. A sudoable command without input would get a terminal.
+            line = f"printf %s {quote(inline)} | {{ {script}; }}; exit"
+            return self._execute_once(line, sudoable=False, executable="/bin/sh")
+        if data is None:
+            # Without input Ansible asks for a terminal, which only `become` can need.
+            return self._execute(command, sudoable=become and bool(self._connection.become))
+        if self._can_pipe():
+            if self._runs_plain_sh() or self._under_mitogen():
+                # Spares the target two processes, which are a twentieth of a task.
+                return self._execute(script, in_data=data, executable="/bin/sh")
+            return self._execute(command, in_data=data, sudoable=become)
+        if inline is not None and len(inline) <= MAX_INLINE_BYTES:
+            line = f"printf %s {quote(inline)} | {command}"
+            if self._fits(line):
+                return self._execute(line)
+        if self._fits(f"{command} <{'x' * MAX_PATH_BYTES}"):
+            with self._staged(data) as (path,):
+                return self._execute(f"{command} <{path}")
+        with self._staged(script.encode(), data) as (script_path, path):
+            return self._execute(f"/bin/sh {script_path} <{path}")
+
     def _is_quicker_inline(self) -> bool:
         """sshd takes no input until it has started the command and said so, which costs a round trip.
 
-        With `become` that is paid, because sudo would keep the command line in its log.
+        With `become` that is paid, because sudo would keep the command line in its log. Mitogen sends both at once.
         """
-        return bool(self._connection.transport == "ssh" and self._runs_plain_sh() and self._can_pipe())
+        over_sshd = self._connection.transport == "ssh" and not self._under_mitogen()
+        return over_sshd and self._runs_plain_sh() and self._can_pipe()
 
     def _shown(self, output: str) -> str:
         """Raw output, as a result may quote it. It can end anywhere, so a secret in it cannot be masked."""
@@ -92,15 +104,11 @@ class TargetAction(ActionBase):
     def _keeping_secrets(self, has_secret: bool) -> Iterator[None]:
         """With -vvv, a connection quotes the target's raw output unless it is told `no_log`."""
         self._has_secret = has_secret
-        if not has_secret:
+        with _attribute(self._connection._play_context, "no_log", True) if has_secret else nullcontext():
             yield
-            return
-        context = self._connection._play_context
-        before, context.no_log = context.no_log, True
-        try:
-            yield
-        finally:
-            context.no_log = before
+
+    def _under_mitogen(self) -> bool:
+        return connections.has_mitogen(type(self))
 
     def _runs_plain_sh(self) -> bool:
         connection = self._connection
@@ -108,6 +116,9 @@ class TargetAction(ActionBase):
 
     def _can_pipe(self) -> bool:
         """Piping rules out a terminal, which `become` may need: there the pipelining setting decides."""
+        if self._under_mitogen():
+            # It has become the user already, and forbids the question.
+            return True
         ssh_options = (self.get_connection_option(name) for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"))
         if self._needs_terminal or ASKS_FOR_TERMINAL.search(" ".join(filter(None, ssh_options))):
             return False
@@ -137,13 +148,16 @@ class TargetAction(ActionBase):
             yield
 
     @contextmanager
-    def _staged(self, data: bytes) -> Iterator[str]:
-        """A temporary file on the target that only the login user and the `become` user can read."""
-        with self._temporary_files_in(self._survey(len(data), executable=False)[1]):
+    def _staged(self, *contents: bytes) -> Iterator[list[str]]:
+        """Temporary files on the target that only the login user and the `become` user can read, quoted."""
+        with self._temporary_files_in(self._survey(sum(map(len, contents)), executable=False)[1]):
             folder = self._make_tmp_path()
-        path = self._transfer_data(self._connection._shell.join_path(folder, "input"), data)
-        self._fixup_perms2([folder, path], execute=False)
-        yield path
+        paths = [
+            self._transfer_data(self._connection._shell.join_path(folder, f"input{number}"), content)
+            for number, content in enumerate(contents)
+        ]
+        self._fixup_perms2([folder, *paths], execute=False)
+        yield [quote(path) for path in paths]
         self._remove_tmp_path(folder)
 
     @contextmanager
@@ -156,27 +170,63 @@ class TargetAction(ActionBase):
             self._module_is_next = False
 
     def _low_level_execute_command(self, cmd: str, sudoable: bool = True, **options: Any) -> Any:
+        """Ansible's own commands come here. It reads their last line, which a logout hook would supply."""
+        if self._connection._shell.SHELL_FAMILY != "sh":
+            return self._execute(cmd, sudoable=sudoable, **options)
+        done = self._execute(frames.around(cmd), sudoable=sudoable, **options)
+        own = frames.inside(done["stdout"])
+        return done if own is None else {**done, "stdout": own, "stdout_lines": own.splitlines()}
+
+    def _execute(self, command: str, sudoable: bool = True, **options: Any) -> Any:
+        if not self._fits(command, sudoable):
+            raise AnsibleActionFail(
+                f"{self._connection.transport} cannot take a command of more than {connections.MAX_TYPED_BYTES} "
+                "bytes. Shorten the task's environment."
+            )
         if self._module_is_next and sudoable:
-            return self._execute_once(cmd, **options)
-        return super()._low_level_execute_command(cmd, sudoable=sudoable, **options)
+            return self._execute_once(command, **options)
+        return self._transmit(command, sudoable=sudoable, **options)
+
+    def _fits(self, command: str, sudoable: bool = True) -> bool:
+        connection = self._connection
+        if not connections.is_typed(connection.transport):
+            return True
+        if sudoable and connection.become:
+            command = connection.become.build_become_command(command, connection._shell)
+        return connections.can_be_typed(command)
+
+    def _transmit(self, command: str, **options: Any) -> Any:
+        # Mitogen's method comes before this class's. Ansible's would run sudo again, as the user it has become.
+        sender: Any = self if self._under_mitogen() else super()
+        return sender._low_level_execute_command(command, **options)
 
     def _execute_once(self, command: str, **options: Any) -> Any:
+        self._open_session()
         try:
             return self._execute_without_retries(command, options)
         except AnsibleConnectionFailure as error:
             if not (NEVER_CONNECTED.search(str(error)) and self.get_connection_option("reconnection_retries")):
                 raise
         # Nothing was sent, so the user's retries may be spent on a harmless command.
-        super()._low_level_execute_command("true", sudoable=False)
+        self._transmit("true", sudoable=False)
         return self._execute_without_retries(command, options)
+
+    def _open_session(self) -> None:
+        """Where connecting is a step of its own, its failure shows that the module has not started."""
+        if self._under_mitogen():
+            self._connection._connect()
+        elif connections.is_typed(self._connection.transport):
+            try:
+                self._connection._connect()
+            except Exception:  # aws_ssm retries after any error, but only in a command.
+                self._connection.close()
+                self._transmit("true", sudoable=False)
 
     def _execute_without_retries(self, command: str, options: dict[str, Any]) -> Any:
         """Ansible's own retries repeat a command whose connection was lost halfway."""
         try:
-            if not self.get_connection_option("reconnection_retries"):
-                return super()._low_level_execute_command(command, **options)
-            with _option(self._connection, "reconnection_retries", 0):
-                return super()._low_level_execute_command(command, **options)
+            with self._without_retries():
+                return self._transmit(command, **options)
         except AnsibleConnectionFailure as error:
             if isinstance(error, AnsibleAuthenticationFailure) or NEVER_CONNECTED.search(str(error)):
                 raise
@@ -184,6 +234,24 @@ class TargetAction(ActionBase):
                 "the connection failed and the module may have started, so it was not sent again. "
                 f"Running the task again is safe. {self._shown(str(error))}"
             ) from None
+
+    def _without_retries(self) -> AbstractContextManager[None]:
+        if hasattr(self._connection, "reconnection_retries"):
+            # aws_ssm reads the option only once.
+            return _attribute(self._connection, "reconnection_retries", 0)
+        if self.get_connection_option("reconnection_retries"):
+            return _option(self._connection, "reconnection_retries", 0)
+        return nullcontext()
+
+
+@contextmanager
+def _attribute(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 @contextmanager

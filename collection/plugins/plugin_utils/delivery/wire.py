@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ansible_collections.sluice.lb.plugins.plugin_utils.delivery import frames
+
 # No module returns these, and they would let a target change the controller's inventory or variables.
 RESERVED_KEYS = ("_ansible_", "ansible_", "add_host", "add_group")
 SHELL_SPECIALS = re.compile(r"\\\\|[$'!`]")
@@ -22,8 +24,8 @@ def encode(arguments: dict[str, Any]) -> str:
 
 
 def decode(output: str) -> dict[str, Any] | None:
-    """The result is one line, perhaps among a login's chatter."""
-    lines = [line for line in output.split("\n") if line.startswith("{")]
+    """The result is one line of the frame, where a terminal also puts standard error."""
+    lines = [line for line in (frames.inside(output) or "").split("\n") if line.startswith("{")]
     try:
         result = json.loads(lines[-1])
     except (IndexError, ValueError):
