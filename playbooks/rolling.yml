@@ -98,6 +98,9 @@
       run_once: true
       tags: always
 
+    - name: Do the same where tasks drive the balancer
+      ansible.builtin.import_tasks: tasks/chores.yml
+
     - name: Go on only if the host is out
       ansible.builtin.meta: end_host
       when: not query('sluice.lb.rollout', 'is_out')[0]
@@ -162,6 +165,9 @@
       run_once: true
       tags: always
 
+    - name: Do the same where tasks drive the balancer
+      ansible.builtin.import_tasks: tasks/chores.yml
+
     - name: Go on only to watch, or to see to a failed host
       ansible.builtin.meta: end_batch
       when: query('sluice.lb.rollout', 'is_over')[0]
@@ -194,6 +200,9 @@
       run_once: true
       tags: always
 
+    - name: Do the same where tasks drive the balancer
+      ansible.builtin.import_tasks: tasks/chores.yml
+
     - name: Keep the other failed hosts out # noqa: run-once[task]
       sluice.lb.rollout_visit:
         visit: "{{ sluice_visit }}"
@@ -204,6 +213,9 @@
         label: "{{ sluice_visit.label }}"
       run_once: true
       tags: always
+
+    - name: Do the same where tasks drive the balancer
+      ansible.builtin.import_tasks: tasks/chores.yml
 
     - name: Go on only if the host is to be rolled back
       ansible.builtin.meta: end_host
@@ -240,6 +252,9 @@
       run_once: true
       tags: always
 
+    - name: Do the same where tasks drive the balancer
+      ansible.builtin.import_tasks: tasks/chores.yml
+
     - name: Keep out those that are still not healthy # noqa: run-once[task]
       sluice.lb.rollout_visit:
         visit: "{{ sluice_visit }}"
@@ -250,6 +265,9 @@
         label: "{{ sluice_visit.label }}"
       run_once: true
       tags: always
+
+    - name: Do the same where tasks drive the balancer
+      ansible.builtin.import_tasks: tasks/chores.yml
 
     - name: Run no handler on a host that is back
       ansible.builtin.meta: end_batch
@@ -275,6 +293,9 @@
         loop_var: sluice_visit
         label: "{{ sluice_visit.label }}"
       run_once: true
+
+    - name: Do the same where tasks drive the balancer
+      ansible.builtin.import_tasks: tasks/chores.yml
 
     - name: Let a failed host take the blame in the next play
       ansible.builtin.meta: clear_host_errors

@@ -31,6 +31,13 @@ $(THIRD_PARTY): tests/env/fetch_collections.py $(ANSIBLE)
 $(BUILD)/haproxy/%/usr/sbin/haproxy:
 	tests/env/unpack-debian $(HAPROXY_SUITE_$*) $(BUILD)/haproxy/$* usr/sbin/haproxy
 
+NGINX_SUITE_1.22 := bookworm
+NGINX_SUITE_1.26 := trixie
+NGINX_ALL := $(foreach version,1.22 1.26,$(BUILD)/nginx/$(version)/usr/sbin/nginx)
+
+$(BUILD)/nginx/%/usr/sbin/nginx:
+	tests/env/unpack-debian $(NGINX_SUITE_$*) $(BUILD)/nginx/$* usr/sbin/nginx
+
 # The oldest and the newest ansible-core, each on a Python that it supports, and Galaxy's own check.
 OTHER_VENVS := $(foreach name,oldest newest importer,$(BUILD)/venv-$(name)/.done)
 PYTHONS_oldest := 3.9 3.10 3.11
@@ -53,4 +60,4 @@ cross-rust:
 packages:
 	@sed 's/#.*//' tests/env/packages.txt | xargs tests/env/need
 
-setup: packages $(TOOLS) $(THIRD_PARTY) $(HAPROXY_ALL) $(OTHER_VENVS) cross-rust ## Install all that the tests need
+setup: packages $(TOOLS) $(THIRD_PARTY) $(HAPROXY_ALL) $(NGINX_ALL) $(OTHER_VENVS) cross-rust ## Install all that the tests need

@@ -1,9 +1,15 @@
 """Each kind of balancer behind one interface, for the suite that all must pass.
 
-Each has the hosts web1 and web2 in service, in two pools, and web3, which an operator has taken out.
+A `Kind` has the hosts web1 and web2 in service, in two pools, and web3, which an operator has taken out.
+A `Rolled` has two hosts and their inventory. `order` is that in which they roll.
 """
 
+import contextlib
+
 from support import modules
+from support.fleet import Fleet
+from support.nginx import NginxFleet
+from support.routers import VIP, Site
 from support.system import eventually
 from support.web import Request
 
@@ -63,3 +69,68 @@ class IpvsKind:
     def connect(self):
         held = self._network.hold(7)
         return held.server, lambda: (held.echoes(), held.close())[0]
+
+
+class Rolled(contextlib.ExitStack):
+    order = ("web1", "web2")
+
+    def __init__(self, ansible):
+        super().__init__()
+        self._ansible = ansible
+
+    def __enter__(self):
+        self._fleet = self.enter_context(self._make())
+        self.deploys = self._fleet.deploys
+        self._prepare()
+        return self
+
+    def out(self):
+        return self._fleet.out()
+
+    def answers(self):
+        return all(Request(self._front).answer() for _ in range(4))
+
+    def stop(self, host):
+        self._fleet.webs[host].stop()
+
+    def start(self, host):
+        self._fleet.webs[host].start()
+
+
+class RolledHaproxy(Rolled):
+    def _make(self):
+        return Fleet(self.order, balancers=["lb"])
+
+    def _prepare(self):
+        self._front = self._fleet.fronts["lb", "www"]
+        self._fleet.write_inventory(self._ansible, patching_batch_size=1)
+
+
+class RolledNginx(Rolled):
+    _make = NginxFleet
+
+    def _prepare(self):
+        self._front = self._fleet.front
+        self._fleet.write_inventory(self._ansible)
+
+
+class RolledVrrp(Rolled):
+    order, _make = ("lb2", "lb1"), Site
+
+    def _prepare(self):
+        self._fleet.start().write_inventory(self._ansible)
+
+    def out(self):
+        def state(router):
+            return router.log.read_text().rpartition("Entering ")[2].split()[0]
+
+        return [name for name, router in self._fleet.routers.items() if state(router) == "FAULT"]
+
+    def answers(self):
+        return self._fleet.traffic("ask", VIP) == "web"
+
+    def stop(self, host):
+        self._fleet.routers[host].haproxy.kill()
+
+    def start(self, host):
+        self._fleet.routers[host].haproxy.restart()

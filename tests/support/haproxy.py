@@ -83,6 +83,17 @@ class HAProxy(contextlib.ExitStack):
         command = [self._binary, *mode, "-f", self.folder / "haproxy.cfg", *more]
         self.master = stack.enter_context(daemon([*self._wrapper, *command], self.log))
 
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.master.pid, signal.SIGKILL)
+        self.master.wait()
+
+    def restart(self):
+        """Cut every connection, and start anew."""
+        self.kill()
+        self._launch(self)
+        eventually(self._answering_pid, "HAProxy to start")
+
     def configure(self, proxies):
         """Write the configuration; the next reload reads it."""
         global_lines = self._global_lines.replace("{folder}", str(self.folder))

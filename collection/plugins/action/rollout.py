@@ -9,6 +9,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import ending, enrolment, playbook, roles, status
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.chore_runner import Chores
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.values import ReadOnce, Templated
 
 
@@ -44,11 +45,13 @@ class ActionModule(ActionBase):
         if step == "status":
             return dict(zip(("table", "servers", "unknown"), status.table()))
         if step in ("take_out", "put_back"):
-            strategy = self._task.play.strategy
-            warnings = roles.prepare(step, templated, hostvars, check_mode=check_mode, strategy=strategy)
+            play = {"strategy": self._task.play.strategy, "has_serial": bool(self._task.play.serial)}
+            warnings = roles.prepare(step, templated, hostvars, check_mode=check_mode, **play)
             return {"warnings": warnings}
         if step == "fail":
             playbook.note_failure(host, _last_failure(variables))
+        elif step == "fail_chore":
+            Chores(arguments["by"], templated).end(_last_failure(variables))
         elif step == "fail_to_load":
             enrolment.finish(templated, _last_failure(variables))
         elif step == "arrive":

@@ -42,7 +42,10 @@ class ActionModule(BinaryAction):
         variables = Templated(task_vars or {}, self._templar)
         limits = settings.of_batch(settings.parse(variables, problems))
         problems.raise_any()
-        store, visit = Store(item["by"]), Visit(item["step"], *(int(item[key]) for key in Visit._fields[1:]))
+        store, visit = (
+            Store(item["by"]),
+            Visit(item["step"], *(int(item[key]) for key in ("balancer", "share", "round"))),
+        )
         number = int(item["batch"])
         begun = stages.begin(item["by"], Stage(item["stage"]), variables, number) if item["first"] else None
         run, batch = begun or (store.run(), store.batch(number))

@@ -14,7 +14,7 @@ from ..plugin_utils.rollout import balancers, files, summary
 from ..plugin_utils.rollout.plan import Plan, plan
 from ..plugin_utils.rollout.values import HostVars, ReadOnce, inventory_hosts, names
 
-ROLES = {"take_out": balancers.take_out, "put_back": balancers.put_back}
+ROLES = {"take_out": balancers.take_out, "put_back": balancers.put_back, "forget": balancers.forget}
 
 
 def _within_limit(hosts: list[str], hostvars: HostVars) -> list[str]:

@@ -41,7 +41,8 @@ from typing import Any
 from ansible import context
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils.rollout import ending, enrolment, files, machine, playbook, roles, stages
+from ..plugin_utils.rollout import chores, ending, enrolment, files, machine, playbook, roles, stages
+from ..plugin_utils.rollout.chore_runner import Chores
 from ..plugin_utils.rollout.state import Batch, Phase, Stage, Visit
 from ..plugin_utils.rollout.store import Store
 from ..plugin_utils.rollout.values import Templated
@@ -93,6 +94,14 @@ CONDITIONS_OF_A_HOST: dict[str, Callable[[str], bool]] = {
     "all_failed": lambda host: all(state.broken for state in playbook.batch_of(host).rolled.values()),
     "is_over": lambda host: machine.is_over(Store().run(), playbook.batch_of(host)),
 }
+# Those that give None are notes, and hold.
+CHORES: dict[str, Callable[[Chores], Any]] = {
+    "entry": Chores.entry,
+    "begin_chore": Chores.begin,
+    "end_chore": Chores.end,
+    "chore_passes_over_unreachable": Chores.passes_over_unreachable,
+    "close_chores": Chores.close,
+}
 
 
 class LookupModule(LookupBase):
@@ -102,6 +111,11 @@ class LookupModule(LookupBase):
             return [enrolment.load(terms[1], templated)]
         if question == "included":
             return [files.find(files.named(terms[1], templated))]
+        if question == "chores":
+            return Chores(by, templated).due()
+        if question in CHORES:
+            answer = CHORES[question](Chores(by, templated))
+            return [True if answer is None else answer]
         if question in LISTS:
             return LISTS[question](templated)
         if question in NOTES:
@@ -127,7 +141,8 @@ def _visits(stage: Stage, by: str, variables: Templated) -> list[dict[str, Any]]
 
 def _items(kind: str, stage: Stage, batch: Batch, host: str) -> list[dict[str, Any]]:
     shared = {"by": kind, "stage": stage.value, "batch": batch.number}
-    visits = [{"machine": batch.balancers[visit.balancer].machine, **visit._asdict()} for visit in batch.visits]
+    calls = (visit for visit in batch.visits if visit.step not in chores.STEPS)
+    visits = [{"machine": batch.balancers[visit.balancer].machine, **visit._asdict()} for visit in calls]
     for visit in visits:
         visit["label"] = f"{visit['step']} on {visit['machine']}"
     # The first item begins the stage, so there must be one.

@@ -36,11 +36,15 @@ options:
         up.
       - >-
         V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
-        fare. V(eject) is V(hold) with O(min_available).
+        fare. V(eject) is V(hold) with O(min_available). V(forget) drops the servers from the record, and
+        leaves them as they are.
+      - >-
+        For VRRP, V(inspect) waits until the machine is fit to take over, and tells how it stands. V(yield)
+        prepares for another to take O(addresses) within O(timeout). V(resume) ends that, and inspects.
     type: str
     required: true
     choices: ["check", "stop", "drain", "undo", "start", "restore", "hold", "survey", "release", "status",
-      "watch", "eject"]
+      "watch", "eject", "forget", "inspect", "yield", "resume"]
   balancer:
     description:
       - >-
@@ -51,10 +55,10 @@ options:
       type:
         description:
           - >-
-            The kind of balancer.
+            The kind of balancer. For V(tasks), this module only probes the servers.
         type: str
         default: "haproxy"
-        choices: ["haproxy", "ipvs"]
+        choices: ["haproxy", "ipvs", "vrrp", "tasks"]
       socket:
         description:
           - >-
@@ -84,6 +88,20 @@ options:
             The record's folder. By default C(/var/lib/sluice.lb) for root, and C(~/.local/state/sluice.lb)
             for other users.
         type: path
+      hold_connections:
+        description:
+          - >-
+            Before a virtual address moves, delay its new connections and let the open ones finish.
+        type: bool
+        version_added: 1.1.0
+        default: false
+      hold_timeout:
+        description:
+          - >-
+            How long that may last, in seconds.
+        type: int
+        version_added: 1.1.0
+        default: 10
   servers:
     description:
       - >-
@@ -101,7 +119,7 @@ options:
       server:
         description:
           - >-
-            Its name in HAProxy, or its address in IPVS, with or without a port.
+            Its name in HAProxy. For the other kinds, its address, with or without a port.
         type: str
         required: true
       backend:
@@ -125,7 +143,7 @@ options:
       track_file:
         description:
           - >-
-            For IPVS, as in M(sluice.lb.lvs_server).
+            For IPVS, as in M(sluice.lb.lvs_server). For VRRP, the file that puts every instance in FAULT.
         type: path
         version_added: 1.1.0
       probe:
@@ -309,6 +327,27 @@ options:
     type: int
     version_added: 1.1.0
     default: 50
+  pools:
+    description:
+      - >-
+        For VRRP, what serves on the machine that this one stands in for, as RV(vrrp) gives it.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  faulted:
+    description:
+      - >-
+        The VRRP instances that were in FAULT before the hold, and are not waited for.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  addresses:
+    description:
+      - >-
+        The virtual addresses to V(yield).
+    type: list
+    elements: str
+    version_added: 1.1.0
 """
 
 EXAMPLES = r"""
@@ -420,4 +459,18 @@ counts:
   elements: dict
   version_added: 1.1.0
   returned: O(step=watch)
+vrrp:
+  description:
+    - >-
+      The machine's instances, its pools that serve, and why it is unfit, if it is.
+  type: dict
+  version_added: 1.1.0
+  returned: O(step=inspect), and O(step=resume)
+lost_connections:
+  description:
+    - >-
+      How many were open on a virtual address as it moved.
+  type: int
+  version_added: 1.1.0
+  returned: there were any
 """

@@ -152,7 +152,7 @@ fn keepalived(text: &str) {
         let _ = dump::parse(&format!("{service}{rest}{text}\n"));
     }
     for beginning in ["", "FILE_CHECK {\ntrack_file a\n}\ntrack_file a {\n$A="] {
-        config::checked_files(&format!("{beginning}{text}\nfile $A"), "a");
+        config::track_files(&format!("{beginning}{text}\nfile $A"), "a");
     }
     for beginning in ["", "1\nheld by sluice.lb for "] {
         Holders::parse(format!("{beginning}{text}").as_bytes());

@@ -1,12 +1,13 @@
 //! What a rollout needs of a balancer.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Error, Result};
+use anyhow::{Context, Error, Result};
 use serde::Deserialize;
 use sluice_capacity::MinAvailable;
 use sluice_ipvs::address::Protocol;
+use sluice_sys::resolve;
 use sluice_sys::wait::Deadline;
 
 use crate::probe::{Probe, Probing};
@@ -14,11 +15,13 @@ use crate::record::{Arrivals, Key, Setting};
 use crate::watch::Count;
 use crate::{Holding, ServerStatus, Standing, Surprise};
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Haproxy,
     Ipvs,
+    Vrrp,
+    Tasks,
 }
 
 /// A host of the inventory, and how to find its servers on one balancer.
@@ -114,6 +117,7 @@ pub enum Notice {
     StillRamping(Key),
     Haproxy(sluice_haproxy::converge::Notice),
     Ipvs(sluice_ipvs::Notice),
+    Vrrp(crate::vrrp::Notice),
 }
 
 impl Notice {
@@ -122,7 +126,11 @@ impl Notice {
         match self {
             Self::Haproxy(notice) => notice.casts_doubt_on_drain(),
             Self::Ipvs(notice) => notice.casts_doubt_on_drain(),
-            Self::StaysDisabled(_) | Self::LetIn(_) | Self::NotCut(_) | Self::StillRamping(_) => false,
+            Self::StaysDisabled(_)
+            | Self::LetIn(_)
+            | Self::NotCut(_)
+            | Self::StillRamping(_)
+            | Self::Vrrp(_) => false,
         }
     }
 }
@@ -155,6 +163,11 @@ pub trait Balancer {
         patience: Patience,
         journal: &mut Journal,
     ) -> Result<Vec<String>>;
+
+    /// Waits for what must be so before the members are restored. Gives those for which it is not, and why.
+    fn await_ready(&self, _members: &[&Member], _deadline: &Deadline) -> Result<Vec<(Key, String)>> {
+        Ok(Vec::new())
+    }
 
     /// Waits for the balancer's own checks of members that were restored to these settings. Gives
     /// those that fail them, and why.
@@ -245,6 +258,20 @@ impl Host {
 
     pub(crate) fn not_found(&self, kind: Kind, cause: impl Into<Error>) -> NotFound {
         NotFound::Server { host: self.name.clone(), kind, cause: cause.into() }
+    }
+
+    /// The probe for a server that no balancer gives the address of: a name or an address, with or without a port.
+    pub fn probe_by_name(&self) -> Result<Option<Probe>> {
+        if self.probing.is_none() {
+            return Ok(None);
+        }
+        let with_port = self.server.rsplit_once(':').filter(|_| self.server.parse::<IpAddr>().is_err());
+        let with_port = with_port.and_then(|(name, port)| Some((name, port.parse().ok()?)));
+        let (name, port) = with_port.unwrap_or((&self.server, 0));
+        let found = resolve::one(name.trim_matches(['[', ']']));
+        let ip = found.and_then(|all| all.first().copied().context("it has no address"));
+        let ip = ip.map_err(|cause| self.not_found(Kind::Tasks, cause))?;
+        Ok(self.probe("its entry", SocketAddr::new(ip, port))?)
     }
 
     /// The probe for its server in a pool that does not check it. Port 0 says that no TCP port is known.

@@ -38,6 +38,8 @@ pub enum Step {
     Restore,
     /// Gives restored servers a share of their weight, and counts how their requests fare.
     Watch,
+    /// Drops the entries that no run holds. It does not ask the balancer, which may no longer have the servers.
+    Forget,
 }
 
 impl Step {
@@ -116,6 +118,7 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
     }
 
     let mut decision = Decision::default();
+    entries.retain(|_, entry| situation.step != Step::Forget || !situation.is_given_up(entry));
     if !situation.step.only_reads() && situation.step != Step::Undo {
         situation.forget_vanished(&members, &mut entries, &mut decision);
     }
@@ -131,6 +134,7 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
                 (situation.leaving(&member, found.or_else(|| appeared().flatten())), true)
             }
             Step::Undo => situation.undoing(found),
+            Step::Forget => (found, false),
             Step::Watch => {
                 let entry = found.map(|entry| situation.held(&member, entry, Phase::Watched));
                 (entry.clone(), entry.is_some())
@@ -319,6 +323,14 @@ impl Situation<'_> {
                 entry.iter_mut().for_each(|entry| entry.served = true);
             }
         }
+    }
+
+    /// Whether the entry is of one of the hosts, and no run holds it.
+    fn is_given_up(&self, entry: &Entry) -> bool {
+        self.hosts.iter().any(|host| match &entry.hold {
+            Some(hold) => !hold.held && hold.host == host.name,
+            None => entry.key.server == host.server,
+        })
     }
 
     fn may_forget(&self, entry: &Entry) -> bool {

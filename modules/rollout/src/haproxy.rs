@@ -133,7 +133,7 @@ impl Haproxy {
 }
 
 /// Whatever its weight: `use-server` and sticky clients reach a server of weight 0.
-fn serves(server: &Server) -> bool {
+pub(crate) fn serves(server: &Server) -> bool {
     server.is_up() && server.effective_admin() == Admin::Ready
 }
 
@@ -312,7 +312,7 @@ fn selection(host: &Host) -> Result<Selection> {
     Ok(Selection::Named { names: Some([name(&host.server)?].into()), backends })
 }
 
-fn snapshots(clients: &[Client]) -> Result<Vec<Snapshot>> {
+pub(crate) fn snapshots(clients: &[Client]) -> Result<Vec<Snapshot>> {
     sluice_haproxy::reload::outwait();
     clients.iter().map(|client| Ok(first_contact(|| Snapshot::take(client))?)).collect()
 }

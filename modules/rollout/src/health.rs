@@ -60,10 +60,10 @@ pub fn await_checks(
 }
 
 /// Restores each host as soon as all its probes pass. Gives the others.
-pub fn restore_once_probed<'a>(
-    mut waiting: Vec<(&'a Member, &'a Entry)>,
+pub fn restore_once_probed<'a, T>(
+    mut waiting: Vec<(&'a Member, T)>,
     deadline: &Deadline,
-    mut restore: impl FnMut(&[(&Member, &Entry)]) -> Result<()>,
+    mut restore: impl FnMut(&[(&'a Member, T)]) -> Result<()>,
 ) -> Result<Sick> {
     let mut sick = Sick::new();
     deadline.until(|| -> Result<bool> {

@@ -13,6 +13,8 @@ pub mod ramp;
 pub mod record;
 pub mod step;
 mod survey;
+pub mod tasks;
+pub mod vrrp;
 pub mod watch;
 
 pub use balancer::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Patience, Traffic, Unavailable};

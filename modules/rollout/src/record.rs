@@ -84,16 +84,21 @@ pub struct Record {
 impl Record {
     /// Makes nothing, so that a step which only reads leaves no trace.
     pub fn open(folder: &Path) -> Result<Self> {
-        let (lock, path) = (FileLock::acquire(folder)?, folder.join(FILE));
-        let bytes = if lock.is_some() { file::read(&path, MAX_BYTES) } else { Ok(None) };
-        let entries = bytes.and_then(|bytes| bytes.as_deref().map_or(Ok(Vec::new()), parse)).with_context(|| {
+        let lock = FileLock::acquire(folder)?;
+        let entries = if lock.is_some() { Self::peek(folder)? } else { Vec::new() };
+        Ok(Record { folder: folder.into(), entries, lock })
+    }
+
+    /// The entries, without the lock. The file is only ever replaced whole.
+    pub fn peek(folder: &Path) -> Result<Vec<Entry>> {
+        let path = folder.join(FILE);
+        file::read(&path, MAX_BYTES).and_then(|bytes| bytes.as_deref().map_or(Ok(Vec::new()), parse)).with_context(|| {
             format!(
                 "cannot read the rollout's record {} (if it is beyond repair, delete it, and enable by hand the \
                  servers that a rollout left out)",
                 path.display()
             )
-        })?;
-        Ok(Record { folder: folder.into(), entries, lock })
+        })
     }
 
     /// Opens it, making its folder if need be.

@@ -82,6 +82,7 @@ impl Plan {
     ) -> Result<Self> {
         let (members, miss) = match desired.step {
             Step::Survey | Step::Status => observe_those_found(&mut *balancer, &mut desired.hosts)?,
+            Step::Forget => (Vec::new(), None),
             _ => (balancer.observe(&desired.hosts)?, None),
         };
         let entries = under_one_name(&record.entries, &members, &*balancer);
@@ -121,7 +122,7 @@ impl Plan {
                     .collect();
             }
             // A failed host is given up even if it cannot be taken out.
-            Step::Release | Step::Undo | Step::Start | Step::Restore | Step::Watch => {}
+            Step::Release | Step::Undo | Step::Start | Step::Restore | Step::Watch | Step::Forget => {}
             Step::Survey => balancer.guard(&Vec::from_iter(&members), MinAvailable::NONE, journal)?,
             _ => balancer.guard(&Vec::from_iter(&members), desired.floor, journal)?,
         }
@@ -162,6 +163,7 @@ impl Plan {
         let deadline = Deadline::on(clock, desired.timeout);
         let mut work = Work { desired: &desired, balancer, moves: &moves, claim, deadline, journal };
         let end = match desired.step {
+            Step::Forget => return Ok(End::Reached),
             Step::Watch => work.watch(record),
             step if step.puts_back() => work.put_back(record),
             _ => work.take_out(record),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use sluice_sys::wait::Deadline;
 
 use crate::record::Key;
-use crate::{Balancer, Member, probe};
+use crate::{Member, probe};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 /// On a large balancer, reading the counters may take this part of the time at most.
@@ -71,7 +71,7 @@ impl Count {
 /// Counts until the deadline, or until there is news. Gives the first sample, and the last two:
 /// a reload between those ends the totals of the earlier.
 pub(crate) fn sample(
-    balancer: &dyn Balancer,
+    read: &dyn Fn() -> Result<Vec<Count>>,
     members: &[&Member],
     tolerated: f64,
     deadline: &Deadline,
@@ -79,7 +79,7 @@ pub(crate) fn sample(
     let (mut samples, mut probes) = (Vec::<Vec<Count>>::new(), Probes::default());
     loop {
         let began = deadline.elapsed();
-        let mut counts = balancer.counts(members)?;
+        let mut counts = read()?;
         let pause = SHORTEST_PAUSE.max((deadline.elapsed() - began) * PAUSES_PER_READING);
         if counts.is_empty() {
             samples.extend(samples.is_empty().then(|| probes.counts(members)));

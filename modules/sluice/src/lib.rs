@@ -7,6 +7,7 @@ mod haproxy_info;
 mod haproxy_map;
 mod haproxy_reload;
 mod haproxy_server;
+mod keepalived_info;
 mod lvs_info;
 mod lvs_server;
 mod lvs_service;
@@ -31,6 +32,7 @@ pub static MODULES: &[Program] = &[
     Program::of::<haproxy_map::HaproxyMap>(),
     Program::of::<haproxy_reload::HaproxyReload>(),
     Program::of::<haproxy_server::HaproxyServer>(),
+    Program::of::<keepalived_info::KeepalivedInfo>(),
     Program::of::<lvs_info::LvsInfo>(),
     Program::of::<lvs_server::LvsServer>(),
     Program::of::<lvs_service::LvsService>(),

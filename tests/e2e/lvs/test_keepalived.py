@@ -44,6 +44,13 @@ def test_a_hold_outlasts_checks_and_a_restart_and_only_keepalived_gives_the_weig
     keepalived.start()
     keepalived.sicken("web1")
     assert keepalived.weights(WEB) == {"web1": 0, "web2": 5}
+    info = ok(director.module("keepalived_info", {}))
+    assert info["servers"][0] == {
+        **{"service": f"tcp {WEB}", "server_address": f"{WEB1}:80", "weight": 5, "effective_weight": 0},
+        **{"inhibit_on_failure": True, "track_files": [f"{FOLDER}/web1"], "held": True},
+        "checks": [{"type": "HTTP_GET", "up": False}, {"type": "FILE_CHECK", "up": False}],
+    }
+    assert (info["instances"], info["servers"][1]["held"], info["servers"][1]["checks"][0]["up"]) == ([], False, True)
     assert failed(server(WEB1, weight=5, wait_retries=0), "keepalived's checks hold it down")["changed"]
     assert (keepalived.weights(WEB)["web1"], keepalived.holds()) == (0, [])
 

@@ -1,10 +1,15 @@
-"""What a rollout may assume of any kind of balancer. A new kind adds itself to `kind`, and passes all of it."""
+"""What a rollout may assume of any kind of balancer.
+
+A kind whose pools the module drives adds itself to `kind`. One that needs the controller too adds itself to `rolled`.
+"""
 
 import pytest
 
-from support.balancers import WEIGHTS, HaproxyKind, IpvsKind
+from support.balancers import WEIGHTS, HaproxyKind, IpvsKind, RolledHaproxy, RolledNginx, RolledVrrp
 from support.fleet import Fleet
 from support.modules import failed, ok
+from support.processes import kill_tree
+from support.rollouts import REPORT, breaks, paused_at, report
 
 
 @pytest.fixture(params=["haproxy", pytest.param("ipvs", marks=pytest.mark.xdist_group("rolling-ipvs"))])
@@ -60,3 +65,33 @@ def test_a_dead_host_gets_no_traffic_and_does_not_keep_its_mate_out(kind):
     assert kind.answering() == {"web2"}
     ok(kind.step("restore", "web1"))
     assert (kind.settings(), kind.has_record()) == (before, False)
+
+
+@pytest.fixture(params=[RolledHaproxy, RolledNginx, RolledVrrp], ids=["haproxy", "tasks", "vrrp"])
+def rolled(request, ansible):
+    with request.param(ansible) as made:
+        yield made
+
+
+def test_a_host_is_out_during_its_tasks_and_a_killed_run_is_finished_by_the_same_command(rolled, rolling):
+    first, second = rolled.order
+    rolling("--check")
+    assert rolled.out() == []
+    with paused_at(rolled, first, rolling.start) as playbook:
+        kill_tree(playbook.pid)
+    assert (rolled.out(), rolled.answers()) == ([first], True)
+    seen = []
+    rolled.deploys.deploy = lambda host: seen.append((host, rolled.out(), rolled.answers()))
+    rolling()
+    assert (seen, rolled.out()) == ([(first, [first], True), (second, [second], True)], [])
+
+
+def test_a_host_that_fails_or_is_dead_stays_out_until_its_rollback_mends_it(rolled, ansible, rolling):
+    first, second = rolled.order
+    for deploy in (breaks(first), rolled.stop):
+        rolled.deploys.deploy = deploy
+        assert rolling.stops(put_back_timeout=1)[1][:3] == ("none", first, second)
+        assert (rolled.out(), rolled.answers()) == ([first], True)
+    ansible.write("back.yml", [rolled.deploys.step("Back", rolled.start)])
+    rolling.stops(put_back_timeout=3, rolling_rollback="back.yml", **REPORT)
+    assert (report(ansible)["hosts"][first]["state"], rolled.out(), rolled.answers()) == ("rolled_back", [], True)

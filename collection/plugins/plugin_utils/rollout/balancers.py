@@ -6,34 +6,53 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import yaml  # type: ignore[import-untyped]
 from ansible.errors import AnsibleFilterError
 
-from . import settings
+from . import files, settings
 from .values import HostVars, Problems, given, is_list, names, plain, read
 
 INVENTORY_ONLY = "sluice_balancers must be set in the inventory, not among a play's or role's vars"
 MAX_TEXT = 100_000
-HEALTH_KEYS = ("probe", "probe_port", "probe_path", "probe_https", "probe_host", "health")
+PROBE_KEYS = ("probe", "probe_port", "probe_path", "probe_https", "probe_host")
+HAPROXY_KEYS = ("socket", "master_socket", "state_file")
 # By type: the keys that tell one balancer from another, and those that describe a server in it.
-BALANCER_KEYS = {"haproxy": ("socket", "master_socket", "state_file", "agent", "record_dir"), "ipvs": ("record_dir",)}
-SERVER_KEYS = {
-    "haproxy": ("backend", *HEALTH_KEYS),
-    "ipvs": ("service_address", "protocol", "track_file", *HEALTH_KEYS),
+# The types are in the order in which a host goes back: HAProxy's checks know more than a probe does.
+BALANCER_KEYS = {
+    "haproxy": (*HAPROXY_KEYS, "agent", "record_dir"),
+    "ipvs": ("record_dir",),
+    "vrrp": (*HAPROXY_KEYS, "hold_connections", "hold_timeout", "record_dir"),
+    "tasks": ("take_out", "put_back", "pool"),
 }
+SERVER_KEYS = {
+    "haproxy": ("backend", *PROBE_KEYS, "health"),
+    "ipvs": ("service_address", "protocol", "track_file", *PROBE_KEYS, "health"),
+    "vrrp": ("track_file", *PROBE_KEYS),
+    "tasks": PROBE_KEYS,
+}
+# The keys that the controller reads itself. The module checks the others.
+PARSERS: dict[str, Callable[[Any], Any]] = {
+    "optional": settings.switch,
+    "probe": settings.switch,
+    "hold_timeout": settings.seconds,
+}
+HAS_PORT = re.compile(r"(\[.*\]|[^:]*):[0-9]+")
 
 
 class Balancer(NamedTuple):
-    """A machine's HAProxy or IPVS, and those of its servers that are being rolled."""
+    """A balancer on one machine, and those of its servers that are being rolled."""
 
     machine: str
     options: dict[str, Any]
     servers: list[dict[str, Any]]
     optional: bool
+    # For VRRP, the machines that its entry names.
+    peers: tuple[str, ...] = ()
 
 
 def _entries(value: Any) -> list[Mapping[str, Any]]:
@@ -45,12 +64,12 @@ def _entries(value: Any) -> list[Mapping[str, Any]]:
         except (yaml.YAMLError, RecursionError):
             raise ValueError(f"is neither JSON nor YAML: {value!r:.80}") from None
     items = value if is_list(value) else [value] if isinstance(value, Mapping) else names(value)
-    return [item if isinstance(item, Mapping) else {"host": item} for item in items]
+    return [item if isinstance(item, Mapping) else {"balancer": item} for item in items]
 
 
 def _machines(name: Any, hostvars: HostVars, groups: Mapping[str, list[str]]) -> list[str]:
     if name is None:
-        raise ValueError("has an entry without a host")
+        raise ValueError("has an entry without a balancer")
     name = str(name)
     if name in hostvars:
         return [name]
@@ -59,43 +78,88 @@ def _machines(name: Any, hostvars: HostVars, groups: Mapping[str, list[str]]) ->
     return list(plain(groups[name]))
 
 
+def _parsed(written: Mapping[str, Any]) -> dict[str, Any]:
+    entry = {key: value for key in written if (value := given(written[key])) is not None}
+    kind = entry["type"] = str(entry.get("type", "haproxy")).lower()
+    if kind not in BALANCER_KEYS:
+        raise ValueError(f"has the type {kind!r:.80}; the types are {', '.join(BALANCER_KEYS)}")
+    if "host" in entry and entry.setdefault("balancer", entry["host"]) != entry.pop("host"):
+        raise ValueError("has both balancer and host, which are two names of one key")
+    optional = ("optional",) * (kind in ("haproxy", "ipvs"))
+    known = ("balancer", "type", "server", *optional, *BALANCER_KEYS[kind], *SERVER_KEYS[kind])
+    if unknown := [key for key in entry if key not in known]:
+        raise ValueError(f"has the unknown key {unknown[0]!r:.80}; for {kind} the keys are {', '.join(known)}")
+    for key in [key for key in PARSERS if key in entry]:
+        try:
+            entry[key] = PARSERS[key](entry[key])
+        except ValueError as wanted:
+            raise ValueError(f"has {key}: {entry[key]!r:.80}, which must be {wanted}") from None
+    return entry
+
+
+def _check_tasks(entry: dict[str, Any]) -> None:
+    for key in ("take_out", "put_back"):
+        if not isinstance(entry.get(key), str):
+            raise ValueError(f"has the type tasks, and so needs the name of a file of tasks as {key}")
+        entry[key] = files.find_included(key, entry[key])
+    if "probe_port" in entry or HAS_PORT.fullmatch(str(entry["server"])) or entry.get("probe") is False:
+        return
+    if any(key in entry for key in PROBE_KEYS):
+        raise ValueError("has the type tasks and a probe, and so needs a probe_port, or a port in its server")
+    # Unlike false, that is worth a warning.
+    entry["probe"] = None
+
+
 def _memberships(host: str, hostvars: HostVars) -> Iterator[Balancer]:
     variables = hostvars[host]
-    for written in _entries(read(variables, "sluice_balancers")):
-        entry = {key: value for key in written if (value := given(written[key])) is not None}
-        kind = str(entry.get("type", "haproxy")).lower()
-        if kind not in BALANCER_KEYS:
-            raise ValueError(f"has the type {kind!r:.80}; the types are haproxy and ipvs")
-        known = ("host", "type", "server", "optional", *BALANCER_KEYS[kind], *SERVER_KEYS[kind])
-        if unknown := [key for key in entry if key not in known]:
-            raise ValueError(f"has the unknown key {unknown[0]!r:.80}; for {kind} the keys are {', '.join(known)}")
-        options = {"type": kind, **{key: entry[key] for key in BALANCER_KEYS[kind] if key in entry}}
-        server = {"host": host, **{key: entry[key] for key in SERVER_KEYS[kind] if key in entry}}
-        if "server" in entry:
-            server["server"] = entry["server"]
+    entries = list(map(_parsed, _entries(read(variables, "sluice_balancers"))))
+    if sum(entry["type"] == "vrrp" for entry in entries) > 1:
+        raise ValueError("has several entries of the type vrrp; one covers all the instances of the machine")
+    for entry in entries:
+        kind = entry["type"]
+        if "server" not in entry:
+            entry["server"] = host if kind == "haproxy" else read(variables, "ansible_host") or host
+        if kind == "tasks":
+            _check_tasks(entry)
+        options = {key: entry[key] for key in ("type", *BALANCER_KEYS[kind]) if key in entry}
+        server = {"host": host, **{key: entry[key] for key in ("server", *SERVER_KEYS[kind]) if key in entry}}
+        default = host if kind in ("vrrp", "tasks") else None
+        machines = _machines(entry.get("balancer", default), hostvars, variables["groups"])
+        if kind == "vrrp":
+            yield Balancer(host, options, [server], optional=False, peers=tuple(sorted(machines)))
         else:
-            server["server"] = (read(variables, "ansible_host") or host) if kind == "ipvs" else host
-        try:
-            optional = settings.switch(entry.get("optional", False))
-        except ValueError as wanted:
-            raise ValueError(f"has optional: {entry['optional']!r:.80}, which must be {wanted}") from None
-        for machine in _machines(entry.get("host"), hostvars, variables["groups"]):
-            yield Balancer(machine, options, [server], optional)
+            yield from (Balancer(machine, options, [server], entry.get("optional", False)) for machine in machines)
 
 
 def balancers(hosts: Iterable[str], hostvars: HostVars) -> list[Balancer]:
-    """Each balancer of these hosts once. HAProxy comes first: its checks know more than a probe does."""
+    """Each balancer of these hosts once."""
     problems = Problems()
     found: dict[str, Balancer] = {}
     for host in hosts:
         try:
-            for machine, options, servers, optional in _memberships(host, hostvars):
-                identity = json.dumps([machine, options, optional], default=str)
-                found.setdefault(identity, Balancer(machine, options, [], optional)).servers.extend(servers)
+            for each in _memberships(host, hostvars):
+                identity = json.dumps([each.machine, each.options, each.optional], default=str)
+                found.setdefault(identity, each._replace(servers=[])).servers.extend(each.servers)
         except ValueError as problem:
             problems.add(f"sluice_balancers {problem}", host)
     problems.raise_any()
-    return sorted(found.values(), key=lambda balancer: balancer.options["type"] == "ipvs")
+    return sorted(found.values(), key=lambda balancer: list(BALANCER_KEYS).index(balancer.options["type"]))
+
+
+def peers(own: Balancer, hostvars: HostVars) -> list[Balancer]:
+    """The other machines that a VRRP entry names, or else all that have such an entry. Each with its own settings."""
+    named = [name for name in own.peers if name != own.machine]
+    found = []
+    for name in named or [name for name in plain(hostvars[own.machine]["groups"]["all"]) if name != own.machine]:
+        entry = None
+        # It is not being rolled, so a mistake in its variables only makes it no peer.
+        with contextlib.suppress(ValueError):
+            entry = next((each for each in _memberships(name, hostvars) if each.options["type"] == "vrrp"), None)
+        if entry is None and named:
+            address = read(hostvars[name], "ansible_host") or name
+            entry = own._replace(machine=name, servers=[{**own.servers[0], "host": name, "server": address}])
+        found += [entry] if entry else []
+    return found
 
 
 def require_in_inventory(host: str, hostvars: HostVars) -> None:
@@ -115,10 +179,12 @@ def require_unshadowed(host: str, variables: Mapping[str, Any], hostvars: HostVa
 
 
 def _calls(step: str, on: Iterable[Balancer]) -> list[dict[str, Any]]:
-    return [
-        {"step": step, "machine": machine, "options": options, "servers": servers}
-        for machine, options, servers, _unused in on
-    ]
+    calls = []
+    for machine, options, servers, *_unused in on:
+        if options["type"] in ("vrrp", "tasks"):
+            raise AnsibleFilterError(f"the type {options['type']} needs the roles take_out and put_back")
+        calls.append({"step": step, "machine": machine, "options": options, "servers": servers})
+    return calls
 
 
 def take_out(found: list[Balancer]) -> list[dict[str, Any]]:
@@ -129,6 +195,11 @@ def take_out(found: list[Balancer]) -> list[dict[str, Any]]:
     calls = _calls("check", found[1:]) + _calls("stop", found[:-1]) + _calls("drain", reversed(found))
     run = uuid.uuid4().hex
     return [{**call, "run": run} for call in calls]
+
+
+def forget(found: list[Balancer]) -> list[dict[str, Any]]:
+    """For hosts that are gone for good. Tasks keep no record, and VRRP keeps it on the host."""
+    return _calls("forget", (each for each in found if each.options["type"] in ("haproxy", "ipvs")))
 
 
 def put_back(found: list[Balancer]) -> list[dict[str, Any]]:

@@ -4,9 +4,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from . import watch
+from . import chores, handover, watch
 from .state import Batch, Phase, Run, Settings, Stage, Visit
 
 Call = dict[str, Any]
@@ -17,30 +18,39 @@ CUTTING_SECONDS = 10
 
 
 def visits(run: Run, batch: Batch, stage: Stage) -> list[Visit]:
-    every = range(len(batch.balancers))
+    pools, recording = batch.of_kind("haproxy", "ipvs"), batch.of_kind("haproxy", "ipvs", "vrrp")
     if stage is Stage.STATUS:
-        found = [Visit("status", index) for index in every]
+        found = _each("status", recording)
     elif stage is Stage.SURVEY:
         ramps = sorted({host.watch.shares[0] for host in batch.hosts.values()} - {100})
-        found = [Visit("survey", index, share) for share in (0, *ramps) for index in every]
+        found = _each("survey", recording) + [Visit("survey", index, share) for share in ramps for index in pools]
+        found += handover.inspections(batch, with_peers=False)
     elif stage is Stage.RECHECK:
-        found = [Visit("survey", index) for index in every]
+        found = _each("survey", pools)
     elif stage is Stage.TAKE_OUT and run.causes:
         found = []
     elif stage in (Stage.TAKE_OUT, Stage.WITHDRAW):
+        found = handover.inspections(batch) + chores.checks(batch) * (stage is Stage.TAKE_OUT)
         # Traffic stops everywhere before the wait anywhere. A drain includes the stop.
-        found = [Visit("stop", index) for index in every[:-1]] + [Visit("drain", index) for index in reversed(every)]
+        found += _each("stop", recording[:-1]) + _each("drain", reversed(recording)) + chores.leaving(run, batch)
     elif stage is Stage.PUT_BACK:
         # Every HAProxy's checks begin before the wait for any. A restore includes the start.
-        checking = [index for index in every[1:] if batch.balancers[index].options["type"] == "haproxy"]
-        found = [Visit("start", index) for index in checking] + [Visit("restore", index) for index in every]
+        found = _each("start", batch.of_kind("haproxy")[1:]) + _each("restore", pools)
+        found += handover.returning(run, batch) + chores.returning(run, batch)
     elif stage is Stage.WATCH:
-        found = watch.visits(batch) + [Visit("restore", index) for index in every]
+        found = watch.visits(batch) + _each("restore", pools)
     elif run.check_mode:
         found = []
+    elif batch.in_phase(Phase.LEAVING):
+        found = _each("undo", recording) + chores.returning(run, batch)
     else:
-        found = [Visit("undo" if batch.in_phase(Phase.LEAVING) else "release", index) for index in every]
+        found = [visit for visit in _each("release", recording) + chores.leaving(run, batch) if hosts_of(batch, visit)]
+        found = handover.inspections(batch) * any(visit.balancer in batch.of_kind("vrrp") for visit in found) + found
     return [visit for visit in found if hosts_of(batch, visit)]
+
+
+def _each(step: str, balancers: Iterable[int]) -> list[Visit]:
+    return [Visit(step, index) for index in balancers]
 
 
 def step_of(batch: Batch, visit: Visit) -> str:
@@ -54,6 +64,14 @@ def hosts_of(batch: Batch, visit: Visit) -> list[str]:
     balancer, step = batch.balancers[visit.balancer], step_of(batch, visit)
     if balancer.absent or (step == "undo" and not balancer.touched):
         return []
+    if balancer.kind == "tasks":
+        return chores.hosts_of(batch, visit)
+    if balancer.peer_of:
+        # A fence is lifted whatever has become of the host.
+        is_fenced = step == "resume" and balancer.touched
+        return [balancer.peer_of] if is_fenced else hosts_of(batch, Visit("inspect", batch.of_kind("vrrp")[0]))
+    if step == "inspect" and batch.stage in (Stage.GIVE_UP, Stage.SETTLE):
+        return hosts_of(batch, visit._replace(step="release"))
     hosts = {name: batch.hosts[name] for name in balancer.hosts if name not in balancer.missing}
     if step != visit.step:
         return [name for name in hosts if name in balancer.to_eject]
@@ -74,17 +92,20 @@ def next_call(run: Run, batch: Batch, visit: Visit, settings: Settings) -> Call 
     if visit not in batch.visits:
         return None
     balancer, step, hosts = batch.balancers[visit.balancer], step_of(batch, visit), set(hosts_of(batch, visit))
-    balancer.called = set() if run.check_mode else hosts
+    changes_nothing = run.check_mode or balancer.kind == "tasks" or step in handover.STEPS
+    if not changes_nothing:
+        balancer.called = hosts
     timeout, cuts = settings.put_back_timeout, False
     if step in ("drain", "release"):
         timeout = settings.take_out_timeout
-    if step == "drain" and settings.take_out_shutdown_sessions:
+    if step == "drain" and settings.take_out_shutdown_sessions and balancer.kind != "vrrp":
         cuts = balancer.cutting or timeout <= CUTTING_SECONDS
         timeout = min(timeout, CUTTING_SECONDS) if cuts else timeout - CUTTING_SECONDS
+    servers = balancer.probes if balancer.kind == "tasks" else balancer.servers
     call = {
         "step": step,
-        "balancer": balancer.options,
-        "servers": [server for server in balancer.servers if server["host"] in hosts],
+        "balancer": {"type": "tasks"} if balancer.kind == "tasks" else balancer.options,
+        "servers": [server for server in servers if server["host"] in hosts or balancer.peer_of],
         "run": batch.id,
         "timeout": timeout,
         "shutdown_sessions": cuts,
@@ -101,6 +122,11 @@ def next_call(run: Run, batch: Batch, visit: Visit, settings: Settings) -> Call 
         call["tolerated_failures"] = round(batch.watch.max_error_rate * 1000)
     if share := visit.share if step in ("survey", "watch") else _first_share(batch):
         call["share"] = share
+    if balancer.options["type"] == "vrrp":
+        call |= handover.arguments(batch, visit, settings)
+    elif step == "probe":
+        # An undoing has restarted nothing to wait for.
+        call |= {"step": "restore", "timeout": timeout if batch.stage is Stage.PUT_BACK else 0}
     return call
 
 

@@ -11,7 +11,7 @@ from ansible.errors import AnsibleError
 
 from . import inventory
 from .state import Batch, Host, Run
-from .values import ReadOnce, inventory_hosts, read
+from .values import ReadOnce, inventory_hosts, listing, read
 
 LISTS = ("take_out_hosts", "put_back_hosts")
 
@@ -26,6 +26,11 @@ def add(run: Run, batch: Batch, variables: Mapping[str, Any]) -> None:
         if set(out) != set(back) or not set(out).issuperset(batch.hosts):
             raise ValueError("must be the same, and hold the whole batch. For anything else, use the roles")
         balancers = inventory.balancers_of(out, hostvars)
+        others = {name for each in balancers if each.kind in ("tasks", "vrrp") for name in each.hosts} - set(
+            batch.hosts
+        )
+        if others:
+            raise ValueError(f"{listing(sorted(others))}: a host of the type tasks or vrrp cannot go out with others")
     except (AnsibleError, ValueError) as problem:
         run.causes.append(f"take_out_hosts and put_back_hosts: {problem}.")
         return

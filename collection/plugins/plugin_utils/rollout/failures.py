@@ -4,7 +4,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from .state import Batch, Host, Phase, Run, Stage
 
@@ -15,8 +16,8 @@ def fail(run: Run, batch: Batch, name: str, why: str) -> None:
     """The host has failed in itself."""
     host = batch.hosts[name]
     if host.phase is Phase.WATCHED and batch.stage is Stage.WATCH:
-        for balancer in batch.balancers_of(name):
-            balancer.to_eject.update({name} - balancer.missing)
+        for balancer in (batch.balancers[index] for index in batch.of_kind("haproxy", "ipvs")):
+            balancer.to_eject.update({name}.intersection(balancer.hosts) - balancer.missing)
     host.enter(Phase.FAILED, run.now)
     host.broken = True
     _count(run, name, host, f"{name} {'was not rolled back' if host.had_rollback else 'failed'}: {why}.")
@@ -28,7 +29,7 @@ def drop(run: Run, batch: Batch, name: str, why: str) -> None:
     host.was_left_out = name in run.holds and run.holds[name].out
     for balancer in batch.balancers:
         balancer.servers = [server for server in balancer.servers if server["host"] != name]
-    batch.balancers = [balancer for balancer in batch.balancers if balancer.servers]
+    batch.balancers = [balancer for balancer in batch.balancers if balancer.servers and balancer.peer_of != name]
     _count(run, name, host, f"{name} failed: {why}.")
 
 
@@ -50,6 +51,10 @@ def stop(run: Run, batch: Batch, cause: str, blamed: Collection[str]) -> None:
     for name in blamed:
         batch.hosts[name].blamed = True
         _add(batch.hosts[name].causes, cause)
+
+
+def sentence(reply: Mapping[str, Any]) -> str:
+    return f"{str(reply.get('msg', 'it gave no reason')).rstrip('.')}."
 
 
 def _add(items: list[str], item: str) -> None:

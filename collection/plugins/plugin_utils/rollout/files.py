@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from .values import Problems, Templated, given, is_list, read
 # Ansible reads these variables as it parses the playbook, when there is no host yet.
 STATIC = ("rolling_tasks", "rolling_handlers", "rolling_prepare", "rolling_verify", "rolling_rollback", "rolling_roles")
 MAX_BYTES = 10 << 20
+VAULT = b"$ANSIBLE_VAULT;"
 PLAY_ADVICE = (
     "Keep in it only what stands under `tasks`. Give its hosts as rolling_hosts, its serial as patching_batch_size, "
     "and its roles, handlers, vars_files and gather_facts as rolling_roles, rolling_handlers, rolling_vars_files and "
@@ -60,11 +62,30 @@ def find_tasks(name: str, value: str) -> str:
     except (yaml.YAMLError, OSError, RecursionError):
         # Ansible says it better.
         return path
-    items = document.value if isinstance(document, yaml.SequenceNode) else [document]
-    keys = (key.value for item in items if isinstance(item, yaml.MappingNode) for key, _value in item.value)
-    if any(isinstance(key, str) and key in PLAY_KEYS for key in keys):
+    if _is_play(document):
         raise AnsibleFilterError(f"{name} must be a list of tasks, and {path} is a playbook. {PLAY_ADVICE}")
     return path
+
+
+@functools.cache
+def find_included(name: str, value: str) -> str:
+    """For tasks that Ansible reads only when a host is out already. A fault is a ValueError."""
+    try:
+        path = find(value)
+        with Path(path).open("rb") as file:
+            document = yaml.compose(file.read(MAX_BYTES), yaml.SafeLoader)
+            is_vaulted = file.seek(0) == 0 and file.read(len(VAULT)) == VAULT
+    except (AnsibleFilterError, yaml.YAMLError, OSError, RecursionError) as error:
+        raise ValueError(f"has a {name} that cannot be read: {' '.join(str(error).split()):.400}") from None
+    if not is_vaulted and not (isinstance(document, yaml.SequenceNode) and document.value and not _is_play(document)):
+        raise ValueError(f"has a {name} that is not a list of tasks: {path}")
+    return path
+
+
+def _is_play(document: Any) -> bool:
+    items = document.value if isinstance(document, yaml.SequenceNode) else [document]
+    keys = (key.value for item in items if isinstance(item, yaml.MappingNode) for key, _value in item.value)
+    return any(isinstance(key, str) and key in PLAY_KEYS for key in keys)
 
 
 def playbook_folders() -> list[Path]:

@@ -11,15 +11,60 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from . import balancers, spelling
-from .state import Balancer
+from .state import Balancer, Batch
 from .values import HostVars, Problems, given, listing, read
 
 MAX_VARIABLES_SHOWN = 10
 
 
 def balancers_of(hosts: list[str], hostvars: HostVars) -> list[Balancer]:
-    found = balancers.balancers(hosts, hostvars)
-    return [Balancer(machine, options, servers, optional) for machine, options, servers, optional in found]
+    found, peers = [], []
+    for each in balancers.balancers(hosts, hostvars):
+        found.append(Balancer(each.machine, each.options, each.servers, each.optional))
+        if each.options["type"] == "tasks":
+            found[-1].serving = set(found[-1].hosts)
+        elif each.options["type"] == "vrrp":
+            named = balancers.peers(each, hostvars)
+            peers += [Balancer(peer.machine, peer.options, peer.servers, peer_of=each.machine) for peer in named]
+    return found + peers
+
+
+def clusters(batch: Batch) -> dict[str, frozenset[str]]:
+    """Each host of the type vrrp, with all the machines that may share its addresses."""
+    found = {batch.balancers[index].machine: {batch.balancers[index].machine} for index in batch.of_kind("vrrp")}
+    for peer in (batch.balancers[index] for index in batch.peers):
+        found[peer.peer_of].add(peer.machine)
+    return {name: frozenset(machines) for name, machines in found.items()}
+
+
+def check_kinds(batch: Batch, problems: Problems) -> list[str]:
+    """What a balancer of the type tasks or vrrp cannot do. Gives warnings."""
+    unprobed = []
+    for balancer in (batch.balancers[index] for index in batch.of_kind("tasks")):
+        unprobed += [server["host"] for server in balancer.servers if server.get("probe", True) is None]
+        for name in balancer.hosts:
+            host = batch.hosts[name]
+            if host.is_companion or not host.hears:
+                problems.add("a balancer of the type tasks needs the host to be in the batch, and run the role", name)
+            if len(host.watch.shares) > 1 or len(batch.watch.shares) > 1:
+                problems.add("rolling_ramp needs weights, which a balancer of the type tasks does not have", name)
+    warning = "nothing checks its health before its put_back tasks. In sluice_balancers, set probe_port or probe: false"
+    return [f"{listing(dict.fromkeys(unprobed))}: {warning}"] * bool(unprobed)
+
+
+def require_a_size(survey: Batch, batches: Iterable[Iterable[str]], cure: str, problems: Problems) -> None:
+    """For batches whose size nobody chose. Tasks have no floor to refuse one that is the whole pool."""
+    driven = {name for index in survey.of_kind("tasks") for name in survey.balancers[index].hosts}
+    for batch in batches:
+        if len(together := [name for name in batch if name in driven]) > 1:
+            problems.add(
+                f"would all go out at once, and a balancer of the type tasks has no floor. Set {cure}", *together
+            )
+
+
+def require_one_router(batch: Batch, problems: Problems) -> None:
+    if len(routers := clusters(batch)) > 1:
+        problems.add("hosts of the type vrrp must go out one at a time, as with serial: 1", *routers)
 
 
 def check_spelling(hosts: list[str], hostvars: HostVars, shared: set[str], problems: Problems) -> list[str]:

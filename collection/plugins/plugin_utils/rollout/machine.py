@@ -11,8 +11,8 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from . import calls, ownership, watch
-from .failures import fail, stop
+from . import calls, chores, handover, ownership, watch
+from .failures import fail, sentence, stop
 from .ownership import Liveness
 from .state import Balancer, Batch, Phase, Run, Settings, Stage, Visit
 from .values import listing
@@ -102,6 +102,32 @@ def _withdraw(run: Run, batch: Batch, arrived: Collection[str]) -> None:
 
 def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Reply, is_alive: Liveness) -> None:
     """Take in the reply to `calls.next_call`. The visit stays on the list if it needs another."""
+    if visit.step in handover.STEPS:
+        handover.absorb(run, batch, visit, reply)
+    elif batch.balancers[visit.balancer].kind != "tasks":
+        _absorb_step(run, batch, visit, settings, reply, is_alive)
+    elif visit.step == "watch":
+        _watched(run, batch, visit, calls.hosts_of(batch, visit), reply)
+    else:
+        chores.absorb_probe(run, batch, visit, reply)
+    _move_on(run, batch)
+
+
+def end_chores(run: Run, batch: Batch, ended: Iterable[Visit], failure: str | None) -> None:
+    for visit in [visit for visit in ended if visit in batch.visits]:
+        batch.visits.remove(visit)
+        chores.absorb(run, batch, visit, failure)
+        if not batch.visits:
+            _conclude(run, batch)
+
+
+def _move_on(run: Run, batch: Batch) -> None:
+    if batch.stage is not Stage.RECHECK:
+        _drop_idle_visits(run, batch)
+        _conclude(run, batch)
+
+
+def _absorb_step(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Reply, is_alive: Liveness) -> None:
     balancer, step, hosts = batch.balancers[visit.balancer], calls.step_of(batch, visit), calls.hosts_of(batch, visit)
     _observe(run, batch, balancer, hosts, reply)
     cause = reply.get("cause") if reply.get("failed") else None
@@ -122,7 +148,7 @@ def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Repl
         # The call is made again for the others.
         balancer.missing.add(reply["missing"])
         balancer.to_eject.discard(reply["missing"])
-        fail(run, batch, reply["missing"], f"it is not found on {balancer.machine}: {_sentence(reply)[:-1]}")
+        fail(run, batch, reply["missing"], f"it is not found on {balancer.machine}: {sentence(reply)[:-1]}")
     elif cause == "unavailable" and balancer.optional:
         balancer.absent = True
         run.warnings.append(f"Skipping the optional balancer {balancer.machine}: {reply['msg']}")
@@ -134,8 +160,6 @@ def absorb(run: Run, batch: Batch, visit: Visit, settings: Settings, reply: Repl
     else:
         batch.visits.remove(visit)
         _visited(run, batch, visit, hosts, reply)
-    _drop_idle_visits(run, batch)
-    _conclude(run, batch)
 
 
 def _rechecked(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Reply) -> None:
@@ -160,7 +184,7 @@ def _visited(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Repl
     balancer = batch.balancers[visit.balancer]
     if batch.stage is Stage.STATUS:
         balancer.shown = list(reply.get("servers", ()))
-        run.causes += [f"Cannot read {balancer.machine}: {_sentence(reply)}"] * bool(reply.get("failed"))
+        run.causes += [f"Cannot read {balancer.machine}: {sentence(reply)}"] * bool(reply.get("failed"))
     elif batch.stage is Stage.SURVEY:
         _surveyed(run, balancer, visit, reply)
     elif batch.stage in (Stage.TAKE_OUT, Stage.WITHDRAW):
@@ -171,7 +195,7 @@ def _visited(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Repl
         balancer.released.update(hosts if visit.step == "release" and not _is_unanswered(reply) else ())
         if reply.get("failed"):
             doing = "undo the taking out" if visit.step == "undo" else f"take {listing(hosts)} out"
-            stop(run, batch, f"Cannot {doing} on {balancer.machine}: {_sentence(reply)}", [])
+            stop(run, batch, f"Cannot {doing} on {balancer.machine}: {sentence(reply)}", [])
 
 
 def _is_unanswered(reply: Reply) -> bool:
@@ -182,6 +206,8 @@ def _observe(run: Run, batch: Batch, balancer: Balancer, hosts: list[str], reply
     balancer.called = set()
     acted = bool(reply.get("changed") or reply.get("may_have_started"))
     balancer.touched |= acted
+    for name in hosts:
+        batch.hosts[name].lost_connections += reply.get("lost_connections", 0)
     if "recorded" in reply:
         balancer.recorded = balancer.recorded.difference(hosts).union(reply["recorded"])
         balancer.serving = balancer.serving.difference(hosts).union(reply["serving"])
@@ -198,7 +224,7 @@ def _surveyed(run: Run, balancer: Balancer, visit: Visit, reply: Reply) -> None:
     balancer.unknown.clear()
     if not reply.get("failed"):
         return
-    problem = f"Cannot take the hosts out on {balancer.machine}: {_sentence(reply)}"
+    problem = f"Cannot take the hosts out on {balancer.machine}: {sentence(reply)}"
     # An earlier batch may yet start this balancer, or add the server to it.
     if reply.get("cause") in ("unavailable", "not_found"):
         run.warnings.append(f"As things stand, the rollout will stop. {problem}")
@@ -210,7 +236,7 @@ def _taken_out(run: Run, batch: Batch, balancer: Balancer, hosts: list[str], rep
     doubts = " ".join(f"{doubt}." for doubt in reply.get("doubts", ()))
     if reply.get("failed"):
         advice = _floor_advice(run, batch) if reply.get("cause") == "floor" else ""
-        problem = f"Cannot take the hosts out on {balancer.machine}: {_sentence(reply)}{advice}"
+        problem = f"Cannot take the hosts out on {balancer.machine}: {sentence(reply)}{advice}"
     elif doubts and not run.allow_exposure:
         problem = f"The drain on {balancer.machine} is in doubt: {doubts} {EXPOSURE_ADVICE}"
     else:
@@ -226,14 +252,14 @@ def _watched(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Repl
     balancer, window = batch.balancers[visit.balancer], watch.window(batch, visit, run.now)
     balancer.lapses = balancer.lapses + 1 if reply.get("failed") else 0
     if balancer.lapses >= MAX_LAPSES:
-        stop(run, batch, f"Cannot watch the hosts on {balancer.machine}: {_sentence(reply)}", hosts)
+        stop(run, batch, f"Cannot watch the hosts on {balancer.machine}: {sentence(reply)}", hosts)
         _fail_all(run, batch, hosts, "it could not be watched")
     if balancer.lapses:
         return
     reloads = window.reloads
     flapped = watch.take_in(window, balancer.machine, reply.get("counts", ()))
     watch.mark(window, run.now)
-    if window.reloads > reloads:
+    if window.reloads > reloads and balancer.kind != "tasks":
         broken = (name for name in balancer.hosts if batch.hosts[name].broken)
         balancer.to_eject.update(set(broken) - balancer.missing)
     for name in hosts:
@@ -274,7 +300,7 @@ def _put_back(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Rep
         # After a start, the restore may yet bring them back. The run stops all the same: the start was the one
         # call that could tell of an exposure.
         balancer.failed.update(hosts if visit.step == "restore" else ())
-        stop(run, batch, f"Cannot put the hosts back on {balancer.machine}: {_sentence(reply)}", hosts)
+        stop(run, batch, f"Cannot put the hosts back on {balancer.machine}: {sentence(reply)}", hosts)
 
 
 def _judge_exposure(run: Run, batch: Batch, balancer: Balancer, reply: Reply) -> None:
@@ -332,7 +358,7 @@ def _welcome_back(run: Run, batch: Batch) -> None:
             fail(run, batch, name, "it could not be watched")
         elif name in failed:
             host.enter(Phase.FAILED, run.now)
-        elif watches and batch.balancers_of(name):
+        elif watches and name in batch.watchable:
             host.taken_out = False
             host.enter(Phase.WATCHED, run.now)
         else:
@@ -369,7 +395,3 @@ def _move(run: Run, batch: Batch, names: Iterable[str], phase: Phase) -> None:
 def _fail_all(run: Run, batch: Batch, names: Iterable[str], why: str) -> None:
     for name in names:
         fail(run, batch, name, why)
-
-
-def _sentence(reply: Reply) -> str:
-    return f"{str(reply.get('msg', 'it gave no reason')).rstrip('.')}."

@@ -7,12 +7,14 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 from .values import HostVars, Problems, given, items, listing, read
 
 LAST = math.inf
+# The strategy of machines that share virtual addresses.
+VRRP = "backups first"
 NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]{1,15})?")
 SIZE = re.compile(r"([0-9]{1,15})(?:\.0+)? *(%?)")
 
@@ -173,6 +175,21 @@ def _batches(hosts: list[Host]) -> Iterator[Batch]:
     problems.raise_any()
 
 
+def _gather(batches: list[Batch], clusters: Mapping[str, Hashable]) -> list[Batch]:
+    """Each cluster becomes a batch, at the place of its first host. Only its balancers can tell the order within."""
+    gathered: list[Batch] = []
+    own: dict[Hashable, Batch] = {}
+    for batch in batches:
+        members = [host for host in batch["hosts"] if host in clusters]
+        batch["hosts"] = [host for host in batch["hosts"] if host not in clusters]
+        gathered += [batch] if batch["hosts"] else []
+        for host in members:
+            if clusters[host] not in own:
+                gathered.append(own.setdefault(clusters[host], Batch(hosts=[], order=batch["order"], strategy=VRRP)))
+            own[clusters[host]]["hosts"].append(host)
+    return gathered
+
+
 def _resume(batches: list[Batch], start: list[str]) -> list[Batch]:
     """Leaves out the batches before the first of `start`, and that batch's other hosts."""
     place = {host: index for index, batch in enumerate(batches) for host in batch["hosts"]}
@@ -187,8 +204,10 @@ def _resume(batches: list[Batch], start: list[str]) -> list[Batch]:
     return rest
 
 
-def plan(hosts: Iterable[str], hostvars: HostVars, start: list[str]) -> Plan:
-    batches = list(_batches(_read(hosts, hostvars)))
+def plan(
+    hosts: Iterable[str], hostvars: HostVars, start: list[str], clusters: Mapping[str, Hashable] | None = None
+) -> Plan:
+    batches = _gather(list(_batches(_read(hosts, hostvars))), clusters or {})
     if start:
         batches = _resume(batches, start)
     return Plan(

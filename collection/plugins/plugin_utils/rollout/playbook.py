@@ -16,7 +16,7 @@ from .plan import plan
 from .schedule import schedule
 from .state import Batch, Host, Run
 from .store import Enrolment, Session, Store
-from .values import HostVars, Problems, Templated, inventory_hosts, listing
+from .values import HostVars, Problems, Templated, given, inventory_hosts, listing, read
 
 
 def note_start() -> None:
@@ -37,11 +37,11 @@ def prepare(
         raise AnsibleError(f"An earlier rollout of this run did not reach its end. {ending.last_message()}")
     agreed = settings.of_run({name: each.settings for name, each in enrolled.items()}, problems)
     ending.await_report(session, list(enrolled), agreed.get("rolling_report"), problems)
-    given = {name for name in files.STATIC if files.named(name, variables) is not None}
-    if not values.get("rolling_tasks") and "rolling_roles" not in given:
+    static = {name for name in files.STATIC if files.named(name, variables) is not None}
+    if not values.get("rolling_tasks") and "rolling_roles" not in static:
         raise AnsibleError("name the tasks to run with -e rolling_tasks=FILE, or roles with rolling_roles")
     # The first host's value may be an inventory's, and equal to that of another import.
-    for name in sorted(given - session.seen_by_play):
+    for name in sorted(static - session.seen_by_play):
         problems.add(files.too_late(name))
     warnings = _check_hosts(enrolled, values.get("rolling_tasks"), variables, hostvars, loader, problems)
     problems.raise_any()
@@ -51,21 +51,31 @@ def prepare(
     if start is None:
         warnings.append(f"Skipping this rollout: it comes before {listing(session.resume_awaited)}, in rolling_from")
         hosts = []
-    planned = plan(hosts, hostvars, start or [])
     loaded = [name for name in hosts if not enrolled[name].failure]
     survey = new_batch({name: Host(watch=settings.watch(enrolled[name].settings)) for name in loaded}, hostvars)
     survey.dropped = {name: Host(causes=[why]) for name in hosts if (why := enrolled[name].failure)}
+    planned = plan(hosts, hostvars, start or [], inventory.clusters(survey))
+    warnings += inventory.check_kinds(survey, problems)
+    unsized = (each["hosts"] for each in planned["batches"] if not _has_batch_size(each["hosts"][0], hostvars))
+    inventory.require_a_size(survey, unsized, "patching_batch_size", problems)
+    problems.raise_any()
 
     run = new_run("playbook", settings.parse(variables, problems), check_mode)
     run.max_failures = settings.allowed_failures(agreed, len(planned["hosts"]))
-    run.prepares = "rolling_prepare" in given
-    run.verifies, run.rolls_back = (name in given and not check_mode for name in ("rolling_verify", "rolling_rollback"))
+    run.prepares = "rolling_prepare" in static
+    run.verifies, run.rolls_back = (
+        name in static and not check_mode for name in ("rolling_verify", "rolling_rollback")
+    )
     if session.paused_before or "rolling_stop_after" in agreed:
         run.allowance = 0 if session.paused_before else max(agreed["rolling_stop_after"] - session.batches_rolled, 0)
     session.rolling = session.has_planned = True
     store.save_plan(planned)
     store.save(session, run, survey)
     return warnings
+
+
+def _has_batch_size(host: str, hostvars: HostVars) -> bool:
+    return given(read(hostvars[host], "patching_batch_size")) is not None
 
 
 def _check_hosts(
@@ -203,10 +213,12 @@ def passes_over_unreachable(host: str) -> bool:
 def note_unreachable(host: str) -> None:
     store = Store()
     with store.locked():
-        if store.run().max_failures:
-            batch = batch_of(host)
+        batch = batch_of(host)
+        if busy := [each for each in batch.balancers if each.kind == "tasks" and host in each.called]:
+            busy[0].lost.add(host)
+        elif store.run().max_failures:
             batch.hosts[host].is_unreachable = True
-            store.save(batch)
+        store.save(batch)
 
 
 def note_pending_handlers(pending: Mapping[str, list[str]]) -> None:

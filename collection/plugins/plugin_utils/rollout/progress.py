@@ -19,7 +19,11 @@ from .values import listing
 PERIOD_SECONDS = 7
 # How long a line waits for the count of sessions.
 COUNTING_SECONDS = 2
-DOING = {"drain": "draining", "release": "draining", "restore": "waiting for the health of", "watch": "watching"}
+DOING = {
+    **dict.fromkeys(("drain", "release", "yield"), "draining"),
+    **dict.fromkeys(("restore", "inspect"), "waiting for the health of"),
+    "watch": "watching",
+}
 
 
 def line(

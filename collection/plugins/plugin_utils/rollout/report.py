@@ -37,6 +37,8 @@ def entries(run: Run, batches: Sequence[Batch], wall_clock: float) -> dict[str, 
                 state = "out" if name in run.holds and run.holds[name].out else "untouched"
             times = _times(run, host, wall_clock) if not run.check_mode else {}
             found[name] = {**never_begun(" ".join(host.causes)), "state": state, "batch": batch.number, **times}
+            if any(balancer.kind == "vrrp" for balancer in batch.balancers_of(name)):
+                found[name]["lost_connections"] = host.lost_connections
     return found
 
 

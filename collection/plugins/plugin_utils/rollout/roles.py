@@ -11,7 +11,7 @@ from typing import Any
 from ansible import context
 from ansible.errors import AnsibleError
 
-from . import balancers, inventory, settings, views
+from . import balancers, chores, inventory, settings, views
 from .playbook import new_batch, new_run
 from .state import Host, Phase, Watch
 from .store import Session, Store
@@ -43,7 +43,7 @@ def note_flush(variables: Mapping[str, Any]) -> None:
 
 
 def prepare(
-    role: str, variables: Mapping[str, Any], hostvars: HostVars, *, check_mode: bool, strategy: str
+    role: str, variables: Mapping[str, Any], hostvars: HostVars, *, check_mode: bool, strategy: str, has_serial: bool
 ) -> list[str]:
     """Check the input, and make the batch. `variables` are all that the task sees."""
     first, in_play = plain(variables["inventory_hostname"]), plain(variables["ansible_play_batch"])
@@ -88,6 +88,13 @@ def prepare(
         batch = new_batch(states, hostvars)
         # Hosts that are parked may be put back by anything, which would not know of a ramp.
         batch.watch = Watch() if run.parks else settings.watch(parsed)
+        warnings += inventory.check_kinds(batch, problems)
+        inventory.require_one_router(batch, problems)
+        if role == "take_out" and not has_serial:
+            inventory.require_a_size(batch, [hosts], "serial", problems)
+        problems.raise_any()
+        if role == "put_back":
+            chores.assume_out(batch)
         store.save(session, run, batch)
     return warnings
 

@@ -4,9 +4,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from . import failures, ownership
+from . import failures, handover, ownership
 from .ownership import Liveness
 from .plan import Plan
 from .state import Balancer, Batch, Host, Run, Watch
@@ -24,13 +24,14 @@ def schedule(run: Run, survey: Batch, plan: Plan, is_alive: Liveness) -> list[Ba
     run.take_over = False
     run.planned = left_out = {hold.host for hold in holds}
     servers = _servers_by_host(survey)
+    routers = {survey.balancers[index].machine: survey.balancers[index] for index in survey.of_kind("vrrp")}
     batches: list[Batch] = []
     for first in (True, False):
         for index, original in enumerate(plan["batches"]):
-            if names := [name for name in original["hosts"] if (name in left_out) == first]:
+            for names in _parts([name for name in original["hosts"] if (name in left_out) == first], routers):
                 number = len(batches) + 1
                 hosts = {name: Host(planned_batch=index) for name in names}
-                balancers = _balancers(survey, servers, names)
+                balancers = _balancers(survey, servers, names) + _peers(survey, routers, names)
                 batches.append(Batch(f"{survey.id}-{number}", hosts, balancers, number, label(original)))
                 for name in names:
                     if name in survey.dropped:
@@ -38,14 +39,30 @@ def schedule(run: Run, survey: Batch, plan: Plan, is_alive: Liveness) -> list[Ba
                 batches[-1].watch = _watch(run, survey, batches[-1])
     run.batches = len(batches)
     _warn_of_balancers_in_one_batch(run, survey, batches)
-    if unwatched := [name for name, host in survey.hosts.items() if host.watch.seconds and name not in servers]:
-        run.warnings.append(f"{listing(unwatched)}: has no balancer, and so is not watched")
+    run.warnings += handover.preemptions([router for name, router in routers.items() if name in planned])
+    watchable = set(survey.watchable)
+    if unwatched := [name for name, host in survey.hosts.items() if host.watch.seconds and name not in watchable]:
+        run.warnings.append(f"{listing(unwatched)}: has no balancer that counts or probes, and so is not watched")
     return batches
+
+
+def _parts(names: list[str], routers: Mapping[str, Balancer]) -> list[list[str]]:
+    """The plan has put the hosts of the type vrrp in batches of their own."""
+    if names and names[0] in routers:
+        return [[name] for name in sorted(names, key=lambda name: handover.turn(routers[name]))]
+    return [names] if names else []
+
+
+def _peers(survey: Batch, routers: Mapping[str, Balancer], names: list[str]) -> list[Balancer]:
+    if names[0] not in routers:
+        return []
+    peers = (peer for peer in survey.balancers if peer.peer_of == names[0])
+    return [peer for peer in peers if not handover.are_strangers(routers[names[0]], routers.get(peer.machine, peer))]
 
 
 def _watch(run: Run, survey: Batch, batch: Batch) -> Watch:
     """A batch is watched as one."""
-    balanced = dict.fromkeys(name for balancer in batch.balancers for name in balancer.hosts)
+    balanced = batch.watchable
     watches = {survey.hosts[name].watch for name in balanced}
     if len(watches) > 1:
         run.causes.append(
@@ -58,7 +75,7 @@ def _watch(run: Run, survey: Batch, batch: Batch) -> Watch:
 def _servers_by_host(survey: Batch) -> dict[str, list[tuple[int, dict[str, object]]]]:
     servers: dict[str, list[tuple[int, dict[str, object]]]] = {}
     for index, balancer in enumerate(survey.balancers):
-        for server in balancer.servers:
+        for server in () if balancer.peer_of else balancer.servers:
             servers.setdefault(server["host"], []).append((index, server))
     return servers
 
@@ -80,7 +97,7 @@ def _balancers(
 
 
 def _warn_of_balancers_in_one_batch(run: Run, survey: Batch, batches: Iterable[Batch]) -> None:
-    machines = {balancer.machine for balancer in survey.balancers}
+    machines = {balancer.name for balancer in survey.balancers}
     for batch in batches:
         if len(together := [name for name in batch.hosts if name in machines]) > 1:
             run.warnings.append(

@@ -4,8 +4,10 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field
 from enum import Enum
+from pathlib import PurePath
 from typing import Any, NamedTuple, Optional
 
 
@@ -43,7 +45,7 @@ class Stage(Enum):
 
 
 class Visit(NamedTuple):
-    """A step of the rolling_step module, on the batch's balancer of this index."""
+    """A step on the batch's balancer of this index: of the rolling_step module, or a chore."""
 
     step: str
     balancer: int
@@ -51,6 +53,8 @@ class Visit(NamedTuple):
     share: int = 0
     # Which of the watch's rounds at that share it is in.
     round: int = 0
+    # For a chore, the host that runs it.
+    host: str = ""
 
 
 class Settings(NamedTuple):
@@ -104,7 +108,7 @@ class Window:
 
 @dataclass
 class Balancer:
-    """A machine's HAProxy or IPVS, and what it last showed of the batch's hosts."""
+    """A balancer on one machine, and what it last showed of the batch's hosts."""
 
     machine: str
     options: dict[str, Any]
@@ -137,10 +141,31 @@ class Balancer:
     lapses: int = 0
     # Its servers, as the step `status` gives them.
     shown: list[dict[str, Any]] = field(default_factory=list)
+    # For tasks: the hosts whose chore has met an unreachable machine.
+    lost: set[str] = field(default_factory=set)
+    # For VRRP: the host that this machine may stand in for. A peer is only asked, and its one server is itself.
+    peer_of: str = ""
+    # Its last inspection, and the instances that were in FAULT before it left.
+    seen: dict[str, Any] = field(default_factory=dict)
+    faulted: list[str] = field(default_factory=list)
+
+    @property
+    def kind(self) -> str:
+        return "peer" if self.peer_of else str(self.options["type"])
+
+    @property
+    def name(self) -> str:
+        """For people. Tasks that name no machine are probed from their own host."""
+        is_nameless = self.kind == "tasks" and self.hosts == [self.machine]
+        return f"the balancer of {PurePath(self.options['take_out']).name}" if is_nameless else self.machine
+
+    @property
+    def probes(self) -> list[dict[str, Any]]:
+        return [server for server in self.servers if server.get("probe", True)]
 
     @property
     def hosts(self) -> list[str]:
-        return list(dict.fromkeys(server["host"] for server in self.servers))
+        return [] if self.peer_of else list(dict.fromkeys(server["host"] for server in self.servers))
 
     def is_uncertain(self, host: str) -> bool:
         return host in self.unknown or host in self.called
@@ -173,6 +198,8 @@ class Host:
     # Its one rollback has been tried.
     had_rollback: bool = False
     watch: Watch = field(default_factory=Watch)
+    # Those that were open on its virtual addresses as they moved.
+    lost_connections: int = 0
     # What went wrong for it.
     causes: list[str] = field(default_factory=list)
     # When it left WAITING, and when it entered its phase.
@@ -216,6 +243,25 @@ class Batch:
 
     def in_phase(self, *phases: Phase) -> list[str]:
         return [name for name, host in self.hosts.items() if host.phase in phases]
+
+    def of_kind(self, *kinds: str) -> list[int]:
+        return [index for index, balancer in enumerate(self.balancers) if balancer.kind in kinds]
+
+    @property
+    def peers(self) -> list[int]:
+        return self.of_kind("peer")
+
+    @property
+    def watching(self) -> list[int]:
+        """The balancers that can tell how a host's requests fare."""
+        probing = [index for index in self.of_kind("tasks") if self.balancers[index].probes]
+        return [*self.of_kind("haproxy", "ipvs"), *probing]
+
+    @property
+    def watchable(self) -> list[str]:
+        balancers = [self.balancers[index] for index in self.watching]
+        servers = (each.probes if each.kind == "tasks" else each.servers for each in balancers)
+        return list(dict.fromkeys(server["host"] for server in itertools.chain(*servers)))
 
     def balancers_of(self, host: str) -> list[Balancer]:
         return [balancer for balancer in self.balancers if host in balancer.hosts]

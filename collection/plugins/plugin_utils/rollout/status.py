@@ -47,7 +47,7 @@ def _servers(balancer: Balancer) -> list[dict[str, Any]]:
     found = {server["host"] for server in balancer.shown}
     unknown = [{"host": name, "state": "unknown"} for name in balancer.hosts if name not in found]
     shown = [{**server, "state": _state(server)} for server in balancer.shown]
-    return [{**server, "balancer": balancer.machine} for server in (*shown, *unknown)]
+    return [{**server, "balancer": balancer.name} for server in (*shown, *unknown)]
 
 
 def _state(server: Mapping[str, Any]) -> str:

@@ -25,7 +25,7 @@ class Standing(NamedTuple):
 def plan(run: Run, batches: Sequence[Batch]) -> list[str]:
     lines = []
     for batch in batches:
-        machines = dict.fromkeys(balancer.machine for balancer in batch.balancers)
+        machines = dict.fromkeys(balancer.name for balancer in batch.balancers)
         hosts = ", ".join(batch.hosts) or "none"
         lines.append(f"Batch {batch.number} ({batch.label}): {hosts}; balancers: {listing(machines)}{_watch(batch)}")
         lines += [f"  Left as it is: {cause}" for host in batch.dropped.values() for cause in host.causes]
@@ -78,8 +78,8 @@ def standing(batches: Sequence[Batch]) -> Standing:
             elif not was_rolled:
                 found.untouched.append(name)
                 continue
-            serving = [each.machine for each in balancers if name in each.serving and not each.is_uncertain(name)]
-            unknown = [balancer.machine for balancer in balancers if balancer.is_uncertain(name)]
+            serving = [each.name for each in balancers if name in each.serving and not each.is_uncertain(name)]
+            unknown = [balancer.name for balancer in balancers if balancer.is_uncertain(name)]
             found.remarks.extend([f"{name} is not done, and yet serves on {listing(serving)}."] if serving else [])
             found.remarks.extend([f"Whether {name} is out of {listing(unknown)} is not known."] if unknown else [])
     return found

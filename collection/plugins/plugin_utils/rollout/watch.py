@@ -30,14 +30,14 @@ LAST_SECONDS, MOST_MARKS = 5, 20
 def _round_ends(batch: Batch) -> list[float]:
     """In seconds from the window's start."""
     seconds = batch.watch.seconds
-    if len(batch.balancers) == 1:
+    if len(batch.watching) == 1:
         return [seconds]
     later = itertools.count(FIRST_ROUNDS[-1] + ROUND_SECONDS, max(ROUND_SECONDS, seconds / MOST_ROUNDS))
     return [0, *itertools.takewhile(lambda end: end < seconds, itertools.chain(FIRST_ROUNDS, later)), seconds, seconds]
 
 
 def visits(batch: Batch) -> list[Visit]:
-    rounds, every = range(len(_round_ends(batch))), range(len(batch.balancers))
+    rounds, every = range(len(_round_ends(batch))), batch.watching
     return [Visit("watch", index, share, turn) for share in batch.watch.shares for turn in rounds for index in every]
 
 
@@ -52,7 +52,7 @@ def seconds_left(batch: Batch, visit: Visit, now: float) -> float:
     """Of this visit. A round's time goes to the balancers that have traffic, so that a standby delays no verdict."""
     current, ends = window(batch, visit, now), [0, *_round_ends(batch)]
     busy = {machine for (machine, _host, _pool), tally in current.tallies.items() if tally.attempts}
-    present = [index for index, balancer in enumerate(batch.balancers) if not balancer.absent]
+    present = [index for index in batch.watching if not batch.balancers[index].absent]
     sharing = [index for index in present if batch.balancers[index].machine in busy] or present
     if any(batch.balancers[index].to_eject for index in present):
         return 0

@@ -34,6 +34,11 @@
     label: "{{ put_back_visit.label }}"
   run_once: true
 
+- name: Do the same where tasks drive the balancer
+  ansible.builtin.import_tasks: ../../take_out/tasks/chores.yml
+  vars:
+    sluice_by: role # noqa: var-naming[no-role-prefix]
+
 - name: Watch the hosts # noqa: run-once[task]
   sluice.lb.rollout_visit:
     visit: "{{ put_back_visit }}"
@@ -53,6 +58,11 @@
     loop_var: put_back_visit
     label: "{{ put_back_visit.label }}"
   run_once: true
+
+- name: Do the same where tasks drive the balancer
+  ansible.builtin.import_tasks: ../../take_out/tasks/chores.yml
+  vars:
+    sluice_by: role # noqa: var-naming[no-role-prefix]
 
 - name: Fail if the host is not back
   sluice.lb.rollout:

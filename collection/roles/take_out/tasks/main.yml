@@ -20,6 +20,11 @@
     label: "{{ take_out_visit.label }}"
   run_once: true
 
+- name: Do the same where tasks drive the balancer
+  ansible.builtin.import_tasks: chores.yml
+  vars:
+    sluice_by: role # noqa: var-naming[no-role-prefix]
+
 - name: Undo a taking out that failed # noqa: run-once[task]
   sluice.lb.rollout_visit:
     visit: "{{ take_out_visit }}"
@@ -29,6 +34,11 @@
     loop_var: take_out_visit
     label: "{{ take_out_visit.label }}"
   run_once: true
+
+- name: Do the same where tasks drive the balancer
+  ansible.builtin.import_tasks: chores.yml
+  vars:
+    sluice_by: role # noqa: var-naming[no-role-prefix]
 
 - name: Fail if the host is not out
   sluice.lb.rollout:

@@ -7,33 +7,61 @@ use std::path::PathBuf;
 const MAX_ROUNDS: usize = 8;
 const MAX_GROWTH: usize = 16 << 20;
 
-/// The files that a `FILE_CHECK` reads, on the machine that `@id` means. A variable that only keepalived
-/// can work out, such as a loop's, stays in the path.
-pub fn checked_files(text: &str, id: &str) -> Vec<PathBuf> {
+/// A `track_file`.
+#[derive(Debug, Default, PartialEq)]
+pub struct Declared {
+    pub name: String,
+    /// A variable that only keepalived can work out, such as a loop's, stays in it.
+    pub path: PathBuf,
+    /// A `FILE_CHECK` reads it.
+    pub checked: bool,
+    /// A `vrrp_sync_group` reads it.
+    pub grouped: bool,
+    /// keepalived writes it anew whenever it starts.
+    pub overwritten: bool,
+}
+
+/// Those of the machine that `@id` means.
+pub fn track_files(text: &str, id: &str) -> Vec<Declared> {
     let text = expanded(text, id);
-    let (mut paths, mut checked) = (Vec::new(), BTreeSet::new());
-    let (mut named, mut in_check) = ("", false);
+    let (mut files, mut checked, mut grouped) = (Vec::<Declared>::new(), BTreeSet::new(), BTreeSet::new());
+    let (mut in_file, mut in_check, mut group_depth) = (false, false, None);
     for line in text.lines().filter_map(|line| applying(line, id)) {
         let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         let value = match rest.trim_start().strip_prefix('"') {
             Some(quoted) => quoted.split('"').next(),
             None => rest.split_whitespace().next(),
         };
-        match (keyword, value) {
-            ("FILE_CHECK", _) => in_check = true,
-            ("}", _) => (named, in_check) = ("", false),
-            ("track_file", Some(name)) if in_check => _ = checked.insert(name),
-            ("track_file", Some(name)) => named = name,
-            ("file", Some(path)) if !named.is_empty() => paths.push((named, path)),
+        let code = line.split(['#', '!']).next().unwrap_or("");
+        if let Some(depth) = group_depth.or((keyword == "vrrp_sync_group").then_some(0)) {
+            grouped.extend(code.split([' ', '\t', '{', '}', '"']));
+            let depth = (depth + code.matches('{').count()).saturating_sub(code.matches('}').count());
+            group_depth = (depth > 0 || !code.contains('}')).then_some(depth);
+            continue;
+        }
+        match (keyword, value, files.last_mut().filter(|_| in_file)) {
+            ("FILE_CHECK", ..) => in_check = true,
+            ("}", ..) => (in_file, in_check) = (false, false),
+            ("track_file", Some(name), _) if in_check => _ = checked.insert(name),
+            ("track_file" | "vrrp_track_file", Some(name), _) => {
+                in_file = true;
+                files.push(Declared { name: name.trim_end_matches('{').into(), ..Declared::default() });
+            }
+            ("file", Some(path), Some(file)) => file.path = path.into(),
+            ("init_file", _, Some(file)) => file.overwritten = code.contains("overwrite"),
             _ => {}
         }
     }
     let begins =
         |name: &str, pattern: &str| pattern.split_once('$').is_some_and(|(start, _)| name.starts_with(start));
-    let is_checked = |name: &str| {
-        checked.contains(name) || checked.iter().any(|other| begins(name, other) || begins(other, name))
+    let is_among = |names: &BTreeSet<&str>, name: &str| {
+        names.contains(name) || names.iter().any(|other| begins(name, other) || begins(other, name))
     };
-    paths.into_iter().filter(|(name, _)| is_checked(name)).map(|(_, path)| path.into()).collect()
+    files.retain(|file| !file.path.as_os_str().is_empty());
+    for file in &mut files {
+        (file.checked, file.grouped) = (is_among(&checked, &file.name), is_among(&grouped, &file.name));
+    }
+    files
 }
 
 /// The line without its condition or its loops, unless it is for another machine.
@@ -103,6 +131,31 @@ fn is_in_name(character: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn checked_files(text: &str, id: &str) -> Vec<PathBuf> {
+        track_files(text, id).into_iter().filter(|file| file.checked).map(|file| file.path).collect()
+    }
+
+    #[test]
+    fn a_sync_group_and_an_overwrite_are_noticed() {
+        for (init, user, expected) in [
+            ("init_file 0 overwrite", "vrrp_instance a {\ntrack_file {\nhold\n}\n}", (false, true)),
+            (
+                "init_file 0 # overwrite",
+                "vrrp_sync_group g {\ntrack_file {\nhold weight 0\n}\n}",
+                (true, false),
+            ),
+            ("", "vrrp_sync_group g\n{\ngroup {\na\n}\ntrack_file { hold }\n}", (true, false)),
+            ("", "vrrp_sync_group g {\n}\nvrrp_instance a {\ntrack_file {\nhold\n}\n}", (false, false)),
+        ] {
+            let files = track_files(&format!("track_file hold {{\nfile /a\n{init}\n}}\n{user}\n"), "lb1");
+            assert_eq!(
+                Vec::from_iter(files.iter().map(|it| (it.grouped, it.overwritten))),
+                [expected],
+                "{user}"
+            );
+        }
+    }
 
     #[test]
     fn only_files_that_a_server_reads_count() {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Real, Track, Virtual};
+use super::{Check, Real, Track, Virtual};
 use crate::address::ServiceKey;
 use crate::table::Method;
 
@@ -14,43 +14,51 @@ use crate::table::Method;
 const MAX_ENTRIES: usize = 500_000;
 
 /// The lines under one `------< Title >------`.
-struct Section<'a> {
-    title: &'a str,
-    lines: Vec<&'a str>,
+pub struct Section<'a> {
+    pub title: &'a str,
+    pub lines: Vec<&'a str>,
 }
 
 impl<'a> Section<'a> {
-    fn all(&self, start: &'static str) -> impl Iterator<Item = &'a str> {
+    /// The parts that begin with such a line, each with the rest of that line as its title.
+    pub fn parts(&self, title: impl Fn(&'a str) -> Option<&'a str>) -> Vec<Section<'a>> {
+        let mut parts: Vec<Section> = Vec::new();
+        for line in &self.lines {
+            match title(line) {
+                Some(title) => parts.push(Section { title, lines: Vec::new() }),
+                None => parts.last_mut().into_iter().for_each(|part| part.lines.push(line)),
+            }
+        }
+        parts
+    }
+
+    pub fn all(&self, start: &'static str) -> impl Iterator<Item = &'a str> {
         self.lines.iter().filter_map(move |line| line.strip_prefix(start))
     }
 
-    fn get(&self, start: &'static str) -> Option<&'a str> {
+    pub fn get(&self, start: &'static str) -> Option<&'a str> {
         self.all(start).next()
     }
 
-    fn need(&self, start: &'static str) -> Result<&'a str> {
+    pub fn need(&self, start: &'static str) -> Result<&'a str> {
         self.get(start).with_context(|| format!("a section {:.40?} lacks {start:?}", self.title))
     }
 }
 
 pub fn parse(text: &str) -> Result<BTreeMap<ServiceKey, Virtual>> {
-    ensure!(text.ends_with('\n'), "its dump is cut short; its temporary folder may be full");
-    services(&sections(text)).context("cannot understand its dump")
+    services(&sections(text)?).context("cannot understand its dump")
 }
 
-fn sections(text: &str) -> Vec<Section<'_>> {
-    let mut sections: Vec<Section> = Vec::new();
-    for line in text.lines().map(str::trim_start) {
-        match line.strip_prefix("------< ").and_then(|rest| rest.strip_suffix(" >------")) {
-            Some(title) => sections.push(Section { title, lines: Vec::new() }),
-            None => sections.last_mut().into_iter().for_each(|section| section.lines.push(line)),
-        }
-    }
-    sections
+/// Of any of keepalived's dumps.
+pub fn sections(text: &str) -> Result<Vec<Section<'_>>> {
+    ensure!(text.ends_with('\n'), "its dump is cut short; its temporary folder may be full");
+    let whole = Section { title: "", lines: text.lines().map(str::trim_start).collect() };
+    let sections = whole.parts(|line| line.strip_prefix("------< ")?.strip_suffix(" >------"));
+    ensure!(!sections.is_empty(), "its dump has no sections");
+    Ok(sections)
 }
 
 fn services(sections: &[Section]) -> Result<BTreeMap<ServiceKey, Virtual>> {
-    ensure!(!sections.is_empty(), "it has no sections");
     let titled = |title| sections.iter().filter(move |section| section.title == title);
     let files: BTreeMap<&str, &str> = titled("Checker track files")
         .flat_map(|section| section.all("Track file = ").zip(section.all("File = ")))
@@ -58,6 +66,7 @@ fn services(sections: &[Section]) -> Result<BTreeMap<ServiceKey, Virtual>> {
     let groups: BTreeMap<&str, &Section> = titled("Virtual server group")
         .filter_map(|group| Some((group.get("Virtual Server Group = ")?.split(", IPv4").next()?, group)))
         .collect();
+    let checks = checks(titled("Health checkers"));
     let (mut services, mut entries) = (BTreeMap::<_, Virtual>::new(), 0);
     for (index, section) in
         sections.iter().enumerate().filter(|(_, section)| section.title == "Virtual server")
@@ -65,7 +74,11 @@ fn services(sections: &[Section]) -> Result<BTreeMap<ServiceKey, Virtual>> {
         let has_sorry_server = section.get("sorry server ").is_some();
         let is_replaced = has_sorry_server && section.get("quorum_state_up = ") == Some("0");
         let reals = sections[index + 1..].iter().take_while(|section| section.title == "Real server");
-        let reals = reals.map(|section| real(section, &files, is_replaced)).collect::<Result<Vec<_>>>()?;
+        let mut reals =
+            reals.map(|section| real(section, &files, is_replaced)).collect::<Result<Vec<_>>>()?;
+        for (address, real) in &mut reals {
+            real.checks = checks.get(&*check_title(section, *address)).cloned().unwrap_or_default();
+        }
         let (quorum, hysteresis) = pair::<u64, u64>(section.need("quorum = ")?, ", hysteresis = ")?;
         for key in keys(section, &groups)? {
             entries += 1 + reals.len();
@@ -81,6 +94,35 @@ fn services(sections: &[Section]) -> Result<BTreeMap<ServiceKey, Virtual>> {
         }
     }
     Ok(services)
+}
+
+/// By the line that names their service and their server.
+fn checks<'a>(sections: impl Iterator<Item = &'a Section<'a>>) -> BTreeMap<&'a str, Vec<Check>> {
+    let is_title = |line: &str| line.starts_with(['[', 'F']) && line.contains(" -> [");
+    let mut checks = BTreeMap::<_, Vec<_>>::new();
+    for part in sections.flat_map(|section| section.parts(|line| is_title(line).then_some(line))) {
+        let method = part.get("Keepalive method = ").and_then(|method| method.split(',').next());
+        let check =
+            Check { r#type: method.unwrap_or("unknown").into(), up: part.get("Up = ") == Some("yes") };
+        checks.entry(part.title).or_default().push(check);
+    }
+    checks
+}
+
+fn check_title(service: &Section, server: SocketAddr) -> String {
+    let protocol = match service.get("protocol = ") {
+        Some(known @ ("TCP" | "UDP" | "SCTP")) => known.to_lowercase(),
+        _ => "none".into(),
+    };
+    let name = match (
+        service.get("VS VIP = ").and_then(|it| it.split_once(", VPORT = ")),
+        service.get("VS FWMARK = "),
+    ) {
+        (Some((ip, port)), _) => format!("[{ip}]:{protocol}:{port}"),
+        (_, Some(mark)) => format!("FWM {mark}"),
+        _ => service.get("VS GROUP = ").unwrap_or("").into(),
+    };
+    format!("{name} -> [{}]:{protocol}:{}", server.ip(), server.port())
 }
 
 fn real(section: &Section, files: &BTreeMap<&str, &str>, is_replaced: bool) -> Result<(SocketAddr, Real)> {
@@ -114,6 +156,7 @@ fn real(section: &Section, files: &BTreeMap<&str, &str>, is_replaced: bool) -> R
         given: if is_up { effective } else { 0 },
         inhibits: section.need("Inhibit on failure is ")? == "ON",
         tracks: section.lines.iter().skip_while(|line| **line != "Tracked Files").filter_map(track).collect(),
+        checks: Vec::new(),
     };
     Ok((pair::<IpAddr, u16>(address, ", RPORT = ")?.into(), real))
 }
@@ -223,6 +266,25 @@ mod tests {
                 .iter()
                 .flat_map(|(key, all)| all.servers.keys().map(move |at| format!("{key}>{}", at.port())));
             assert_eq!(Vec::from_iter(found).join(", "), expected);
+        }
+    }
+
+    #[test]
+    fn a_server_has_its_own_checks() {
+        for (service, name) in [
+            ("VS VIP = 192.0.2.1, VPORT = 80", "[192.0.2.1]:tcp:80"),
+            ("VS FWMARK = 9", "FWM 9"),
+            ("VS GROUP = [nft]:0", "[nft]:0"),
+        ] {
+            let text = format!(
+                "{}------< Health checkers >------\n\
+                 {name} -> [198.51.100.11]:tcp:8080\nUp = no\nKeepalive method = HTTP_GET, http protocol 1.0\n\
+                 {name} -> [198.51.100.12]:tcp:8080\nUp = yes\nKeepalive method = TCP_CHECK\n",
+                dump(service, "")
+            );
+            let (_, mut found) = parse(&text).unwrap().pop_first().unwrap();
+            let checks = found.servers.pop_first().unwrap().1.checks;
+            assert_eq!(checks, [Check { r#type: "HTTP_GET".into(), up: false }], "{service}");
         }
     }
 

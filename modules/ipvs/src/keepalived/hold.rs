@@ -60,7 +60,7 @@ impl Holders {
         }
     }
 
-    pub(crate) fn value(&self) -> u32 {
+    pub fn value(&self) -> u32 {
         match self {
             Self::Hosts(hosts) => (!hosts.is_empty()).into(),
             Self::Operator(value) => *value,
@@ -100,13 +100,13 @@ impl fmt::Display for Holders {
 }
 
 impl TrackFile {
-    pub(super) fn read(path: PathBuf) -> Result<Self> {
+    pub fn read(path: PathBuf) -> Result<Self> {
         let bytes = file::read(&path, MAX_BYTES);
         let bytes = bytes.with_context(|| format!("cannot read the track file {}", path.display()))?;
         Ok(TrackFile { path, holders: Holders::parse(&bytes.unwrap_or_default()) })
     }
 
-    pub(crate) fn write(&self, holders: &Holders) -> Result<()> {
+    pub fn write(&self, holders: &Holders) -> Result<()> {
         let written = match holders.value() {
             0 => file::remove(&self.path),
             _ => file::replace(&self.path, holders.render().as_bytes(), Owner::Writer),
@@ -116,7 +116,7 @@ impl TrackFile {
 }
 
 /// keepalived resolves the links in a path. The file itself need not exist.
-pub(super) fn is_same(given: &Path, known: &Path) -> bool {
+pub fn is_same(given: &Path, known: &Path) -> bool {
     let resolved = || Some(given.parent()?.canonicalize().ok()?.join(given.file_name()?));
     given == known || resolved().is_some_and(|path| path == known)
 }

@@ -5,18 +5,19 @@
 pub mod config;
 pub mod dump;
 pub mod hold;
-mod process;
+pub mod process;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde::Serialize;
 use sluice_sys::lock::Lock;
 use sluice_sys::wait::Deadline;
 
 use self::hold::{Holders, TrackFile};
-use self::process::Checker;
+use self::process::{Child, Job};
 use crate::address::ServiceKey;
 use crate::table::{Method, Server};
 use crate::{Ipvs, Notice};
@@ -51,6 +52,14 @@ pub struct Real {
     /// A failure leaves it in the table, at weight 0.
     pub inhibits: bool,
     pub tracks: Vec<Track>,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Check {
+    /// Its keyword in the configuration, such as `HTTP_GET`.
+    pub r#type: String,
+    pub up: bool,
 }
 
 /// A `FILE_CHECK` by which a positive number lowers the weight.
@@ -75,7 +84,7 @@ pub enum Standing<'a> {
 }
 
 impl Track {
-    fn takes_out(&self, real: &Real, value: u32) -> bool {
+    pub fn takes_out(&self, real: &Real, value: u32) -> bool {
         self.lowers.is_none_or(|step| Some(step.saturating_mul(value)) >= real.weight)
     }
 }
@@ -83,7 +92,7 @@ impl Track {
 impl Keepalived {
     /// Asks each keepalived for its state. Without one, this only lists the processes.
     pub fn observe() -> Result<Self> {
-        Self::ask(&Checker::find_all()?)
+        Self::ask(&Child::find_all(Job::Checker)?)
     }
 
     /// Takes the `first` lock, and another if there is a keepalived: one track file can reach into any service.
@@ -91,7 +100,7 @@ impl Keepalived {
         expected: bool,
         first: impl FnOnce() -> Result<Lock>,
     ) -> Result<(Self, Vec<Lock>)> {
-        let checkers = Checker::find_all()?;
+        let checkers = Child::find_all(Job::Checker)?;
         // Tasks that each waited for a silent keepalived under the locks would outlast the others' patience.
         let early = Self::ask(&checkers)?;
         let mut locks = vec![first()?];
@@ -102,7 +111,7 @@ impl Keepalived {
         Ok((if is_silent { early } else { Self::ask(&checkers)? }, locks))
     }
 
-    fn ask(checkers: &[Checker]) -> Result<Self> {
+    fn ask(checkers: &[Child]) -> Result<Self> {
         let mut all = Keepalived::default();
         for checker in checkers {
             match checker.dump().and_then(|text| dump::parse(&text)) {
@@ -131,7 +140,7 @@ impl Keepalived {
         let Server { method, weight: given, .. } =
             entry.unwrap_or(Server { weight: 0, ..Server::new(address) });
         let tracks = vec![Track { file: file.into(), lowers: None }];
-        let real = Real { method, weight: None, given, inhibits: true, tracks };
+        let real = Real { method, weight: None, given, inhibits: true, tracks, checks: Vec::new() };
         self.services.entry(key).or_default().servers.insert(address, real);
         Ok(())
     }
@@ -144,7 +153,7 @@ impl Keepalived {
         self.services.get(&key)?.servers.get(&address)
     }
 
-    fn reals(&self) -> impl Iterator<Item = (Place, &Real)> {
+    pub fn reals(&self) -> impl Iterator<Item = (Place, &Real)> {
         self.services
             .iter()
             .flat_map(|(key, service)| service.servers.iter().map(|(address, real)| ((*key, *address), real)))
@@ -174,7 +183,7 @@ impl Keepalived {
     }
 
     /// The files that hold a server now.
-    pub(crate) fn holding<'a>(&'a self, real: &'a Real) -> impl Iterator<Item = (&'a Path, &'a Holders)> {
+    pub fn holding<'a>(&'a self, real: &'a Real) -> impl Iterator<Item = (&'a Path, &'a Holders)> {
         real.tracks.iter().filter_map(move |track| {
             let holders = &self.files.get(&track.file)?.holders;
             (holders.value() > 0 && track.takes_out(real, holders.value())).then_some((&*track.file, holders))

@@ -1,4 +1,4 @@
-//! Finds keepalived's checker process, and has it write its state.
+//! Finds a child process of keepalived, and has it write its state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -16,7 +16,7 @@ use sluice_sys::file;
 use sluice_sys::lock::FileLock;
 use sluice_sys::wait::Deadline;
 
-use super::config;
+use super::config::{self, Declared};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// A reload can lose a signal.
@@ -26,21 +26,46 @@ const MAX_PROC_BYTES: usize = 4 << 20;
 const CONFIGURATION: &str = "/etc/keepalived/keepalived.conf";
 const PID_FOLDERS: [&str; 4] = ["/run", "/run/keepalived", "/var/run", "/usr/local/var/run"];
 
-/// The child of keepalived that manages IPVS.
-pub(super) struct Checker {
-    pid: i32,
+/// What a child of keepalived does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Job {
+    /// It manages IPVS.
+    Checker,
+    Vrrp,
 }
 
-impl Checker {
+pub struct Child {
+    pid: i32,
+    job: Job,
+}
+
+impl Job {
+    /// The option that names its pid file, and a part of that file's usual name.
+    fn pid_file(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Job::Checker => ("-c", "--checkers_pid", "checkers"),
+            Job::Vrrp => ("-r", "--vrrp_pid", "vrrp"),
+        }
+    }
+
+    fn dump_name(self) -> &'static str {
+        match self {
+            Job::Checker => "keepalived_check.",
+            Job::Vrrp => "keepalived.",
+        }
+    }
+}
+
+impl Child {
     /// Those of this network namespace.
-    pub fn find_all() -> Result<Vec<Self>> {
+    pub fn find_all(job: Job) -> Result<Vec<Self>> {
         let entries = fs::read_dir("/proc").context("cannot list the processes in /proc")?;
         let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        Ok(pids.map(|pid| Checker { pid }).filter(|process| process.is_one() == Some(true)).collect())
+        Ok(pids.map(|pid| Child { pid, job }).filter(|process| process.is_one() == Some(true)).collect())
     }
 
     /// A name proves nothing, since any user can choose it, and a pid file may be stale. So it takes
-    /// root, keepalived's program, and the checker's pid file. `None` if the process is gone.
+    /// root, keepalived's program, and that child's pid file. `None` if the process is gone.
     fn is_one(&self) -> Option<bool> {
         let program = fs::read_link(self.proc("exe")).ok()?;
         if !matches!(program.file_name()?.to_str()?, "keepalived" | "keepalived (deleted)") {
@@ -59,14 +84,15 @@ impl Checker {
     }
 
     fn pid_files(&self) -> Vec<PathBuf> {
-        if let Some(path) = self.option("-c", "--checkers_pid") {
+        let (short, long, usual) = self.job.pid_file();
+        if let Some(path) = self.option(short, long) {
             return vec![self.located(&path)];
         }
         let folders = PID_FOLDERS.iter().flat_map(|folder| fs::read_dir(self.inside(Path::new(folder))));
-        let is_checkers = |name: &str| name.contains("checkers") && name.ends_with(".pid");
+        let is_its = |name: &str| name.contains(usual) && name.ends_with(".pid");
         let entries = folders.flatten().flatten();
         entries
-            .filter(|entry| entry.file_name().to_str().is_some_and(is_checkers))
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_its))
             .map(|entry| entry.path())
             .collect()
     }
@@ -78,11 +104,11 @@ impl Checker {
         self.ensure_unharmed()?;
         // Every task, and every instance of keepalived, may use the same file.
         let _turn = FileLock::acquire(&folder)?;
-        let old = dumps(&folder).with_context(|| format!("cannot list {}", named.display()))?;
+        let old = dumps(&folder, self.job).with_context(|| format!("cannot list {}", named.display()))?;
         let old = Vec::from_iter(old.iter().map(|(_, metadata)| identity(metadata)));
         let (deadline, mut asked, mut text) = (Deadline::after(TIMEOUT), None, None);
         deadline.until(|| -> Result<bool> {
-            let new = dumps(&folder).unwrap_or_default();
+            let new = dumps(&folder, self.job).unwrap_or_default();
             if let Some((path, _)) =
                 new.iter().find(|(_, new)| asked.is_some() && !old.contains(&identity(new)))
             {
@@ -102,7 +128,8 @@ impl Checker {
             Some(text) => Ok(text),
             None if asked.is_none() => bail!("its process {pid} does not take SIGUSR1"),
             None => bail!(
-                "its process {pid} wrote no keepalived_check.data in {} within {TIMEOUT:?}",
+                "its process {pid} wrote no {}data in {} within {TIMEOUT:?}",
+                self.job.dump_name(),
                 named.display()
             ),
         }
@@ -123,16 +150,12 @@ impl Checker {
         )
     }
 
-    /// A `FILE_CHECK`'s file whose folder keepalived does not watch. It has freed such a file, and
+    /// A file of a `FILE_CHECK` or a sync group, whose folder keepalived does not watch. It has freed such a file, and
     /// yet reads it for a dump.
     fn dropped_file(&self) -> Option<PathBuf> {
-        let (mut copy, mut watched) = (None, BTreeSet::new());
+        let mut watched = BTreeSet::new();
         for entry in fs::read_dir(self.proc("fd")).ok()?.flatten() {
-            let target = fs::read_link(entry.path()).unwrap_or_default().to_string_lossy().into_owned();
-            // Under SELinux, or with `tmp_config_directory`, the copy is a file that never had a name.
-            if target.contains("consolidated_configuration") || target.contains("/#") {
-                copy = Some(entry.path());
-            } else if target == "anon_inode:inotify" {
+            if fs::read_link(entry.path()).is_ok_and(|target| target == Path::new("anon_inode:inotify")) {
                 let info = self.read(&format!("fdinfo/{}", entry.file_name().display()))?;
                 let info = String::from_utf8_lossy(&info);
                 let inodes = info.split(' ').filter_map(|word| word.strip_prefix("ino:"));
@@ -140,7 +163,8 @@ impl Checker {
             }
         }
         let (mut unexplained, mut unknown) = (watched.clone(), BTreeMap::new());
-        for file in self.checked_files(copy)? {
+        let is_dumped = |file: &Declared| if self.job == Job::Vrrp { file.grouped } else { file.checked };
+        for file in self.declared_files()?.into_iter().filter(is_dumped).map(|file| file.path) {
             let path = self.located(&file);
             if let Some(folder) = file.parent().filter(|folder| folder.to_string_lossy().contains('$')) {
                 unknown.insert(folder.to_owned(), file);
@@ -155,15 +179,20 @@ impl Checker {
         unknown.into_values().nth(unexplained.len())
     }
 
-    /// By keepalived's `copy` of all its configuration. Before 2.2 it kept none, and the main file must do.
-    fn checked_files(&self, copy: Option<PathBuf>) -> Option<Vec<PathBuf>> {
+    /// By keepalived's copy of all its configuration. Before 2.2 it kept none, and the main file must do.
+    pub fn declared_files(&self) -> Option<Vec<Declared>> {
+        let copy = fs::read_dir(self.proc("fd")).ok()?.flatten().map(|entry| entry.path()).find(|path| {
+            let target = fs::read_link(path).unwrap_or_default().to_string_lossy().into_owned();
+            // Under SELinux, or with `tmp_config_directory`, the copy is a file that never had a name.
+            target.contains("consolidated_configuration") || target.contains("/#")
+        });
         let main = || self.located(&self.option("-f", "--use-file").unwrap_or(CONFIGURATION.into()));
         let text = file::read(&copy.unwrap_or_else(main), MAX_DUMP_BYTES).ok()??;
         let id = self.option("-i", "--config-id").map(|id| id.to_string_lossy().into_owned()).or_else(|| {
             let host = fs::read_to_string("/proc/sys/kernel/hostname").ok()?;
             host.trim().split('.').next().map(String::from)
         });
-        Some(config::checked_files(&String::from_utf8_lossy(&text), &id.unwrap_or_default()))
+        Some(config::track_files(&String::from_utf8_lossy(&text), &id.unwrap_or_default()))
     }
 
     /// A dump has no last line to know it by: it is whole once keepalived has closed it.
@@ -214,8 +243,8 @@ impl Checker {
 }
 
 /// Only root's: anybody can write in /tmp. An instance or a namespace may add its name.
-fn dumps(folder: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
-    let is_dump = |name: &str| name.starts_with("keepalived_check.") && name.ends_with(".data");
+fn dumps(folder: &Path, job: Job) -> Result<Vec<(PathBuf, Metadata)>> {
+    let is_dump = |name: &str| name.starts_with(job.dump_name()) && name.ends_with(".data");
     let named =
         fs::read_dir(folder)?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_dump));
     let found = named.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)));

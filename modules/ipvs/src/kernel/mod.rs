@@ -75,6 +75,11 @@ impl Ipvs {
         Ok(Ipvs { family: family.context(NO_IPVS)?, ..controller })
     }
 
+    /// `None` on a machine that has not loaded `ip_vs`, and so has no service.
+    pub fn if_loaded() -> Result<Option<Self>> {
+        std::path::Path::new("/proc/net/ip_vs").exists().then(Self::open).transpose()
+    }
+
     /// Whether the kernel has, or may have, carried out any command of this client.
     pub fn has_changed(&self) -> bool {
         self.changed

@@ -227,7 +227,8 @@ mod tests {
     fn planned(table: Option<u32>, given: u32, file: Option<&str>, weight: Option<u32>) -> String {
         let (key, address) = (ServiceKey::Tcp(([192, 0, 2, 1], 80).into()), ([10, 0, 0, 1], 80).into());
         let tracks = Vec::from_iter(file.map(|_| Track { file: "/hold".into(), lowers: None }));
-        let real = Real { method: Method::Nat, weight: Some(5), given, inhibits: true, tracks };
+        let real =
+            Real { method: Method::Nat, weight: Some(5), given, inhibits: true, tracks, checks: Vec::new() };
         let text = file.unwrap_or("").replace("@1", &format!("@1, as {}", named(&(key, address))));
         let holders = Holders::parse(text.replace('@', "\nheld by sluice.lb for 10.0.0.").as_bytes());
         let keepalived = Keepalived {

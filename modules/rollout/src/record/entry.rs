@@ -40,7 +40,7 @@ impl fmt::Display for Setting {
 /// One server of one pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key {
-    /// One of HAProxy's sockets, or `ipvs`.
+    /// One of HAProxy's sockets, `ipvs` or `vrrp`.
     pub balancer: String,
     pub pool: String,
     pub server: String,
@@ -48,7 +48,8 @@ pub struct Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.pool, self.server)
+        // For VRRP the server is a track file.
+        write!(f, "{}{}{}", self.pool, if self.server.starts_with('/') { " " } else { "/" }, self.server)
     }
 }
 

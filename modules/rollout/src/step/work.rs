@@ -99,8 +99,12 @@ impl Work<'_> {
         self.balancer.set(&changes, MinAvailable::NONE, self.journal)?;
         drop(record);
         let members = Vec::from_iter(watched.iter().map(|(member, _)| *member));
-        self.journal.samples =
-            watch::sample(&*self.balancer, &members, self.desired.tolerated_failures, &self.deadline)?;
+        self.journal.samples = watch::sample(
+            &|| self.balancer.counts(&members),
+            &members,
+            self.desired.tolerated_failures,
+            &self.deadline,
+        )?;
         let served = watched.iter().filter(|(_, entry)| entry.served);
         let served: HashMap<_, _> =
             served.map(|(member, _)| ((&member.key.pool, &member.key.server), member.any_pool)).collect();
@@ -122,7 +126,7 @@ impl Work<'_> {
         let is_watched = self.desired.share.is_some();
         let returning = self.moves.iter().filter_map(|(member, entry)| Some((member, entry.as_ref()?)));
         // An undoing finds the servers as they were, and has nothing to probe for.
-        let (mut probed, checked): (Vec<_>, Vec<_>) = returning
+        let (mut probed, mut checked): (Vec<_>, Vec<_>) = returning
             .partition(|(member, entry)| member.probe.is_some() && step != Step::Undo && entry.was != out);
         let mut restore = |members: &[(&Member, &Entry)]| {
             let _record = self.claim.reopen()?;
@@ -134,12 +138,20 @@ impl Work<'_> {
             let moving: Vec<_> = moving.map(|(member, entry)| (*member, restored(entry, share))).collect();
             self.balancer.set(&moving, MinAvailable::NONE, self.journal)
         };
-        restore(&checked)?;
         let (mut sick, mut observed) = (Sick::new(), None);
+        let due = checked.iter().filter(|(_, entry)| step != Step::Undo && entry.was != out);
+        let due = Vec::from_iter(due.map(|(member, _)| *member));
+        if !due.is_empty() {
+            let unready: HashMap<_, _> =
+                self.balancer.await_ready(&due, &self.deadline)?.into_iter().collect();
+            sick.extend(due.iter().filter_map(|it| Some((it.host.clone(), unready.get(&it.key)?.clone()))));
+            checked.retain(|(member, _)| !sick.contains_key(&member.host));
+        }
+        restore(&checked)?;
         match step {
             Step::Start => return Ok(End::Reached),
             Step::Restore => {
-                sick = health::await_checks(&*self.balancer, &health::due(&checked), &self.deadline)?;
+                sick.extend(health::await_checks(&*self.balancer, &health::due(&checked), &self.deadline)?);
                 probed.retain(|(member, _)| !sick.contains_key(&member.host));
                 sick.extend(health::restore_once_probed(probed.clone(), &self.deadline, restore)?);
                 probed.retain(|(member, _)| !sick.contains_key(&member.host));

@@ -1,7 +1,7 @@
 //! sluice.lb.haproxy_reload: a reload that is checked before and after.
 
 mod options;
-mod result;
+pub mod result;
 
 use std::error::Error;
 use std::time::Duration;

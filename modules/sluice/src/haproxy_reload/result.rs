@@ -30,7 +30,7 @@ pub fn write(outcome: &Outcome, notices: &[Notice], report: &mut Report) {
     notices.iter().for_each(|notice| report.warn(warning(notice)));
 }
 
-fn warning(notice: &Notice) -> String {
+pub fn warning(notice: &Notice) -> String {
     let names = |ids: &[ServerId]| listed(ids, ToString::to_string);
     match notice {
         Notice::Dropped(ids) => format!(

@@ -2,15 +2,18 @@
 
 mod options;
 mod result;
+mod vrrp;
 
 use std::error::Error;
 
 use anyhow::Result;
 use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_rollout::Journal;
-use sluice_rollout::step::Plan;
+use sluice_rollout::step::{End, Plan};
+use sluice_rollout::tasks::Probes;
 
-use self::options::Options;
+use self::options::{Job, Options};
+use self::vrrp::Peer;
 use crate::shared;
 
 const SPEC: Spec = Spec {
@@ -27,8 +30,14 @@ const SPEC: Spec = Spec {
     returns: result::RETURNS,
 };
 
+enum Work {
+    Step(Plan),
+    Probes(Probes),
+    Peer(Peer),
+}
+
 pub struct RollingStep {
-    plan: Plan,
+    work: Work,
     journal: Journal,
     timeout: u64,
     unhealthy: Vec<String>,
@@ -39,22 +48,37 @@ impl Module for RollingStep {
     type Options = Options;
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
-        let (desired, balancer) = options.into_parts()?;
-        let (timeout, unhealthy, mut journal) =
-            (desired.timeout.as_secs(), desired.unhealthy.clone(), Journal::default());
-        let plan = Plan::new(desired, balancer, &mut journal);
+        let (timeout, unhealthy) = (options.timeout, options.unhealthy.clone().unwrap_or_default());
+        let mut journal = Journal::default();
+        let work = options.into_job().and_then(|job| match job {
+            Job::Step(desired, balancer) => Plan::new(desired, balancer, &mut journal).map(Work::Step),
+            Job::Probes(desired) => Probes::new(desired).map(Work::Probes),
+            Job::Peer(peer) => Ok(Work::Peer(peer)),
+        });
         result::write_journal(&journal, report);
-        let plan = plan.inspect_err(|error| result::write_cause(error, report))?;
-        Ok(RollingStep { plan, journal, timeout, unhealthy })
+        let work = work.inspect_err(|error| result::write_cause(error, report))?;
+        Ok(RollingStep { work, journal, timeout, unhealthy })
     }
 
     fn changes(&self) -> Vec<Change> {
-        self.plan.changes().map(|(server, before, after)| Change::of(server, before, after)).collect()
+        let Work::Step(plan) = &self.work else { return Vec::new() };
+        plan.changes().map(|(server, before, after)| Change::of(server, before, after)).collect()
+    }
+
+    fn predict(self, report: &mut Report) -> Result<()> {
+        let Work::Peer(peer) = &self.work else { return Ok(()) };
+        peer.inspect(report)
     }
 
     fn apply(self, report: &mut Report) -> Result<()> {
         let mut journal = self.journal;
-        let end = self.plan.apply(&shared::Attended, &mut journal);
+        let end = match self.work {
+            Work::Step(plan) => plan.apply(&shared::Attended, &mut journal),
+            Work::Probes(probes) => probes.run(&shared::Attended, &mut journal),
+            Work::Peer(peer) => {
+                peer.apply(&mut journal).and_then(|()| peer.inspect(report)).map(|()| End::Reached)
+            }
+        };
         result::write_journal(&journal, report);
         let end = end.inspect_err(|error| result::write_cause(error, report))?;
         result::write(end, self.timeout, &self.unhealthy, report)

@@ -1,7 +1,9 @@
+use std::collections::HashMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use sluice_capacity::MinAvailable;
 use sluice_haproxy::Address;
@@ -13,14 +15,16 @@ use sluice_rollout::probe::{HostName, Probing, Request, UrlPath};
 use sluice_rollout::ramp::Share;
 use sluice_rollout::record::{self, Owner};
 use sluice_rollout::step::Desired;
+use sluice_rollout::vrrp::{Pool, Service, Vrrp};
 use sluice_rollout::{Balancer, Claimant, Host, Kind, Patience, Step};
 
+use super::vrrp::{Peer, PeerStep};
 use crate::shared::Attended;
 use crate::shared::lvs_options::PROTOCOLS;
 
 const STEPS: &[&str] = &[
     "check", "stop", "drain", "undo", "start", "restore", "hold", "survey", "release", "status", "watch",
-    "eject",
+    "eject", "forget", "inspect", "yield", "resume",
 ];
 
 options! {
@@ -34,8 +38,12 @@ options! {
         /// V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them up.
         ///
         /// V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
-        /// fare. V(eject) is V(hold) with O(min_available).
-        step: Step = opt::string().required().choices(STEPS),
+        /// fare. V(eject) is V(hold) with O(min_available). V(forget) drops the servers from the record, and leaves
+        /// them as they are.
+        ///
+        /// For VRRP, V(inspect) waits until the machine is fit to take over, and tells how it stands. V(yield)
+        /// prepares for another to take O(addresses) within O(timeout). V(resume) ends that, and inspects.
+        step: AnyStep = opt::string().required().choices(STEPS),
         /// The balancer on this machine.
         balancer: BalancerOptions = opt::dict::<BalancerOptions>().required(),
         /// The hosts to act on.
@@ -70,6 +78,12 @@ options! {
         watch_ms: u64 = opt::int().default("0").range(0, 3_600_000).added("1.1.0"),
         /// V(watch) ends early once more requests of a server than this, in a thousand, have failed.
         tolerated_failures: u16 = opt::int().default("50").range(0, 1000).added("1.1.0"),
+        /// For VRRP, what serves on the machine that this one stands in for, as RV(vrrp) gives it.
+        pools: Option<Vec<Pool>> = opt::list(opt::string()).added("1.1.0"),
+        /// The VRRP instances that were in FAULT before the hold, and are not waited for.
+        faulted: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        /// The virtual addresses to V(yield).
+        addresses: Option<Vec<IpAddr>> = opt::list(opt::string()).added("1.1.0"),
     }
 
     pub struct OwnerOptions {
@@ -92,8 +106,8 @@ options! {
     }
 
     pub struct BalancerOptions {
-        /// The kind of balancer.
-        r#type: Kind = opt::string().default("haproxy").choices(&["haproxy", "ipvs"]),
+        /// The kind of balancer. For V(tasks), this module only probes the servers.
+        r#type: Kind = opt::string().default("haproxy").choices(&["haproxy", "ipvs", "vrrp", "tasks"]),
         /// As in M(sluice.lb.haproxy).
         socket: Option<Vec<String>> = opt::list(opt::string()),
         /// As in M(sluice.lb.haproxy).
@@ -105,12 +119,16 @@ options! {
         /// The record's folder. By default C(/var/lib/sluice.lb) for root, and C(~/.local/state/sluice.lb)
         /// for other users.
         record_dir: Option<PathBuf> = opt::path(),
+        /// Before a virtual address moves, delay its new connections and let the open ones finish.
+        hold_connections: bool = opt::flag().added("1.1.0"),
+        /// How long that may last, in seconds.
+        hold_timeout: u64 = opt::int().default("10").range(0, 3600).added("1.1.0"),
     }
 
     pub struct ServerOptions {
         /// The host's name in the inventory.
         host: String = opt::string().required(),
-        /// Its name in HAProxy, or its address in IPVS, with or without a port.
+        /// Its name in HAProxy. For the other kinds, its address, with or without a port.
         server: String = opt::string().required(),
         /// HAProxy's backends. By default, all that have the server.
         backend: Option<Vec<String>> = opt::list(opt::string()),
@@ -118,7 +136,7 @@ options! {
         service_address: Option<Vec<String>> = opt::list(opt::string()),
         /// Only IPVS's services of this protocol.
         protocol: Option<Protocol> = opt::string().choices(PROTOCOLS),
-        /// For IPVS, as in M(sluice.lb.lvs_server).
+        /// For IPVS, as in M(sluice.lb.lvs_server). For VRRP, the file that puts every instance in FAULT.
         track_file: Option<PathBuf> = opt::path().added("1.1.0"),
         /// Whether to probe a server that the balancer does not check itself.
         probe: bool = opt::boolean().default("true"),
@@ -136,6 +154,19 @@ options! {
     }
 }
 
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged)]
+pub enum AnyStep {
+    Recorded(Step),
+    Peer(PeerStep),
+}
+
+pub enum Job {
+    Step(Desired, Box<dyn Balancer>),
+    Probes(Desired),
+    Peer(Peer),
+}
+
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
@@ -150,7 +181,7 @@ impl From<OwnerOptions> for Owner {
 }
 
 impl Options {
-    pub fn into_parts(self) -> Result<(Desired, Box<dyn Balancer>)> {
+    pub fn into_job(self) -> Result<Job> {
         ensure!(!self.servers.is_empty(), "option servers is an empty list");
         for server in self.servers.iter().filter(|server| server.probe_path.is_none()) {
             let has_details = server.probe_https || server.probe_host.is_some();
@@ -160,15 +191,50 @@ impl Options {
                 server.host
             );
         }
-        let BalancerOptions { r#type: kind, socket, master_socket, state_file, agent, record_dir } =
-            self.balancer;
+        let (balancer, kind) = (&self.balancer, self.balancer.r#type);
         let track_file = |server: &ServerOptions| Some((server.host.clone(), server.track_file.clone()?));
-        let track_files = self.servers.iter().filter_map(track_file).collect();
+        let track_files: HashMap<_, _> = self.servers.iter().filter_map(track_file).collect();
+        let hosts = Vec::from_iter(self.servers.into_iter().map(|server| server.into_host(kind)));
+        let record_folder = (balancer.record_dir.clone().or_else(record::default_folder))
+            .context("HOME is not set, so set record_dir in sluice_balancers");
+        // Probes keep no record.
+        let record_folder = if kind == Kind::Tasks { PathBuf::new() } else { record_folder? };
+        let sockets = addresses(balancer.socket.clone()).context("option socket")?;
+        let masters = addresses(balancer.master_socket.clone()).context("option master_socket")?;
+        let state_file = balancer.state_file.clone();
+        let balancer: Option<Box<dyn Balancer>> = match kind {
+            Kind::Haproxy => {
+                Some(Box::new(Haproxy::new(sockets, masters, state_file, balancer.agent, &Attended)))
+            }
+            Kind::Ipvs => Some(Box::new(Director::new(track_files))),
+            Kind::Tasks => None,
+            Kind::Vrrp => {
+                let probing = hosts[0].probing.as_ref();
+                let is_probed = probing.is_some_and(|it| it.port.is_some() || it.request.is_some());
+                let probe = if is_probed { hosts[0].probe_by_name()? } else { None };
+                let (is_checked, expected) = (probing.is_some(), self.pools.unwrap_or_default());
+                let vrrp = Vrrp {
+                    service: Service { sockets, masters, state_file, is_checked, probe, expected },
+                    track_file: track_files.into_values().next(),
+                    delay: balancer.hold_connections.then(|| Duration::from_secs(balancer.hold_timeout)),
+                    faulted: self.faulted.unwrap_or_default(),
+                    record_folder: record_folder.clone(),
+                    clock: &Attended,
+                };
+                if let AnyStep::Peer(step) = self.step {
+                    let (timeout, force) = (Duration::from_secs(self.timeout), self.shutdown_sessions);
+                    let addresses = self.addresses.unwrap_or_default();
+                    return Ok(Job::Peer(Peer { step, vrrp, timeout, addresses, force }));
+                }
+                Some(Box::new(vrrp))
+            }
+        };
+        let AnyStep::Recorded(step) = self.step else { bail!("that step is only for the type vrrp") };
         let desired = Desired {
-            step: self.step,
-            hosts: self.servers.into_iter().map(|server| server.into_host(kind)).collect(),
+            step,
+            hosts,
             run: self.run,
-            timeout: match self.step {
+            timeout: match step {
                 Step::Watch => Duration::from_millis(self.watch_ms),
                 _ => Duration::from_secs(self.timeout),
             },
@@ -184,18 +250,12 @@ impl Options {
             unhealthy: self.unhealthy.unwrap_or_default(),
             share: self.share.map(Share),
             tolerated_failures: f64::from(self.tolerated_failures) / 1000.0,
-            record_folder: (record_dir.or_else(record::default_folder))
-                .context("HOME is not set, so set record_dir in sluice_balancers")?,
+            record_folder,
         };
-        let balancer: Box<dyn Balancer> = match kind {
-            Kind::Haproxy => {
-                let sockets = addresses(socket).context("option socket")?;
-                let masters = addresses(master_socket).context("option master_socket")?;
-                Box::new(Haproxy::new(sockets, masters, state_file, agent, &Attended))
-            }
-            Kind::Ipvs => Box::new(Director::new(track_files)),
-        };
-        Ok((desired, balancer))
+        Ok(match balancer {
+            Some(balancer) => Job::Step(desired, balancer),
+            None => Job::Probes(desired),
+        })
     }
 }
 
@@ -216,6 +276,7 @@ impl ServerOptions {
             pools: match kind {
                 Kind::Haproxy => self.backend,
                 Kind::Ipvs => self.service_address,
+                Kind::Vrrp | Kind::Tasks => None,
             },
             protocol: self.protocol,
             any_pool: self.health == Health::Any,

@@ -5,11 +5,11 @@ use std::error::Error;
 
 use anyhow::{Result, bail, ensure};
 use sluice_capacity::Shortfall;
-use sluice_protocol::Shape::{Bool, List, Str};
+use sluice_protocol::Shape::{Bool, Int, List, Str};
 use sluice_protocol::{Report, Returned};
 use sluice_rollout::record::Unwritable;
 use sluice_rollout::step::End;
-use sluice_rollout::{Held, Journal, Kind, NotFound, Notice, Standing, Surprise, Unavailable};
+use sluice_rollout::{Held, Journal, Kind, NotFound, Notice, Standing, Surprise, Unavailable, vrrp};
 use sluice_sys::text::{counted, listed};
 
 use crate::shared;
@@ -66,6 +66,16 @@ pub const RETURNS: &[Returned] = &[
     )
     .when("O(step=watch)")
     .added(NEW),
+    Returned::dict(
+        "vrrp",
+        "The machine's instances, its pools that serve, and why it is unfit, if it is.",
+        &[],
+    )
+    .when("O(step=inspect), and O(step=resume)")
+    .added(NEW),
+    Returned::new("lost_connections", Int, "How many were open on a virtual address as it moved.")
+        .when("there were any")
+        .added(NEW),
 ];
 
 const NEW: &str = "1.1.0";
@@ -77,6 +87,7 @@ pub fn write_cause(error: &anyhow::Error, report: &mut Report) {
         ("held", error.is::<Held>()),
         ("floor", error.is::<Shortfall>()),
         ("unavailable", error.is::<Unavailable>()),
+        ("not_drained", error.is::<vrrp::Busy>()),
         ("not_found", matches!(error.downcast_ref(), Some(NotFound::Server { .. }))),
     ];
     causes.iter().find(|(_, applies)| *applies).inspect(|(cause, _)| report.set("cause", cause));
@@ -138,6 +149,11 @@ pub fn write_journal(journal: &Journal, report: &mut Report) {
             BTreeMap::from_iter(by_host.into_iter().map(|(host, all)| (host, listed(all, |what| what)))),
         );
     }
+    for notice in &journal.notices {
+        if let Notice::Vrrp(vrrp::Notice::Lost(count, _)) = notice {
+            report.set("lost_connections", count);
+        }
+    }
     if !journal.holdings.is_empty() {
         report.set("holds", &journal.holdings);
     }
@@ -167,17 +183,19 @@ fn warning(notice: &Notice) -> String {
         }
         Notice::Haproxy(notice) => shared::haproxy::warning(notice),
         Notice::Ipvs(notice) => shared::ipvs::warning(notice),
+        Notice::Vrrp(notice) => super::vrrp::warning(notice),
     }
 }
 
 pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
     match error.downcast_ref() {
         Some(NotFound::Server { host, kind, cause }) => {
-            let key = match kind {
-                Kind::Haproxy => "backend",
-                Kind::Ipvs => "service_address",
+            let keys = match kind {
+                Kind::Haproxy => "server and backend",
+                Kind::Ipvs => "server and service_address",
+                Kind::Vrrp | Kind::Tasks => "server",
             };
-            Some(format!("check server and {key} in the sluice_balancers of {host}: {cause:#}"))
+            Some(format!("check {keys} in the sluice_balancers of {host}: {cause:#}"))
         }
         Some(NotFound::ProbePort { .. }) => {
             Some(format!("{error}. In sluice_balancers, set probe_port, or probe: false"))
@@ -185,6 +203,6 @@ pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
         None if error.is::<Unwritable>() => {
             Some(format!("{error}. Make room or grant access there, or set record_dir in sluice_balancers"))
         }
-        None => shared::explain(error),
+        None => super::vrrp::explain(error).or_else(|| shared::explain(error)),
     }
 }

@@ -8,12 +8,16 @@ use super::LISTEN;
 
 /// Room for about three million sockets.
 const MAX_TABLE_BYTES: u64 = 512 << 20;
+/// ESTABLISHED, SYN_RECV and CLOSE_WAIT.
+const OPEN: [u8; 3] = [1, 3, 8];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Socket {
     pub local: SocketAddr,
     pub remote: SocketAddr,
     pub listens: bool,
+    /// Its connection is open, or has data that the other side has yet to confirm.
+    pub is_busy: bool,
     pub inode: u32,
 }
 
@@ -48,12 +52,12 @@ fn read(pid: u32, goes_on: impl Fn(&Socket) -> bool) -> io::Result<Vec<Socket>> 
 
 pub fn parse(line: &str) -> Option<Socket> {
     let mut fields = line.split_ascii_whitespace();
-    Some(Socket {
-        local: address(fields.nth(1)?)?,
-        remote: address(fields.next()?)?,
-        listens: u8::from_str_radix(fields.next()?, 16).ok()? == LISTEN,
-        inode: fields.nth(5)?.parse().ok()?,
-    })
+    let (local, remote) = (address(fields.nth(1)?)?, address(fields.next()?)?);
+    let state = u8::from_str_radix(fields.next()?, 16).ok()?;
+    // A FIN counts as one byte.
+    let has_unsent = u32::from_str_radix(fields.next()?.split(':').next()?, 16).ok()? > 1;
+    let is_busy = OPEN.contains(&state) || (has_unsent && state != LISTEN);
+    Some(Socket { local, remote, listens: state == LISTEN, is_busy, inode: fields.nth(4)?.parse().ok()? })
 }
 
 /// The kernel prints each four bytes of the address as a number of its own byte order.
@@ -85,7 +89,9 @@ mod tests {
             // A table that changes while it is read can skip a line.
             let mut sockets = (0..3).flat_map(|_| all(us.pid).unwrap());
             let socket = sockets.find(|socket| (socket.local, socket.remote) == ends).unwrap();
-            assert!(!socket.listens && us.sockets(usize::MAX).unwrap().contains(&socket.inode));
+            assert!(
+                !socket.listens && socket.is_busy && us.sockets(usize::MAX).unwrap().contains(&socket.inode)
+            );
         }
     }
 }

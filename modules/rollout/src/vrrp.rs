@@ -1,0 +1,260 @@
+//! keepalived's VRRP as a rollout's balancer. Its one member is this machine, which is out while it is held.
+
+mod quiet;
+mod service;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use serde::Serialize;
+use sluice_capacity::MinAvailable;
+use sluice_sys::text::listed;
+use sluice_sys::wait::{Clock, Deadline};
+use sluice_vrrp::{Fence, Instance, Router, State, connections, handover};
+
+pub use self::quiet::Busy;
+pub use self::service::{Pool, Service};
+use crate::record::{Key, Record, Setting};
+use crate::{Balancer, Host, Journal, Member, Patience, Traffic, Unavailable};
+
+const NAME: &str = "vrrp";
+/// Each look at a machine that is starting is a line in keepalived's log.
+const READINESS_PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Vrrp {
+    pub service: Service,
+    /// The hold, where it is not left to keepalived to name it.
+    pub track_file: Option<PathBuf>,
+    /// How long new connections may be delayed while the open ones finish. `None` is not at all.
+    pub delay: Option<Duration>,
+    /// The instances that were in FAULT before the hold, and are not waited for.
+    pub faulted: Vec<String>,
+    pub record_folder: PathBuf,
+    pub clock: &'static dyn Clock,
+}
+
+#[derive(Debug)]
+pub enum Notice {
+    /// So many were open on these addresses as they moved.
+    Lost(u64, Vec<IpAddr>),
+    /// The hold is in memory.
+    Volatile(PathBuf),
+    /// Why HAProxy was not asked to end its keep-alive connections.
+    NotReloaded(anyhow::Error),
+    Reload(sluice_haproxy::reload::Notice),
+}
+
+/// Whether this machine could take over from another.
+#[derive(Debug, Serialize)]
+pub struct Inspection {
+    pub instances: Vec<Instance>,
+    pub pools: Vec<Pool>,
+    /// Why it could not serve the clients that an address would bring.
+    pub unfit: Option<String>,
+}
+
+impl Vrrp {
+    /// Waits until the deadline for it to be fit. Changes nothing.
+    pub fn inspect(&self, deadline: &Deadline) -> Result<Inspection> {
+        loop {
+            let (pools, unfit) = self.service.judge();
+            let is_last = deadline.remaining().is_zero();
+            if unfit.is_none() || is_last {
+                let instances = match Router::settled() {
+                    Ok(router) => router.instances,
+                    Err(error) if is_last => return Err(error),
+                    // It may be restarting.
+                    Err(_) => Vec::new(),
+                };
+                if !instances.is_empty() || is_last {
+                    let unfit =
+                        instances.is_empty().then(|| "keepalived runs no VRRP instance".into()).or(unfit);
+                    return Ok(Inspection { instances, pools, unfit });
+                }
+            }
+            deadline.clock().sleep(READINESS_PAUSE.min(deadline.remaining()));
+        }
+    }
+
+    /// Prepares for another machine to take these addresses within `lease`. The fence stays up so long.
+    pub fn give_way(
+        &self,
+        addresses: &[IpAddr],
+        lease: Duration,
+        force: bool,
+        journal: &mut Journal,
+    ) -> Result<()> {
+        let Some(delay) = self.delay else { return note_losses(addresses, journal) };
+        let (fence, deadline) = (Fence::find()?, Deadline::on(self.clock, delay));
+        journal.changed = true;
+        let quiet = fence.during(addresses, || {
+            quiet::await_quiet(&self.service, addresses, &deadline, force, journal)?;
+            note_losses(addresses, journal)
+        });
+        if quiet.is_ok() { fence.raise(addresses, lease) } else { fence.lift().and(quiet) }
+    }
+
+    pub fn lift_fence(&self) -> Result<()> {
+        self.delay.map_or(Ok(()), |_| Fence::find()?.lift())
+    }
+
+    /// The record names the file while keepalived cannot, as when it is stopped.
+    fn file(&self, router: &Router) -> Result<PathBuf> {
+        let entries = Record::peek(&self.record_folder)?;
+        let recorded = entries.into_iter().find(|entry| entry.key.balancer == NAME);
+        let recorded = recorded.map(|entry| PathBuf::from(entry.key.server));
+        match (recorded, router.hold(self.track_file.as_deref())) {
+            (Some(file), current) if current.is_err() || handover::is_held(&file)? => Ok(file),
+            (_, Err(_)) if router.instances.is_empty() => self.track_file.clone().ok_or_else(not_running),
+            (_, current) => Ok(current?),
+        }
+    }
+
+    fn hold(&self, file: &Path, journal: &mut Journal) -> Result<()> {
+        let router = Router::observe()?;
+        if !(router.is_out() && handover::is_held(file)?) {
+            note_losses(&router.addresses(), journal)?;
+            journal.changed = true;
+            handover::hold(&router, file)?;
+        }
+        Ok(())
+    }
+
+    fn is_awaited(&self, instance: &Instance) -> bool {
+        let has_faulted_as_before = instance.state == State::Fault && self.faulted.contains(&instance.name);
+        !(instance.state == State::Master || instance.hears_adverts || has_faulted_as_before)
+    }
+}
+
+fn not_running() -> anyhow::Error {
+    anyhow::Error::msg("keepalived runs no VRRP instance here").context(Unavailable)
+}
+
+fn note_losses(addresses: &[IpAddr], journal: &mut Journal) -> Result<()> {
+    let count = connections::on(addresses)?.len() as u64;
+    journal.notices.extend((count > 0).then(|| crate::Notice::Vrrp(Notice::Lost(count, addresses.into()))));
+    Ok(())
+}
+
+fn file_of(member: &Member) -> &Path {
+    Path::new(&member.key.server)
+}
+
+impl Balancer for Vrrp {
+    fn out(&self) -> Setting {
+        Setting::Maint
+    }
+
+    fn observe(&mut self, hosts: &[Host]) -> Result<Vec<Member>> {
+        let [host] = hosts else { bail!("a step for VRRP takes one host: the machine that it runs on") };
+        let router = Router::observe()?;
+        router.require_apart(&host.server)?;
+        let file = self.file(&router)?;
+        let setting = match (handover::is_held(&file)?, router.is_out()) {
+            (false, _) => Setting::Ready,
+            (true, true) => Setting::Maint,
+            // A new configuration does not heed the file.
+            (true, false) => Setting::Drain,
+        };
+        let key = Key { balancer: NAME.into(), pool: NAME.into(), server: file.display().to_string() };
+        let priorities = router.instances.iter().map(|instance| instance.effective_priority);
+        Ok(vec![Member {
+            serving: !router.is_out(),
+            weight: priorities.max().unwrap_or(0).into(),
+            ..host.member(key, setting)
+        }])
+    }
+
+    /// The floor is a fit peer, which only the controller can see.
+    fn guard(&self, members: &[&Member], _: MinAvailable, journal: &mut Journal) -> Result<()> {
+        for member in members.iter().filter(|member| member.setting != self.out()) {
+            let (router, file) = (Router::observe()?, file_of(member));
+            if !router.instances.is_empty() {
+                router.hold(Some(file))?;
+            }
+            if file.parent().is_some_and(|it| statfs(it).is_ok_and(|it| it.filesystem_type() == TMPFS_MAGIC))
+            {
+                journal.notices.push(crate::Notice::Vrrp(Notice::Volatile(file.into())));
+            }
+            self.delay.map_or(Ok(()), |_| Fence::find()?.check())?;
+        }
+        Ok(())
+    }
+
+    fn set(&self, members: &[(&Member, Traffic)], _: MinAvailable, journal: &mut Journal) -> Result<()> {
+        for (member, traffic) in members {
+            match traffic {
+                // An address cannot stop taking clients and keep those that it has, but for a few seconds.
+                Traffic::Stopped => {}
+                Traffic::Restored { setting, .. } if *setting != self.out() => {
+                    // A run that was killed may have left its table, which is empty by now.
+                    self.lift_fence()?;
+                    journal.changed = true;
+                    handover::release(file_of(member))?;
+                }
+                Traffic::Out | Traffic::Restored { .. } => self.hold(file_of(member), journal)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn await_empty(
+        &self,
+        members: &[&Member],
+        deadline: &Deadline,
+        Patience { force, .. }: Patience,
+        journal: &mut Journal,
+    ) -> Result<Vec<String>> {
+        for file in members.iter().map(|member| file_of(member)) {
+            let addresses = Router::observe()?.addresses();
+            let Some(delay) = self.delay.filter(|_| !addresses.is_empty()) else {
+                self.hold(file, journal)?;
+                continue;
+            };
+            let (fence, deadline) =
+                (Fence::find()?, Deadline::on(self.clock, delay.min(deadline.remaining())));
+            journal.changed = true;
+            let moved = fence.during(&addresses, || {
+                quiet::await_quiet(&self.service, &addresses, &deadline, force, journal)?;
+                self.hold(file, journal)
+            });
+            moved.and(fence.lift())?;
+        }
+        Ok(Vec::new())
+    }
+
+    /// Where it preempts, it has the address seconds after its hold ends.
+    fn await_ready(&self, members: &[&Member], deadline: &Deadline) -> Result<Vec<(Key, String)>> {
+        let unfit = self.inspect(deadline)?.unfit;
+        Ok(members.iter().filter_map(|member| Some((member.key.clone(), unfit.clone()?))).collect())
+    }
+
+    fn await_healthy(
+        &self,
+        members: &[(&Member, Setting)],
+        deadline: &Deadline,
+    ) -> Result<Vec<(Key, String)>> {
+        let deadline =
+            Deadline::on(self.clock, deadline.remaining().max(Router::observe()?.down_timer() * 2));
+        let router = Router::watch(&deadline, |it| !it.instances.iter().any(|it| self.is_awaited(it)))?;
+        ensure!(!router.instances.is_empty(), not_running());
+        let late = Vec::from_iter(router.instances.iter().filter(|instance| self.is_awaited(instance)));
+        let why = listed(&late, |instance| match instance.state {
+            State::Backup => format!("{} hears no adverts", instance.name),
+            State::Init => format!("{} has not started", instance.name),
+            _ => format!("{} is in FAULT", instance.name),
+        });
+        Ok(members
+            .iter()
+            .filter(|_| !late.is_empty())
+            .map(|(member, _)| (member.key.clone(), why.clone()))
+            .collect())
+    }
+
+    fn sessions(&self, members: &[&Member]) -> Result<Vec<Option<u64>>> {
+        Ok(vec![Some(connections::on(&Router::observe()?.addresses())?.len() as u64); members.len()])
+    }
+}

@@ -1,0 +1,105 @@
+//! Drops the first packet of each new TCP connection to some addresses. Its client sends it again, to whoever has
+//! the address by then.
+//!
+//! The addresses are in an nftables set, where they expire. So a fence that nobody renews is soon gone.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use sluice_sys::child::{Child, Errors};
+use sluice_sys::wait::Deadline;
+
+const LEASE: Duration = Duration::from_secs(3);
+const RENEWAL: Duration = Duration::from_secs(1);
+const NFT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Adding it first makes the deletion work whether it is there or not.
+const REMOVAL: &str = "add table inet sluice_lb\ndelete table inet sluice_lb\n";
+
+pub struct Fence {
+    nft: PathBuf,
+}
+
+#[derive(Debug)]
+pub struct NoNft;
+
+impl std::error::Error for NoNft {}
+
+impl fmt::Display for NoNft {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("the program nft is not installed")
+    }
+}
+
+impl Fence {
+    /// Changes nothing.
+    pub fn find() -> Result<Self, NoNft> {
+        let path = env::var_os("PATH").unwrap_or_default();
+        let folders = env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
+        let nft = folders.map(|folder| folder.join("nft")).find(|file| Path::is_file(file));
+        nft.map(|nft| Fence { nft }).ok_or(NoNft)
+    }
+
+    /// Asks the kernel whether it would take the rules.
+    pub fn check(&self) -> Result<()> {
+        self.run(&["--check", &rules(&[], LEASE)])
+    }
+
+    pub fn raise(&self, addresses: &[IpAddr], lease: Duration) -> Result<()> {
+        self.run(&[&rules(addresses, lease)])
+    }
+
+    pub fn lift(&self) -> Result<()> {
+        self.run(&[REMOVAL])
+    }
+
+    /// Keeps the fence up while `work` lasts. Afterwards it is the caller's to lift, or to raise for longer.
+    pub fn during<T>(&self, addresses: &[IpAddr], work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.raise(addresses, LEASE)?;
+        let (working, ended) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(RENEWAL) == Err(RecvTimeoutError::Timeout) {
+                    // What a lapse lets in is counted and waited for, as any connection is.
+                    self.raise(addresses, LEASE).ok();
+                }
+            });
+            let outcome = work();
+            drop(working);
+            outcome
+        })
+    }
+
+    fn run(&self, arguments: &[&str]) -> Result<()> {
+        let (mut command, deadline) = (Command::new(&self.nft), Deadline::after(NFT_TIMEOUT));
+        command.args(arguments);
+        let mut child = Child::start(command, Errors::WithOutput).context("cannot run nft")?;
+        let said = child.output("nft", &deadline)?;
+        let complaint = String::from_utf8_lossy(&said);
+        ensure!(child.succeeds(&deadline)?, "nft failed: {}", complaint.lines().next().unwrap_or(""));
+        Ok(())
+    }
+}
+
+/// One transaction, so that a renewal leaves no gap. Its priority is before connection tracking, and so before IPVS.
+fn rules(addresses: &[IpAddr], lease: Duration) -> String {
+    let mut rules = format!("{REMOVAL}add table inet sluice_lb\n");
+    rules += "add chain inet sluice_lb fence { type filter hook prerouting priority -300; }\n";
+    for (family, kind, is_ipv6) in [("ip", "ipv4_addr", false), ("ip6", "ipv6_addr", true)] {
+        rules += &format!(
+            "add set inet sluice_lb held_{family} {{ type {kind}; flags timeout; }}\n\
+             add rule inet sluice_lb fence {family} daddr @held_{family} tcp flags & (syn | ack) == syn drop\n"
+        );
+        for address in addresses.iter().filter(|address| address.is_ipv6() == is_ipv6) {
+            let seconds = lease.as_secs().max(1);
+            rules +=
+                &format!("add element inet sluice_lb held_{family} {{ {address} timeout {seconds}s }}\n");
+        }
+    }
+    rules
+}

@@ -1,0 +1,49 @@
+//! Takes the hold, and ends it again unless other machines are heard to have the addresses.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use sluice_ipvs::keepalived::hold::{Holders, TrackFile};
+use sluice_sys::text::listed;
+use sluice_sys::wait::Deadline;
+
+use crate::adverts::Listener;
+use crate::{Router, State};
+
+/// keepalived acts on a track file within milliseconds.
+const REACTION: Duration = Duration::from_secs(5);
+
+pub fn is_held(file: &Path) -> Result<bool> {
+    Ok(TrackFile::read(file.into())?.holders.value() > 0)
+}
+
+pub fn release(file: &Path) -> Result<()> {
+    TrackFile::read(file.into())?.write(&Holders::NOBODY)
+}
+
+/// `router` is as observed just before. Its waits are on the system's clock: once begun, it must reach its end
+/// even if nobody waits for the result.
+pub fn hold(router: &Router, file: &Path) -> Result<()> {
+    let track_file = TrackFile::read(file.into())?;
+    let was_held = track_file.holders.value() > 0;
+    let active = || router.instances.iter().filter(|it| matches!(it.state, State::Master | State::Backup));
+    let listener = Listener::open(active())?;
+    if !was_held {
+        track_file.write(&Holders::Operator(1))?;
+    }
+    let seen = Router::watch(&Deadline::after(REACTION), Router::is_out).and_then(|now| {
+        ensure!(now.is_out(), "keepalived does not heed its track file {}", file.display());
+        let silent = listener.silent_after(&Deadline::after(router.down_timer()))?;
+        let names = listed(&silent, |instance| instance.name.clone());
+        ensure!(
+            silent.is_empty(),
+            "no other machine was heard to be the master of {names}, so the hold was ended"
+        );
+        Ok(())
+    });
+    if seen.is_err() && !was_held {
+        release(file)?;
+    }
+    seen
+}

@@ -1,0 +1,1 @@
+../../collection/plugins/action/keepalived_info.py
