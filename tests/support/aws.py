@@ -31,6 +31,7 @@ CREDENTIALS = {
 }
 FIXTURE_KEY = "the-fixture"
 OUTPUT_SECRET = "dummy-console-password"
+MAX_FILTER_VALUES = 200
 PAGE = 50  # the most that LookupEvents returns
 
 
@@ -48,6 +49,7 @@ class Aws:
     """`with Aws() as aws:`. `calls` holds (action, parameters) and `keys` the key IDs, of all clients but its own.
 
     `hooks[action](parameters)` runs before such a call, and answers it in moto's place if it returns a response.
+    `roots` makes the stack of a name nested in the one of an ID.
     """
 
     def __enter__(self):
@@ -70,6 +72,7 @@ class Aws:
         elastic_network_interfaces.random_public_ip = lambda: self.next_public_address
         instances.random_private_ip = lambda *_, **__: free_address()[0]
         self.calls, self.hooks, self.events, self.keys = [], {}, [], set()
+        self.roots, self.last_region = {}, None
         self.next_public_address = free_address()[0]
         return self
 
@@ -90,32 +93,38 @@ class Aws:
         else:
             parameters = dict(parse_qsl(body.decode()))
             action = parameters["Action"]
-        key = request.headers["Authorization"].partition("Credential=")[2].partition("/")[0]
+        key, _, region = request.headers["Authorization"].partition("Credential=")[2].split("/")[:3]
         if key != FIXTURE_KEY:
             self.keys.add(key)
             self.calls.append((action, parameters))
+            self.last_region = region
             if isinstance(response := self.hooks.get(action, lambda _: None)(parameters), Response):
                 return response
         if action == "LookupEvents":
-            return self._lookup_events(**parameters)
-        return self._ask_moto(request, body)
+            return self._lookup_events(region, **parameters)
+        if sum(name.startswith("Filter.") and ".Value." in name for name in parameters) > MAX_FILTER_VALUES:
+            return error(action, "FilterLimitExceeded", "The maximum number of filter values is 200")
+        response = self._ask_moto(request, body)
+        if action == "DescribeStacks" and (root := self.roots.get(parameters["StackName"])):
+            response.data = response.data.replace(b"<StackId>", f"<RootId>{root}</RootId><StackId>".encode())
+        return response
 
     def _ask_moto(self, request, body):
         return Response.from_app(self._moto, {**request.environ, "wsgi.input": io.BytesIO(body)}, buffered=True)
 
-    def _lookup_events(self, LookupAttributes, StartTime, NextToken="0"):
+    def _lookup_events(self, region, LookupAttributes, StartTime, NextToken="0"):
         (wanted,) = LookupAttributes
         found = [event for event in self.events if event[wanted["AttributeKey"]] == wanted["AttributeValue"]]
-        found = [event for event in found if event["EventTime"] >= StartTime]
+        found = [event for event in found if event["EventTime"] >= StartTime and event["Region"] == region]
         end = int(NextToken) + PAGE
         more = {"NextToken": str(end)} if end < len(found) else {}
         return Response(json.dumps({"Events": found[end - PAGE : end], **more}))
 
-    def record_events(self, user, count, age=0):
+    def record_events(self, user, count, age=0, region=REGION):
         """Add CloudTrail events, and return their IDs."""
         ids = [str(uuid.uuid4()) for _ in range(count)]
-        when = time.time() - age
-        self.events += [{"EventId": id_, "Username": user, "EventTime": when, "CloudTrailEvent": "{}"} for id_ in ids]
+        shared = {"Username": user, "EventTime": time.time() - age, "Region": region, "CloudTrailEvent": "{}"}
+        self.events += [{"EventId": id_, **shared} for id_ in ids]
         return ids
 
     def stack(self, status=None, user=None, tags=()):

@@ -33,7 +33,7 @@ options:
     description: An endpoint to use in place of AWS's. Otherwise C(AWS_URL), then boto3's own choice.
     type: str
   wait_while:
-    description: Statuses to wait out. At the deadline the stack is returned as it is.
+    description: Statuses to wait out. At the deadline the stack is returned as it is, and a nested one at once.
     type: list
     elements: str
     default: []
@@ -49,7 +49,9 @@ options:
     description: The stack output that names the user whose events to save.
     type: str
   events_dest:
-    description: A new file for that user's events since the stack's creation, one JSON object a line.
+    description:
+      - A new file for that user's events since the stack's creation, one JSON object a line.
+      - They are those of the last 90 days, in the stack's region and in the one that records global events.
     type: str
 """
 
@@ -73,6 +75,11 @@ id:
   description: The stack's ID.
   returned: when the stack exists
   type: str
+root_id:
+  description: The ID of the top stack that this one is nested in, or null.
+  returned: success
+  type: str
+  version_added: 1.1.0
 protected:
   description: Whether termination protection is on.
   returned: success
@@ -91,44 +98,29 @@ events:
   type: int
 """
 
+from datetime import datetime, timezone
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule, env_fallback, missing_required_lib
-from ansible_collections.sluice.lb.plugins.module_utils import aws_reader
-
-try:
-    from ansible_collections.amazon.aws.plugins.module_utils.botocore import HAS_BOTO3, boto3_conn
-
-    HAS_AMAZON_AWS = True
-except ImportError:
-    HAS_AMAZON_AWS = False
-
-try:
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
-    from botocore.parsers import ResponseParserError
-
-    HAS_BOTOCORE = True
-except ImportError:
-    HAS_BOTOCORE = False
+from ansible.module_utils.basic import AnsibleModule
+from ansible_collections.sluice.lb.plugins.module_utils import aws_client, aws_events, aws_reader
 
 
-def connect(module: AnsibleModule, service: str, **config: Any) -> Any:
+def save_events(module: AnsibleModule, stack: dict[str, Any], regions: list[str]) -> int:
     params = module.params
-    return boto3_conn(
-        module,
-        conn_type="client",
-        resource=service,
-        region=params["region"] or None,
-        endpoint=params["endpoint_url"] or None,
-        profile_name=params["profile"] or None,
-        config=Config(**config),
-    )
+    user = aws_reader.user_in_output(stack, params["user_output"])
+    since, too_old = aws_events.window(stack["CreationTime"], datetime.now(timezone.utc))
+    # CloudTrail allows two lookups a second; the adaptive mode slows down to that.
+    retries = {"mode": "adaptive", "max_attempts": 10}
+    trails = [aws_client.connect(module, "cloudtrail", region, retries=dict(retries)) for region in regions]
+    count, denied = aws_events.save(trails, user, since, params["events_dest"], params["timeout"])
+    for warning in (*too_old, *denied):
+        module.warn(warning)
+    return count
 
 
 def probe(module: AnsibleModule) -> dict[str, Any]:
     params = module.params
-    client = connect(module, "cloudformation")
+    client = aws_client.connect(module, "cloudformation")
     timeout = params["timeout"]
     stack = aws_reader.await_stack(client, params["name"], params["wait_while"], timeout, params["poll_interval"])
     stack = stack or {"StackStatus": "DELETE_COMPLETE"}
@@ -136,15 +128,13 @@ def probe(module: AnsibleModule) -> dict[str, Any]:
         "status": stack["StackStatus"],
         "reason": stack.get("StackStatusReason", "no reason given"),
         "id": stack.get("StackId"),
+        "root_id": stack.get("RootId"),
         "protected": stack.get("EnableTerminationProtection", False),
         "region": client.meta.region_name,
         "endpoint_url": params["endpoint_url"] or None,
     }
     if params["events_dest"] and not module.check_mode:
-        user = aws_reader.user_in_output(stack, params["user_output"])
-        # CloudTrail allows two lookups a second; the adaptive mode slows down to that.
-        trail = connect(module, "cloudtrail", retries={"mode": "adaptive", "max_attempts": 10})
-        result["events"] = aws_reader.save_events(trail, user, stack["CreationTime"], params["events_dest"], timeout)
+        result["events"] = save_events(module, stack, aws_events.regions(result["region"], client.meta.partition))
     return result
 
 
@@ -152,28 +142,18 @@ def main() -> None:
     module = AnsibleModule(
         argument_spec={
             "name": {"type": "str", "required": True},
-            "region": {"type": "str", "fallback": (env_fallback, ["AWS_REGION"])},
-            "profile": {"type": "str"},
-            "endpoint_url": {"type": "str", "fallback": (env_fallback, ["AWS_URL"])},
             "wait_while": {"type": "list", "elements": "str", "default": []},
-            "timeout": {"type": "int", "default": 3600},
-            "poll_interval": {"type": "int", "default": 10},
             "user_output": {"type": "str"},
             "events_dest": {"type": "str"},
+            **aws_client.OPTIONS,
         },
         required_together=[("user_output", "events_dest")],
         supports_check_mode=True,
     )
-    if not HAS_AMAZON_AWS:
-        module.fail_json(
-            msg="stack_teardown needs the collection amazon.aws, which is not installed. "
-            "Run: ansible-galaxy collection install amazon.aws"
-        )
-    if not (HAS_BOTO3 and HAS_BOTOCORE):
-        module.fail_json(msg=missing_required_lib("boto3"))
+    aws_client.require_libraries(module)
     try:
         result = probe(module)
-    except (BotoCoreError, ClientError, ResponseParserError, aws_reader.ReadError, OSError) as error:
+    except aws_client.ERRORS as error:
         job = "save the CloudTrail events of" if module.params["events_dest"] else "read"
         module.fail_json(msg=f"Could not {job} stack {module.params['name']}: {error}")
     module.exit_json(changed=bool(module.params["events_dest"]), **result)

@@ -4,7 +4,7 @@ argument_specs:
     short_description: Retire a CloudFormation stack, and the cluster that was built from its bastion
     description:
       - A stack that was built has its evidence saved and its cluster destroyed, and only then is it deleted.
-        A stack whose creation failed is only deleted.
+        A stack whose creation failed is only deleted, unless its cluster has instances.
       - Run it on localhost. It needs the collection amazon.aws and boto3, and finds credentials as boto3 does.
     author: The sluice.lb authors
     options:
@@ -23,6 +23,11 @@ argument_specs:
           - What destroys the cluster, run in its folder. Needed for a built stack.
           - A list of words, which stay text, or a string, which is a line for C(sh).
         type: raw
+      stack_teardown_leave_cluster:
+        description: Delete a stack that would only be deleted even if instances have the cluster's tag, and leave them.
+        type: bool
+        default: false
+        version_added: 1.1.0
       stack_teardown_region:
         description: The AWS region. When empty, that of the environment or the profile.
         type: str
@@ -72,7 +77,7 @@ argument_specs:
         type: int
         default: 3600
       stack_teardown_start_timeout:
-        description: Seconds allowed for the instances to start, and again for the bastion to answer.
+        description: Seconds allowed for each of the bastion's start, the cluster's start and the bastion's first answer.
         type: int
         default: 600
       stack_teardown_poll_interval:

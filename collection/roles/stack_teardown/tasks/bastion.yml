@@ -1,6 +1,6 @@
 ---
 - name: Save the evidence and destroy the cluster
-  delegate_to: "{{ _stack_teardown_bastion.instances[0].instance_id }}"
+  delegate_to: "{{ _stack_teardown_instances.bastion_id }}"
   vars:
     _stack_teardown_dir: "{{ stack_teardown_cluster_dir | string | trim }}"
     _stack_teardown_paths: >-
@@ -9,12 +9,6 @@
     _stack_teardown_outcome: >-
       {{ _stack_teardown_destroy.stdout | default('') or _stack_teardown_destroy.stderr | default('')
          or _stack_teardown_destroy.msg | default('') }}
-    # The stack's own instances may carry the tag too, and go with the stack.
-    _stack_teardown_own: >-
-      {{ _stack_teardown_tagged.instances | selectattr('tags.aws:cloudformation:stack-id', 'defined')
-         | selectattr('tags.aws:cloudformation:stack-id', 'eq', _stack_teardown_stack.id) | list }}
-    _stack_teardown_orphans: >-
-      {{ _stack_teardown_tagged.instances | reject('in', _stack_teardown_own) | map(attribute='instance_id') | join(', ') }}
   block:
     - name: Wait for the bastion to answer
       ansible.builtin.wait_for_connection:
@@ -57,5 +51,6 @@
       ansible.builtin.fail:
         msg: >-
           The bastion has no folder {{ _stack_teardown_dir }}, but the cluster has instances, so the stack was kept:
-          {{ _stack_teardown_orphans }}. Correct stack_teardown_cluster_dir, or remove the cluster by hand.
-      when: _stack_teardown_outcome == 'no folder' and _stack_teardown_orphans | length > 0
+          {{ _stack_teardown_instances.cluster | join(', ') }}. Correct stack_teardown_cluster_dir, or remove the cluster
+          by hand.
+      when: _stack_teardown_outcome == 'no folder' and _stack_teardown_instances.cluster | length > 0

@@ -50,6 +50,9 @@
           '' if _stack_teardown_command | trim else 'stack_teardown_destroy_command'] | select | join(', ') }}
     _stack_teardown_obstacles:
       - >-
+        {{ 'is nested in the stack ' ~ _stack_teardown_stack.root_id ~ ': retire that one'
+           if stack_teardown_path != 'none' and _stack_teardown_stack.root_id else '' }}
+      - >-
         {{ 'has the unknown status ' ~ _stack_teardown_stack.status if stack_teardown_path == 'unknown' else '' }}
       - >-
         {{ 'is still ' ~ _stack_teardown_stack.status ~ ' after ' ~ stack_teardown_timeout ~ ' s: run again later'
@@ -60,6 +63,13 @@
       - >-
         {{ 'was built, so its cluster must go first: set ' ~ _stack_teardown_unset
            if stack_teardown_path == 'full' and _stack_teardown_unset else '' }}
+
+- name: Check that only deleting is safe
+  ansible.builtin.include_tasks: orphans.yml
+  when:
+    - stack_teardown_path == 'delete'
+    - stack_teardown_cluster_tag is defined
+    - not stack_teardown_leave_cluster | bool
 
 - name: Say which path it takes
   ansible.builtin.debug:

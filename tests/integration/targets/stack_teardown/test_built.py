@@ -23,6 +23,7 @@ def test_every_step_runs_in_order_with_names_as_text_and_no_credential_logged(aw
     notes = env.home / f"-{AWKWARD}.txt"
     notes.write_text("notes")
     events = aws.record_events("student", 120)
+    events += aws.record_events("student", 2, region="us-east-1")
     aws.record_events("student", 1, age=3600)
     aws.record_events("another", 1)
 
@@ -38,11 +39,11 @@ def test_every_step_runs_in_order_with_names_as_text_and_no_credential_logged(aw
     seen = {}
 
     def settle(parameters):
-        if parameters.get("InstanceId.1") == stopping.id and "InstanceId.2" not in parameters:
-            aws.set_state(stopping, "stopped")
-        if aws.actions()["StartInstances"] and "instance-id" in parameters.values():
-            seen["looks"] = seen.get("looks", 0) + (pending.id in parameters.values())
+        if value in parameters.values():
+            seen["looks"] = seen.get("looks", 0) + 1
             if seen["looks"] == 2:
+                aws.set_state(stopping, "stopped")
+            if seen["looks"] == 4:
                 seen["runs while booting"] = env.runs()
                 aws.set_state(pending, "running")
 
@@ -74,7 +75,7 @@ def test_every_step_runs_in_order_with_names_as_text_and_no_credential_logged(aw
     assert not aws.exists(env.stack)
     assert seen == {
         "start": ["cloudtrail.jsonl"],
-        "looks": 2,
+        "looks": 4,
         "runs while booting": [],
         "delete": ["bastion.tar.gz", "cloudtrail.jsonl", "cluster.tar.gz"],
     }
@@ -98,6 +99,7 @@ def test_every_step_runs_in_order_with_names_as_text_and_no_credential_logged(aw
 
 def test_a_rerun_resumes_after_each_failure_and_keeps_the_evidence(aws, teardown, sshd):
     env = Environment(aws, sshd, "UPDATE_ROLLBACK_COMPLETE")
+    spot = aws.instance(env.tag, "owned", "stopped")
     arguments = {**env.arguments, "owner": "ops", "destroy_command": "~/openshift-install destroy"}
     events = aws.record_events("student", 60)
 
@@ -117,7 +119,9 @@ def test_a_rerun_resumes_after_each_failure_and_keeps_the_evidence(aws, teardown
     assert "was not deleted: it is UPDATE_ROLLBACK_COMPLETE (An error occurred (AccessDenied)" in output
 
     aws.hooks.clear()
-    teardown.retire({**arguments, "owner": ""})
+    aws.set_state(spot, "stopped")
+    aws.hooks["StartInstances"] = lambda call: error("StartInstances", "IncorrectSpotRequestState", "Interrupted")
+    assert f"Going on without {spot.id}, which cannot start" in teardown.retire({**arguments, "owner": ""})
     assert not aws.exists(env.stack)
     assert env.runs() == ["destroy"] * 2
 

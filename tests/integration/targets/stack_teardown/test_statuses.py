@@ -39,10 +39,25 @@ def test_a_stack_that_was_never_built_or_failed_to_delete_is_only_deleted(aws, t
     outcomes = teardown.each([{"name": f" {stack.name} ", **CLUSTER} for stack in stacks])
     assert [outcome.error for outcome in outcomes] == [""] * len(stacks)
     assert not any(aws.exists(stack) for stack in stacks)
-    assert set(aws.actions()) == {"DescribeStacks", "DeleteStack", "DescribeStackEvents"}
+    assert set(aws.actions()) == {"DescribeStacks", "DescribeInstances", "DeleteStack", "DescribeStackEvents"}
     deleted = [parameters["StackName"] for action, parameters in aws.calls if action == "DeleteStack"]
     assert deleted == [stack.stack_id for stack in stacks]
     assert not (teardown.folder / "teardown-evidence").exists()
+
+
+def test_a_stack_that_would_only_be_deleted_is_kept_while_its_cluster_has_instances(aws, teardown):
+    kept, left = (aws.stack("CREATE_FAILED", user="student", tags=[("failed", "a")]) for each in range(2))
+    node = aws.instance("failed", "a", "stopped")
+    aws.ec2.terminate_instances(InstanceIds=[left.resource_map["Bastion"].id])
+    stopped, deleted = teardown.each(
+        [
+            {"name": kept.name, "cluster_tag": "failed=a", "leave_cluster": "no"},
+            {"name": left.name, "cluster_tag": "failed=a", "leave_cluster": "yes"},
+        ]
+    )
+    assert f"but its cluster has instances: {node.id}. Nothing was changed." in stopped.error
+    assert deleted.error == ""
+    assert (aws.exists(kept), aws.exists(left), aws.state(node)) == (True, False, "stopped")
 
 
 def test_a_busy_stack_is_waited_for_and_then_decided_on(aws, teardown):
@@ -88,7 +103,10 @@ def test_an_api_error_is_never_read_as_absent(aws, teardown):
 def test_a_stack_that_cannot_be_retired_is_left_alone(aws, teardown):
     protected = aws.stack()
     protected.enable_termination_protection = True
+    root, nested = aws.stack(), aws.stack("UPDATE_IN_PROGRESS")
+    aws.roots[nested.name] = root.stack_id
     cases = {
+        f"is nested in the stack {root.stack_id}: retire that one": {"name": nested.name, **CLUSTER},
         "has the unknown status PAUSED": {"name": aws.stack("PAUSED").name},
         "has termination protection": {"name": protected.name, **CLUSTER},
         "set stack_teardown_cluster_tag, stack_teardown_cluster_dir, stack_teardown_destroy_command.": {
@@ -99,7 +117,7 @@ def test_a_stack_that_cannot_be_retired_is_left_alone(aws, teardown):
     }
     for cause, outcome in zip(cases, teardown.each(list(cases.values())), strict=True):
         assert cause in outcome.error
-    assert set(aws.actions()) == {"DescribeStacks"}
+    assert aws.actions() == {"DescribeStacks": len(cases)}
 
 
 def test_a_delete_that_did_not_happen_is_a_failure(aws, teardown):
@@ -144,7 +162,7 @@ def test_check_mode_names_the_path_and_only_reads(aws, teardown):
         assert f"in {REGION} is {status}: {plan}." in outcome.output
     assert "is absent: nothing to do." in absent.output
     assert re.search(r"changed=3 .*failed=0 .*rescued=0", absent.output)
-    assert aws.actions() == {"DescribeStacks": 4}
+    assert aws.actions() == {"DescribeStacks": 4, "DescribeInstances": 1}
     assert not (teardown.folder / "teardown-evidence").exists()
 
 

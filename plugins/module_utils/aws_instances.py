@@ -1,0 +1,1 @@
+../../collection/plugins/module_utils/aws_instances.py

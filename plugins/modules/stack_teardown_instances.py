@@ -1,0 +1,1 @@
+../../collection/plugins/modules/stack_teardown_instances.py
