@@ -121,10 +121,7 @@ class RolledVrrp(Rolled):
         self._fleet.start().write_inventory(self._ansible)
 
     def out(self):
-        def state(router):
-            return router.log.read_text().rpartition("Entering ")[2].split()[0]
-
-        return [name for name, router in self._fleet.routers.items() if state(router) == "FAULT"]
+        return [name for name, router in self._fleet.routers.items() if router.states()[-1] == "FAULT"]
 
     def answers(self):
         return self._fleet.traffic("ask", VIP) == "web"

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shlex
 import signal
 import subprocess
@@ -79,7 +80,7 @@ class Router(contextlib.ExitStack):
         command = ["env", f"TMPDIR={self.folder}", "keepalived", "-nlGD", "-f", self.folder / "keepalived.conf"]
         self.log.write_text("")
         self._keepalived = self.enter_context(daemon([*self.host.wrapper, *command], self.log))
-        eventually(lambda: "STATE" in self.log.read_text(), self.log)
+        eventually(self.states, self.log)
 
     def stop(self):
         self._keepalived.send_signal(signal.SIGTERM)
@@ -94,9 +95,12 @@ class Router(contextlib.ExitStack):
         links = json.loads(self.host.sh("ip -json address"))
         return {each["local"] for link in links for each in link["addr_info"]}
 
+    def states(self):
+        """Those that its instances have entered since keepalived last started."""
+        return re.findall(r"[Ee]ntering (\w+) (?:STATE|state)", self.log.read_text())
+
     def takeovers(self):
-        """Since keepalived last started."""
-        return self.log.read_text().count("Entering MASTER STATE")
+        return self.states().count("MASTER")
 
     def firewall(self):
         return self.host.sh("nft list table inet sluice_lb 2>/dev/null || true")

@@ -33,7 +33,7 @@ def test_the_backup_goes_first_and_one_handover_loses_no_request(site, ansible, 
 
     def deploy(name):
         site.routers[name].reboot()
-        seen.append((name, site.owners(), "Entering FAULT" in site.routers[name].log.read_text()))
+        seen.append((name, site.owners(), set(site.routers[name].states()) == {"FAULT"}))
 
     site.deploys.deploy = deploy
     with site.load() as load:
@@ -85,7 +85,7 @@ def test_the_master_stays_unless_its_peer_is_fit(site, ansible, rolling, fault):
     assert f"no peer is fit to have {VIP}" in output
     assert cause in output
     assert (done, out, untouched, site.deploys.hosts) == ("none", "none", "lb1", [])
-    assert (VIP in site.lb1.addresses(), "FAULT" in site.lb1.log.read_text()) == (True, False)
+    assert (VIP in site.lb1.addresses(), "FAULT" in site.lb1.states()) == (True, False)
     assert not site.lb1.has_record()
 
 

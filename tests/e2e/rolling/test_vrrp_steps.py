@@ -35,7 +35,7 @@ def test_info_tells_master_backup_and_hold(site):
         | {"track_files": [str(site.lb2.hold)]}
     ]
     site.lb2.hold.write_text("1\n")
-    eventually(lambda: "Entering FAULT" in site.lb2.log.read_text())
+    eventually(lambda: "FAULT" in site.lb2.states())
     (held,) = ok(site.lb2.run("keepalived_info", listen=False))["instances"]
     assert (held["state"], held["held"]) == ("fault", True)
     site.lb2.stop()
@@ -118,7 +118,7 @@ def test_a_hold_that_would_not_last_or_is_not_ours_to_choose_is_named(site):
 
 def test_an_operators_hold_stays(site):
     site.start().lb2.hold.write_text("7 disk\n")
-    eventually(lambda: "Entering FAULT" in site.lb2.log.read_text())
+    eventually(lambda: "FAULT" in site.lb2.states())
     owner = {"owner": {"id": "a"}}
     ok(site.lb2.step("drain", **owner))
     assert "stays disabled" in " ".join(ok(site.lb2.step("restore", **owner))["warnings"])
