@@ -52,9 +52,9 @@ bench: setup install ## Measure against the peers; BENCH=name picks one file of 
 	done
 
 # ARGS without SOAK has always been for the cycles.
-SOAK ?= cycles $(if $(ARGS),,reloads rollouts)
-soak: install $(HAPROXY_DEFAULT) ## Run cycles, reloads and rollouts under load, with faults; SOAK=name picks one, ARGS=--help for its options
-	@tests/env/need strace:strace
+SOAK ?= cycles $(if $(ARGS),,reloads rollouts handovers)
+soak: install $(HAPROXY_DEFAULT) ## Run cycles, reloads, rollouts and handovers under load, with faults; SOAK=name picks one, ARGS=--help for its options
+	@tests/env/need strace:strace keepalived:keepalived nft:nftables ip:iproute2
 	for name in $(SOAK); do python tests/soak/$$name.py $(ARGS); done
 
 FUZZ_SECONDS ?= 60

@@ -86,7 +86,8 @@ class ActionModule(BinaryAction):
             return progress.sessions_in(twin._call({**call, "step": "status", "share": None}, task_vars))
 
         can_count = call["step"] in ("drain", "release") and self._connection.transport in CONCURRENT_TRANSPORTS
-        return TICKER.ticking(say, count if can_count else None)
+        # Under Mitogen the count would wait for the drain.
+        return TICKER.ticking(say, count if can_count and not self._under_mitogen() else None)
 
     def _call(self, call: dict[str, Any], task_vars: dict[str, Any] | None) -> dict[str, Any]:
         own, self._task.args = self._task.args, call

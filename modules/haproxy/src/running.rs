@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use sluice_sys::file;
 use sluice_sys::process::Process;
 use sluice_sys::sockets::{tcp, unix};
+use sluice_sys::sorted;
 
 use crate::client::Peer;
 use crate::{Address, Cause, Client, CommandLine, Fault};
@@ -91,9 +92,7 @@ impl Running {
             }
             let names =
                 fs::read_dir(path).ok()?.flatten().filter_map(|file| file.file_name().into_string().ok());
-            for name in
-                BTreeSet::from_iter(names.filter(|name| name.ends_with(".cfg") && !name.starts_with('.')))
-            {
+            for name in sorted::set(names.filter(|name| name.ends_with(".cfg") && !name.starts_with('.'))) {
                 files.push(self.path(&given.join(name))?);
             }
         }
@@ -176,7 +175,7 @@ impl Running {
         let listeners = tcp::listeners(self.worker.pid).unwrap_or_default();
         let addresses = |it: &Running| {
             let held = it.worker.sockets(FIRST_FILES).unwrap_or_default();
-            BTreeSet::from_iter(listeners.iter().filter(|s| held.contains(&s.inode)).map(|s| s.local))
+            sorted::set(listeners.iter().filter(|s| held.contains(&s.inode)).map(|s| s.local))
         };
         let theirs = addresses(other);
         !theirs.is_empty() && theirs.is_disjoint(&addresses(self))

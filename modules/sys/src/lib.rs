@@ -7,6 +7,7 @@ pub mod netlink;
 pub mod process;
 pub mod resolve;
 pub mod sockets;
+pub mod sorted;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod text;

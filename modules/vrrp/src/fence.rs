@@ -7,7 +7,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -61,16 +61,21 @@ impl Fence {
     /// Keeps the fence up while `work` lasts. Afterwards it is the caller's to lift, or to raise for longer.
     pub fn during<T>(&self, addresses: &[IpAddr], work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.raise(addresses, LEASE)?;
-        let (working, ended) = mpsc::channel::<()>();
+        let has_ended = AtomicBool::new(false);
         thread::scope(|scope| {
-            scope.spawn(move || {
-                while ended.recv_timeout(RENEWAL) == Err(RecvTimeoutError::Timeout) {
+            let renewer = scope.spawn(|| {
+                loop {
+                    thread::park_timeout(RENEWAL);
+                    if has_ended.load(Ordering::SeqCst) {
+                        break;
+                    }
                     // What a lapse lets in is counted and waited for, as any connection is.
                     self.raise(addresses, LEASE).ok();
                 }
             });
             let outcome = work();
-            drop(working);
+            has_ended.store(true, Ordering::SeqCst);
+            renewer.thread().unpark();
             outcome
         })
     }

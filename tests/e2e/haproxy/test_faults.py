@@ -31,6 +31,7 @@ def test_bad_arguments_are_named_and_change_nothing(one_farm):
         ({"state": "off"}, "state", "enabled, disabled, drain"),
         ({"state": None}, "missing required option state"),
         ({"host": None}, "missing required option host"),
+        ({"server": "web2"}, "server and host are one option"),
         ({"address": "web1"}, "address", "IP:PORT"),
         ({"address": []}, "address", "empty"),
         ({"wait_retries": -1}, "wait_retries", "between 0"),
@@ -222,3 +223,9 @@ def test_two_servers_of_one_name(make_farm):
     assert not failed(farm.run(state="disabled", host="twin"), "share the name www/twin")["changed"]
     ok(farm.run(state="disabled", min_available=4))
     assert [row["port"] for row in ok(farm.run("haproxy_info", host="twin"))["servers"]] == [1, 2]
+
+
+def test_server_is_another_word_for_host(one_farm):
+    assert one_farm.run(state="disabled", host=None, server="web2")["changed"]
+    assert [one_farm.lb.admin(f"www/{name}") for name in ("web1", "web2")] == ["ready", "maint"]
+    assert "web9" in one_farm.run("haproxy_info", server="web9")["warnings"][0]

@@ -51,6 +51,14 @@ def test_a_drain_that_times_out_harms_nothing_and_only_its_own_run_undoes_it(kin
     assert (kind.settings(), kind.has_record(), close()) == (before, False, True)
 
 
+def test_a_host_is_forgotten_only_once_no_run_holds_it_and_stays_out(kind):
+    ok(kind.step("drain", "web1", owner={"id": "a"}))
+    assert (ok(kind.step("forget", "web1"))["changed"], kind.has_record()) == (False, True)
+    ok(kind.step("drain", "web1", owner={"id": "a"}, park=True))
+    assert not ok(kind.step("forget", "web2", "web9"))["changed"]
+    assert (ok(kind.step("forget", "web1"))["changed"], kind.has_record(), kind.answering()) == (True, False, {"web2"})
+
+
 def test_a_dead_host_gets_no_traffic_and_does_not_keep_its_mate_out(kind):
     before = kind.settings()
     ok(kind.step("drain", "web1", "web2", min_available=0))

@@ -1,12 +1,10 @@
 """Rolling the balancers themselves: real keepalived and HAProxy, in network namespaces."""
 
-import os
-import signal
 import time
 
 import pytest
 
-from support.processes import owned
+from support.processes import kill_tree, owned
 from support.rollouts import REPORT, nowhere, own_play, paused_at, report, role, states, words
 from support.routers import VIP, VIP6, Site
 from support.system import eventually
@@ -179,22 +177,17 @@ def test_the_roles_take_one_at_a_time(site, ansible):
     assert (site.deploys.hosts, site.owners(), is_as_new(site)) == (["lb1", "lb2"], ["lb1"], True)
 
 
-def kill(playbook):
-    os.killpg(playbook.pid, signal.SIGKILL)
-    playbook.wait()
-
-
 def test_killed_at_each_stage_the_address_answers_and_the_same_command_reaches_the_end(site, ansible, rolling):
     preempting(site)
     site.start().write_inventory(ansible, hold_connections=True, hold_timeout=60)
 
     def start():
-        return rolling.start("--limit", "lb1", start_new_session=True)
+        return rolling.start("--limit", "lb1")
 
     def kill_when(condition):
         with owned(start()) as playbook:
             eventually(condition, "the stage", timeout=120)
-            kill(playbook)
+            kill_tree(playbook.pid)
         began = time.monotonic()
         assert site.traffic("ask", VIP) == "web"
         assert time.monotonic() - began < 20
@@ -205,7 +198,7 @@ def test_killed_at_each_stage_the_address_answers_and_the_same_command_reaches_t
     kill_when(site.lb1.hold.exists)
     assert site.owners() == ["lb2"]
     with paused_at(site, "lb1", start) as playbook:
-        kill(playbook)
+        kill_tree(playbook.pid)
     kill_when(lambda: VIP in site.lb2.firewall())
     kill_when(lambda: not site.lb1.hold.exists())
     eventually(lambda: site.owners() == ["lb1"])

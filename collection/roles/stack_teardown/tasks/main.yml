@@ -89,4 +89,4 @@
   vars:
     _stack_teardown_steps:
       delete: [delete]
-      full: [evidence, instances, balancers, bastion, delete]
+      full: [evidence, instances, balancers, bastion, forget, delete]

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use sluice_sys::file::{self, Owner};
 use sluice_sys::lock::Lock;
+use sluice_sys::sorted;
 
 use super::instances::PATIENCE;
 use super::process::Process;
@@ -45,7 +46,7 @@ impl StateFile {
             return vec![notice(NotLoaded::CannotTell, Vec::new())];
         };
         let mut reasons: Vec<(NotLoaded, Vec<_>)> = Vec::new();
-        for backend in BTreeSet::from_iter(servers.iter().map(|id| &id.backend)) {
+        for backend in sorted::set(servers.iter().map(|id| &id.backend)) {
             let why = match configuration.state_source(backend) {
                 Some(StateSource::Nowhere) => NotLoaded::NoLoadLine,
                 Some(StateSource::Unnamed) => NotLoaded::NoFileLine,

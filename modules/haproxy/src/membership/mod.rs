@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sluice_capacity::MinAvailable;
 use sluice_sys::lock::Lock;
+use sluice_sys::sorted;
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
 
@@ -263,7 +264,7 @@ impl Plan {
         }
         let moved = self.all(|steps| steps.moved.iter().map(|(id, _)| id.clone()).collect());
         let present = self.desired.servers.iter().filter(|it| it.settings.is_some()).map(|it| &it.id);
-        let (present, pool) = (BTreeSet::from_iter(present), self.observe()?);
+        let (present, pool) = (sorted::set(present), self.observe()?);
         let is_due =
             |it: &&Server| self.desired.awaits_health || steps::is_unproven(it) || moved.contains(it.id());
         let due = pool.iter().filter(|server| present.contains(server.id())).filter(is_due);
@@ -334,7 +335,7 @@ impl Plan {
     }
 
     fn delete(&self, client: &Client, ids: &[ServerId], may_go: impl Fn(&Server) -> bool) -> Result<()> {
-        let (ids, mut refusal) = (BTreeSet::from_iter(ids), None);
+        let (ids, mut refusal) = (sorted::set(ids), None);
         let deleted = Deadline::after(MOMENT).until(|| -> Result<bool> {
             let pool = self.pool(client)?;
             let left =

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+use sluice_sys::sorted;
 
 use super::{Check, Real, Track, Virtual};
 use crate::address::ServiceKey;
@@ -60,12 +61,13 @@ pub fn sections(text: &str) -> Result<Vec<Section<'_>>> {
 
 fn services(sections: &[Section]) -> Result<BTreeMap<ServiceKey, Virtual>> {
     let titled = |title| sections.iter().filter(move |section| section.title == title);
-    let files: BTreeMap<&str, &str> = titled("Checker track files")
-        .flat_map(|section| section.all("Track file = ").zip(section.all("File = ")))
-        .collect();
-    let groups: BTreeMap<&str, &Section> = titled("Virtual server group")
-        .filter_map(|group| Some((group.get("Virtual Server Group = ")?.split(", IPv4").next()?, group)))
-        .collect();
+    let files = titled("Checker track files");
+    let files =
+        sorted::map(files.flat_map(|section| section.all("Track file = ").zip(section.all("File = "))));
+    let groups =
+        sorted::map(titled("Virtual server group").filter_map(|group| {
+            Some((group.get("Virtual Server Group = ")?.split(", IPv4").next()?, group))
+        }));
     let checks = checks(titled("Health checkers"));
     let (mut services, mut entries) = (BTreeMap::<_, Virtual>::new(), 0);
     for (index, section) in

@@ -46,9 +46,10 @@ impl Module for Haproxy {
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
         let desired = options.desired();
         ensure!(options.state.is_some() || options.weight.is_some(), "missing required option state");
-        ensure!(options.host.is_some() || options.address.is_some(), "missing required option host");
-        let Options { host, address, backend, socket, master_socket, state_file, .. } = options;
-        let selection = selection(host, backend, address)?;
+        let is_named = options.server.is_some() || options.host.is_some();
+        ensure!(is_named || options.address.is_some(), "missing required option host, or server");
+        let Options { server, host, address, backend, socket, master_socket, state_file, .. } = options;
+        let selection = selection([server, host], backend, address)?;
         ensure!(
             socket.as_ref().is_none_or(|all| !all.is_empty()),
             "option socket is an empty list; give at least one socket"

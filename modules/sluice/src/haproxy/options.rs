@@ -20,11 +20,13 @@ options! {
         /// The server's name in HAProxy's configuration, or several. All change together, under one deadline.
         ///
         /// Required unless O(address) is given.
+        server: Option<Vec<Name>> = opt::list(opt::string()).added("1.1.0"),
+        /// Another word for O(server), as C(community.general.haproxy) has it.
         host: Option<Vec<Name>> = opt::list(opt::string()),
         /// Chooses the servers at an IP address or V(IP:PORT), or at any of several, whatever their names. This
-        /// finds a host in the slots of a C(server-template). With O(host), a server must match both.
+        /// finds a host in the slots of a C(server-template). With O(server), it must match both.
         address: Option<Vec<Endpoint>> = opt::list(opt::string()).added("1.1.0"),
-        /// One backend or several. By default, every backend that has the host.
+        /// One backend or several. By default, every backend that has the server.
         backend: Option<Vec<Name>> = opt::list(opt::string()),
         /// A weight from 0 to 256, or a percentage of the configured weight such as V(50%). Applies in every
         /// state.
@@ -73,7 +75,7 @@ options! {
         /// Cut the server's sessions and see that they are gone: at the deadline with O(wait_connections) or
         /// O(drain), and otherwise at once. Ignored with O(state=enabled).
         shutdown_sessions: bool = opt::flag(),
-        /// Fail instead of warning when a host is found nowhere, or a named backend has none of the hosts.
+        /// Fail instead of warning when a server is found nowhere, or a named backend has none of them.
         fail_on_not_found: bool = opt::flag(),
         /// Switch the health check off with O(state=disabled), and on with O(state=enabled).
         health: bool = opt::flag(),

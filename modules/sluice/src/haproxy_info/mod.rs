@@ -32,7 +32,8 @@ impl Module for HaproxyInfo {
     type Options = Options;
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
-        let selection = shared::haproxy::selection(options.host, options.backend, options.address)?;
+        let selection =
+            shared::haproxy::selection([options.server, options.host], options.backend, options.address)?;
         let sockets = Sockets::find(options.socket.map(|it| it.0), options.master_socket.map(|it| it.0))?;
         let address = sockets.clients[0].address();
         report.set("socket", address.to_string());

@@ -9,6 +9,8 @@ options! {
         /// Only these backends. A name that matches nothing is a warning.
         backend: Option<Vec<Name>> = opt::list(opt::string()),
         /// Only these servers, and the backends that have them.
+        server: Option<Vec<Name>> = opt::list(opt::string()).added("1.1.0"),
+        /// Another word for O(server).
         host: Option<Vec<Name>> = opt::list(opt::string()),
         /// Only the servers at these IP addresses, each with or without a port.
         address: Option<Vec<Endpoint>> = opt::list(opt::string()).added("1.1.0"),

@@ -34,6 +34,8 @@ options! {
     /// What a play may give to all of the action group `haproxy`, and a reload does not need.
     pub struct Group {
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        server: IgnoredAny = opt::raw(),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
         host: IgnoredAny = opt::raw(),
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
         address: IgnoredAny = opt::raw(),

@@ -1,6 +1,5 @@
 //! The HAProxy engine's errors and notices, in the terms of the modules' options.
 
-use std::collections::BTreeSet;
 use std::error::Error;
 use std::time::Duration;
 
@@ -8,19 +7,25 @@ use anyhow::{Result, bail, ensure};
 use sluice_haproxy::converge::{End, Hidden, NotLoaded, Notice, Thin};
 use sluice_haproxy::reply::Switch;
 use sluice_haproxy::{Admin, Cause, Endpoint, Fault, Name, Refusal, Selection, Server, ServerId};
+use sluice_sys::sorted;
 use sluice_sys::text::listed;
 
 /// The servers that the options `host`, `backend` and `address` name.
 pub fn selection(
-    host: Option<Vec<Name>>,
+    [server, host]: [Option<Vec<Name>>; 2],
     backend: Option<Vec<Name>>,
     address: Option<Vec<Endpoint>>,
 ) -> Result<Selection> {
     let set = |option, names: Option<Vec<Name>>| {
         ensure!(names.as_ref().is_none_or(|names| !names.is_empty()), "option {option} is an empty list");
-        Ok(names.map(BTreeSet::from_iter))
+        Ok(names.map(sorted::set))
     };
-    let named = Selection::Named { names: set("host", host)?, backends: set("backend", backend)? };
+    let (server, host) = (set("server", server)?, set("host", host)?);
+    ensure!(
+        server.is_none() || host.is_none() || server == host,
+        "server and host are one option; give only one"
+    );
+    let named = Selection::Named { names: server.or(host), backends: set("backend", backend)? };
     let Some(addresses) = address else { return Ok(named) };
     ensure!(!addresses.is_empty(), "option address is an empty list");
     Ok(Selection::At(addresses, named.into()))

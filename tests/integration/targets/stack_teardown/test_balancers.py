@@ -43,6 +43,7 @@ def test_the_manuals_example_drains_its_hosts_before_it_destroys_the_cluster(aws
         assert run.returncode == 0, output
         assert request.answer() in fleet.webs
         assert set(fleet.statuses(*fleet.webs)) == {"MAINT"}
+        assert [lb for lb in fleet.lbs if fleet.record(lb).exists()] == []
 
     assert env.runs() == ["destroy", "cluster", "--dir", "."]
     assert archived(teardown.evidence()[-1] / "bastion.tar.gz")[f"{env.home}/.bash_history"] == "ls"
