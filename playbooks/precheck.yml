@@ -14,6 +14,8 @@
         host: "{{ internal_vip }}"
         haproxy_socket: "{{ haproxy_socket | default('/run/haproxy/admin.sock') }}"
         probe: "{{ precheck_probe | default(true) }}"
+        allow_ipvs: "{{ precheck_allow_ipvs | default(false) }}"
+        allow_nat: "{{ precheck_allow_nat | default(false) }}"
         ports:
           - name: barbican_api
             port: "{{ barbican_api_port | default(9311) }}"

@@ -14,9 +14,9 @@ description:
   - >-
     Checks all the ports that a deployment will bind in one task, and fails once with every conflict.
   - >-
-    A port conflicts when a local socket would block binding it, when something answers a TCP connection
-    there, or when two enabled entries claim it. Wildcard and dual-stack listeners count, also when the
-    address is not on the host yet.
+    A port conflicts when a local socket would block binding it, when an IPVS service or a NAT rule would take
+    its clients, when something answers a TCP connection there, or when two enabled entries claim it. Wildcard
+    and dual-stack listeners count, also when the address is not on the host yet.
   - >-
     Never binds a port, and never reports a change. Needs no Python on the host.
 attributes:
@@ -66,6 +66,21 @@ options:
         Names of other processes that may hold the ports, as C(ps -e) shows them.
     type: list
     elements: str
+  allow_ipvs:
+    description:
+      - >-
+        Whether an IPVS service may take the ports' clients. Such a port is then V(allowed).
+    type: bool
+    version_added: 1.1.0
+    default: false
+  allow_nat:
+    description:
+      - >-
+        Whether a DNAT or redirect rule may take the ports' clients. Such a port is then V(allowed), and rules
+        that cannot be read give no warning.
+    type: bool
+    version_added: 1.1.0
+    default: false
   probe:
     description:
       - >-
@@ -87,8 +102,12 @@ options:
     default: 0
 notes:
   - >-
-    Without root, every conflict is found, but other users' processes cannot be named. They then match neither
-    O(allowed_processes) nor HAProxy, except that an entry named as a proxy passes with a warning.
+    Without root, NAT rules cannot be read, which gives a warning, and other users' processes cannot be named.
+    They then match neither O(allowed_processes) nor HAProxy, except that an entry named as a proxy passes
+    with a warning.
+  - >-
+    IPVS services that go by a firewall mark, and NAT rules that depend on a mark or an ipset of destinations,
+    give a warning and no conflict. TPROXY and eBPF are not seen.
   - >-
     Host names are resolved with the host's C(getent), within 10 seconds. Without it, only C(/etc/hosts) is
     read.
@@ -196,7 +215,8 @@ conflicts:
     reason:
       description:
         - >-
-          V(held) by a local socket, V(answers) a probe, or V(duplicate) of another entry.
+          V(held) by a local socket, taken by V(ipvs) or V(nat), V(answers) a probe, or V(duplicate) of
+          another entry.
       type: str
       returned: success
     process:

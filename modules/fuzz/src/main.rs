@@ -12,6 +12,7 @@ use sluice_ipvs::address::{Endpoint, Netmask, Protocol, ServiceKey};
 use sluice_ipvs::keepalived::{config, dump, hold::Holders};
 use sluice_ipvs::kernel::{codec, flows::Flow};
 use sluice_ports as precheck;
+use sluice_ports::forwarding::nat::{decode, rule, saved::Saved, walk};
 use sluice_protocol::input::Input;
 use sluice_protocol::{Opt, validate};
 use sluice_rollout::record;
@@ -106,6 +107,41 @@ fn netlink(bytes: &[u8]) {
     let _ = (codec::decode_service(bytes), codec::decode_server(bytes));
     let _ = precheck::sockets::parse("tcp".parse().unwrap(), bytes);
     let _ = sluice_sys::sockets::unix::parse(bytes);
+    follow(&mut Encoded(bytes));
+    // Chance would rarely spell an expression's name.
+    for name in
+        ["meta", "payload", "bitwise", "cmp", "range", "lookup", "immediate", "nat", "match", "target"]
+    {
+        let mut writer = sluice_sys::netlink::Writer::default();
+        writer.nest(1, |writer| {
+            writer.put_text(1, name);
+            writer.put(2, bytes);
+        });
+        follow(&mut Encoded(&writer.0));
+    }
+}
+
+/// The same bytes as every chain's one rule, and as every set.
+struct Encoded<'a>(&'a [u8]);
+
+impl walk::Source for Encoded<'_> {
+    fn chain(&mut self, _: &str) -> anyhow::Result<Vec<rule::Rule>> {
+        let lookup =
+            |set: &str| rule::Step::Lookup { at: rule::PORT, set: set.into(), to: Some(16), negated: false };
+        Ok(vec![decode::rule(self.0).unwrap_or_default(), vec![lookup("plain")], vec![lookup("intervals")]])
+    }
+
+    fn set(&mut self, name: &str) -> anyhow::Result<rule::Set> {
+        let mut set = rule::Set { has_intervals: name == "intervals", elements: Vec::new() };
+        decode::elements(self.0, &mut set.elements).map(|()| set)
+    }
+}
+
+fn follow(rules: &mut dyn walk::Source) {
+    let deadline = sluice_sys::wait::Deadline::after(std::time::Duration::from_secs(1));
+    for to in ["192.0.2.1:80", "[2001:db8::1]:80"] {
+        let _ = walk::Walker::new(rules, &deadline).follow("a", "tcp".parse().unwrap(), to.parse().unwrap());
+    }
 }
 
 fn files(bytes: &[u8]) {
@@ -118,6 +154,8 @@ fn files(bytes: &[u8]) {
         [("A".into(), "1".into())].into(),
     );
     let _ = sluice_haproxy::CommandLine::parse(&Vec::from_iter(text.split(' ').map(String::from)));
+    precheck::forwarding::ipvs::Table::parse(&format!("TCP  {text}"));
+    follow(&mut Saved(format!("-A a {text}")));
     keepalived(&text);
     patterns(bytes);
     for text in [&text, &format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----")[..]] {

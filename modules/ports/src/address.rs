@@ -154,7 +154,7 @@ impl Binding {
             && (self.covers(other.address.ip()) || other.covers(self.address.ip()))
     }
 
-    fn covers(&self, ip: IpAddr) -> bool {
+    pub(crate) fn covers(&self, ip: IpAddr) -> bool {
         match self.address.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => ip.is_ipv4(),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => ip.is_ipv6() || !self.v6_only,

@@ -10,6 +10,7 @@ use sluice_sys::process::Process;
 use crate::address::{Binding, Protocol, parse_ports};
 use crate::claim::{self, Claim};
 use crate::entry::{Entry, Target};
+use crate::forwarding::Allowed;
 use crate::haproxy::Haproxy;
 use crate::survey::Survey;
 use crate::verdict::{Cause, Judge};
@@ -48,7 +49,13 @@ pub fn obstacles(binds: &[Bind], running: &Running) -> Result<Option<Vec<String>
     };
     claims.retain(|claim| !claim.bindings.iter().all(is_held));
 
-    let verdicts = Judge { survey: &survey, haproxy: &haproxy, allowed_processes: &[] }.verdicts(&claims);
+    let verdicts = Judge {
+        survey: &survey,
+        haproxy: &haproxy,
+        allowed_processes: &[],
+        allowed_forwarding: Allowed::default(),
+    }
+    .verdicts(&claims);
     let mut obstacles = Vec::new();
     for (claim, verdict) in claims.iter().zip(verdicts) {
         let place = format!("{} of {}", claim.host.with_port(claim.port), claim.entry.place);

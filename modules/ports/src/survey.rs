@@ -1,7 +1,6 @@
 //! One look at the host: who holds the claimed ports, and which of the others answer.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,8 +9,10 @@ use sluice_sys::wait::Deadline;
 
 use crate::address::{Binding, Protocol};
 use crate::claim::Claim;
+use crate::forwarding::Forwarding;
 use crate::haproxy::Haproxy;
 use crate::probe::{self, Probed};
+use crate::set_of;
 use crate::sockets::Table;
 
 /// A socket can close or change hands during the search, as in a reload. So an owner that is not
@@ -25,6 +26,8 @@ pub struct Survey {
     /// The masters of HAProxy's processes. Empty when it does not run, or cannot be seen.
     pub haproxy_masters: BTreeSet<u32>,
     pub probed: Probed,
+    /// Left empty by [`Survey::take`], since it keeps nobody from binding.
+    pub forwarding: Forwarding,
     pub as_root: bool,
 }
 
@@ -35,14 +38,13 @@ impl Survey {
         let wanted: Vec<Binding> = claims.iter().flat_map(|claim| &claim.bindings).copied().collect();
         Deadline::after(SETTLING).until(|| survey.find_holders(&wanted, haproxy))?;
         if let Some(timeout) = connect_timeout {
-            let addresses: BTreeSet<SocketAddr> = claims
+            let addresses = claims
                 .iter()
                 .filter(|claim| claim.protocol == Protocol::Tcp && !haproxy.serves(claim.entry))
                 .flat_map(|claim| &claim.bindings)
                 .filter(|binding| survey.table.blocking(binding).next().is_none())
-                .map(|binding| binding.address)
-                .collect();
-            survey.probed = probe::all(addresses, timeout)?;
+                .map(|binding| binding.address);
+            survey.probed = probe::all(set_of(addresses), timeout)?;
         }
         Ok(survey)
     }
@@ -51,7 +53,7 @@ impl Survey {
     fn find_holders(&mut self, wanted: &[Binding], haproxy: &Haproxy) -> Result<bool> {
         self.table = Table::read(wanted)?;
         let held = wanted.iter().flat_map(|binding| self.table.blocking(binding));
-        let mut inodes: BTreeSet<u32> = held.map(|socket| socket.inode).collect();
+        let mut inodes = set_of(held.map(|socket| socket.inode));
         if inodes.is_empty() {
             return Ok(true);
         }
@@ -59,7 +61,7 @@ impl Survey {
         inodes.extend(&stats_sockets);
         self.owners = Owners::find(&inodes);
         let behind_socket = stats_sockets.iter().flat_map(|inode| self.owners.of(*inode));
-        self.haproxy_masters = behind_socket.filter(|p| haproxy.could_be(p)).map(|p| p.master).collect();
+        self.haproxy_masters = set_of(behind_socket.filter(|p| haproxy.could_be(p)).map(|p| p.master));
         let haproxy_is_lost = haproxy.is_running() && self.haproxy_masters.is_empty();
         Ok(!haproxy_is_lost && inodes.iter().all(|inode| !self.owners.of(*inode).is_empty()))
     }

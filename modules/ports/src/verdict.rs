@@ -10,6 +10,7 @@ use sluice_sys::process::Process;
 use crate::address::{Binding, Protocol};
 use crate::claim::Claim;
 use crate::entry::Entry;
+use crate::forwarding::{Allowed, Diversion, Kind};
 use crate::haproxy::Haproxy;
 use crate::sockets::{Socket, State};
 use crate::survey::Survey;
@@ -40,6 +41,7 @@ pub struct Conflict {
 pub enum Cause {
     Held(Socket, Owner),
     Answers,
+    Diverted(Diversion),
     /// Another entry, as errors point at it.
     Duplicate(String),
 }
@@ -57,6 +59,7 @@ impl fmt::Display for Cause {
             Cause::Answers => {
                 return out.write_str("answers, but from no local socket: another host, or a NAT rule");
             }
+            Cause::Diverted(diversion) => return write!(out, "is taken by {}", diversion.by),
             Cause::Duplicate(other) => return write!(out, "is also claimed by {other}"),
         };
         match owner {
@@ -78,33 +81,59 @@ pub struct Judge<'a> {
     pub survey: &'a Survey,
     pub haproxy: &'a Haproxy,
     pub allowed_processes: &'a [String],
+    pub allowed_forwarding: Allowed,
 }
 
 impl Judge<'_> {
     /// One verdict for each claim.
     pub fn verdicts(&self, claims: &[Claim]) -> Vec<Verdict> {
         let rivals = Rivals::among(claims);
-        claims.iter().map(|claim| self.verdict(claim, &rivals)).collect()
+        let diversions = |index| self.survey.forwarding.of(index);
+        claims
+            .iter()
+            .enumerate()
+            .map(|(index, claim)| self.verdict(claim, &rivals, diversions(index)))
+            .collect()
     }
 
-    fn verdict(&self, claim: &Claim, rivals: &Rivals) -> Verdict {
+    fn verdict(&self, claim: &Claim, rivals: &Rivals, diversions: &[Diversion]) -> Verdict {
         let served = self.haproxy.serves(claim.entry);
         let (mut status, mut unverified) = (if served { Status::Haproxy } else { Status::Free }, false);
         let mut conflicts = Vec::from_iter(rivals.duplicate(claim));
         // A server's workers may each have a socket, and a wildcard blocks each address of a name.
         let mut listed = BTreeSet::new();
         for binding @ &Binding { address, .. } in &claim.bindings {
+            let (mut is_held, mut is_allowed) = (false, false);
             for socket in self.survey.table.blocking(binding) {
+                is_held = true;
                 let holders = self.survey.owners.of(socket.inode);
                 if let Some(expected) = self.expected(holders) {
                     status = status.max(expected);
+                    is_allowed |= expected == Status::Allowed;
                 } else if served && holders.is_empty() && self.survey.haproxy_masters.is_empty() {
                     unverified = true;
-                } else if listed.insert(holders.first().map(|process| process.master)) {
+                } else if listed.insert(holders.first().map_or(0, |process| process.master)) {
                     conflicts.push(Conflict { address, cause: Cause::Held(*socket, self.owner(holders)) });
                 }
             }
-            if claim.protocol == Protocol::Tcp && self.survey.probed.answered.contains(&address) {
+            let mut is_diverted = false;
+            for diversion in diversions.iter().filter(|diversion| diversion.claimed == address) {
+                is_diverted = true;
+                // Docker holds a port that it publishes by NAT. A proxy with no socket here is reached through it.
+                let is_owners = (is_allowed && diversion.kind == Kind::Nat) || (served && !is_held);
+                if diversion.leads_back || is_owners {
+                    continue;
+                }
+                if self.allowed_forwarding.covers(diversion.kind) {
+                    status = status.max(Status::Allowed);
+                } else {
+                    conflicts.push(Conflict { address, cause: Cause::Diverted(diversion.clone()) });
+                }
+            }
+            if !is_diverted
+                && claim.protocol == Protocol::Tcp
+                && self.survey.probed.answered.contains(&address)
+            {
                 conflicts.push(Conflict { address, cause: Cause::Answers });
             }
         }

@@ -5,7 +5,8 @@ from support.private_host import PrivateHost
 
 @pytest.fixture
 def host():
-    with PrivateHost() as host:
+    # Made in two steps, the network's files in /proc belong to the host's root, as on a real one.
+    with PrivateHost(("unshare", "--user", "--map-root-user", "unshare")) as host:
         yield host
 
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sluice_ports::claim;
+use sluice_ports::forwarding::{Allowed, Forwarding};
 use sluice_ports::haproxy::Haproxy;
 use sluice_ports::survey::Survey;
 use sluice_ports::verdict::{Cause, Judge};
@@ -23,15 +24,18 @@ const SPEC: Spec = Spec {
     summary: "Check that ports are free, and name every owner that is in the way",
     doc: &[
         "Checks all the ports that a deployment will bind in one task, and fails once with every conflict.",
-        "A port conflicts when a local socket would block binding it, when something answers a TCP connection \
-         there, or when two enabled entries claim it. Wildcard and dual-stack listeners count, also when the \
-         address is not on the host yet.",
+        "A port conflicts when a local socket would block binding it, when an IPVS service or a NAT rule \
+         would take its clients, when something answers a TCP connection there, or when two enabled entries claim \
+         it. Wildcard and dual-stack listeners count, also when the address is not on the host yet.",
         "Never binds a port, and never reports a change. Needs no Python on the host.",
     ],
     version_added: "1.0.0",
     notes: &[
-        "Without root, every conflict is found, but other users' processes cannot be named. They then match \
-         neither O(allowed_processes) nor HAProxy, except that an entry named as a proxy passes with a warning.",
+        "Without root, NAT rules cannot be read, which gives a warning, and other users' processes cannot be named. \
+         They then match neither O(allowed_processes) nor HAProxy, except that an entry named as a proxy passes \
+         with a warning.",
+        "IPVS services that go by a firewall mark, and NAT rules that depend on a mark or an ipset of destinations, \
+         give a warning and no conflict. TPROXY and eBPF are not seen.",
         "Host names are resolved with the host's C(getent), within 10 seconds. Without it, only C(/etc/hosts) is read.",
     ],
     makes_changes: false,
@@ -53,6 +57,7 @@ impl Module for PortPrecheck {
         let connect_timeout = options.probe.then(|| Duration::from_secs_f64(options.connect_timeout));
         let allowed: Vec<String> =
             options.allowed_processes.iter().flatten().map(|name| name.trim().into()).collect();
+        let allowed_forwarding = Allowed { ipvs: options.allow_ipvs, nat: options.allow_nat };
         let entries = entries::parse(options.ports, &options.host.parse().context("option host")?)?;
         let claims = claim::expand(&entries)?;
         let haproxy = options
@@ -66,8 +71,10 @@ impl Module for PortPrecheck {
         let (mut survey, mut verdicts) = (Survey::default(), Vec::new());
         deadline.until(|| -> Result<bool> {
             survey = Survey::take(&claims, &haproxy, connect_timeout)?;
+            survey.forwarding = Forwarding::read(&claims)?;
             verdicts =
-                Judge { survey: &survey, haproxy: &haproxy, allowed_processes: &allowed }.verdicts(&claims);
+                Judge { survey: &survey, haproxy: &haproxy, allowed_processes: &allowed, allowed_forwarding }
+                    .verdicts(&claims);
             let mut conflicts = verdicts.iter().flat_map(|verdict| &verdict.conflicts).peekable();
             // No wait cures a duplicate.
             Ok(conflicts.peek().is_none() || conflicts.any(|c| matches!(c.cause, Cause::Duplicate(_))))
@@ -76,6 +83,7 @@ impl Module for PortPrecheck {
         report.set("haproxy_running", haproxy.is_running());
         report.set("elapsed", sluice_sys::wait::seconds(deadline.elapsed()));
         result::warn_of_unsent(&survey.probed, report);
+        result::warn_of_gaps(&survey.forwarding, allowed_forwarding, report);
         result::report(&entries, &claims, &verdicts, report).map(|()| PortPrecheck)
     }
 

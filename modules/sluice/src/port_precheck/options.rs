@@ -27,6 +27,11 @@ options! {
         haproxy_socket: Option<Address> = opt::path(),
         /// Names of other processes that may hold the ports, as C(ps -e) shows them.
         allowed_processes: Option<Vec<String>> = opt::list(opt::string()),
+        /// Whether an IPVS service may take the ports' clients. Such a port is then V(allowed).
+        allow_ipvs: bool = opt::boolean().default("false").added("1.1.0"),
+        /// Whether a DNAT or redirect rule may take the ports' clients. Such a port is then V(allowed), and rules
+        /// that cannot be read give no warning.
+        allow_nat: bool = opt::boolean().default("false").added("1.1.0"),
         /// Whether to try a TCP connection to each port that no local socket holds. Turn it off on a standby
         /// whose peer holds the address.
         probe: bool = opt::boolean().default("true"),

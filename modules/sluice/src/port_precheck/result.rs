@@ -8,6 +8,7 @@ use serde::Serialize;
 use sluice_ports::address::Protocol;
 use sluice_ports::claim::Claim;
 use sluice_ports::entry::Entry;
+use sluice_ports::forwarding::{Allowed, Forwarding, Kind};
 use sluice_ports::probe::Probed;
 use sluice_ports::verdict::{Cause, Conflict, Owner, Status, Verdict};
 use sluice_protocol::Shape::{Bool, Float, Int, Str};
@@ -35,7 +36,7 @@ pub const RETURNS: &[Returned] = &[
             PORT,
             PROTOCOL,
             Returned::new("address", Str, "The IP address and port in question."),
-            Returned::new("reason", Str, "V(held) by a local socket, V(answers) a probe, or V(duplicate) of another entry."),
+            Returned::new("reason", Str, "V(held) by a local socket, taken by V(ipvs) or V(nat), V(answers) a probe, or V(duplicate) of another entry."),
             Returned::new("process", Str, "The name of the process that holds the port, or null."),
             Returned::new("pid", Int, "Its process id, or null."),
             Returned::new("uid", Int, "The user who opened the socket, or null."),
@@ -90,6 +91,7 @@ impl<'a> ConflictItem<'a> {
         let (reason, uid, process) = match cause {
             Cause::Held(socket, Owner::Known(process)) => ("held", Some(socket.uid), Some(process)),
             Cause::Held(socket, _) => ("held", Some(socket.uid), None),
+            Cause::Diverted(by) => (if by.kind == Kind::Ipvs { "ipvs" } else { "nat" }, None, None),
             Cause::Answers => ("answers", None, None),
             Cause::Duplicate(_) => ("duplicate", None, None),
         };
@@ -146,6 +148,12 @@ pub fn report(entries: &[Entry], claims: &[Claim], verdicts: &[Verdict], report:
         bail!(message);
     }
     Ok(())
+}
+
+pub fn warn_of_gaps(forwarding: &Forwarding, allowed: Allowed, report: &mut Report) {
+    for (_, gap) in forwarding.gaps.iter().filter(|(kind, _)| !allowed.covers(*kind)) {
+        report.warn(gap.clone());
+    }
 }
 
 pub fn warn_of_unsent(probed: &Probed, report: &mut Report) {

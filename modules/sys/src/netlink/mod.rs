@@ -4,4 +4,4 @@ mod socket;
 mod wire;
 
 pub use socket::{Expect, Refusal, Socket};
-pub use wire::{Attributes, Reply, Writer, field, next_reply};
+pub use wire::{Attributes, Reply, Writer, field, list, next_reply};

@@ -87,6 +87,15 @@ fn take<'a>(bytes: &mut &'a [u8], header: usize, length: usize) -> Result<&'a [u
     Ok(body)
 }
 
+/// Passes on the value of each attribute in a list, where all have one type.
+pub fn list(mut bytes: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    while !bytes.is_empty() {
+        let length = u16::from_ne_bytes(field(bytes, 0)?);
+        visit(take(&mut bytes, ATTRIBUTE_HEADER, length.into())?)?;
+    }
+    Ok(())
+}
+
 /// One level of attributes, by type. Types that a newer kernel adds are passed over.
 pub struct Attributes<'a>([Option<&'a [u8]>; TYPES]);
 

@@ -1,0 +1,161 @@
+//! The client of nftables, which also has the rules of iptables-nft.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use nix::errno::Errno;
+use nix::sys::socket::SockProtocol;
+use sluice_sys::netlink::{Attributes, Expect, Socket, Writer};
+
+use super::NEEDS_ROOT;
+use super::decode::{self, number};
+use super::rule::{self, Rule, Set};
+use super::walk::Source;
+
+const SUBSYSTEM: u16 = 10 << 8;
+const GET_TABLE: u16 = 1;
+const GET_CHAIN: u16 = 4;
+const GET_RULE: u16 = 7;
+const GET_SET: u16 = 10;
+const GET_ELEMENTS: u16 = 13;
+const GET_GENERATION: u16 = 16;
+
+const BOTH_FAMILIES: u8 = 1;
+const PREROUTING: u32 = 0;
+const MAX_LIST_BYTES: usize = 1 << 20;
+
+/// Whether the kernel has NAT and nftables now. Asking nftables itself would load it.
+pub fn is_loaded() -> bool {
+    let read = |path: &str| sluice_sys::file::read(Path::new(path), MAX_LIST_BYTES).ok().flatten();
+    // A kernel without modules has nothing to load.
+    let Some(loaded) = read("/proc/modules") else { return true };
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let built_in = read(&format!("/lib/modules/{}/modules.builtin", release.trim())).unwrap_or_default();
+    ["nf_tables", "nf_nat"].iter().all(|module| {
+        let mut words =
+            [&loaded, &built_in].into_iter().flat_map(|list| list.split(|byte| b" \n/.".contains(byte)));
+        words.any(|word| word == module.as_bytes())
+    })
+}
+
+/// A chain of the type `nat` at the prerouting hook.
+pub struct Hook {
+    family: u8,
+    table: String,
+    pub chain: String,
+}
+
+impl Hook {
+    pub fn sees(&self, is_ipv6: bool) -> bool {
+        self.family != if is_ipv6 { rule::IPV4 } else { rule::IPV6 }
+    }
+
+    /// As `nft` names it.
+    pub fn table(&self) -> String {
+        let family = match self.family {
+            rule::IPV4 => "ip",
+            rule::IPV6 => "ip6",
+            _ => "inet",
+        };
+        format!("table {family} {}", self.table)
+    }
+}
+
+pub struct Nftables(Socket);
+
+type Answer<'a> = &'a mut dyn FnMut(u8, &Attributes) -> Result<()>;
+
+impl Nftables {
+    /// `None` if the kernel was built without it.
+    pub fn open() -> Result<Option<Self>> {
+        let opened = Socket::open(SockProtocol::NetlinkNetFilter).map(Nftables);
+        match opened.and_then(|mut client| client.generation().map(|_| client)) {
+            Ok(client) => Ok(Some(client)),
+            Err(error) => match error.downcast_ref() {
+                Some(Errno::EPROTONOSUPPORT | Errno::EINVAL) => Ok(None),
+                Some(Errno::EPERM) => bail!(NEEDS_ROOT),
+                _ => Err(error),
+            },
+        }
+    }
+
+    /// A number that every change to the rules moves.
+    pub fn generation(&mut self) -> Result<u32> {
+        let mut generation = 0;
+        self.ask(GET_GENERATION, Expect::Ack, 0, &[], &mut |_, it| number(it, 1).map(|n| generation = n))?;
+        Ok(generation)
+    }
+
+    pub fn hooks(&mut self) -> Result<Vec<Hook>> {
+        let mut hooks = Vec::new();
+        self.ask(GET_CHAIN, Expect::Dump, 0, &[], &mut |family, chain| {
+            if [BOTH_FAMILIES, rule::IPV4, rule::IPV6].contains(&family)
+                && chain.get(7) == Some(b"nat\0")
+                && number(&chain.nested(4)?, 1)? == PREROUTING
+            {
+                hooks.push(Hook { family, table: chain.text(1)?, chain: chain.text(3)? });
+            }
+            Ok(())
+        })?;
+        self.ask(GET_TABLE, Expect::Dump, 0, &[], &mut |family, table| {
+            let (name, is_dormant) = (table.text(1)?, number(table, 2)? & 1 != 0);
+            hooks.retain(|hook| !(is_dormant && hook.family == family && hook.table == name));
+            Ok(())
+        })?;
+        Ok(hooks)
+    }
+
+    /// `names` are a table, and something in it.
+    fn ask(
+        &mut self,
+        command: u16,
+        expect: Expect,
+        family: u8,
+        names: &[&str],
+        answer: Answer,
+    ) -> Result<()> {
+        let write = |writer: &mut Writer, _| {
+            writer.0.extend([family, 0, 0, 0]);
+            (1..).zip(names).for_each(|(kind, name)| writer.put_text(kind, name));
+        };
+        let refusals = self.0.exchange(SUBSYSTEM | command, expect, 1, write, |payload| {
+            let attributes = Attributes::after(4, payload)?;
+            answer(payload[0], &attributes)
+        })?;
+        match refusals.first() {
+            // What was deleted meanwhile is empty.
+            Some(refusal) if refusal.errno != Errno::ENOENT => Err(refusal.errno.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The table of a hook.
+impl Source for (&mut Nftables, &Hook) {
+    fn chain(&mut self, name: &str) -> Result<Vec<Rule>> {
+        let ((client, hook), mut rules) = (self, Vec::new());
+        client.ask(GET_RULE, Expect::Dump, hook.family, &[&hook.table, name], &mut |_, it| {
+            // Old kernels send every chain's.
+            if it.text(1)? == hook.table && it.text(2)? == name {
+                rules.push(decode::rule(it.get(4).unwrap_or_default())?);
+            }
+            Ok(())
+        })?;
+        Ok(rules)
+    }
+
+    fn set(&mut self, name: &str) -> Result<Set> {
+        let ((client, hook), mut set) = (self, Set::default());
+        let names = [&hook.table, name];
+        client.ask(GET_SET, Expect::Ack, hook.family, &names, &mut |_, it| {
+            const INTERVAL: u32 = 4;
+            const CONCATENATED: u32 = 0x80;
+            number(it, 3).map(|flags| set.has_intervals = flags & (INTERVAL | CONCATENATED) == INTERVAL)
+        })?;
+        client.ask(GET_ELEMENTS, Expect::Dump, hook.family, &names, &mut |_, it| {
+            decode::elements(it.get(3).unwrap_or_default(), &mut set.elements)
+        })?;
+        Ok(set)
+    }
+}
