@@ -36,7 +36,7 @@ options:
         sessions or cut them apply to a weight of 0.
     type: str
     choices: ["enabled", "disabled", "drain"]
-  host:
+  server:
     description:
       - >-
         The server's name in HAProxy's configuration, or several. All change together, under one deadline.
@@ -44,18 +44,25 @@ options:
         Required unless O(address) is given.
     type: list
     elements: str
+    version_added: 1.1.0
+  host:
+    description:
+      - >-
+        Another word for O(server), as C(community.general.haproxy) has it.
+    type: list
+    elements: str
   address:
     description:
       - >-
         Chooses the servers at an IP address or V(IP:PORT), or at any of several, whatever their names. This
-        finds a host in the slots of a C(server-template). With O(host), a server must match both.
+        finds a host in the slots of a C(server-template). With O(server), it must match both.
     type: list
     elements: str
     version_added: 1.1.0
   backend:
     description:
       - >-
-        One backend or several. By default, every backend that has the host.
+        One backend or several. By default, every backend that has the server.
     type: list
     elements: str
   weight:
@@ -150,7 +157,7 @@ options:
   fail_on_not_found:
     description:
       - >-
-        Fail instead of warning when a host is found nowhere, or a named backend has none of the hosts.
+        Fail instead of warning when a server is found nowhere, or a named backend has none of them.
     type: bool
     default: false
   health:

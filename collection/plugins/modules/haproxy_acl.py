@@ -89,6 +89,11 @@ options:
         The master socket, as in M(sluice.lb.haproxy).
     type: list
     elements: path
+  server:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
   host:
     description:
       - >-

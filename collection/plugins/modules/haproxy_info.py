@@ -27,10 +27,17 @@ options:
         Only these backends. A name that matches nothing is a warning.
     type: list
     elements: str
-  host:
+  server:
     description:
       - >-
         Only these servers, and the backends that have them.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  host:
+    description:
+      - >-
+        Another word for O(server).
     type: list
     elements: str
   address:

@@ -79,6 +79,11 @@ options:
         Seconds. Only the product with O(wait_retries) counts.
     type: float
     default: 5
+  server:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
   host:
     description:
       - >-

@@ -189,7 +189,17 @@ fn keepalived(text: &str) {
     for [service, rest] in [["", ""], [SERVICE, ""], [SERVICE, SERVER], [SERVICE, GROUP]] {
         let _ = dump::parse(&format!("{service}{rest}{text}\n"));
     }
-    for beginning in ["", "FILE_CHECK {\ntrack_file a\n}\ntrack_file a {\n$A="] {
+    const INSTANCE: &str = "------< VRRP Topology >------\nVRRP Instance = a\n";
+    const REST: &str = "State = BACKUP\nVirtual Router ID = 1\nPriority = 1\nEffective priority = 1\n\
+                        Advert interval = 1\nPreempt = enabled\n------< VRRP Track files >------\nTrack file = a\nFile = ";
+    for key in ["", "Advert interval = ", "Down timer adverts = ", "Virtual IP :\n"] {
+        for instance in
+            sluice_vrrp::dump::parse(&format!("{INSTANCE}{key}{text}\n{REST}{text}\n")).iter().flatten()
+        {
+            sluice_vrrp::adverts::is_masters(instance, [192, 0, 2, 1].into(), text.as_bytes());
+        }
+    }
+    for beginning in ["", "vrrp_sync_group g {\n", "FILE_CHECK {\ntrack_file a\n}\ntrack_file a {\n$A="] {
         config::track_files(&format!("{beginning}{text}\nfile $A"), "a");
     }
     for beginning in ["", "1\nheld by sluice.lb for "] {

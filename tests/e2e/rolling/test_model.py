@@ -17,12 +17,24 @@ import pytest
 
 from support import simulation
 from support.paths import COLLECTIONS
-from support.simulation import IN, App
+from support.simulation import IN, OUT, App
 
 sys.path.append(str(COLLECTIONS))
-calls, failures, machine, ownership, plan, report, schedule, state, views, watch = (
+calls, chores, failures, machine, ownership, plan, report, schedule, state, views, watch = (
     importlib.import_module(f"ansible_collections.sluice.lb.plugins.plugin_utils.rollout.{name}")
-    for name in ("calls", "failures", "machine", "ownership", "plan", "report", "schedule", "state", "views", "watch")
+    for name in (
+        "calls",
+        "chores",
+        "failures",
+        "machine",
+        "ownership",
+        "plan",
+        "report",
+        "schedule",
+        "state",
+        "views",
+        "watch",
+    )
 )
 Phase, Stage = state.Phase, state.Stage
 
@@ -54,6 +66,8 @@ class World:
             for name, zone in zip(self.apps, itertools.cycle(chance.choice([[None], ["a", "b"]])))
         }
         self.watch = chance.choice([state.Watch(), state.Watch(), state.Watch(2), state.Watch(1, (10, 100))])
+        # A balancer of the type tasks as well, by host. It has no weights, and no record to keep a second run away.
+        self.driven = dict.fromkeys(self.apps, IN) if len(self.watch.shares) == 1 and chance.random() < 0.3 else {}
         self.policy = {"rolls_back": chance.random() < 0.4, "max_failures": chance.choice([0, 0, 1, 2])}
         self.settings = state.Settings(take_out_shutdown_sessions=chance.random() < 0.3)
         self.runs, self.calm, self._names = [], False, itertools.count()
@@ -86,7 +100,9 @@ class World:
 
     def fault(self):
         name, balancer = self.chance.choice(list(self.balancers.items()))
-        kind = self.chance.choice(["kill", "reload", "rename", "stop", "doubt", "busy", "second rollout"])
+        kind = self.chance.choice(
+            ["kill", "reload", "rename", "stop", "doubt", "busy", "second rollout"][: 7 - bool(self.driven)]
+        )
         self.seen[kind] += 1
         if kind == "kill":
             self.chance.choice(self.live()).alive = False
@@ -145,13 +161,35 @@ class Rollout:
     def _stage(self, batch, stage, arrived=()):
         world = self.world
         machine.begin(self.run, batch, stage, arrived)
-        for visit in list(batch.visits):
+        for visit in [visit for visit in batch.visits if visit.step not in chores.STEPS]:
             while call := calls.next_call(self.run, batch, visit, world.settings):
                 yield True
                 machine.absorb(self.run, batch, visit, world.settings, self._call(batch, visit, call), self.is_alive)
+        for visit in chores.pending(batch):
+            if not world.happens(0.005) and chores.begin(batch, visit):
+                yield True
+                machine.end_chores(self.run, batch, [visit], self._chore(batch, visit))
+        machine.end_chores(self.run, batch, chores.pending(batch), "the host was lost")
+
+    def _chore(self, batch, visit):
+        """Gives why it failed, which may be before its work or after."""
+        world, name = self.world, visit.host
+        fails = world.happens(0.06)
+        world.seen["chore fails" if fails else "chore"] += 1
+        if visit.step == "put_back":
+            is_fit = world.apps[name].healthy and batch.hosts[name].phase is not Phase.FAILED
+            promise(2, is_fit, f"{name} is put back by tasks, though it is dead or has failed")
+        if not fails or world.chance.random() < 0.5:
+            world.driven[name] = IN if visit.step == "put_back" else OUT
+        return "a task failed" if fails else None
 
     def _call(self, batch, visit, call):
         world, name = self.world, batch.balancers[visit.balancer].machine
+        if name not in world.balancers:
+            self.run.now += call.get("watch_ms", 0) / 1000 + 0.01
+            dead = [each["host"] for each in call["servers"] if not world.apps[each["host"]].healthy]
+            is_refused = dead and call["step"] == "restore"
+            return {"failed": True, "cause": "not_healthy", "sick": dict.fromkeys(dead, "dead")} if is_refused else {}
         balancer, hosts = world.balancers[name], [server["host"] for server in call["servers"]]
         if call["step"] in ("stop", "drain") and balancer.running:
             self.served |= {(name, key) for key in balancer.keys(*hosts) if balancer.serves(key)}
@@ -175,6 +213,8 @@ class Rollout:
             state.Balancer(name, {"type": "haproxy"}, servers, balancer.optional)
             for name, balancer in world.balancers.items()
         ]
+        if world.driven:
+            balancers.append(state.Balancer("driven", {"type": "tasks"}, servers, serving=set(world.apps)))
         survey = state.Batch(run.owner["id"], {name: state.Host(watch=world.watch) for name in world.apps}, balancers)
         yield from self._stage(survey, Stage.SURVEY)
         batches = schedule.schedule(run, survey, plan.plan(world.apps, world.hostvars, []), self.is_alive)
@@ -257,6 +297,7 @@ class Rollout:
         return finishes or (fate == "fails" and machine.keeps_failed_hosts(self.run))
 
     def _check_drained(self, batch):
+        promise(1, all(self.world.driven.get(host, OUT) == OUT for host in self.working), "tasks have not taken it out")
         for (name, balancer), host in itertools.product(self.world.balancers.items(), self.working):
             if not balancer.is_drained(host):
                 drained_at = self.drained_at.get((name, host), 0)
@@ -267,6 +308,7 @@ class Rollout:
 
     def _check_back(self, batch, host):
         promise(2, host in self.rolled, f"{host} is done, and its tasks did not finish")
+        promise(2, self.world.driven.get(host, IN) == IN, f"{host} is done, and tasks have not put it back")
         # Without traffic there is only a warning, and another run's deploy may have mended it.
         if self.world.watch.seconds and host in self.buggy and self.world.apps[host].buggy:
             promise(
@@ -317,6 +359,8 @@ class Rollout:
             serving += [name] * any(map(balancer.serves, keys))
             kept_out += [name] * bool(entries and name not in serving)
             held += [name] * any(entry.held and entry.owner == self.run.owner for entry in entries)
+        if self.world.driven:
+            (kept_out if self.world.driven[host] == OUT else serving).append("driven")
         self.world.seen["listed out" if host in out else "listed otherwise"] += 1
         if f"{host} is still out" in remarks or f"Whether {host}" in remarks:
             return
@@ -343,6 +387,7 @@ def live_through(seed, seen):
         rerun = world.start(take_over=True)
         world.play(odds=0)
     promise(4, rerun.succeeded, f"the rerun stopped: {rerun.run.causes}")
+    promise(2, OUT not in world.driven.values(), f"after the rerun tasks have {world.driven}")
     for name, balancer in world.balancers.items():
         promise(2, set(balancer.servers.values()) == {IN}, f"after the rerun {name} has {balancer.servers}")
         promise(4, set(balancer.shares.values()) <= {100}, f"after the rerun {name} has the weights {balancer.shares}")
@@ -367,6 +412,7 @@ def test_the_four_promises_hold():
         "host vanishes",
         "host sickens",
         *("bug caught", "preparation fails", "went on", "pause", "rollback works", "reported rolled_back"),
+        "chore fails",
     ]
     assert {name: seen[name] for name in faults + outcomes if seen[name] < 50} == {}
 
@@ -398,6 +444,7 @@ FIXES = {
     "a watch judges the requests": (watch, "failure", lambda *_, **__: None, 2),
     "a rollback waits for a drain": (calls, "visits", no_withdrawal(), 1),
     "hosts that were left out go first": (ownership, "note", lambda *_: None, 4),
+    "tasks take a host out": (chores, "leaving", lambda *_: [], 1),
     "a live owner keeps its hosts": (Rollout, "is_alive", lambda *_: False, 4),
 }
 

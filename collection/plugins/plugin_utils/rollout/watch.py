@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
 from . import error_rates
@@ -104,7 +104,7 @@ def _pools(tallies: Tallies, host: str) -> Iterator[tuple[str, Tally, Tally]]:
 
     def summed(whose: str | None, pool: str) -> Tally:
         found = (tallies.get((machine, whose, pool), Tally()) for machine in machines[pool])
-        return Tally(*map(sum, zip(*map(astuple, found))))
+        return Tally(*map(sum, zip(*(vars(tally).values() for tally in found))))
 
     return ((pool, summed(host, pool), summed(None, pool)) for pool in machines)
 
