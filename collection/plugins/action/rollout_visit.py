@@ -42,10 +42,8 @@ class ActionModule(BinaryAction):
         variables = Templated(task_vars or {}, self._templar)
         limits = settings.of_batch(settings.parse(variables, problems))
         problems.raise_any()
-        store, visit = (
-            Store(item["by"]),
-            Visit(item["step"], *(int(item[key]) for key in ("balancer", "share", "round"))),
-        )
+        store = Store(item["by"])
+        visit = Visit(item["step"], int(item["balancer"]), int(item["share"]), int(item["round"]))
         number = int(item["batch"])
         begun = stages.begin(item["by"], Stage(item["stage"]), variables, number) if item["first"] else None
         run, batch = begun or (store.run(), store.batch(number))

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from support.processes import kill_tree, owned
-from support.rollouts import REPORT, nowhere, own_play, paused_at, report, role, states, words
+from support.rollouts import REPORT, SEQUENTIAL, nowhere, own_play, paused_at, report, role, states, words
 from support.routers import VIP, VIP6, Site
 from support.system import eventually
 
@@ -149,7 +149,7 @@ def test_a_deploy_that_leaves_two_masters_stops_the_run(site, ansible, rolling):
 
 
 def test_a_pause_goes_on_with_the_master(site, ansible, rolling):
-    site.start().write_inventory(ansible, dict.fromkeys(site.routers, {"patching_order_strategy": "sequential"}))
+    site.start().write_inventory(ansible, dict.fromkeys(site.routers, SEQUENTIAL))
     assert "-e rolling_from=lb1" in rolling(rolling_stop_after=1)
     rolling("--check")
     assert (site.owners(), site.lb2.takeovers()) == (["lb1"], 0)
