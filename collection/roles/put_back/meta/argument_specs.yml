@@ -8,6 +8,26 @@ argument_specs:
       - A host that does not become healthy stays out of all its balancers. The others go back, and then
         the role fails.
       - Runs once for the whole batch. Under the free strategy, each host must name itself alone.
+      - >-
+        The inventory variable C(sluice_balancers) lists a host's balancers. An entry is the name of a host or a group
+        that runs HAProxy, or a dictionary of the keys below. C(docs/variables.md) has their defaults.
+      - >-
+        Keys of every type: C(type) is V(haproxy) (the default), V(ipvs), V(tasks) or V(vrrp). C(balancer), or C(host),
+        is the balancer's inventory host or group. C(server) is the host's name in HAProxy, or else its address.
+        C(probe), C(probe_port), C(probe_path), C(probe_https) and C(probe_host) say how it is tested before it returns.
+      - >-
+        Keys of V(haproxy): C(backend) narrows the pools. C(socket), C(master_socket), C(state_file) and C(agent) are as
+        in M(sluice.lb.haproxy). C(optional) skips a balancer that is down. With C(health) V(any), passing the checks in
+        one pool is enough. C(record_dir) is the record's folder.
+      - >-
+        Keys of V(ipvs): C(service_address) and C(protocol) narrow the pools. C(track_file) names keepalived's hold.
+        C(optional), C(health) and C(record_dir) are as for HAProxy.
+      - >-
+        Keys of V(tasks): C(take_out) and C(put_back) are your files of tasks, and C(pool) is any text for them.
+      - >-
+        Keys of V(vrrp): C(hold_connections) lets open connections finish before an address moves, for up to
+        C(hold_timeout) seconds. C(track_file) names keepalived's hold. C(socket), C(master_socket), C(state_file) and
+        C(record_dir) are as for HAProxy.
     options:
       put_back_hosts:
         description: Hosts of the inventory; they need not be in the play.
@@ -22,22 +42,29 @@ argument_specs:
       rolling_reason:
         description: Why the hosts are out, for whoever finds them held.
         type: str
+        version_added: 1.1.0
       rolling_take_over:
         description: Take hosts from a run that was killed on another controller.
         type: bool
+        version_added: 1.1.0
       rolling_allow_exposure:
         description: Only warn of a drain that is in doubt, and of a host that did not stay out.
         type: bool
+        version_added: 1.1.0
       rolling_watch:
         description: For how long to watch the hosts' requests once they are back. One that fails too many comes out.
         type: raw
+        version_added: 1.1.0
       rolling_ramp:
         description: Rising percentages of the weight, each watched before the full weight.
         type: raw
+        version_added: 1.1.0
       rolling_max_error_rate:
         description: By how much a host's share of failed requests may exceed that of its pool's other servers.
           By default 5%.
         type: raw
+        version_added: 1.1.0
       rolling_min_requests:
         description: Fail a host that gets fewer requests in a watch. By default, too little traffic is a warning.
         type: raw
+        version_added: 1.1.0

@@ -13,7 +13,9 @@ argument_specs:
         type: str
         required: true
       stack_teardown_cluster_tag:
-        description: The tag of the cluster's instances, as C(KEY) or C(KEY=VALUE). Needed for a built stack.
+        description:
+          - The tag of the cluster's instances, as C(KEY) or C(KEY=VALUE). Needed for a built stack.
+          - An empty part, C(*), C(?) and a backslash are refused.
         type: str
       stack_teardown_cluster_dir:
         description: The cluster's folder on the bastion. Needed for a built stack.
@@ -59,7 +61,8 @@ argument_specs:
         type: dict
         default: {}
       stack_teardown_hosts:
-        description: Inventory hosts or patterns to take out of their C(sluice_balancers).
+        description: Inventory hosts or patterns to take out of their C(sluice_balancers). Each must match a host.
+          The variables of the role C(sluice.lb.take_out), such as C(take_out_timeout), apply.
         type: list
         elements: str
         default: []
@@ -70,6 +73,7 @@ argument_specs:
         default: []
       stack_teardown_evidence_dir:
         description: The folder on the controller in which each run makes a new folder for what it saves.
+          A relative one starts at the current folder.
         type: str
         default: teardown-evidence
       stack_teardown_timeout:
