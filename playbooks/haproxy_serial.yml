@@ -1,6 +1,8 @@
 ---
 # A play written for community.general.haproxy, moved over by the `collections` keyword alone.
 # It takes each host of the group `web` out of two backends on the host `lb`, and puts it back.
+# The first task keeps that module's way: it enters MAINT at once, which cuts sessions under
+# `on-marked-down shutdown-sessions`. A new play needs only the second, with `min_available`; see docs/haproxy.md.
 - name: Take each server out of HAProxy and put it back # noqa: fqcn[keyword]
   hosts: web
   become: true
