@@ -72,6 +72,17 @@ def test_links_lead_somewhere():
     assert {page.name for page in PAGES[1:]} <= {Path(link).name for page, link in links if page == PAGES[0]}
 
 
+def test_links_to_headings_find_them():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text()), re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    pattern = re.compile(r"\]\((?!https?:)([^)#]*)#([^)]+)\)")
+    links = [(page, name or page.name, anchor) for page in PAGES for name, anchor in pattern.findall(page.read_text())]
+    assert links
+    assert [(page, name, anchor) for page, name, anchor in links if anchor not in anchors(page.parent / name)] == []
+
+
 def test_make_targets_exist():
     listing = subprocess.run(["make", "-s", "help"], cwd=ROOT, capture_output=True, text=True, check=True).stdout
     named = {target for page in PAGES for target in re.findall(r"(?:`|^)make ([a-z0-9]+)", page.read_text(), re.M)}

@@ -1,4 +1,4 @@
-"""The recipes of docs/recipes.md as they are printed, but for shorter waits."""
+"""The recipes of docs/recipes.md and docs/canaries.md as they are printed, but for shorter waits."""
 
 import json
 import re
@@ -13,7 +13,8 @@ from support.sshd import Sshd
 from support.system import eventually
 from support.web import every
 
-BLOCKS = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
+PAGES = (ROOT / "docs/canaries.md").read_text() + (ROOT / "docs/recipes.md").read_text()
+BLOCKS = re.findall(r"```\w+\n(.*?)```", PAGES, re.DOTALL)
 BRIEFLY = {"rolling_watch": 2, **REPORT}
 
 
