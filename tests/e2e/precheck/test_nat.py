@@ -151,6 +151,16 @@ def test_nftables(host, peer, name):
     agrees_with_clients(host, peer, still_served=[(SECOND, 81, "tcp")] if name == "maps" else [])
 
 
+@pytest.mark.parametrize("program", ["nft", "iptables-nft", "iptables-legacy"])
+def test_a_redirect_to_the_same_port_takes_all_but_the_first_address(host, peer, program):
+    if program == "nft":
+        nft(host, "tcp dport 80 redirect to :80")
+    else:
+        restore(host, program, "-A PREROUTING -p tcp --dport 80 -j REDIRECT --to-ports 80")
+    assert reported(host, OWN, SECOND, OWN_6) == lost(host, peer) == {(SECOND, 80, "tcp")}
+    assert reported(host, "0.0.0.0") == set()
+
+
 def test_a_dormant_table_takes_nothing(host, peer):
     nft(host, NFT["plain"], flags="flags dormant;")
     assert reported(host, OWN, SECOND, OWN_6) == lost(host, peer) == set()

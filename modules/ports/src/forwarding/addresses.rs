@@ -11,6 +11,7 @@ use crate::address::Binding;
 
 /// kube-proxy puts each service's address on this interface of every node. None is meant for the node.
 const KUBERNETES: &str = "kube-ipvs0";
+const LOOPBACK_INDEX: u32 = 1;
 /// The sizes of `ifinfomsg` and `ifaddrmsg`.
 const LINK_BYTES: usize = 16;
 const ADDRESS_BYTES: usize = 8;
@@ -19,6 +20,8 @@ const ADDRESS_BYTES: usize = 8;
 pub struct Addresses {
     pub own: Vec<IpAddr>,
     pub kubernetes: Vec<IpAddr>,
+    /// The first of each family on each interface that clients can arrive at, which is where a redirect sends them.
+    pub primary: Vec<IpAddr>,
 }
 
 impl Addresses {
@@ -33,6 +36,7 @@ impl Addresses {
         socket.exchange(RTM_GETLINK, Expect::Ack, 1, name, |link| {
             field(link, 4).map(|index| kubernetes = index)
         })?;
+        let mut previous = None;
         socket.dump(RTM_GETADDR, &[0; ADDRESS_BYTES], |payload| {
             let fields = Attributes::after(ADDRESS_BYTES, payload)?;
             // On a point-to-point link, IFA_ADDRESS is the peer's.
@@ -42,7 +46,13 @@ impl Addresses {
                 16 if payload[3] != RT_SCOPE_LINK => IpAddr::from(field::<16>(bytes, 0)?),
                 _ => return Ok(()),
             };
-            if field(payload, 4)? == kubernetes { &mut all.kubernetes } else { &mut all.own }.push(ip);
+            let index = field(payload, 4)?;
+            if index == kubernetes { &mut all.kubernetes } else { &mut all.own }.push(ip);
+            let group = Some((index, ip.is_ipv6()));
+            if std::mem::replace(&mut previous, group) != group && u32::from_ne_bytes(index) != LOOPBACK_INDEX
+            {
+                all.primary.push(ip);
+            }
             Ok(())
         })?;
         Ok(all)

@@ -130,7 +130,7 @@ TCP  [2001:0db8:0000:0000:0000:0000:0000:0001]:0053 wlc
     #[test]
     fn a_service_takes_what_it_covers_and_may_lead_back() {
         let ip = |text: &str| vec![text.parse().unwrap()];
-        let own = Addresses { own: ip("198.51.100.1"), kubernetes: ip("10.96.0.1") };
+        let own = Addresses { own: ip("198.51.100.1"), kubernetes: ip("10.96.0.1"), primary: Vec::new() };
         let table = Table::parse(TABLE).unwrap();
         assert!(table.has_marks);
         // The claim, the service, and whether that takes the claim without leading back.

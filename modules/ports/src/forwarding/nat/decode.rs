@@ -142,7 +142,7 @@ fn expression(name: &str, fields: &Attributes, steps: &mut Rule) -> Result<()> {
             }
             Step::Do(Action::Nat { address: optional(3)?, port: optional(5)? })
         }
-        "redir" => Step::Do(Action::Nat { address: None, port: optional(1)? }),
+        "redir" => Step::Do(Action::Redirect { port: optional(1)? }),
         // It may be a condition, or load any register.
         _ => {
             steps.push(Step::depends_on(rule::UNKNOWN));
@@ -199,7 +199,7 @@ mod tests {
                 });
             }
             if let Ok(steps) = rule(&writer.0) {
-                prop_assert_eq!(steps.last(), Some(&Step::Do(Action::Nat { address: None, port: None })));
+                prop_assert_eq!(steps.last(), Some(&Step::Do(Action::Redirect { port: None })));
                 let (mut source, deadline) = (Encoded(writer.0), Deadline::after(Duration::from_secs(60)));
                 let hits = Walker::new(&mut source, &deadline).follow("a", Protocol::Udp, ([192, 0, 2, 1], 1).into());
                 prop_assert!(hits.unwrap().len() <= 1);

@@ -112,10 +112,19 @@ impl Search<'_> {
                 'binding: for ip in seen.flat_map(|is_ipv6| destinations(binding, self.own, is_ipv6)) {
                     let from = SocketAddr::new(ip, claim.port);
                     for hit in walker.follow(chain, claim.protocol, from)? {
-                        if hit.to.is_some_and(|to| self.own.lead_to(binding, to)) {
+                        let moves = hit.is_redirect && !self.own.primary.contains(&ip);
+                        if hit.to.is_some_and(|to| self.own.lead_to(binding, to))
+                            && (!moves || binding.address.ip().is_unspecified())
+                        {
                             continue;
                         }
-                        let to = hit.to.map_or("elsewhere".into(), |to| format!("to {to}"));
+                        let to = match hit.to {
+                            Some(to) if moves => {
+                                format!("to port {} of the interface's first address", to.port())
+                            }
+                            Some(to) => format!("to {to}"),
+                            None => "elsewhere".into(),
+                        };
                         let by =
                             format!("a NAT rule in chain {} of {table}, which sends {from} {to}", hit.chain);
                         if hit.is_certain {

@@ -83,6 +83,10 @@ pub enum Action {
         address: Option<At>,
         port: Option<At>,
     },
+    /// To the primary address of the interface that the client came by.
+    Redirect {
+        port: Option<At>,
+    },
 }
 
 impl Step {

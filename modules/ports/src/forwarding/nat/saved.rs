@@ -119,7 +119,7 @@ fn target(name: &str, options: &[&str], steps: &mut Rule) {
                 _ if to.is_empty() => (None, None),
                 _ => return xtables::nat_to_many(steps),
             };
-            return xtables::nat(ip.map(rule::octets).as_deref(), port.map(u16::to_be_bytes), steps);
+            return xtables::nat(name, ip.map(rule::octets).as_deref(), port.map(u16::to_be_bytes), steps);
         }
         // A target such as MARK passes for an empty chain, and lets the packet go on.
         chain => Action::Jump(chain.into()),

@@ -26,6 +26,8 @@ pub struct Hit {
     pub chain: String,
     /// `None` if it differs from client to client.
     pub to: Option<SocketAddr>,
+    /// Then `to` has the old address, which holds only if that is its interface's primary one.
+    pub is_redirect: bool,
     /// False if a condition on the way could not be read.
     pub is_certain: bool,
 }
@@ -145,10 +147,17 @@ impl<'a> Walker<'a> {
                 Next::Nowhere => Next::Nowhere,
                 _ => Next::Rule,
             },
-            Action::Nat { address, port } => {
+            Action::Nat { port, .. } | Action::Redirect { port } => {
                 ensure!(trip.hits.len() < MAX_HITS, "over {MAX_HITS} of them apply to one port");
-                let to = trip.memory.rewritten(trip.to, *address, *port);
-                trip.hits.push(Hit { chain: chain.into(), to, is_certain: holds != Holds::Unknown });
+                let address = if let Action::Nat { address, .. } = action { *address } else { None };
+                let to = trip.memory.rewritten(trip.to, address, *port);
+                let is_redirect = matches!(action, Action::Redirect { .. });
+                trip.hits.push(Hit {
+                    chain: chain.into(),
+                    to,
+                    is_redirect,
+                    is_certain: holds != Holds::Unknown,
+                });
                 Next::Nowhere
             }
         })

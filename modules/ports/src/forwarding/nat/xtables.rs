@@ -67,22 +67,23 @@ pub fn target(name: &str, info: &[u8], steps: &mut Rule) -> Result<()> {
             // An `nf_nat_range`, or the shorter form that only IPv4 has.
             let (flags, address, port) = if info.len() >= 40 { (0, 4..20, 36) } else { (4, 8..12, 16) };
             let (flags, port) = (u32::from_ne_bytes(field(info, flags)?), field(info, port)?);
-            let address = info.get(address).filter(|_| flags & 1 != 0 && name == "DNAT");
-            nat(address, (flags & 2 != 0).then_some(port), steps);
+            let address = info.get(address).filter(|_| flags & 1 != 0);
+            nat(name, address, (flags & 2 != 0).then_some(port), steps);
         }
         _ => {}
     }
     Ok(())
 }
 
-pub fn nat(address: Option<&[u8]>, port: Option<[u8; 2]>, steps: &mut Rule) {
+pub fn nat(target: &str, address: Option<&[u8]>, port: Option<[u8; 2]>, steps: &mut Rule) {
     let mut put = |to, bytes: &[u8]| {
         steps.push(Step::Put { to, bytes: bytes.into() });
         to
     };
     let address = address.map(|bytes| put(rule::NEW_ADDRESS, bytes));
     let port = port.map(|bytes| put(rule::NEW_PORT, &bytes));
-    steps.push(Step::Do(Action::Nat { address, port }));
+    let action = if target == "REDIRECT" { Action::Redirect { port } } else { Action::Nat { address, port } };
+    steps.push(Step::Do(action));
 }
 
 pub fn nat_to_many(steps: &mut Rule) {
