@@ -174,6 +174,29 @@ def test_a_source_as_people_save_it(make_one_edge, folder):
         edge.refuses(MAP, cause, src=str(source), remote_src=True)
 
 
+def test_what_a_person_would_not_see_in_a_key_is_named(make_one_edge):
+    edge = make_one_edge()
+    for module, file, text, shown in [
+        (ACL, edge.acl, "a\nb \n", '"b "'),
+        (ACL, edge.acl, "a\n\ufeffb\n", r'"\u{feff}b"'),
+        (MAP, edge.map, "a 1\n  # b\n", '"#"'),
+    ]:
+        file.write_text(text)
+        [warning] = ok(edge.run(module))["warnings"]
+        assert shown in warning
+    [warning] = ok(edge.run(MAP, content="a\xa01\n", exclusive=True))["warnings"]
+    assert r'"a\u{a0}1"' in warning
+    assert "warnings" not in ok(edge.run(MAP, content="é 1\xa0€\n", exclusive=True))
+
+
+def test_without_persist_an_entry_in_another_encoding_is_not_sent_back(make_one_edge):
+    edge = make_one_edge({"map": b"a 1\ncaf\xe9 1\n"})
+    ok(edge.run(MAP, entries={"a": 2}, persist=False))
+    edge.refuses(MAP, "not UTF-8", entries={"a": ""}, persist=False)
+    edge.lb.cli(f"prepare map {edge.map}")
+    edge.refuses(MAP, "not UTF-8", entries={"a": 3}, persist=False)
+
+
 def test_bad_input_is_refused_by_its_cause(make_one_edge):
     edge = make_one_edge({"map": "a 1\n"})
     for module, arguments, cause in [

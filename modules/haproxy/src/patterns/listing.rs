@@ -43,6 +43,16 @@ impl Kind {
         })
     }
 
+    /// Whether a key has what its writer hardly meant: HAProxy takes an indented comment, a pattern's trailing
+    /// blank and invisible characters for text to match.
+    pub(super) fn is_suspect(self, line: &str) -> bool {
+        let key = self.key(line);
+        let is_invisible = |it| {
+            matches!(it, '\u{1a}' | '\u{a0}' | '\u{2000}'..='\u{200b}' | '\u{202f}' | '\u{3000}' | '\u{feff}')
+        };
+        key.starts_with('#') || key.ends_with(BLANKS) || key.contains(is_invisible)
+    }
+
     /// Refuses what a file would give back as something else.
     pub(super) fn require_storable(self, key: &str, value: &str) -> Result<()> {
         let either = |holds: fn(&str) -> bool| holds(key) || holds(value);

@@ -46,6 +46,8 @@ pub struct Summary {
     /// Keys that only HAProxy had and are saved now, and those that only the file had and are loaded now.
     pub saved: Vec<String>,
     pub loaded: Vec<String>,
+    /// The first key that is unlikely to match what was meant.
+    pub suspect: Option<String>,
 }
 
 /// What one process needs under one of the file's names.
@@ -157,6 +159,7 @@ impl Desired {
                 }
             };
             summary.entries = wanted.len();
+            summary.suspect = wanted.iter().find(|it| kind.is_suspect(it)).map(|it| kind.key(it).into());
             if had == *wanted {
                 needs.push(None);
                 continue;
@@ -169,6 +172,8 @@ impl Desired {
             let at_once = processes.info(*process).is_at_least([2, 4])
                 && !(self.wish.named().is_some()
                     && steps.beat_a_version(kind, target.persist, *has_prepared));
+            // An entry that was read in another encoding would go back as something else.
+            self.require_utf8(if at_once { wanted } else { steps.add })?;
             summary.changes_processes = true;
             summary.is_gradual |= !at_once && steps.count() > 1;
             needs.push(Some((*process, copy.name.to_owned(), Listing::of(wanted), at_once)));
@@ -211,12 +216,16 @@ impl Desired {
             }
         }
         let lines = self.wish.applied_to(kind, lines);
+        self.require_utf8(&lines).map(|()| lines)
+    }
+
+    fn require_utf8(&self, lines: &[&str]) -> Result<()> {
         if let Some(line) =
             lines.iter().find(|line| !line.is_ascii() && line.contains(char::REPLACEMENT_CHARACTER))
         {
             bail!("the entry {line:?} of {} is not UTF-8. Save the file as UTF-8", self.target.name);
         }
-        Ok(lines)
+        Ok(())
     }
 
     fn carry_out(

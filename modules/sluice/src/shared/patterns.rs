@@ -108,6 +108,12 @@ impl Job {
                 "{keys} was in {name} and not in the running HAProxy. It stays, and is loaded"
             ));
         }
+        if let Some(key) = &summary.suspect {
+            report.warn(format!(
+                "{name} has the entry {key:?}. HAProxy takes an indented comment, a blank at a pattern's end and \
+                 invisible characters as text to match"
+            ));
+        }
         Ok(Job { plan, name, kind })
     }
 
