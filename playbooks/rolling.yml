@@ -284,6 +284,9 @@
   strategy: linear
   tags: always
   tasks:
+    - name: Let the hosts that failed with another run their balancers' tasks
+      ansible.builtin.meta: clear_host_errors
+
     - name: Undo a taking out that failed, or keep the failed hosts out # noqa: run-once[task]
       sluice.lb.rollout_visit:
         visit: "{{ sluice_visit }}"
@@ -309,6 +312,10 @@
 
     - name: Check the user's rollback
       ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_rollback')[0] }}"
+
+  handlers:
+    - name: Load the user's handlers, for the tasks of balancers
+      ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_handlers')[0] }}"
 
 - name: End the rollout
   hosts: "{{ query('sluice.lb.rollout', 'closing_hosts') }}"

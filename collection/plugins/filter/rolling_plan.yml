@@ -7,7 +7,9 @@ DOCUMENTATION:
   description:
     - Hosts with the same C(patching_order) form a group. Groups run lowest number first, and hosts without one last.
     - C(patching_order_strategy) is C(parallel), the default, or C(sequential), one host at a time.
-      C(patching_batch_size), a count or a percentage, caps the batches of a parallel group.
+      C(patching_batch_size), a count or a percentage, caps the batches of a parallel group. In a list of those, the last
+      repeats.
+    - No batch spans two values of C(patching_zone).
     - C(patching_target_order) orders the hosts within a group. Hosts without one follow, in the order given.
     - Hosts that C(--limit) excludes are left out.
     - A value that makes no sense, or a group whose hosts disagree, is an error that names the hosts.
@@ -67,6 +69,6 @@ RETURN:
         type: list
         elements: int
       batches:
-        description: Each batch's C(hosts), C(order) and C(strategy).
+        description: Each batch's C(hosts), C(order) and C(strategy), and its C(zone) if it has one.
         type: list
         elements: dict

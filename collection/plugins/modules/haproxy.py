@@ -185,20 +185,20 @@ EXAMPLES = r"""
 - name: Take a server out of every backend, and let its sessions finish
   sluice.lb.haproxy:
     state: disabled
-    host: web1
+    server: web1
     wait_connections: true
     min_available: 1
 
 - name: Put it back once HAProxy's checks pass
   sluice.lb.haproxy:
     state: enabled
-    host: web1
+    server: web1
     wait: true
 
 - name: On every balancer, wait a minute and then cut what is left, across reloads
   sluice.lb.haproxy:
     state: disabled
-    host: "{{ inventory_hostname }}"
+    server: "{{ inventory_hostname }}"
     backend: [www, www-ssl]
     socket: /run/haproxy/admin.sock
     master_socket: /run/haproxy-master.sock
@@ -211,7 +211,7 @@ EXAMPLES = r"""
 
 - name: Give a canary a tenth of its weight
   sluice.lb.haproxy:
-    host: web1
+    server: web1
     backend: www
     socket: tcp://127.0.0.1:9999
     weight: 10%

@@ -142,7 +142,7 @@ notes:
 EXAMPLES = r"""
 - name: Wait until a server takes traffic in all its backends
   sluice.lb.haproxy_info:
-    host: web1
+    server: web1
   register: lb
   until: lb.servers | length > 0 and lb.servers | rejectattr('takes_traffic') | list == []
   retries: 30

@@ -334,10 +334,17 @@ options:
     type: list
     elements: str
     version_added: 1.1.0
+  boost:
+    description:
+      - >-
+        What keepalived's checks added to all its priorities before the hold. V(inspect) waits for that again.
+    type: int
+    version_added: 1.1.0
   faulted:
     description:
       - >-
-        The VRRP instances that were in FAULT before the hold, and are not waited for.
+        For a machine that returns, the VRRP instances that were in FAULT before the hold. All that the others
+        track must pass.
     type: list
     elements: str
     version_added: 1.1.0

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
@@ -172,13 +173,15 @@ impl Running {
         {
             return true;
         }
-        let listeners = tcp::listeners(self.worker.pid).unwrap_or_default();
-        let addresses = |it: &Running| {
-            let held = it.worker.sockets(FIRST_FILES).unwrap_or_default();
-            sorted::set(listeners.iter().filter(|s| held.contains(&s.inode)).map(|s| s.local))
-        };
-        let theirs = addresses(other);
-        !theirs.is_empty() && theirs.is_disjoint(&addresses(self))
+        let theirs = other.listeners();
+        !theirs.is_empty() && theirs.is_disjoint(&self.listeners())
+    }
+
+    /// Where its worker takes TCP clients. Empty if that cannot be seen.
+    pub fn listeners(&self) -> BTreeSet<SocketAddr> {
+        let all = tcp::listeners(self.worker.pid).unwrap_or_default();
+        let held = self.worker.sockets(FIRST_FILES).unwrap_or_default();
+        sorted::set(all.iter().filter(|socket| held.contains(&socket.inode)).map(|socket| socket.local))
     }
 
     fn absolute(&self, path: &Path) -> PathBuf {

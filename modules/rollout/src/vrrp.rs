@@ -30,8 +30,10 @@ pub struct Vrrp {
     pub track_file: Option<PathBuf>,
     /// How long new connections may be delayed while the open ones finish. `None` is not at all.
     pub delay: Option<Duration>,
-    /// The instances that were in FAULT before the hold, and are not waited for.
-    pub faulted: Vec<String>,
+    /// For a machine that is returning: the instances that were in FAULT before the hold, and are not waited for.
+    pub faulted: Option<Vec<String>>,
+    /// What keepalived's checks added to the priorities of all its instances before the hold.
+    pub boost: Option<i32>,
     pub record_folder: PathBuf,
     pub clock: &'static dyn Clock,
 }
@@ -69,9 +71,15 @@ impl Vrrp {
                     // It may be restarting.
                     Err(_) => Vec::new(),
                 };
-                if !instances.is_empty() || is_last {
-                    let unfit =
-                        instances.is_empty().then(|| "keepalived runs no VRRP instance".into()).or(unfit);
+                let unfit = match instances.is_empty() {
+                    true => Some("keepalived runs no VRRP instance".into()),
+                    false => unfit.or(self.failing_check(&instances)?),
+                };
+                // A priority that rises later would take the address back when nobody expects it.
+                let boost =
+                    instances.iter().map(|it| i32::from(it.effective_priority) - i32::from(it.priority));
+                let has_risen = self.boost.is_none_or(|before| boost.sum::<i32>() >= before);
+                if (unfit.is_none() && has_risen) || is_last {
                     return Ok(Inspection { instances, pools, unfit });
                 }
             }
@@ -101,12 +109,14 @@ impl Vrrp {
         self.delay.map_or(Ok(()), |_| Fence::find()?.lift())
     }
 
+    fn recorded_file(&self) -> Result<Option<PathBuf>> {
+        let mut entries = Record::peek(&self.record_folder)?.into_iter();
+        Ok(entries.find(|entry| entry.key.balancer == NAME).map(|entry| entry.key.server.into()))
+    }
+
     /// The record names the file while keepalived cannot, as when it is stopped.
     fn file(&self, router: &Router) -> Result<PathBuf> {
-        let entries = Record::peek(&self.record_folder)?;
-        let recorded = entries.into_iter().find(|entry| entry.key.balancer == NAME);
-        let recorded = recorded.map(|entry| PathBuf::from(entry.key.server));
-        match (recorded, router.hold(self.track_file.as_deref())) {
+        match (self.recorded_file()?, router.hold(self.track_file.as_deref())) {
             (Some(file), current) if current.is_err() || handover::is_held(&file)? => Ok(file),
             (_, Err(_)) if router.instances.is_empty() => self.track_file.clone().ok_or_else(not_running),
             (_, current) => Ok(current?),
@@ -123,14 +133,35 @@ impl Vrrp {
         Ok(())
     }
 
+    fn was_faulted(&self, instance: &Instance) -> bool {
+        self.faulted.iter().flatten().any(|name| *name == instance.name)
+    }
+
+    /// For a machine that is returning: what would keep it in FAULT once its hold has ended.
+    fn failing_check(&self, instances: &[Instance]) -> Result<Option<String>> {
+        let file = self.recorded_file()?;
+        for instance in instances.iter().filter(|it| self.faulted.is_some() && !self.was_faulted(it)) {
+            let hold = instance.holds.iter().find(|hold| file.as_ref().is_none_or(|file| *file == hold.path));
+            let is_held = hold.map_or(Ok(false), |hold| handover::is_held(&hold.path))?;
+            if instance.faults > is_held.into() {
+                return Ok(Some(format!(
+                    "something that {} tracks is failing: see keepalived's log",
+                    instance.name
+                )));
+            }
+        }
+        Ok(None)
+    }
+
     fn is_awaited(&self, instance: &Instance) -> bool {
-        let has_faulted_as_before = instance.state == State::Fault && self.faulted.contains(&instance.name);
+        let has_faulted_as_before = instance.state == State::Fault && self.was_faulted(instance);
         !(instance.state == State::Master || instance.hears_adverts || has_faulted_as_before)
     }
 }
 
 fn not_running() -> anyhow::Error {
-    anyhow::Error::msg("keepalived runs no VRRP instance here").context(Unavailable)
+    anyhow::Error::msg("keepalived runs no VRRP instance here. Start it, or name its track_file")
+        .context(Unavailable)
 }
 
 fn note_losses(addresses: &[IpAddr], journal: &mut Journal) -> Result<()> {

@@ -10,6 +10,12 @@ use sluice_ipvs::keepalived::dump::{Section, sections};
 
 /// A weight that takes this much off a priority is a fault too.
 const FAULT_WEIGHT: i32 = -254;
+/// 2.3 has renamed the first.
+const FAULT_COUNTS: [&str; 3] = [
+    "Number of interface and track script faults = ",
+    "Number of tracker faults = ",
+    "Number of track scripts init = ",
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,6 +48,9 @@ pub struct Instance {
     pub master_priority: Option<u8>,
     /// Not in the dump: whether a backup has taken an advert while it was watched.
     pub hears_adverts: bool,
+    /// How many of the things that it tracks put it in FAULT, or have yet to give a result.
+    #[serde(skip)]
+    pub faults: u8,
     /// Those of its track files in which a 1 is a fault.
     #[serde(skip)]
     pub holds: Vec<Hold>,
@@ -132,6 +141,7 @@ fn instance(part: &Section) -> Result<Instance> {
         master_address,
         master_priority: master_address.and(byte("Master priority = ")),
         hears_adverts: false,
+        faults: FAULT_COUNTS.into_iter().filter_map(byte).fold(0, u8::saturating_add),
         holds: Vec::new(),
         takes_over_at: number("Read timeout = "),
         wants_to_be_master: part.get("Wantstate = ") == Some("MASTER"),

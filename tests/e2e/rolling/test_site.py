@@ -171,3 +171,18 @@ def test_what_is_and_is_not_a_near_miss(rollout):
         "app_balancers",
     ]
     assert set(map(meant, others)) == {None}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("hosts.ini", "[web]\nweb1\n".encode("utf-8-sig")),
+        ("hosts.ini", "[web]\nweb1\n".encode("utf-16")),
+        ("hosts.yml", "# Zürich\nweb: {hosts: {web1: }}\n".encode("latin-1")),
+    ],
+    ids=["byte order mark", "UTF-16", "Latin-1"],
+)
+def test_an_inventory_that_ansible_cannot_decode_is_no_success(ansible, rolling, name, content):
+    ansible.write("deploy.yml", [{"debug": {}}])
+    (ansible.folder / name).write_bytes(content)
+    assert f"{name} as UTF-8, without a byte order mark" in " ".join(rolling("-i", name, succeeds=False).split())

@@ -153,3 +153,43 @@ def test_the_roles_run_the_tasks_too(driven, ansible):
     driven.fails = ["Out web3"]
     ansible.playbook(own_play(*tasks), "--limit", "web3", succeeds=False)
     assert (driven.log[-2:], driven.fleet.out()) == (["Out web3", "In web3"], ["web2"])
+
+
+def noting(ansible, text, **keywords):
+    return {"raw": f"echo {text} >>{ansible.folder}/log", **keywords}
+
+
+def with_tasks(ansible, tasks, *entries, hosts=("web1",)):
+    """Gives a function that reads what the tasks have noted."""
+    listed = [{"type": "tasks", "take_out": "lb.yml", "put_back": "lb.yml", "probe": False} | each for each in entries]
+    variables = LOCAL | PAIRS | {"sluice_balancers": listed}
+    ansible.inventory(web=dict.fromkeys(hosts, variables), proxies={"p1": LOCAL, "p2": LOCAL})
+    ansible.write("lb.yml", tasks)
+    ansible.write("deploy.yml", [noting(ansible, "deploy")])
+    log = ansible.write("log", "")
+    return lambda: log.read_text().split()
+
+
+def test_each_server_on_each_machine_gets_its_own_run_and_its_handlers(ansible, rolling):
+    task = noting(ansible, "{{ sluice_entry.balancer }}-{{ sluice_entry.server }}", notify="Reload")
+    log = with_tasks(ansible, [task], *({"balancer": "proxies", "server": server} for server in "ab"))
+    ansible.write("handlers.yml", [noting(ansible, "reload", name="Reload")])
+    rolling(rolling_handlers="handlers.yml")
+    each = ["p1-a", "reload", "p2-a", "reload", "p1-b", "reload", "p2-b", "reload"]
+    assert log() == [*each, "deploy", *each]
+
+
+def test_an_undoing_has_its_handlers_and_the_hosts_that_failed_with_another(ansible, rolling):
+    tasks = [{"raw": "test {{ sluice_entry.step }} = put_back", "run_once": True}, {"raw": "true", "notify": "Reload"}]
+    log = with_tasks(ansible, tasks, {}, hosts=("web1", "web2"))
+    ansible.write("handlers.yml", [noting(ansible, "{{ inventory_hostname }}", name="Reload")])
+    assert rolling.stops(rolling_handlers="handlers.yml")[1][:3] == ("none", "none", "web1, web2")
+    assert sorted(log()) == ["web1", "web2"]
+
+
+def test_neither_skipped_tags_nor_the_free_strategy_get_round_the_guards(ansible, rolling):
+    log = with_tasks(ansible, [{"block": [noting(ansible, "out", tags=["nginx"])]}], {}, hosts=("web1", "web2"))
+    assert "--skip-tags nginx would skip" in rolling("--skip-tags", "nginx", succeeds=False)
+    play = own_play(role("take_out"), strategy="free", vars={"take_out_hosts": "{{ inventory_hostname }}"})
+    assert "Set serial" in ansible.playbook(play, succeeds=False).stdout
+    assert log() == []

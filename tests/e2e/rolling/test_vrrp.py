@@ -1,12 +1,13 @@
 """Rolling the balancers themselves: real keepalived and HAProxy, in network namespaces."""
 
+import threading
 import time
 
 import pytest
 
 from support.processes import kill_tree, owned
 from support.rollouts import REPORT, SEQUENTIAL, nowhere, own_play, paused_at, report, role, states, words
-from support.routers import VIP, VIP6, Site
+from support.routers import PROXIES, VIP, VIP6, Site
 from support.system import eventually
 
 
@@ -70,6 +71,7 @@ UNFIT = {
     "haproxy stopped": (lambda lb: lb.haproxy.kill(), "admin.sock"),
     "no server": (lambda lb: lb.haproxy.cli("disable server www/web"), "nothing serves in its backend www"),
     "no frontend": (lambda lb: lb.haproxy.cli("disable frontend www"), "nothing serves in its frontend www"),
+    "another port": (lambda lb: (lb.haproxy.configure(PROXIES.replace(":80 ", ":81 ")), lb.reboot()), "its port 80"),
     "deaf": (lambda lb: (deafen(lb), eventually(lb.takeovers)), "do not hear each other"),
 }
 
@@ -141,11 +143,40 @@ def test_a_deploy_that_ends_the_hold_is_an_exposure(site, ansible, rolling):
     assert (site.deploys.hosts, site.held()) == (["lb2"], [])
 
 
-def test_a_deploy_that_leaves_two_masters_stops_the_run(site, ansible, rolling):
+def renumber(site):
+    site.lb2.configure(site.lb2.instance(router_id=52))
+    site.lb2.reboot()
+
+
+def hide_the_master(site):
+    deafen(site.lb2)
+    site.lb1.shell.write_text("#!/bin/sh\nexit 1\n")
+
+
+@pytest.mark.parametrize(
+    ("deploy", "message"),
+    [(renumber, "lb2 and lb1 are both the master of www"), (hide_the_master, "master of www, and so may be lb1")],
+)
+def test_a_deploy_that_leaves_two_masters_stops_the_run(site, ansible, rolling, deploy, message):
     site.start().write_inventory(ansible)
-    site.deploys.deploy = lambda name: deafen(site.routers[name])
-    assert "lb2 and lb1 are both the master of www" in rolling.stops()[0]
+    site.deploys.deploy = lambda _: deploy(site)
+    assert message in rolling.stops()[0]
     assert site.deploys.hosts == ["lb2"]
+
+
+@pytest.mark.parametrize("weight", [0, -2])
+def test_a_master_whose_check_passes_late_takes_its_address_back_within_the_run(site, ansible, rolling, weight):
+    """keepalived cannot run a vrrp_script in a user namespace, so a second track file is the check."""
+    for lb in site.routers.values():
+        tracking = f"track_file {{\n maintenance weight 0\n check weight {weight}\n}}"
+        instance = lb.instance(priority=102 - lb.number, settings="", tracking=tracking)
+        lb.configure(f"track_file check {{\n file {lb.folder}/failing\n}}\n", instance)
+    site.start().write_inventory(ansible, track_file=str(site.lb1.hold))
+    failing, was_held = site.lb1.folder / "failing", []
+    passing = threading.Timer(5, lambda: (was_held.append(site.lb1.hold.exists()), failing.unlink()))
+    site.deploys.deploy = lambda _: (failing.write_text("1"), passing.start())
+    rolling("--limit", "lb1")
+    assert (was_held, site.owners()) == ([True], ["lb1"])
 
 
 def test_a_pause_goes_on_with_the_master(site, ansible, rolling):

@@ -137,8 +137,11 @@ def balancers(hosts: Iterable[str], hostvars: HostVars) -> list[Balancer]:
     found: dict[str, Balancer] = {}
     for host in hosts:
         try:
+            own: list[str] = []
             for each in _memberships(host, hostvars):
-                identity = json.dumps([each.machine, each.options, each.optional], default=str)
+                own.append(identity := json.dumps([each.machine, each.options, each.optional], default=str))
+                # Tasks take one server at a time, so a host's second is that of another balancer.
+                identity += str(own.count(identity)) * (each.options["type"] == "tasks")
                 found.setdefault(identity, each._replace(servers=[])).servers.extend(each.servers)
         except ValueError as problem:
             problems.add(f"sluice_balancers {problem}", host)

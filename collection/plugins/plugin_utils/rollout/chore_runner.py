@@ -34,8 +34,6 @@ class Chores:
                 "step": visit.step,
                 "place": places.index(visit.balancer),
                 "file": batch.balancers[visit.balancer].options[visit.step],
-                # A handler from before the role must not run while another balancer still has the host.
-                "flushes": visit.step == "put_back" or visit == own[-1],
             }
             for visit in own
         ]
@@ -74,7 +72,7 @@ class Chores:
         """All hosts have run theirs. What is left is of hosts that Ansible no longer has."""
         with Store().locked():
             if (state := self._read()) and (pending := chores.pending(state[1])):
-                machine.end_chores(*state, pending, "the host became unreachable, or was ended early")
+                machine.end_chores(*state, pending, "Ansible dropped the host; see the error above")
                 Store(str(self._kind)).save(*state)
 
     def _places(self, batch: Batch) -> list[int]:

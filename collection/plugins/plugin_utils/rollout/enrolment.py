@@ -73,4 +73,6 @@ def enrolled(play_variables: Mapping[str, Any]) -> list[str]:
     session = store.session()
     session.seen_by_play = {name for name in files.STATIC if name in play_variables}
     store.save(session)
-    return list(store.enrolled())
+    if not (hosts := list(store.enrolled())) and not play_variables.get("groups", {}).get("all"):
+        files.require_readable_inventory()
+    return hosts

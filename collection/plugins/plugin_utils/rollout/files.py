@@ -5,7 +5,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import yaml  # type: ignore[import-untyped]
 from ansible import context
 from ansible.errors import AnsibleFilterError
 
-from .values import Problems, Templated, given, is_list, read
+from .values import Problems, Templated, given, is_list, names, read
 
 # Ansible reads these variables as it parses the playbook, when there is no host yet.
 STATIC = ("rolling_tasks", "rolling_handlers", "rolling_prepare", "rolling_verify", "rolling_rollback", "rolling_roles")
@@ -79,7 +80,23 @@ def find_included(name: str, value: str) -> str:
         raise ValueError(f"has a {name} that cannot be read: {' '.join(str(error).split()):.400}") from None
     if not is_vaulted and not (isinstance(document, yaml.SequenceNode) and document.value and not _is_play(document)):
         raise ValueError(f"has a {name} that is not a list of tasks: {path}")
+    if skipped := set(context.CLIARGS.get("skip_tags") or ()).intersection(_tags(document)):
+        raise ValueError(f"has a {name} whose tasks --skip-tags {min(skipped)} would skip")
     return path
+
+
+def _tags(document: Any) -> Iterator[str]:
+    waiting, seen = [document], set()
+    while waiting:
+        # An alias can make a cycle.
+        if isinstance(node := waiting.pop(), yaml.ScalarNode) or id(node) in seen:
+            continue
+        seen.add(id(node))
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ((None, each) for each in node.value):
+            waiting.append(value)
+            if key and key.value == "tags":
+                listed = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                yield from (tag for each in listed for tag in names(str(each.value)))
 
 
 def _is_play(document: Any) -> bool:
@@ -95,6 +112,19 @@ def playbook_folders() -> list[Path]:
 
 def inventory_sources() -> list[Path]:
     return [path.absolute() for path in map(Path, context.CLIARGS.get("inventory") or ()) if path.exists()]
+
+
+def require_readable_inventory() -> None:
+    """For a run that has no host. Ansible only warns of such a file, and the rollout would exit with 0."""
+    for path in (path for path in inventory_sources() if path.is_file() and not os.access(path, os.X_OK)):
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES).decode("utf-8", "replace")
+        if (
+            text.startswith("\ufeff[")
+            or (path.suffix in (".yml", ".yaml", ".json") and "\ufffd" in text)
+            or "\0" in text
+        ):
+            raise AnsibleFilterError(f"No host was found. Save {path} as UTF-8, without a byte order mark")
 
 
 def folders() -> list[Path]:

@@ -45,9 +45,9 @@ def arguments(batch: Batch, visit: Visit, settings: Settings) -> dict[str, Any]:
     if visit.step in ("await", "restore"):
         masters = [peer for peer in _peers(batch) if _taken_from(own, peer) or not _instances(own)]
         more["pools"] = sorted({pool for peer in masters for pool in peer.seen["pools"]})
-        more["faulted"] = own.faulted
+        more["faulted"] = [instance["name"] for instance in own.before if instance["state"] == "fault"]
     if visit.step == "await":
-        more["step"] = "inspect"
+        more |= {"step": "inspect", "boost": _expected_boost(batch)}
     elif visit.step == "yield":
         taken = _preempted(own, balancer)
         seconds = max(instance["advert_interval"] for instance in taken) * PREEMPTING_INTERVALS + SLACK_SECONDS
@@ -65,6 +65,7 @@ def absorb(run: Run, batch: Batch, visit: Visit, reply: Mapping[str, Any]) -> No
         _yielded(run, batch, balancer, reply)
         return
     balancer.seen = reply.get("vrrp") or {"instances": [], "pools": [], "unfit": sentence(reply)[:-1]}
+    balancer.seen["has_failed"] = bool(reply.get("failed"))
     balancer.absent = bool(balancer.peer_of) and reply.get("cause") == "unavailable"
     if batch.stage is Stage.SURVEY:
         return
@@ -72,11 +73,18 @@ def absorb(run: Run, batch: Batch, visit: Visit, reply: Mapping[str, Any]) -> No
     if visit.step == "await":
         if own.seen["unfit"]:
             fail(run, batch, own.machine, f"it is not fit to have its addresses: {own.seen['unfit']}")
+        elif (boost := _expected_boost(batch)) is not None and _boost(_instances(own)) < boost:
+            run.warnings.append(
+                f"keepalived's checks keep the priority of {own.machine} low. Should it rise, the addresses may move, "
+                "and lose connections uncounted"
+            )
         keeping = [index for index in batch.peers if not _preempted(own, batch.balancers[index])]
         _skip(batch, (Visit("yield", index) for index in keeping))
-    elif visit.step == "resume":
-        _check_for_two_masters(run, batch, balancer)
-    elif batch.stage is not Stage.PUT_BACK:
+    elif batch.stage is Stage.PUT_BACK:
+        later = (each for each in batch.visits if not batch.balancers[each.balancer].absent)
+        if not any(each.step in STEPS for each in later):
+            _check_for_two_masters(run, batch)
+    else:
         _inspected(run, batch, own, has_failed=balancer is own and bool(reply.get("failed")))
 
 
@@ -86,7 +94,7 @@ def _inspected(run: Run, batch: Batch, own: Balancer, has_failed: bool) -> None:
     if not active:
         _skip(batch, inspections(batch))
     elif batch.stage is Stage.TAKE_OUT:
-        own.faulted = [instance["name"] for instance in _instances(own) if instance["state"] == "fault"]
+        own.before = _instances(own)
     if any(visit.step == "inspect" for visit in batch.visits):
         return
     problems = [own.seen["unfit"]] if has_failed else [*filter(None, (_lack(each, _peers(batch)) for each in active))]
@@ -152,14 +160,40 @@ def _yielded(run: Run, batch: Batch, peer: Balancer, reply: Mapping[str, Any]) -
         _skip(batch, (Visit("restore", index) for index in batch.of_kind("vrrp")))
 
 
-def _check_for_two_masters(run: Run, batch: Batch, peer: Balancer) -> None:
+def _check_for_two_masters(run: Run, batch: Batch) -> None:
     """Holding it again would be worse: the neighbours have learnt its hardware address, and the peer would not know."""
     own = _own(batch)
-    if both := [each["name"] for each in _taken_from(own, peer) if each["state"] == "master"]:
-        problem = f"{own.machine} and {peer.machine} are both the master of {listing(both)}"
-        stop(
-            run, batch, f"{problem}: they do not hear each other. See the firewall and keepalived.conf.", [own.machine]
-        )
+    silent = [f"{each.machine} ({each.seen['unfit']})" for each in (own, *_peers(batch)) if each.seen.get("has_failed")]
+    problems = [f"Cannot ask {silent[0]} how it has returned."] if own.seen.get("has_failed") else []
+    for instance in (each for each in _instances(own) if each["state"] == "master"):
+        name, addresses = instance["name"], set(instance["addresses"])
+        theirs = [(peer, each) for peer in _peers(batch) for each in _instances(peer)]
+        # The deploy may have changed its router id.
+        sharing = [
+            (peer, each) for peer, each in theirs if addresses & set(each["addresses"]) or _is_same(instance, each)
+        ]
+        problems += [
+            f"{own.machine} and {peer.machine} are both the master of {name}: they do not hear each other. See the "
+            "firewall and keepalived.conf."
+            for peer, each in sharing
+            if each["state"] == "master"
+        ]
+        if silent and not sharing:
+            problems.append(f"{own.machine} is the master of {name}, and so may be {listing(silent)}.")
+    for problem in problems:
+        stop(run, batch, problem, [own.machine])
+
+
+def _boost(instances: Iterable[Instance]) -> int:
+    return sum(each["effective_priority"] - each["priority"] for each in instances)
+
+
+def _expected_boost(batch: Batch) -> int | None:
+    """Of a machine that preempts. If this run never saw it in service, its peer's checks are likely to be the same."""
+    own = _own(batch)
+    theirs = (_instances(peer) for peer in _peers(batch) if _taken_from(own, peer) or not _instances(own))
+    model = own.before or next(filter(None, theirs), [])
+    return _boost(model) if any(each["preempts"] for each in _instances(own) or model) else None
 
 
 def _own(batch: Batch) -> Balancer:

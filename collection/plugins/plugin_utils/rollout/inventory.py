@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ansible import context
 from ansible.errors import AnsibleError
 
 from . import balancers, spelling
@@ -49,7 +50,10 @@ def check_kinds(batch: Batch, problems: Problems) -> list[str]:
             if len(host.watch.shares) > 1 or len(batch.watch.shares) > 1:
                 problems.add("rolling_ramp needs weights, which a balancer of the type tasks does not have", name)
     warning = "nothing checks its health before its put_back tasks. In sluice_balancers, set probe_port or probe: false"
-    return [f"{listing(dict.fromkeys(unprobed))}: {warning}"] * bool(unprobed)
+    warnings = [f"{listing(dict.fromkeys(unprobed))}: {warning}"] * bool(unprobed)
+    if batch.of_kind("tasks") and context.CLIARGS.get("skip_tags"):
+        warnings.append("--skip-tags applies to all that take_out and put_back include too, and could skip a drain")
+    return warnings
 
 
 def require_a_size(survey: Batch, batches: Iterable[Iterable[str]], cure: str, problems: Problems) -> None:

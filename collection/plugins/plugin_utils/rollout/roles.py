@@ -89,9 +89,12 @@ def prepare(
         # Hosts that are parked may be put back by anything, which would not know of a ramp.
         batch.watch = Watch() if run.parks else settings.watch(parsed)
         warnings += inventory.check_kinds(batch, problems)
-        inventory.require_one_router(batch, problems)
+        # Hosts that each run the role by themselves still go out together.
+        is_crowded = is_alone and batch.of_kind("tasks", "vrrp")
+        together = new_batch({name: Host() for name in in_play}, hostvars) if is_crowded else batch
+        inventory.require_one_router(together, problems)
         if role == "take_out" and not has_serial:
-            inventory.require_a_size(batch, [hosts], "serial", problems)
+            inventory.require_a_size(together, [together.hosts], "serial", problems)
         problems.raise_any()
         if role == "put_back":
             chores.assume_out(batch)

@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import PurePath
@@ -145,9 +146,9 @@ class Balancer:
     lost: set[str] = field(default_factory=set)
     # For VRRP: the host that this machine may stand in for. A peer is only asked, and its one server is itself.
     peer_of: str = ""
-    # Its last inspection, and the instances that were in FAULT before it left.
+    # Its last inspection, and its instances before it left.
     seen: dict[str, Any] = field(default_factory=dict)
-    faulted: list[str] = field(default_factory=list)
+    before: list[Mapping[str, Any]] = field(default_factory=list)
 
     @property
     def kind(self) -> str:

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sluice_haproxy::reload::{self, Instance, Outcome};
 use sluice_haproxy::reply::Kind as Row;
-use sluice_haproxy::{Address, Refusal, Sockets};
+use sluice_haproxy::{Address, Refusal, Running, Sockets};
 use sluice_ipvs::Ipvs;
 use sluice_sys::text::listed;
 
@@ -34,21 +34,27 @@ pub enum PoolKind {
     Frontend,
     Backend,
     Ipvs,
+    /// Where HAProxy listens.
+    Port,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Pool(PoolKind, String);
 
-const KINDS: [(PoolKind, &str); 3] =
-    [(PoolKind::Frontend, "frontend "), (PoolKind::Backend, "backend "), (PoolKind::Ipvs, "service ")];
+const KINDS: [(PoolKind, &str); 4] = [
+    (PoolKind::Frontend, "frontend "),
+    (PoolKind::Backend, "backend "),
+    (PoolKind::Ipvs, "service "),
+    (PoolKind::Port, "port "),
+];
 
 impl TryFrom<String> for Pool {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let found = KINDS.iter().find_map(|(kind, word)| Some(Pool(*kind, text.strip_prefix(word)?.into())));
-        found.ok_or("it must begin with frontend, backend or service")
+        found.ok_or("it must begin with frontend, backend, service or port")
     }
 }
 
@@ -87,7 +93,13 @@ impl Service {
 
     fn pools(&self) -> Result<Pools> {
         let mut pools = Pools::new();
-        for snapshot in self.haproxy()?.map(|it| snapshots(&it.clients)).transpose()?.unwrap_or_default() {
+        let clients = self.haproxy()?.map(|it| it.clients).unwrap_or_default();
+        for (client, snapshot) in clients.iter().zip(snapshots(&clients)?) {
+            let listeners =
+                Running::find(client, snapshot.info.pid)?.map(|it| it.listeners()).unwrap_or_default();
+            for address in listeners.iter().filter(|address| !address.ip().is_loopback()) {
+                pools.insert(Pool(PoolKind::Port, address.port().to_string()), true);
+            }
             for row in snapshot.proxies.iter().filter(|row| row.kind == Row::Frontend) {
                 let listens = matches!(row.status.as_str(), "OPEN" | "FULL");
                 pools.insert(Pool(PoolKind::Frontend, row.id.backend.to_string()), listens);
@@ -125,13 +137,17 @@ impl Service {
     }
 }
 
-/// A pool that this machine does not have is no fault, since the deploy may have renamed it. Having none of its
-/// kind is.
+/// A frontend or a backend that this machine lacks may have been renamed. Ports and services are what clients ask for.
 fn shortfall(expected: &[Pool], found: &Pools, is_probed: bool) -> Option<String> {
     let has = |kind| found.iter().any(|(pool, serves)| *serves && pool.0 == kind);
-    let failing = Vec::from_iter(
-        expected.iter().filter(|pool| found.get(pool).map_or(!has(pool.0), |serves| !serves)).cloned(),
-    );
+    let is_missed = |kind| match kind {
+        PoolKind::Frontend | PoolKind::Backend => !has(kind),
+        PoolKind::Ipvs => true,
+        // None is seen of an HAProxy in a container.
+        PoolKind::Port => has(kind),
+    };
+    let failing = expected.iter().filter(|pool| found.get(pool).map_or(is_missed(pool.0), |serves| !serves));
+    let failing = Vec::from_iter(failing.cloned());
     if !failing.is_empty() {
         return Some(format!("nothing serves in its {}", listed(failing, String::from)));
     }
@@ -162,6 +178,9 @@ mod tests {
                 Some("in its service tcp 192.0.2.1:80"),
             ),
             ("frontend a,backend a", "-frontend a,backend a", true, Some("in its frontend a")),
+            ("frontend a,port 80", "frontend b,port 80,backend b", false, None),
+            ("frontend a,port 80", "frontend b,port 81,backend b", false, Some("in its port 80")),
+            ("service a,service b", "service a", false, Some("in its service b")),
             ("", "frontend a,-backend a", false, Some("no server")),
             ("", "", false, Some("neither")),
             ("", "", true, None),

@@ -80,7 +80,10 @@ options! {
         tolerated_failures: u16 = opt::int().default("50").range(0, 1000).added("1.1.0"),
         /// For VRRP, what serves on the machine that this one stands in for, as RV(vrrp) gives it.
         pools: Option<Vec<Pool>> = opt::list(opt::string()).added("1.1.0"),
-        /// The VRRP instances that were in FAULT before the hold, and are not waited for.
+        /// What keepalived's checks added to all its priorities before the hold. V(inspect) waits for that again.
+        boost: Option<i32> = opt::int().added("1.1.0"),
+        /// For a machine that returns, the VRRP instances that were in FAULT before the hold. All that the others
+        /// track must pass.
         faulted: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
         /// The virtual addresses to V(yield).
         addresses: Option<Vec<IpAddr>> = opt::list(opt::string()).added("1.1.0"),
@@ -217,7 +220,8 @@ impl Options {
                     service: Service { sockets, masters, state_file, is_checked, probe, expected },
                     track_file: track_files.into_values().next(),
                     delay: balancer.hold_connections.then(|| Duration::from_secs(balancer.hold_timeout)),
-                    faulted: self.faulted.unwrap_or_default(),
+                    faulted: self.faulted,
+                    boost: self.boost,
                     record_folder: record_folder.clone(),
                     clock: &Attended,
                 };
