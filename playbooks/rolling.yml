@@ -284,9 +284,6 @@
   strategy: linear
   tags: always
   tasks:
-    - name: Let the hosts that failed with another run their balancers' tasks
-      ansible.builtin.meta: clear_host_errors
-
     - name: Undo a taking out that failed, or keep the failed hosts out # noqa: run-once[task]
       sluice.lb.rollout_visit:
         visit: "{{ sluice_visit }}"

@@ -101,6 +101,7 @@ CHORES: dict[str, Callable[[Chores], Any]] = {
     "end_chore": Chores.end,
     "chore_passes_over_unreachable": Chores.passes_over_unreachable,
     "close_chores": Chores.close,
+    "chores_have_failed": Chores.have_failed,
 }
 
 

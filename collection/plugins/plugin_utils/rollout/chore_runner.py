@@ -75,6 +75,10 @@ class Chores:
                 machine.end_chores(*state, pending, "Ansible dropped the host; see the error above")
                 Store(str(self._kind)).save(*state)
 
+    def have_failed(self) -> bool:
+        batch = state[1] if (state := self._read()) else None
+        return bool(batch and any(batch.balancers[index].unknown for index in batch.of_kind("tasks")))
+
     def _places(self, batch: Batch) -> list[int]:
         return [index for index in batch.of_kind("tasks") if self._host in batch.balancers[index].hosts]
 
