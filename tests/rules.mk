@@ -58,12 +58,13 @@ soak: install $(HAPROXY_DEFAULT) ## Run cycles, reloads, rollouts and handovers 
 	for name in $(SOAK); do python tests/soak/$$name.py $(ARGS); done
 
 FUZZ_SECONDS ?= 60
+FUZZ ?= arguments replies addresses netlink files
 COVERAGE := $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)
-fuzz: ## Fuzz each group of parsers for FUZZ_SECONDS
+fuzz: ## Fuzz each group of parsers for FUZZ_SECONDS; FUZZ=name picks one
 	tests/env/need c++:g++
 	RUSTFLAGS='-Cpasses=sancov-module $(COVERAGE) -Copt-level=2' cargo build --locked -p sluice-fuzz \
 	  --features harness,libfuzzer-sys/link_libfuzzer --target $(NATIVE)-unknown-linux-gnu
-	for group in arguments replies addresses netlink files; do mkdir -p $(BUILD)/fuzz/$$group; \
+	for group in $(FUZZ); do mkdir -p $(BUILD)/fuzz/$$group; \
 	  PARSERS=$$group target/$(NATIVE)-unknown-linux-gnu/debug/fuzz -verbosity=0 -print_funcs=0 -print_final_stats=1 -timeout=5 \
 	    -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/$$group; \
 	done

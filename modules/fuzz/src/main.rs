@@ -74,14 +74,16 @@ fn replies(bytes: &[u8]) {
         b"Status: Used\nnotAfter: Jan ",
         b"New version created: ",
     ];
-    for beginning in beginnings {
-        let text = [beginning, bytes].concat();
-        let _ = (reply::stat_with_counters(&text), reply::state(&text), reply::workers(&text));
-        let _ = (reply::info(&text), reply::sessions(&text));
-        let _ = (reply::pattern_files(&text), reply::version(&text), reply::store(&text));
-        let _ = (reply::certificate(&text), reply::crt_list(&text));
-        let _ = reply::entries(text).map(|entries| (entries.lines().count(), entries.pointers()));
+    // The first byte chooses the beginning, and whether to try CSV, whose parser is slow to set up.
+    let Some((&choice, bytes)) = bytes.split_first() else { return };
+    let text = [beginnings[usize::from(choice) % beginnings.len()], bytes].concat();
+    if usize::from(choice) < beginnings.len() {
+        let _ = reply::stat_with_counters(&text);
     }
+    let _ = (reply::state(&text), reply::workers(&text), reply::info(&text), reply::sessions(&text));
+    let _ = (reply::pattern_files(&text), reply::version(&text), reply::store(&text));
+    let _ = (reply::certificate(&text), reply::crt_list(&text));
+    let _ = reply::entries(text).map(|entries| (entries.lines().count(), entries.pointers()));
 }
 
 fn addresses(bytes: &[u8]) {

@@ -15,7 +15,7 @@ use crate::{Router, State};
 const REACTION: Duration = Duration::from_secs(5);
 
 pub fn is_held(file: &Path) -> Result<bool> {
-    Ok(TrackFile::read(file.into())?.holders.value() > 0)
+    Ok(TrackFile::read(file.into())?.holders.value() != 0)
 }
 
 pub fn release(file: &Path) -> Result<()> {
@@ -26,7 +26,7 @@ pub fn release(file: &Path) -> Result<()> {
 /// even if nobody waits for the result.
 pub fn hold(router: &Router, file: &Path) -> Result<()> {
     let track_file = TrackFile::read(file.into())?;
-    let was_held = track_file.holders.value() > 0;
+    let was_held = track_file.holders.value() != 0;
     let active = || router.instances.iter().filter(|it| matches!(it.state, State::Master | State::Backup));
     let listener = Listener::open(active())?;
     if !was_held {

@@ -176,3 +176,12 @@ def test_requests_in_progress_at_a_reload_have_not_failed():
     slow = [reading("a", "1", 80, 0) | {"attempts": 110, "open": 30}, reading(None, "1", 200, 0)]
     after = ([reading("a", "2", 20 * n, 0), reading(None, "2", 40 * n, 0)] for n in range(3))
     assert watched(*steady(5), slow, *after) == (None, None)
+
+
+def test_probes_that_fail_in_the_last_seconds_are_not_diluted_either():
+    window, batch = state.Window(100, 0), state.Batch("a", {}, [], watch=state.Watch(120))
+    for call in range(30):
+        counts = [reading("a", str(call), 0, 0), reading("a", str(call), 40, 40 * (call == 29))]
+        watch.take_in(window, "lb", counts, are_probes=True)
+        watch.mark(window, 4 * (call + 1))
+    assert "as its watch ended" in watch.failure(batch, window, "a", is_final=True)

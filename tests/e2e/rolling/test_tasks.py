@@ -193,3 +193,14 @@ def test_neither_skipped_tags_nor_the_free_strategy_get_round_the_guards(ansible
     play = own_play(role("take_out"), strategy="free", vars={"take_out_hosts": "{{ inventory_hostname }}"})
     assert "Set serial" in ansible.playbook(play, succeeds=False).stdout
     assert log() == []
+
+
+def test_a_handler_from_before_the_role_never_runs_on_a_live_host(ansible):
+    tasks = [noting(ansible, "{{ sluice_entry.step }}"), {"raw": "test {{ sluice_entry.step }} != {{ fails }}"}]
+    log = with_tasks(ansible, tasks, {"balancer": "proxies"})
+    handlers = [noting(ansible, "restart", name="Restart")]
+    play = own_play({"raw": "true", "notify": "Restart"}, role("take_out"), handlers=handlers)
+    ansible.playbook(play, "-e", "fails=take_out", succeeds=False)
+    assert log() == ["take_out", "take_out", "put_back", "put_back"]
+    ansible.playbook(play, "-e", "fails=nothing")
+    assert log()[4:] == ["take_out", "take_out", "restart"]

@@ -11,7 +11,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from . import chores, machine, stages
-from .state import Batch, Run, Visit
+from .state import Batch, Phase, Run, Visit
 from .store import Store
 from .values import plain
 
@@ -29,11 +29,14 @@ class Chores:
             return []
         batch, places = state[1], self._places(state[1])
         own = [visit for visit in pending if visit.host == self._host and chores.hosts_of(batch, visit)]
+        is_leaving = batch.hosts[self._host].phase is Phase.LEAVING if own else False
         return [
             {
                 "step": visit.step,
                 "place": places.index(visit.balancer),
                 "file": batch.balancers[visit.balancer].options[visit.step],
+                # A play may have handlers pending from before take_out, which must not run on a live host.
+                "flushes": self._by == "playbook" or not is_leaving or (visit.step == "take_out" and visit == own[-1]),
             }
             for visit in own
         ]

@@ -101,16 +101,21 @@ def absorb(run: Run, batch: Batch, visit: Visit, failure: str | None) -> None:
         stop(run, batch, f"Cannot {doing}: {why}.", [name])
 
 
+def is_own_fault(balancer: Balancer, hosts: list[str], reply: Mapping[str, Any]) -> bool:
+    """Whether a call has failed because the host, which probes itself, is unreachable."""
+    return balancer.kind == "tasks" and hosts == [balancer.machine] and reply.get("cause") == "unavailable"
+
+
 def absorb_probe(run: Run, batch: Batch, visit: Visit, reply: Mapping[str, Any]) -> None:
     balancer, hosts = batch.balancers[visit.balancer], hosts_of(batch, visit)
     batch.visits.remove(visit)
     if not reply.get("failed"):
         return
-    is_own_fault = hosts == [balancer.machine] and reply.get("cause") == "unavailable"
-    sick = dict.fromkeys(hosts, "it is unreachable") if is_own_fault else reply.get("sick", {})
+    is_lost = is_own_fault(balancer, hosts, reply)
+    sick = dict.fromkeys(hosts, "it is unreachable") if is_lost else reply.get("sick", {})
     if visit.step == "check":
         # The user's tasks will find a host that is unreachable, and that is then its own failure.
-        if not is_own_fault:
+        if not is_lost:
             stop(run, batch, f"Cannot probe the hosts from {balancer.machine}: {sentence(reply)}", batch.hosts)
             batch.visits = []
         return

@@ -252,14 +252,15 @@ def _watched(run: Run, batch: Batch, visit: Visit, hosts: list[str], reply: Repl
     balancer, window = batch.balancers[visit.balancer], watch.window(batch, visit, run.now)
     balancer.lapses = balancer.lapses + 1 if reply.get("failed") else 0
     if balancer.lapses >= MAX_LAPSES:
-        stop(run, batch, f"Cannot watch the hosts on {balancer.machine}: {sentence(reply)}", hosts)
+        if not chores.is_own_fault(balancer, hosts, reply):
+            stop(run, batch, f"Cannot watch the hosts on {balancer.machine}: {sentence(reply)}", hosts)
         _fail_all(run, batch, hosts, "it could not be watched")
     if balancer.lapses:
         return
     reloads = window.reloads
-    flapped = watch.take_in(window, balancer.machine, reply.get("counts", ()))
+    flapped = watch.take_in(window, balancer.machine, reply.get("counts", ()), are_probes=balancer.kind != "haproxy")
     watch.mark(window, run.now)
-    if window.reloads > reloads and balancer.kind != "tasks":
+    if window.reloads > reloads:
         broken = (name for name in balancer.hosts if batch.hosts[name].broken)
         balancer.to_eject.update(set(broken) - balancer.missing)
     for name in hosts:

@@ -61,7 +61,9 @@ def seconds_left(batch: Batch, visit: Visit, now: float) -> float:
     return max(current.began + start + (end - start) * part - now, 0)
 
 
-def take_in(current: Window, machine: str, counts: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+def take_in(
+    current: Window, machine: str, counts: Iterable[Mapping[str, Any]], are_probes: bool = False
+) -> dict[str, str]:
     """Add up a call's readings. Gives the hosts whose health has flapped."""
     flapped = {}
     for count in counts:
@@ -69,7 +71,10 @@ def take_in(current: Window, machine: str, counts: Iterable[Mapping[str, Any]]) 
         key = (machine, host, pool, count["server"])
         before, current.last[key] = current.last.get(key, count), dict(count)
         tally = current.tallies.setdefault((machine, host, pool), Tally())
-        if before["epoch"] != count["epoch"]:
+        if before["epoch"] != count["epoch"] and are_probes:
+            # Each call counts its own from 0.
+            before = count
+        elif before["epoch"] != count["epoch"]:
             # The old worker answers its requests where no counter shows it.
             tally.attempts -= min(tally.open, error_rates.unanswered(tally))
             before, current.reloads = count, current.reloads + 1

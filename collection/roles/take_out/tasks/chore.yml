@@ -13,6 +13,7 @@
 
     - name: Run the handlers that it notified
       ansible.builtin.meta: flush_handlers
+      when: sluice_chore.flushes
 
     - name: Note that it is done
       ansible.builtin.meta: end_host

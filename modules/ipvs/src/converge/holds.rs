@@ -46,7 +46,7 @@ impl Job {
             self.keepalived.real(place).into_iter().flat_map(|real| self.keepalived.holding(real))
         {
             let holders = self.plan.handover.files.get(file).map_or(holders, |(_, after)| after);
-            if holders.value() > 0 {
+            if holders.value() != 0 {
                 bail!(Refusal::OthersHold { place, file: file.into(), holders: holders.clone() });
             }
         }

@@ -322,6 +322,15 @@ mod tests {
     }
 
     #[test]
+    fn a_negative_number_holds_a_server_only_where_any_number_fails_it() {
+        for (weight, expected) in [("0", [true, true]), ("-9", [true, false])] {
+            let text = dump("VS FWMARK = 1", &format!("Tracked Files\nweb1, weight {weight}"));
+            let real = parse(&text).unwrap().pop_first().unwrap().1.servers.pop_first().unwrap().1;
+            assert_eq!([1, -1].map(|value| real.tracks[0].takes_out(&real, value)), expected);
+        }
+    }
+
+    #[test]
     fn what_is_not_understood_is_an_error() {
         let whole = dump("VS FWMARK = 1", "");
         for text in [

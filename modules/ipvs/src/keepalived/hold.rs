@@ -25,7 +25,7 @@ pub enum Holders {
     /// Each with the servers that were asked for, by name. With none, the file holds nothing.
     Hosts(BTreeMap<IpAddr, BTreeSet<String>>),
     /// Somebody else wrote this number.
-    Operator(u32),
+    Operator(i64),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +42,7 @@ impl Holders {
     pub fn parse(bytes: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes);
         let number = text.trim_start();
+        let sign = if number.starts_with('-') { -1 } else { 1 };
         let number = number.strip_prefix(['+', '-']).unwrap_or(number);
         let (digits, radix) = number.strip_prefix("0x").map_or((number, 10), |hex| (hex, 16));
         let digits = digits.chars().map_while(|digit| digit.to_digit(radix));
@@ -53,14 +54,14 @@ impl Holders {
                 hosts.entry(host).or_default().insert(server.into());
             }
         }
-        match value {
+        match sign * i64::from(value) {
             0 => Self::NOBODY,
             1 if !hosts.is_empty() => Self::Hosts(hosts),
-            _ => Self::Operator(value),
+            value => Self::Operator(value),
         }
     }
 
-    pub fn value(&self) -> u32 {
+    pub fn value(&self) -> i64 {
         match self {
             Self::Hosts(hosts) => (!hosts.is_empty()).into(),
             Self::Operator(value) => *value,
@@ -138,7 +139,7 @@ mod tests {
             ("out", Holders::NOBODY),
             ("0\nheld by sluice.lb for 198.51.100.11\n", Holders::NOBODY),
             ("1\n", Holders::Operator(1)),
-            (" -2 disk", Holders::Operator(2)),
+            (" -2 disk", Holders::Operator(-2)),
             ("0x10", Holders::Operator(16)),
             ("2\nheld by sluice.lb for 198.51.100.11\n", Holders::Operator(2)),
             (&ours.render(), ours.clone()),

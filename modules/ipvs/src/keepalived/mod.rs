@@ -84,8 +84,11 @@ pub enum Standing<'a> {
 }
 
 impl Track {
-    pub fn takes_out(&self, real: &Real, value: u32) -> bool {
-        self.lowers.is_none_or(|step| Some(step.saturating_mul(value)) >= real.weight)
+    pub fn takes_out(&self, real: &Real, value: i64) -> bool {
+        // A negative number raises the weight.
+        let takes_all =
+            |step: u32| u32::try_from(value).is_ok_and(|it| Some(step.saturating_mul(it)) >= real.weight);
+        self.lowers.is_none_or(takes_all)
     }
 }
 
@@ -186,7 +189,8 @@ impl Keepalived {
     pub fn holding<'a>(&'a self, real: &'a Real) -> impl Iterator<Item = (&'a Path, &'a Holders)> {
         real.tracks.iter().filter_map(move |track| {
             let holders = &self.files.get(&track.file)?.holders;
-            (holders.value() > 0 && track.takes_out(real, holders.value())).then_some((&*track.file, holders))
+            (holders.value() != 0 && track.takes_out(real, holders.value()))
+                .then_some((&*track.file, holders))
         })
     }
 

@@ -169,7 +169,7 @@ impl Planner<'_> {
         let mut going = BTreeSet::new();
         for (file, (before, after)) in &handover.files {
             let users = || keepalived.users(file).map(|(place, _)| place);
-            let holds = after.value() > 0;
+            let holds = after.value() != 0;
             let is_asked = |(service, address): &Place| {
                 *service == key
                     && if holds {
@@ -178,7 +178,7 @@ impl Planner<'_> {
                         handover.awaited.contains(address)
                     }
             };
-            if holds == (before.value() > 0) {
+            if holds == (before.value() != 0) {
                 continue;
             }
             let others = Vec::from_iter(users().filter(|place| !is_asked(place)));
