@@ -32,6 +32,8 @@ class _Handler(BaseHTTPRequestHandler):
         if action != "health":
             web.requests += 1
             web.in_flight.add(self)
+        else:
+            web.on_check()
         if action == "sleep":
             time.sleep(float(rest[0]))
         elif action == "hold":
@@ -73,14 +75,14 @@ class Web:
     """Answers with its name. `/sleep/SECONDS` takes that long, and `/hold` lasts until `release()`.
 
     `fault()` says what befalls a request that is not for `/health`: None, "error", "unavailable", "close",
-    "reset" or "hang".
+    "reset" or "hang". `on_check()` runs before `/health` is answered.
     """
 
     def __init__(self, name):
         self.name, self.address = name, free_address()
         self.healthy, self.requests, self.in_flight = True, 0, set()
         self.released, self.fault = threading.Event(), lambda: None
-        self.sends_hints = False
+        self.sends_hints, self.on_check = False, lambda: None
         self._server = None
 
     def start(self):

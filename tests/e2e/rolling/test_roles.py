@@ -76,7 +76,7 @@ def test_every_spelling_of_the_balancers_gives_the_same_calls(ansible):
         ([{"host": "lb", "bakend": "www"}], "has the unknown key 'bakend'; for haproxy the keys are"),
         ([{"host": "lb", "type": "ipvs", "socket": "/x"}], "has the unknown key 'socket'; for ipvs"),
         ([{"host": "lb", "type": "nginx"}], "has the type 'nginx'"),
-        ([{"backend": "www"}], "has an entry without a host"),
+        ([{"backend": "www"}], "has an entry without a balancer"),
         ("empty", "names 'empty', which is neither a host of the inventory nor a group with hosts"),
         ('[{"host": "lb"', "is neither JSON nor YAML"),
         ("[" * 200_000, "is neither JSON nor YAML"),
