@@ -125,6 +125,11 @@
           ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'verification')[0] }}"
           tags: always
 
+        - name: Note that the host has come to the end of its tasks
+          ansible.builtin.meta: end_host
+          when: not query('sluice.lb.rollout', 'finished')[0]
+          tags: always
+
       rescue:
         - name: Note the failure
           sluice.lb.rollout:
@@ -234,6 +239,10 @@
 
         - name: Run the handlers while the hosts are out
           ansible.builtin.import_tasks: tasks/handlers.yml
+
+        - name: Note that the host has come to the end of its rollback
+          ansible.builtin.meta: end_host
+          when: not query('sluice.lb.rollout', 'finished')[0]
       rescue:
         - name: Note the failure
           sluice.lb.rollout:
@@ -304,11 +313,14 @@
       ansible.builtin.meta: end_play
 
     # Never run. Ansible reads imports before the plan, so a mistake in these files takes nobody out.
+    # A `when` on the playbook's import can skip the task above, hence their own.
     - name: Check the user's verification
       ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_verify')[0] }}"
+      when: false
 
     - name: Check the user's rollback
       ansible.builtin.import_tasks: "{{ query('sluice.lb.rollout', 'file', 'rolling_rollback')[0] }}"
+      when: false
 
   handlers:
     - name: Load the user's handlers, for the tasks of balancers

@@ -75,6 +75,7 @@ NOTES: dict[str, Callable[[Templated], None]] = {
     "enrol": enrolment.enrol,
     "loaded": enrolment.finish,
     "prepared": lambda variables: playbook.note_prepared(variables["inventory_hostname"]),
+    "finished": lambda variables: playbook.note_finished(variables["inventory_hostname"]),
     "flush": roles.note_flush,
 }
 CONDITIONS: dict[str, Callable[[Templated], bool]] = {

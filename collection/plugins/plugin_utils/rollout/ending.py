@@ -14,9 +14,11 @@ from ansible import context
 from ansible.errors import AnsibleError
 
 from . import machine, report, views
-from .state import Phase
+from .state import Phase, Run
 from .store import Session, Store
 from .values import Problems, listing
+
+SKIPPED_PUTTING_BACK = "The batch's first host no longer meets the import's `when`, so Ansible did not put it back."
 
 
 def await_report(session: Session, hosts: list[str], path: str | None, problems: Problems) -> None:
@@ -97,10 +99,12 @@ def end(host: str) -> list[str]:
         batch, was_rolling = store.current(run), session.rolling
         has_failed = machine.has_stopped(run, batch) or bool(run.failed)
         blamed = [name for name, state in batch.rolled.items() if state.blamed] if batch else []
-        if has_failed and (blamed or run.failed) and host not in (*blamed, *run.failed):
+        if has_failed and (at_fault := {*blamed, *run.failed} - _deaf(store, run)) and host not in at_fault:
             return []
+        if batch and batch.in_phase(Phase.OUT) and not run.causes:
+            run.causes.append(SKIPPED_PUTTING_BACK)
         session.rolling = False
-        store.save(session)
+        store.save(session, run)
     if has_failed:
         raise AnsibleError(last_message())
     if not was_rolling:
@@ -109,6 +113,11 @@ def end(host: str) -> list[str]:
     if skipped := [name for batch in store.batches(run)[: run.allowance] for name in batch.in_phase(Phase.WAITING)]:
         warnings.append(f"Not rolled, as a condition skipped them: {listing(skipped)}")
     return warnings
+
+
+def _deaf(store: Store, run: Run) -> set[str]:
+    begun = (store.batch(number) for number in range(1, run.current + 1))
+    return {name for batch in begun for name, state in batch.rolled.items() if not state.hears}
 
 
 def last_message() -> str:
@@ -133,13 +142,18 @@ def unfinished_business() -> tuple[list[str], str | None]:
         message = f"{listing(session.resume_awaited)}: cannot resume from a host that is not in the plan of any rollout"
         _write(session, message, [])
         return [], message
-    if not session.report_is_due:
+    if not session.report_is_due and not session.rolling:
         return [], None
     run = store.run()
+    has_stopped = machine.has_stopped(run, store.current(run))
+    if not session.report_is_due:
+        # A `when` has skipped the task that fails the hosts at fault.
+        return [], last_message() if has_stopped or run.failed else None
     if not session.rolling:
         conclude()
         return [], None
-    if not machine.has_stopped(run, store.current(run)):
+    if not has_stopped:
         run.causes.append("It lost every host of a play.")
         store.save(run)
-    return conclude()[0], f"Ansible ended before the rollout could give up its hosts. {last_message()}"
+    why = "they are unreachable, or one no longer meets the import's `when`"
+    return conclude()[0], f"Ansible ended before the rollout could give up its hosts: {why}. {last_message()}"

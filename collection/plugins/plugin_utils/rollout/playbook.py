@@ -197,6 +197,14 @@ def note_failure(host: str, why: str) -> None:
         store.save(run, batch)
 
 
+def note_finished(host: str) -> None:
+    store = Store()
+    with store.locked():
+        batch = batch_of(host)
+        batch.hosts[host].has_finished = True
+        store.save(batch)
+
+
 def passes_over_unreachable(host: str) -> bool:
     """The value of `ignore_unreachable` for the user's tasks.
 

@@ -55,9 +55,20 @@ def begin(kind: str, stage: Stage, variables: Mapping[str, Any], number: int = 0
     else:
         batch, is_due = store.current(run), stage is not Stage.SETTLE or playbook.has_stopped()
         arrived = variables["ansible_play_batch"]
+        if batch and stage is Stage.PUT_BACK:
+            arrived = _collect_finished(batch, arrived)
     if batch and stage is Stage.WATCH and not batch.in_phase(Phase.WATCHED):
         return None
     if batch is None or not is_due:
         return None
     machine.begin(run, batch, stage, arrived)
     return run, batch
+
+
+def _collect_finished(batch: Batch, in_play: list[str]) -> list[str]:
+    """A host that no longer meets the import's `when` is still in the play, and has skipped the rest of its tasks."""
+    finished = [name for name in in_play if batch.hosts[name].has_finished]
+    for name in set(in_play).intersection(batch.in_phase(Phase.OUT, Phase.ROLLING_BACK)):
+        host = batch.hosts[name]
+        host.hears, host.has_finished = host.has_finished or host.is_unreachable, False
+    return finished

@@ -186,8 +186,10 @@ class Host:
     broken: bool = False
     # The run stopped because of it.
     blamed: bool = False
-    # It runs the role that acts on it, so it can be made to fail.
+    # It runs the role that acts on it, or still meets the `when` of the playbook's import, so it can be made to fail.
     hears: bool = True
+    # It has come to the end of the user's tasks, or of the rollback, and has not been put back since.
+    has_finished: bool = False
     # It only goes out with the batch, as `take_out_hosts` asks.
     is_companion: bool = False
     # Those that were still notified after the last pass.
