@@ -333,6 +333,8 @@
   # One failure ends the whole playbook, and not only that host's part in it.
   max_fail_percentage: 0
   tags: always
+  vars:
+    sluice_ends: true
   tasks:
     # Ansible keeps a host that was unreachable out of every later play, until this is done within it.
     - name: Let an unreachable host take the blame

@@ -31,11 +31,15 @@ class CallbackModule(CallbackBase):
         super().__init__()
         # By the handler's id, its name and its hosts.
         self._notified: dict[str, tuple[str, set[str]]] = {}
-        self._has_run_a_task = False
+        self._has_run_a_task = self._follows_a_rollout = False
         # The tasks whose `ignore_unreachable` is the rollout's, and not the user's own.
         self._guarded: set[str] = set()
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
+        # A `when` on the import can skip the task that fails the rollout, and no later play may run.
+        if self._follows_a_rollout and self._tell(*ending.unheard_failure()):
+            sys.exit(FAILED)
+        self._follows_a_rollout = bool(play.vars.get("sluice_ends"))
         if self._has_run_a_task and play.vars.get("sluice_begins"):
             playbook.note_start()
         self._notified.clear()
@@ -67,11 +71,13 @@ class CallbackModule(CallbackBase):
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
         """The closing play does not run when a whole batch is unreachable."""
-        table, message = ending.unfinished_business()
-        if message:
+        # Ansible can count a failure and yet exit with 0.
+        if self._tell(*ending.unfinished_business()) and not stats.dark:
+            sys.exit(FAILED)
+
+    def _tell(self, table: list[str], failure: str | None) -> bool:
+        if failure:
             # After the recap, and outside what a JSON callback prints.
             sys.stdout.flush()
-            self._display.display("\n".join([*table, message]), color="red", stderr=True)
-            # Ansible can count a failure and yet exit with 0.
-            if not stats.dark:
-                sys.exit(FAILED)
+            self._display.display("\n".join([*table, failure]), color="red", stderr=True)
+        return bool(failure)

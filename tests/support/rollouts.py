@@ -40,6 +40,11 @@ def role(name, **keywords):
     return {"ansible.builtin.import_role": {"name": f"sluice.lb.{name}"}, **keywords}
 
 
+def imported(variables=None, **keywords):
+    variables = {"rolling_hosts": "web", "rolling_tasks": "deploy.yml", **(variables or {})}
+    return [{"import_playbook": "sluice.lb.rolling", "vars": variables, **keywords}]
+
+
 def own_play(*tasks, **keywords):
     return [{"hosts": "web", "gather_facts": False, "tasks": list(tasks), **keywords}]
 

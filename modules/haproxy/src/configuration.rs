@@ -43,6 +43,8 @@ pub struct ServerLine {
     pub agent_interval: Option<Duration>,
     pub weight: Option<u16>,
     pub maxconn: Option<u32>,
+    /// It has `on-marked-down`, or a variable that may hold that.
+    pub may_cut_when_down: bool,
     /// Its `init-addr` has `last` and no `libc`: only the state file gives it an address at once.
     pub needs_saved_address: bool,
     /// Its `init-addr` has no `last`.
@@ -188,6 +190,7 @@ impl Default for ServerLine {
             agent_interval: interval,
             weight: Some(1),
             maxconn: Some(0),
+            may_cut_when_down: false,
             needs_saved_address: false,
             ignores_saved_address: false,
             is_dns_slot: false,
@@ -198,6 +201,8 @@ impl Default for ServerLine {
 
 impl ServerLine {
     fn with(mut self, options: &[&str]) -> Self {
+        self.may_cut_when_down |=
+            options.iter().any(|word| *word == "on-marked-down" || word.starts_with('$'));
         for pair in options.windows(2) {
             match pair[0] {
                 "inter" => self.check_interval = duration(pair[1]),

@@ -28,6 +28,7 @@ mod server;
 mod snapshot;
 mod sockets;
 mod survey;
+mod tracking;
 
 pub use address::Address;
 pub use client::Client;

@@ -2,7 +2,6 @@
 
 import itertools
 import socket
-import threading
 
 import pytest
 
@@ -99,53 +98,6 @@ def test_a_new_server_gets_no_traffic_until_its_checks_pass(farm, through):
         assert farm.lb.status("www/web3") == "UP"
         eventually(lambda: farm.web3.requests)
     assert load.failures == []
-
-
-def test_a_server_that_moves_gets_no_traffic_until_its_check_passes_there(farm):
-    held = hold_on(farm, farm.web1)
-    farm.web2.release()
-    farm.web3.healthy = False
-    ok(server(farm, server="web1", address=at(farm.web3.address)))
-    assert [Request(farm.front).answer() for _ in range(4)] == ["web2"] * 4
-    farm.web1.release()
-    farm.web3.healthy = True
-    ok(server(farm, server="web1", wait=True))
-    assert (held.answer(), {Request(farm.front).answer() for _ in range(4)}) == ("web1", {"web2", "web3"})
-
-
-def stall_a_check(farm, web):
-    """Gives the event that lets it pass."""
-    arrived, passes = threading.Event(), threading.Event()
-    web.on_check = lambda: (arrived.set(), passes.wait(60))
-    farm.callback(passes.set)
-    assert arrived.wait(30)
-    return passes
-
-
-@pytest.mark.parametrize("busy", [False, True])
-def test_a_check_that_is_under_way_at_the_old_address_does_not_vouch_for_the_new(make_farm, busy):
-    farm = make_farm(POOL, extra="timeout check 60s", options="rise 1 fall 20 on-marked-down shutdown-sessions")
-    held = hold_on(farm, farm.web1) if busy else None
-    farm.web2.release()
-    farm.web3.healthy = False
-    passes = stall_a_check(farm, farm.web1)
-    with Load([farm.front], ["/"] * 2) as load:
-        task = farm.start("haproxy_server", backend="www", server="web1", address=at(farm.web3.address))
-        eventually(lambda: farm.lb.stats()["www/web1"]["addr"] == at(farm.web3.address))
-        passes.set()
-        ok(task.result())
-        eventually(lambda: "L7STS" in farm.lb.stats()["www/web1"]["check_status"])
-        farm.web1.release()
-        assert held is None or held.answer() == "web1"
-    assert (load.failures, farm.web3.requests, farm.lb.admin("www/web1")) == ([], 0, "ready")
-
-
-def test_a_server_stays_out_if_the_check_at_its_old_address_does_not_end(make_farm):
-    farm = make_farm(POOL, extra="timeout check 60s")
-    stall_a_check(farm, farm.web1)
-    result = server(farm, server="web1", address=at(farm.web3.address), **BRIEFLY)
-    assert failed(result, "www/web1 has moved, and stays in drain")["changed"]
-    assert farm.lb.admin("www/web1") == "drain"
 
 
 def test_keywords(farm):

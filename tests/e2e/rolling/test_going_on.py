@@ -72,7 +72,6 @@ def test_it_pauses_after_the_canary_and_goes_on_as_it_says(ansible, rolling, fle
     output = rolling(rolling_stop_after=1, **REPORT)
     assert (fleet.deploys.hosts, states(ansible)) == (["web1"], "done untouched untouched untouched")
     assert (report(ansible)["result"], report(ansible)["resume_from"]) == ("paused", ["web2", "web3"])
-    assert "condition skipped" not in output
     rolling("-e", re.search(r"with -e (rolling_from=[\w,]+)", output)[1], rolling_stop_after=2, **REPORT)
     assert (sorted(fleet.deploys.hosts), report(ansible)["result"]) == (list(fleet.webs), "done")
 

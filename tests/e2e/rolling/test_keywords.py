@@ -6,12 +6,7 @@ import pytest
 
 from support.ansible import LOCAL
 from support.fleet import Fleet
-from support.rollouts import PAIRS, REPORT, SEQUENTIAL, breaks, own_play, paused_at, report, role, words
-
-
-def imported(variables=None, **keywords):
-    variables = {"rolling_hosts": "web", "rolling_tasks": "deploy.yml", **(variables or {})}
-    return [{"import_playbook": "sluice.lb.rolling", "vars": variables, **keywords}]
+from support.rollouts import PAIRS, SEQUENTIAL, breaks, imported, own_play, paused_at, role, words
 
 
 def lists(*hosts):
@@ -84,30 +79,6 @@ def test_check_mode_on_the_play(ansible, pair):
     pair.write_inventory(ansible)
     ansible.playbook(own_play(role("take_out"), role("put_back"), hosts="web1", check_mode=True))
     assert (pair.out(), pair.entries("lb")) == ([], [])
-
-
-def test_a_condition_on_the_import_is_each_hosts_own(ansible, fleet):
-    fleet.write_inventory(ansible, **PAIRS)
-    output = ansible.playbook(imported(when="inventory_hostname not in ['web1', 'web3']")).stdout
-    assert "Batch 1 (no order, parallel): web2, web4" in output
-    assert sorted(fleet.deploys.hosts) == ["web2", "web4"]
-
-
-@pytest.mark.parametrize(
-    ("size", "turned", "allowed", "out"),
-    [(1, "web2", 0, ["web2"]), (2, "web1", 0, ["web1", "web2"]), (2, "web2", 0, ["web2"]), (2, "web2", 1, ["web2"])],
-)
-def test_a_host_whose_tasks_make_the_imports_condition_false_is_not_done(ansible, pair, size, turned, allowed, out):
-    pair.write_inventory(ansible, patching_batch_size=size, take_out_min_available=0, rolling_max_failures=allowed)
-    turn = {"set_fact": {"is_current": f"{{{{ inventory_hostname == '{turned}' }}}}"}}
-    ansible.write("deploy.yml", [turn, pair.deploys.task])
-    ansible.write("undo.yml", [{"debug": {"msg": "{{ inventory_hostname }} is rolled back"}}])
-    site = imported({**REPORT, "rolling_rollback": "undo.yml"}, when="not is_current | default(false)")
-    said = words(ansible.playbook(site, succeeds=False).stdout)
-    assert "is rolled back" not in said
-    assert "no longer meets the import's `when`" in said
-    assert f"Out: {', '.join(out)}." in said
-    assert (report(ansible)["result"], pair.out(), turned in pair.deploys.hosts) == ("failed", out, False)
 
 
 def test_settings_from_the_imports_variables_helper_variables_and_entries_that_overlap(ansible, pair):

@@ -18,7 +18,7 @@ from .state import Phase, Run
 from .store import Session, Store
 from .values import Problems, listing
 
-SKIPPED_PUTTING_BACK = "The batch's first host no longer meets the import's `when`, so Ansible did not put it back."
+CONDITION = "no longer meets the import's `when`"
 
 
 def await_report(session: Session, hosts: list[str], path: str | None, problems: Problems) -> None:
@@ -54,10 +54,27 @@ def closing_hosts() -> list[str]:
     return list(dict.fromkeys([*store.batch(max(run.current, 1)).planned, *run.failed]))
 
 
+def _at_the_end(store: Store) -> Run:
+    """The run, with a cause for what Ansible has passed over: it asks only a batch's first host for `run_once`."""
+    run = store.run()
+    batch = store.current(run)
+    if run.causes:
+        return run
+    if batch and batch.in_phase(Phase.OUT):
+        run.causes.append(f"The batch was not put back: it is unreachable, or its first host {CONDITION}.")
+    elif not machine.has_stopped(run, batch):
+        due = [each for each in store.batches(run) if each.hosts][: run.allowance]
+        if skipped := [name for each in due for name in each.in_phase(Phase.WAITING)]:
+            run.causes.append(f"{listing(skipped)}: not rolled, since the first host of a batch {CONDITION}.")
+    if run.causes:
+        store.save(run)
+    return run
+
+
 def conclude() -> tuple[list[str], dict[str, Any]]:
     """The lines to show, and the report, which holds the earlier rollouts of the run too."""
     store = Store()
-    run, session = store.run(), store.session()
+    run, session = _at_the_end(store), store.session()
     batches, has_stopped = store.batches(run), machine.has_stopped(run, store.current(run))
     hosts = report.entries(run, batches, time.time())
     lines, failure = report.table(hosts), last_message() if has_stopped or run.failed else None
@@ -95,24 +112,17 @@ def end(host: str) -> list[str]:
     """Fail a host that has failed, or that the rollout stopped for. After a good one, give the warnings, once."""
     store = Store()
     with store.locked():
-        run, session = store.run(), store.session()
+        run, session = _at_the_end(store), store.session()
         batch, was_rolling = store.current(run), session.rolling
         has_failed = machine.has_stopped(run, batch) or bool(run.failed)
         blamed = [name for name, state in batch.rolled.items() if state.blamed] if batch else []
         if has_failed and (at_fault := {*blamed, *run.failed} - _deaf(store, run)) and host not in at_fault:
             return []
-        if batch and batch.in_phase(Phase.OUT) and not run.causes:
-            run.causes.append(SKIPPED_PUTTING_BACK)
         session.rolling = False
-        store.save(session, run)
+        store.save(session)
     if has_failed:
         raise AnsibleError(last_message())
-    if not was_rolling:
-        return []
-    warnings = views.left_alone(run)
-    if skipped := [name for batch in store.batches(run)[: run.allowance] for name in batch.in_phase(Phase.WAITING)]:
-        warnings.append(f"Not rolled, as a condition skipped them: {listing(skipped)}")
-    return warnings
+    return views.left_alone(run) if was_rolling else []
 
 
 def _deaf(store: Store, run: Run) -> set[str]:
@@ -142,18 +152,23 @@ def unfinished_business() -> tuple[list[str], str | None]:
         message = f"{listing(session.resume_awaited)}: cannot resume from a host that is not in the plan of any rollout"
         _write(session, message, [])
         return [], message
-    if not session.report_is_due and not session.rolling:
+    return unheard_failure()
+
+
+def unheard_failure() -> tuple[list[str], str | None]:
+    """Once the closing plays are over, whether they ran or not: the table and the failure that they have not given."""
+    store = Store()
+    session = store.session()
+    if not session.rolling:
+        if session.report_is_due:
+            conclude()
         return [], None
-    run = store.run()
+    run = _at_the_end(store)
     has_stopped = machine.has_stopped(run, store.current(run))
     if not session.report_is_due:
         # A `when` has skipped the task that fails the hosts at fault.
         return [], last_message() if has_stopped or run.failed else None
-    if not session.rolling:
-        conclude()
-        return [], None
     if not has_stopped:
-        run.causes.append("It lost every host of a play.")
+        run.causes.append(f"Its closing plays did not run: their hosts are unreachable, or the first {CONDITION}.")
         store.save(run)
-    why = "they are unreachable, or one no longer meets the import's `when`"
-    return conclude()[0], f"Ansible ended before the rollout could give up its hosts: {why}. {last_message()}"
+    return conclude()[0], f"Ansible ended before the rollout could give up its hosts. {last_message()}"

@@ -18,6 +18,8 @@ from .state import Batch, Host, Run
 from .store import Enrolment, Session, Store
 from .values import HostVars, Problems, Templated, given, inventory_hosts, listing, read
 
+UNPREPARED = "in rolling_prepare, it became unreachable, was ended early, or no longer meets the import's `when`"
+
 
 def note_start() -> None:
     """`--start-at-task` has found its task before a rollout begins."""
@@ -152,7 +154,7 @@ def batches_to_play() -> list[Batch]:
     if unprepared := set(run.unprepared):
         for batch in batches:
             for name in [name for name in batch.hosts if name in unprepared]:
-                failures.drop(run, batch, name, "it became unreachable, or was ended early, in rolling_prepare")
+                failures.drop(run, batch, name, UNPREPARED)
         run.unprepared = []
         store.save(run, *batches)
     return [] if run.causes else [batch for batch in batches if batch.hosts][: run.allowance]

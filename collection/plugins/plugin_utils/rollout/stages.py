@@ -67,7 +67,7 @@ def begin(kind: str, stage: Stage, variables: Mapping[str, Any], number: int = 0
 
 def _collect_finished(batch: Batch, in_play: list[str]) -> list[str]:
     """A host that no longer meets the import's `when` is still in the play, and has skipped the rest of its tasks."""
-    finished = [name for name in in_play if batch.hosts[name].has_finished]
+    finished = [name for name, host in batch.hosts.items() if host.has_finished and name in in_play]
     for name in set(in_play).intersection(batch.in_phase(Phase.OUT, Phase.ROLLING_BACK)):
         host = batch.hosts[name]
         host.hears, host.has_finished = host.has_finished or host.is_unreachable, False

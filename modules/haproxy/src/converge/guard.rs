@@ -30,13 +30,13 @@ impl Loss {
                 servers.insert(member.server.id().clone());
             }
         }
+        Self::of(servers, snapshot, desired.takes_out())
+    }
+
+    pub fn of(servers: HashSet<ServerId>, snapshot: &Snapshot, takes_out: bool) -> Self {
         let serving_now = snapshot.pools().flat_map(|pool| serving(pool.iter().filter(|s| s.is_usable())));
         let lost = serving_now.map(Server::id).filter(|id| servers.contains(id));
-        Loss {
-            backends: lost.map(|id| id.backend.clone()).collect(),
-            servers,
-            takes_out: desired.takes_out(),
-        }
+        Loss { backends: lost.map(|id| id.backend.clone()).collect(), servers, takes_out }
     }
 
     pub fn is_empty(&self) -> bool {

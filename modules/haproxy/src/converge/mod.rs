@@ -29,7 +29,7 @@ use sluice_sys::lock::Lock;
 use sluice_sys::wait::{Clock, Deadline};
 
 pub use self::desired::{Desired, Leftovers, State, Wait};
-use self::guard::Loss;
+pub(crate) use self::guard::Loss;
 use self::instances::Instances;
 pub(crate) use self::instances::PATIENCE;
 use self::old_workers::OldWorkers;

@@ -92,6 +92,10 @@ pub enum Notice {
     Unplaced(Vec<Server>),
     /// It has a new address, and connections to its old one may be reused.
     OldAddressInUse(ServerId),
+    /// It gets an IP that its health does not come from.
+    CheckedElsewhere(ServerId),
+    /// It has moved, and clients that bypass the balancing reach it before its check has passed.
+    StickyUnproven(ServerId),
 }
 
 impl Notice {
@@ -109,6 +113,8 @@ impl Notice {
             Self::LastServers(_)
             | Self::ThinFloor(_)
             | Self::OldAddressInUse(_)
+            | Self::CheckedElsewhere(_)
+            | Self::StickyUnproven(_)
             | Self::OutsideFloor(_)
             | Self::StateFileNotLoaded { .. }
             | Self::AddressNotLoaded(_)

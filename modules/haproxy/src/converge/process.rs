@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::iter::successors;
 use std::time::{Duration, Instant};
 
 use sluice_sys::wait::Clock;
@@ -11,6 +10,7 @@ use super::member::Member;
 use super::proof::Leader;
 use super::{Desired, Wait};
 use crate::reply::{self, Info, Stat};
+use crate::tracking::Tracking;
 use crate::{Admin, Client, Command, Configuration, Fault, Running, Selection, Server, ServerId, Snapshot};
 
 /// `show sess` is costly on a busy balancer, so it gets a small share of the time.
@@ -174,30 +174,12 @@ impl Process {
 }
 
 fn members(snapshot: &Snapshot, selection: &Selection, desired: &Desired) -> BTreeMap<ServerId, Member> {
-    let mut trackers = HashMap::<&ServerId, Vec<&Server>>::new();
-    for server in &snapshot.servers {
-        if let Some(tracked) = &server.stat.tracks {
-            trackers.entry(tracked).or_default().push(server);
-        }
-    }
-    let tracked = snapshot.servers.iter().filter(|server| trackers.contains_key(server.id()));
-    let tracked: HashMap<&ServerId, &Server> = tracked.map(|server| (server.id(), server)).collect();
-    let leader = |server: &Server| {
-        let above = |server: &Server| tracked.get(server.stat.tracks.as_ref()?).copied();
-        successors(above(server), |server| above(server)).take(tracked.len()).last().and_then(Leader::new)
-    };
+    let tracking = Tracking::new(&snapshot.servers);
     let member = |server: &Server| {
-        let (mut followers, mut leaders) = (Vec::new(), vec![server.id()]);
-        // HAProxy refuses a loop of trackers; the bound is for a reply that lies.
-        while let Some(leader) = leaders.pop().filter(|_| followers.len() < snapshot.servers.len()) {
-            for follower in trackers.get(leader).into_iter().flatten() {
-                leaders.push(follower.id());
-                followers.push(Server::clone(follower));
-            }
-        }
+        let followers = tracking.followers(server.id()).into_iter().cloned().collect();
         let mut member = Member::new(server.clone(), followers, desired);
         if member.held && desired.enables() && server.state.admin != Admin::Ready {
-            member.leader = leader(server);
+            member.leader = tracking.leader(server).and_then(Leader::new);
         }
         (server.id().clone(), member)
     };

@@ -63,6 +63,7 @@ pub(crate) fn server(name: &str, admin: Admin) -> Server {
         check_paused: admin == Maint,
         agent: Switch::None,
         is_unchecked: false,
+        check_ip: None,
     };
     Server { stat, state }
 }

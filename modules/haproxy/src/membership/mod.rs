@@ -66,6 +66,9 @@ pub struct Plan {
     /// Held until the new servers are enabled, or a parallel task would add them too.
     lock: Cell<Option<Lock>>,
     is_configured: bool,
+    configuration: Option<Configuration>,
+    /// As it was given, for the backends of trackers. That in `desired` is a count for this one.
+    given_floor: MinAvailable,
     clock: &'static dyn Clock,
 }
 
@@ -85,13 +88,15 @@ impl Plan {
         let first = snapshots[0].info.clone();
         let running = Running::find(&sockets.clients[0], first.pid).ok().flatten();
         let declared = running.as_ref().and_then(Declared::read);
-        let is_configured = (declared.as_ref().zip(running.as_ref().and_then(Configuration::read)))
-            .is_some_and(|(declared, configuration)| steps::are_declared(&desired, declared, &configuration));
+        let configuration = running.as_ref().and_then(Configuration::read);
+        let is_configured = (declared.as_ref().zip(configuration.as_ref()))
+            .is_some_and(|(declared, configuration)| steps::are_declared(&desired, declared, configuration));
         let (mut processes, mut half_added, floor) = (Vec::new(), HashSet::new(), desired.floor);
         for snapshot in snapshots {
             half_added.extend(steps::half_added(&snapshot.servers, snapshot.info.uptime, declared.as_ref()));
             let steps = Steps::new(&snapshot.servers, &desired, &half_added)?;
             require_possible(&snapshot, &desired.backend, &steps)?;
+            notices.extend(moving::foresee(&snapshot, &steps.moved, floor)?);
             let (info, mut pool) = (snapshot.info, snapshot.servers);
             pool.retain(|server| server.id().backend == desired.backend);
             // Of the pool as it was, or new servers would raise it.
@@ -106,7 +111,18 @@ impl Plan {
             }
             processes.push((pool, steps));
         }
-        Ok(Plan { desired, sockets, processes, half_added, info: first, lock, is_configured, clock })
+        Ok(Plan {
+            desired,
+            sockets,
+            processes,
+            half_added,
+            info: first,
+            lock,
+            is_configured,
+            configuration,
+            given_floor: floor,
+            clock,
+        })
     }
 
     /// The backend as it was found.
@@ -192,10 +208,12 @@ impl Plan {
     }
 
     fn pool(&self, client: &Client) -> Result<Vec<Server>> {
-        reload::outwait();
-        let mut servers = patiently(PATIENCE, || Snapshot::take(client))?.servers;
+        Ok(self.pool_in(snapshot(client)?))
+    }
+
+    fn pool_in(&self, Snapshot { mut servers, .. }: Snapshot) -> Vec<Server> {
         servers.retain(|server| server.id().backend == self.desired.backend);
-        Ok(servers)
+        servers
     }
 
     /// New servers are in MAINT, so after a refusal they can go again, and nothing has changed.
@@ -375,4 +393,9 @@ impl Plan {
         outcome.drained |= done.drained;
         done.end
     }
+}
+
+fn snapshot(client: &Client) -> Result<Snapshot> {
+    reload::outwait();
+    Ok(patiently(PATIENCE, || Snapshot::take(client))?)
 }

@@ -3,38 +3,77 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
+use sluice_capacity::MinAvailable;
 use sluice_sys::lock::Lock;
 use sluice_sys::wait::Deadline;
 
 use super::steps::Steps;
-use super::{MOMENT, Outcome, Plan};
-use crate::converge::{End, FLOOR_LOCK, Notice, commands};
+use super::{MOMENT, Outcome, Plan, snapshot};
+use crate::converge::{End, FLOOR_LOCK, Loss, Notice, commands};
 use crate::reply::Operational;
-use crate::{Admin, Client, Command, Server};
+use crate::tracking::Tracking;
+use crate::{Admin, Client, Command, Server, ServerId, Snapshot};
 
 /// The first release that reuses a connection only for the address that it goes to.
 const MINDS_ADDRESS: [u32; 2] = [3, 0];
 
+/// What the moves mean beyond the backend's own floor. Changes nothing.
+pub(super) fn foresee(
+    snapshot: &Snapshot,
+    moves: &[(ServerId, SocketAddr)],
+    floor: MinAvailable,
+) -> Result<Vec<Notice>> {
+    let (tracking, mut notices) = (Tracking::new(&snapshot.servers), Vec::new());
+    for (id, address) in moves {
+        let Some(server) = snapshot.servers.iter().find(|server| server.id() == id) else { continue };
+        let (new, leader) = (Some(address.ip()), tracking.leader(server));
+        let checked = leader.map_or(server.state.check_ip, |it| it.state.check_ip.or(it.state.ip()));
+        if checked.is_some() && checked != new && server.state.ip() != new {
+            ensure!(
+                leader.is_some() || checked != server.state.ip(),
+                "the check of {id} would stay at its old address, by `addr`. Move it with a reload"
+            );
+            notices.push(Notice::CheckedElsewhere(id.clone()));
+        }
+        let followers = tracking.followers(id);
+        if server.has_running_check() && !followers.is_empty() {
+            let lost = followers.into_iter().map(|it| it.id().clone()).collect();
+            let last = Loss::of(lost, snapshot, true).check(snapshot, floor)?;
+            notices.extend((!last.is_empty()).then_some(Notice::LastServers(last)));
+        }
+    }
+    Ok(notices)
+}
+
 impl Plan {
     /// In turn. Each is out until its check passes there.
     pub(super) fn shift(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
+        let moved = self.all(|steps| steps.moved.iter().map(|(id, _)| id.clone()).collect());
+        let present = self.desired.servers.iter().filter(|it| it.settings.is_some()).map(|it| &it.id);
+        // One of them may have failed at its new address in an earlier task, which stopped there.
+        let mut staying = Vec::from_iter(present.filter(|id| !moved.contains(id)).cloned());
         let mut last = None;
-        for id in self.all(|steps| steps.moved.iter().map(|(id, _)| id.clone()).collect()) {
+        for id in moved {
             let mut earlier = self.all(|steps| steps.started.clone());
             earlier.extend(last.replace(id.clone()));
+            if self.before().iter().any(|server| *server.id() == id && server.is_usable()) {
+                earlier.extend(staying.drain(..));
+            }
             match self.await_these(earlier, deadline, outcome)? {
                 End::Reached => {}
                 end => return Ok(end),
             }
             let _lock = self.desired.floor.guards().then(|| Lock::acquire(FLOOR_LOCK)).transpose()?;
             for (client, _, steps) in self.each() {
-                let pool = self.pool(client)?;
+                let now = snapshot(client)?;
                 let address = steps.moved.iter().find(|(moved, _)| *moved == id).map(|(_, address)| *address);
+                foresee(&now, address.map(|address| (id.clone(), address)).as_slice(), self.given_floor)?;
+                let pool = self.pool_in(now);
                 if let Some((server, address)) = pool.iter().find(|server| *server.id() == id).zip(address) {
                     let step = Steps { moved: vec![(id.clone(), address)], ..Steps::default() };
                     step.check_floor_with(0, &pool, &self.desired)?;
                     outcome.has_changed = true;
-                    self.shift_one(client, server, address, deadline)?;
+                    self.shift_one(client, server, address, deadline, &mut outcome.notices)?;
                     if server.stat.total_sessions > 0 && !self.info.is_at_least(MINDS_ADDRESS) {
                         outcome.notices.push(Notice::OldAddressInUse(id.clone()));
                     }
@@ -52,16 +91,17 @@ impl Plan {
         server: &Server,
         address: SocketAddr,
         deadline: &Deadline,
+        notices: &mut Vec<Notice>,
     ) -> Result<()> {
         let (id, is_checked) = (server.id(), server.has_running_check());
         let set = |words| Command::new("set server").arg(id).words(words);
         let drains = is_checked && server.state.admin == Admin::Ready;
-        let mark = |now: &Server| {
-            // `down` would cut sessions under `on-marked-down`.
-            let is_busy = now.load() > 0 && now.state.operational != Operational::Down;
-            set(if is_busy { "health stopping" } else { "health down" })
-        };
-        // The mark here is for sticky clients, whom DRAIN lets through.
+        let may_cut =
+            self.configuration.as_ref().and_then(|it| it.server(id)).is_none_or(|it| it.may_cut_when_down);
+        let is_spared =
+            |now: &Server| may_cut && now.load() > 0 && now.state.operational != Operational::Down;
+        // Only `down` keeps sticky clients away, which DRAIN does not either.
+        let mark = |now: &Server| set(if is_spared(now) { "health stopping" } else { "health down" });
         let mut line = Vec::from_iter(drains.then(|| set("state drain")));
         line.extend(is_checked.then(|| mark(server)));
         line.push(commands::set_address(id, address));
@@ -76,7 +116,7 @@ impl Plan {
             Ok(found)
         };
         let has_moved = await_until(MOMENT, &|now| now.address() == Some(address))?.is_some();
-        let mut release = Vec::new();
+        let (mut release, mut undrains) = (Vec::new(), drains);
         if has_moved && is_checked {
             let patience = deadline.remaining().max(MOMENT);
             let now = await_until(patience, &|now| !now.stat.check.in_progress)?.with_context(|| {
@@ -85,8 +125,13 @@ impl Plan {
                 )
             })?;
             release.push(mark(&now));
+            // Somebody may have disabled it meanwhile.
+            undrains &= now.state.admin == Admin::Drain;
+            if is_spared(&now) && now.stat.arrivals() > now.stat.balanced {
+                notices.push(Notice::StickyUnproven(id.clone()));
+            }
         }
-        release.extend(drains.then(|| set("state ready")));
+        release.extend(undrains.then(|| set("state ready")));
         client.change(&[release], |_| {})?;
         ensure!(has_moved, "HAProxy did not move {id}: {:.200}", String::from_utf8_lossy(&said).trim());
         Ok(())

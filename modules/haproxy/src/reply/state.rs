@@ -37,6 +37,8 @@ pub struct State {
     pub agent: Switch,
     /// Its check has had no result yet, also before a reload that kept its state.
     pub is_unchecked: bool,
+    /// Where its check goes, if `addr` says so. HAProxy 2.2 does not tell.
+    pub check_ip: Option<IpAddr>,
 }
 
 impl State {
@@ -109,7 +111,8 @@ pub fn state_of(reply: &[u8], names: Option<&BTreeSet<&str>>) -> Result<Vec<Stat
     let places = super::columns("show servers state", header.split(' ').map(str::as_bytes), COLUMNS)?;
     let width = places.iter().max().map_or(0, |last| last + 1);
     // HAProxy 1.8 has no `srvrecord`.
-    let optional = ["srvrecord", "srv_check_status"].map(|name| header.split(' ').position(|it| it == name));
+    let optional = ["srvrecord", "srv_check_status", "srv_check_addr"]
+        .map(|name| header.split(' ').position(|it| it == name));
     let reach = optional.iter().flatten().fold(width, |reach, place| reach.max(place + 1));
     let mut fields = Vec::new();
     let parse = |line| {
@@ -129,7 +132,10 @@ pub fn state_of(reply: &[u8], names: Option<&BTreeSet<&str>>) -> Result<Vec<Stat
     lines.filter(is_wanted).map(parse).collect()
 }
 
-fn row(fields: [&str; COLUMNS.len()], [srv_record, check_status]: [Option<&str>; 2]) -> Result<State> {
+fn row(
+    fields: [&str; COLUMNS.len()],
+    [srv_record, check_status, check_ip]: [Option<&str>; 3],
+) -> Result<State> {
     let [backend, name, address, port, operational, admin, weight, initial_weight, check, agent, fqdn] =
         fields;
     let (flags, check): (u32, u32) = (number("srv_admin_state", admin)?, number("srv_check_state", check)?);
@@ -162,6 +168,7 @@ fn row(fields: [&str; COLUMNS.len()], [srv_record, check_status]: [Option<&str>;
         check_paused: check & CHECK_PAUSED != 0,
         agent: switch(number("srv_agent_state", agent)?),
         is_unchecked: check_status == Some(CHECK_INITIALIZING),
+        check_ip: check_ip.filter(|ip| *ip != "-").and_then(|ip| ip.parse().ok()),
     })
 }
 

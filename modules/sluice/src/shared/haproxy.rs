@@ -240,6 +240,13 @@ pub fn warning(notice: &Notice) -> String {
             "{id} has moved, but before 3.0 HAProxy goes on sending requests over the connections that it has to the \
              old address. To retire an address, add the server under a new name and delete the old one"
         ),
+        Notice::CheckedElsewhere(id) => format!(
+            "nothing checks the new address of {id}: its health comes from another IP, by `track` or `addr`"
+        ),
+        Notice::StickyUnproven(id) => format!(
+            "sticky clients reach the new address of {id} before its check has passed: it was busy, and marking it \
+             down could have cut its sessions under `on-marked-down`. Disable it first"
+        ),
         Notice::IdleClients(clients) => format!(
             "old workers hold {clients} idle client connection(s). An old worker takes no change of state, so it may \
              still send their next request to the server; hard-stop-after limits for how long"
