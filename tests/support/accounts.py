@@ -44,7 +44,7 @@ class Accounts(Sshd):
     def login(self, user, become=None, **variables):
         """A host's inventory variables."""
         host = {**self.variables(user=user), "ansible_remote_tmp": "~/.ansible/tmp"}
-        host["ansible_system_tmpdirs"] = ["/var/tmp"]
+        host |= {"ansible_system_tmpdirs": ["/var/tmp"], "ansible_async_dir": "~/.ansible_async"}
         if become:
             host |= {"ansible_become": True, "ansible_become_user": become}
         return host | variables

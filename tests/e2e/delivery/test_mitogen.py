@@ -15,6 +15,8 @@ from support.web import Request, Web
 @pytest.mark.parametrize("version", ["2.14", "2.22"])
 def test_tasks_with_and_without_become(folder, accounts, version):
     ansible = under_mitogen(folder, VENVS[version])
+    # Mitogen ignores the hosts' own, and root would leave a folder here that an ordinary user cannot remove.
+    ansible.environment["ANSIBLE_REMOTE_TMP"] = "~/.ansible/tmp"
     hosts = {
         "direct": accounts.login("plain"),
         "elevated": accounts.login("admin", "root"),
