@@ -170,6 +170,12 @@
       run_once: true
       tags: always
 
+    # Skipping the include below would cost each host a worker.
+    - name: Go on only if the batch has more to do
+      ansible.builtin.meta: end_batch
+      when: query('sluice.lb.rollout', 'is_over_without_chores')[0]
+      tags: always
+
     - name: Do the same where tasks drive the balancer
       ansible.builtin.import_tasks: tasks/chores.yml
 

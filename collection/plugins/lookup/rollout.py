@@ -94,6 +94,7 @@ CONDITIONS_OF_A_HOST: dict[str, Callable[[str], bool]] = {
     "passes_over_unreachable": playbook.passes_over_unreachable,
     "all_failed": lambda host: all(state.broken for state in playbook.batch_of(host).rolled.values()),
     "is_over": lambda host: machine.is_over(Store().run(), playbook.batch_of(host)),
+    "is_over_without_chores": playbook.is_over_without_chores,
 }
 # Those that give None are notes, and hold.
 CHORES: dict[str, Callable[[Chores], Any]] = {

@@ -187,6 +187,11 @@ def has_stopped() -> bool:
     return machine.has_stopped(run, store.current(run))
 
 
+def is_over_without_chores(host: str) -> bool:
+    batch = batch_of(host)
+    return not batch.of_kind("tasks") and machine.is_over(Store().run(), batch)
+
+
 def note_failure(host: str, why: str) -> None:
     store = Store()
     with store.locked():
