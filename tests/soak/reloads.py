@@ -7,7 +7,7 @@ import time
 from support.farm import Farm
 from support.load import Load
 from support.modules import ok
-from support.paths import HAPROXIES
+from support.paths import HAPROXIES, RECENT_VERSIONS
 
 PROXIES = """
 listen http
@@ -51,5 +51,5 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--reloads", type=int, default=200)
 options = parser.parse_args()
 # 2.2 lacks `idle-close-on-response`, without which a reload itself closes idle keep-alive connections.
-passed = [soak(version, options.reloads) for version in HAPROXIES if version != "2.2"]
+passed = [soak(version, options.reloads) for version in RECENT_VERSIONS]
 sys.exit(not all(passed))

@@ -18,6 +18,7 @@ if os.environ.get("HAPROXY"):
 else:
     HAPROXIES = {version: BUILD / "haproxy" / version / "usr/sbin/haproxy" for version in ("2.2", "2.6", "3.0")}
     DEFAULT_HAPROXY = HAPROXIES["2.6"]
+RECENT_VERSIONS = [version for version in HAPROXIES if version != "2.2"]
 
 
 def binary(module):

@@ -8,7 +8,7 @@ from support.farm import TRACKING
 from support.haproxy import at
 from support.load import Load
 from support.modules import failed, ok
-from support.paths import HAPROXIES
+from support.paths import HAPROXIES, RECENT_VERSIONS
 from support.system import eventually, free_address
 from support.web import Request
 
@@ -29,7 +29,7 @@ CUTS = "on-marked-down shutdown-sessions"
 BRIEFLY = {"wait_retries": 1, "wait_interval": 0.5}
 
 
-@pytest.fixture(params=[version for version in HAPROXIES if version != "2.2"])
+@pytest.fixture(params=RECENT_VERSIONS)
 def haproxy(request):
     return HAPROXIES[request.param]
 

@@ -9,7 +9,7 @@ from support.farm import Farm
 from support.haproxy import at, saved_state
 from support.load import Load
 from support.modules import failed, ok
-from support.paths import HAPROXIES
+from support.paths import HAPROXIES, RECENT_VERSIONS
 from support.system import eventually, free_address
 from support.web import Request, Web
 
@@ -27,7 +27,7 @@ QUICK = ["inter 100", "rise 2"]
 BRIEFLY = {"wait_retries": 1, "wait_interval": 0.5}
 
 
-@pytest.fixture(params=[version for version in HAPROXIES if version != "2.2"])
+@pytest.fixture(params=RECENT_VERSIONS)
 def haproxy(request):
     return HAPROXIES[request.param]
 

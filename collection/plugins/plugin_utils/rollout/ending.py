@@ -126,8 +126,7 @@ def end(host: str) -> list[str]:
 
 
 def _deaf(store: Store, run: Run) -> set[str]:
-    begun = (store.batch(number) for number in range(1, run.current + 1))
-    return {name for batch in begun for name, state in batch.rolled.items() if not state.hears}
+    return {name for batch in store.batches(run) for name, state in batch.rolled.items() if not state.hears}
 
 
 def last_message() -> str:

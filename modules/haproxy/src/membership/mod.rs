@@ -207,6 +207,14 @@ impl Plan {
         self.processes.iter().flat_map(|(_, steps)| of(steps)).collect()
     }
 
+    fn moved(&self) -> BTreeSet<ServerId> {
+        self.all(|steps| steps.moved.iter().map(|(id, _)| id.clone()).collect())
+    }
+
+    fn present(&self) -> impl Iterator<Item = &ServerId> {
+        self.desired.servers.iter().filter(|it| it.settings.is_some()).map(|it| &it.id)
+    }
+
     fn pool(&self, client: &Client) -> Result<Vec<Server>> {
         Ok(self.pool_in(snapshot(client)?))
     }
@@ -280,9 +288,7 @@ impl Plan {
         if !gives_up && !self.desired.awaits_health {
             return Ok(End::Reached);
         }
-        let moved = self.all(|steps| steps.moved.iter().map(|(id, _)| id.clone()).collect());
-        let present = self.desired.servers.iter().filter(|it| it.settings.is_some()).map(|it| &it.id);
-        let (present, pool) = (sorted::set(present), self.observe()?);
+        let (moved, present, pool) = (self.moved(), sorted::set(self.present()), self.observe()?);
         let is_due =
             |it: &&Server| self.desired.awaits_health || steps::is_unproven(it) || moved.contains(it.id());
         let due = pool.iter().filter(|server| present.contains(server.id())).filter(is_due);

@@ -48,10 +48,9 @@ pub(super) fn foresee(
 impl Plan {
     /// In turn. Each is out until its check passes there.
     pub(super) fn shift(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
-        let moved = self.all(|steps| steps.moved.iter().map(|(id, _)| id.clone()).collect());
-        let present = self.desired.servers.iter().filter(|it| it.settings.is_some()).map(|it| &it.id);
+        let moved = self.moved();
         // One of them may have failed at its new address in an earlier task, which stopped there.
-        let mut staying = Vec::from_iter(present.filter(|id| !moved.contains(id)).cloned());
+        let mut staying = Vec::from_iter(self.present().filter(|id| !moved.contains(id)).cloned());
         let mut last = None;
         for id in moved {
             let mut earlier = self.all(|steps| steps.started.clone());
