@@ -197,13 +197,14 @@ fn by_command(
     deadline.until(|| {
         ensure!(!has_ended(), "no new worker has started");
         let said = master.hear_out(&[Command::new("show proc")], FIRST_ANSWER.max(deadline.elapsed() / 2));
-        let now =
-            match said.and_then(|said| reply::workers(&said).map_err(|_| master.fault(Cause::Truncated))) {
-                Err(fault) if fault.is_transient() || matches!(fault.cause, Cause::Silent(_)) => {
-                    return Ok(false);
-                }
-                now => now?,
-            };
+        let parse = |said: Vec<u8>| match said.ends_with(b"\n\n") {
+            true => reply::workers(&said).map_err(|reason| master.fault(Cause::Unreadable(reason))),
+            false => Err(master.fault(Cause::Truncated)),
+        };
+        let now = match said.and_then(parse) {
+            Err(fault) if fault.is_transient() || matches!(fault.cause, Cause::Silent(_)) => return Ok(false),
+            now => now?,
+        };
         let is_new = |pid: &u32| !before.current.contains(pid) && !before.old.contains(pid);
         if !now.current.is_empty() && now.current.iter().all(is_new) {
             verdict = Some(Ok(now.current.iter().map(|pid| master.worker(*pid)).collect()));

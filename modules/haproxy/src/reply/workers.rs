@@ -15,7 +15,8 @@ pub fn workers(reply: &[u8]) -> Result<Workers> {
     }
     let (mut workers, mut section) = (Workers::default(), "");
     let text = super::text(reply);
-    for line in text.lines().map(str::trim) {
+    // From HAProxy 3.1 the reply ends with an empty line.
+    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
         let pid = || number("a worker's pid", line.split(' ').next().unwrap_or_default());
         match section {
             _ if line.starts_with('#') => section = line,
