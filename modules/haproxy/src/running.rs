@@ -12,7 +12,6 @@ use std::time::SystemTime;
 use sluice_sys::file;
 use sluice_sys::process::Process;
 use sluice_sys::sockets::{tcp, unix};
-use sluice_sys::sorted;
 
 use crate::client::Peer;
 use crate::{Address, Cause, Client, CommandLine, Fault};
@@ -93,7 +92,9 @@ impl Running {
             }
             let names =
                 fs::read_dir(path).ok()?.flatten().filter_map(|file| file.file_name().into_string().ok());
-            for name in sorted::set(names.filter(|name| name.ends_with(".cfg") && !name.starts_with('.'))) {
+            for name in
+                names.filter(|name| name.ends_with(".cfg") && !name.starts_with('.')).collect::<BTreeSet<_>>()
+            {
                 files.push(self.path(&given.join(name))?);
             }
         }
@@ -181,7 +182,7 @@ impl Running {
     pub fn listeners(&self) -> BTreeSet<SocketAddr> {
         let all = tcp::listeners(self.worker.pid).unwrap_or_default();
         let held = self.worker.sockets(FIRST_FILES).unwrap_or_default();
-        sorted::set(all.iter().filter(|socket| held.contains(&socket.inode)).map(|socket| socket.local))
+        all.iter().filter(|socket| held.contains(&socket.inode)).map(|socket| socket.local).collect()
     }
 
     fn absolute(&self, path: &Path) -> PathBuf {

@@ -6,7 +6,6 @@ mod tests;
 use std::collections::{BTreeMap, HashSet};
 
 use serde::Deserialize;
-use sluice_sys::sorted;
 
 use crate::ramp::Share;
 use crate::record::{Entry, Hold, Key, Owner, Phase, Setting};
@@ -108,7 +107,8 @@ pub enum Surprise {
 
 /// Gives the entries that another owner holds, if there are any.
 pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, Vec<Entry>> {
-    let mut entries = sorted::map(situation.entries.iter().map(|entry| (entry.key.clone(), entry.clone())));
+    let mut entries =
+        situation.entries.iter().map(|entry| (entry.key.clone(), entry.clone())).collect::<BTreeMap<_, _>>();
     let members: Vec<Member> = members.into_iter().filter(|member| !situation.passes_over(member)).collect();
     let recorded = members.iter().filter_map(|member| entries.get(&member.key));
     let theirs: Vec<Entry> = recorded.filter(|entry| situation.is_anothers(entry)).cloned().collect();

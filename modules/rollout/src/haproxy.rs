@@ -14,7 +14,6 @@ use sluice_haproxy::{
     Address, Admin, Cause, Client, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Snapshot,
     Sockets, first_contact,
 };
-use sluice_sys::sorted;
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
 
@@ -254,7 +253,7 @@ impl Balancer for Haproxy {
         deadline: &Deadline,
     ) -> Result<Vec<(Key, String)>> {
         let ready = members.iter().filter(|(_, setting)| *setting == Setting::Ready);
-        let mut awaited = sorted::map(ready.map(|(member, _)| (id(member), &member.key)));
+        let mut awaited = ready.map(|(member, _)| (id(member), &member.key)).collect::<BTreeMap<_, _>>();
         if !awaited.is_empty() {
             // What an operator keeps out through a tracked server is not waited for.
             for server in snapshots(&self.find()?.clients)?.iter().flat_map(|snapshot| &snapshot.servers) {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use sluice_sys::sorted;
 use sluice_sys::wait::Deadline;
 
 use crate::record::{Entry, Key, Setting};
@@ -35,9 +34,9 @@ pub fn judge(due: &[(&Member, Setting)], failures: &HashMap<Key, String>) -> Sic
     let served_by_one: HashSet<_> = passing.map(|(member, _)| member.identity()).collect();
     let counted =
         due.iter().filter(|(member, _)| !(member.any_pool && served_by_one.contains(&member.identity())));
-    sorted::map(
-        counted.filter_map(|(member, _)| Some((member.host.clone(), failures.get(&member.key)?.clone()))),
-    )
+    counted
+        .filter_map(|(member, _)| Some((member.host.clone(), failures.get(&member.key)?.clone())))
+        .collect()
 }
 
 /// Waits for the balancer's own checks.
@@ -70,9 +69,9 @@ pub fn restore_once_probed<'a, T>(
     deadline.until(|| -> Result<bool> {
         let probes: Vec<_> = waiting.iter().flat_map(|(member, _)| &member.probe).collect();
         let outcomes = waiting.iter().zip(probe::run_all(&probes));
-        sick = sorted::map(outcomes.filter_map(|((member, _), outcome)| {
-            Some((member.host.clone(), format!("{:#}", outcome.err()?)))
-        }));
+        sick = outcomes
+            .filter_map(|((member, _), outcome)| Some((member.host.clone(), format!("{:#}", outcome.err()?))))
+            .collect();
         restore(&Vec::from_iter(waiting.extract_if(.., |(member, _)| !sick.contains_key(&member.host))))?;
         Ok(waiting.is_empty())
     })?;

@@ -13,7 +13,6 @@ use sluice_ipvs::kernel::{Servers, host};
 use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService, with_removed};
 use sluice_ipvs::table::Service;
 use sluice_ipvs::{Ipvs, Notice as Told, Refusal, drain, named};
-use sluice_sys::sorted;
 use sluice_sys::wait::{Deadline, SystemClock};
 
 use crate::record::{Arrivals, Key, Setting};
@@ -66,7 +65,7 @@ impl Director {
         let mut ipvs = Ipvs::open()?;
         self.keepalived = Keepalived::observe()?;
         self.tables.clear();
-        self.services = sorted::map(ipvs.services()?.into_iter().map(|it| (it.entry.key, it.entry)));
+        self.services = ipvs.services()?.into_iter().map(|it| (it.entry.key, it.entry)).collect();
         for &key in self.services.keys() {
             self.tables.insert(key, with_removed(&ipvs.all_servers(key)?, key, &self.keepalived));
         }
@@ -295,7 +294,8 @@ impl Balancer for Director {
         deadline: &Deadline,
     ) -> Result<Vec<(Key, String)>> {
         let keys = members.iter().map(|(member, _)| (self.places[&member.key], &member.key));
-        let keys = sorted::map(keys.filter(|(place, _)| self.keepalived.real(*place).is_some()));
+        let keys =
+            keys.filter(|(place, _)| self.keepalived.real(*place).is_some()).collect::<BTreeMap<_, _>>();
         if keys.is_empty() {
             return Ok(Vec::new());
         }

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use serde::Serialize;
-use sluice_sys::sorted;
 
 use crate::Member;
 use crate::record::{Entry, Key, Owner, Phase};
@@ -111,7 +110,7 @@ impl std::error::Error for Held {}
 
 impl fmt::Display for Held {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let hosts = sorted::set(self.0.iter().map(|holding| holding.host.as_str()));
+        let hosts = self.0.iter().map(|holding| holding.host.as_str()).collect::<BTreeSet<_>>();
         write!(f, "another rollout holds {}", Vec::from_iter(hosts).join(", "))
     }
 }

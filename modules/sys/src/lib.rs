@@ -7,7 +7,6 @@ pub mod netlink;
 pub mod process;
 pub mod resolve;
 pub mod sockets;
-pub mod sorted;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod text;

@@ -7,7 +7,6 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result};
 use sluice_ipvs::Ipvs;
 use sluice_sys::sockets::tcp;
-use sluice_sys::sorted;
 
 /// Each connection's own end, and its client's.
 pub type Connections = BTreeSet<(SocketAddr, SocketAddr)>;
@@ -19,7 +18,7 @@ pub fn on(addresses: &[IpAddr]) -> Result<Connections> {
     }
     let sockets = tcp::all(std::process::id()).context("cannot read the table of TCP sockets")?;
     let busy = sockets.into_iter().filter(|socket| socket.is_busy && addresses.contains(&socket.local.ip()));
-    let mut open = sorted::set(busy.map(|socket| (socket.local, socket.remote)));
+    let mut open = busy.map(|socket| (socket.local, socket.remote)).collect::<BTreeSet<_>>();
     if let Some(ipvs) = Ipvs::if_loaded()? {
         ipvs.flows(|flow| {
             if flow.state == "ESTABLISHED" && addresses.contains(&flow.virtual_address.ip()) {

@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sluice_ipvs::keepalived::hold::is_same;
 use sluice_ipvs::keepalived::process::{Child, Job};
-use sluice_sys::sorted;
 use sluice_sys::text::listed;
 use sluice_sys::wait::Deadline;
 
@@ -116,7 +115,8 @@ impl Router {
     /// The file that puts every instance in FAULT: the `chosen` one, or the only one.
     pub fn hold(&self, chosen: Option<&Path>) -> Result<PathBuf, NoHold> {
         let paths = self.instances.iter().flat_map(|instance| &instance.holds).map(|hold| &hold.path);
-        let mut paths = sorted::set(paths.filter(|path| chosen.is_none_or(|it| is_same(it, path))));
+        let mut paths =
+            paths.filter(|path| chosen.is_none_or(|it| is_same(it, path))).collect::<BTreeSet<_>>();
         paths.retain(|path| self.instances.iter().all(|it| it.holds.iter().any(|hold| hold.path == **path)));
         match Vec::from_iter(paths.into_iter().cloned()).as_slice() {
             [] => Err(NoHold::Missing(self.instances.iter().map(|it| it.name.clone()).collect())),

@@ -1,9 +1,8 @@
 //! What is checked before the first change, and what is worth a notice.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Result, bail};
-use sluice_sys::sorted;
 
 use super::instances::Instances;
 use super::member::Member;
@@ -34,7 +33,8 @@ pub fn require_distinct_names(snapshot: &Snapshot, selection: &Selection) -> Res
     for server in snapshot.servers.iter().filter(|server| selection.has(server.id())) {
         counts.entry(server.id()).and_modify(|count| *count += 1);
     }
-    let shared = sorted::set(counts.into_iter().filter(|(_, count)| *count > 1).map(|(id, _)| id.clone()));
+    let shared =
+        counts.into_iter().filter(|(_, count)| *count > 1).map(|(id, _)| id.clone()).collect::<BTreeSet<_>>();
     if shared.is_empty() { Ok(()) } else { Err(Refusal::Ambiguous(shared.into_iter().collect())) }
 }
 

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use sluice_sys::file::{self, Owner};
 use sluice_sys::lock::Lock;
-use sluice_sys::sorted;
 
 use super::instances::PATIENCE;
 use super::process::Process;
@@ -46,7 +45,7 @@ impl StateFile {
             return vec![notice(NotLoaded::CannotTell, Vec::new())];
         };
         let mut reasons: Vec<(NotLoaded, Vec<_>)> = Vec::new();
-        for backend in sorted::set(servers.iter().map(|id| &id.backend)) {
+        for backend in servers.iter().map(|id| &id.backend).collect::<BTreeSet<_>>() {
             let why = match configuration.state_source(backend) {
                 Some(StateSource::Nowhere) => NotLoaded::NoLoadLine,
                 Some(StateSource::Unnamed) => NotLoaded::NoFileLine,

@@ -15,7 +15,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sluice_capacity::MinAvailable;
 use sluice_sys::lock::Lock;
-use sluice_sys::sorted;
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
 
@@ -288,7 +287,7 @@ impl Plan {
         if !gives_up && !self.desired.awaits_health {
             return Ok(End::Reached);
         }
-        let (moved, present, pool) = (self.moved(), sorted::set(self.present()), self.observe()?);
+        let (moved, present, pool) = (self.moved(), self.present().collect::<BTreeSet<_>>(), self.observe()?);
         let is_due =
             |it: &&Server| self.desired.awaits_health || steps::is_unproven(it) || moved.contains(it.id());
         let due = pool.iter().filter(|server| present.contains(server.id())).filter(is_due);
@@ -359,7 +358,7 @@ impl Plan {
     }
 
     fn delete(&self, client: &Client, ids: &[ServerId], may_go: impl Fn(&Server) -> bool) -> Result<()> {
-        let (ids, mut refusal) = (sorted::set(ids), None);
+        let (ids, mut refusal) = (ids.iter().collect::<BTreeSet<_>>(), None);
         let deleted = Deadline::after(MOMENT).until(|| -> Result<bool> {
             let pool = self.pool(client)?;
             let left =

@@ -1,7 +1,8 @@
 //! What HAProxy would refuse, found before any traffic moves.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
-use sluice_sys::sorted;
 use sluice_sys::text::listed;
 
 use super::steps::Steps;
@@ -42,7 +43,7 @@ pub fn require_possible(snapshot: &Snapshot, backend: &Name, steps: &Steps) -> R
 
 /// Only trying shows that the configuration refers to a server. HAProxy says that before it minds the state.
 pub fn require_deletable(client: &Client, pool: &[Server], removed: &[ServerId]) -> Result<()> {
-    let removed = sorted::set(removed);
+    let removed = removed.iter().collect::<BTreeSet<_>>();
     let in_service =
         pool.iter().filter(|it| removed.contains(it.id()) && it.effective_admin() != Admin::Maint);
     let said = Success::Says(&[

@@ -202,7 +202,9 @@ fn by_command(
             false => Err(master.fault(Cause::Truncated)),
         };
         let now = match said.and_then(parse) {
-            Err(fault) if fault.is_transient() || matches!(fault.cause, Cause::Silent(_)) => return Ok(false),
+            Err(fault) if fault.is_transient() || matches!(fault.cause, Cause::Silent(_)) => {
+                return Ok(false);
+            }
             now => now?,
         };
         let is_new = |pid: &u32| !before.current.contains(pid) && !before.old.contains(pid);

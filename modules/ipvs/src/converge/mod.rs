@@ -3,12 +3,12 @@
 mod holds;
 mod order;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use sluice_sys::lock::Lock;
-use sluice_sys::sorted;
 use sluice_sys::wait::{Clock, Deadline};
 
 use self::order::{Fate, Preparation};
@@ -116,8 +116,13 @@ impl Job {
         }
         let mut plan = Plan::new(desired, service.clone(), &table, &keepalived)?;
         plan.notices.extend(keepalived.notice());
-        for other in
-            sorted::set(plan.handover.along.iter().map(|place| place.0).filter(|other| *other != key))
+        for other in plan
+            .handover
+            .along
+            .iter()
+            .map(|place| place.0)
+            .filter(|other| *other != key)
+            .collect::<BTreeSet<_>>()
         {
             let pool = with_removed(&ipvs.all_servers(other)?, other, &keepalived);
             plan.notices.extend(plan.guard_other(desired.floor, other, &pool)?.map(Notice::LastServer));

@@ -5,7 +5,6 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use sluice_sys::sorted;
 
 use super::{Check, Real, Track, Virtual};
 use crate::address::ServiceKey;
@@ -62,12 +61,12 @@ pub fn sections(text: &str) -> Result<Vec<Section<'_>>> {
 fn services(sections: &[Section]) -> Result<BTreeMap<ServiceKey, Virtual>> {
     let titled = |title| sections.iter().filter(move |section| section.title == title);
     let files = titled("Checker track files");
-    let files =
-        sorted::map(files.flat_map(|section| section.all("Track file = ").zip(section.all("File = "))));
-    let groups =
-        sorted::map(titled("Virtual server group").filter_map(|group| {
-            Some((group.get("Virtual Server Group = ")?.split(", IPv4").next()?, group))
-        }));
+    let files = files
+        .flat_map(|section| section.all("Track file = ").zip(section.all("File = ")))
+        .collect::<BTreeMap<_, _>>();
+    let groups = titled("Virtual server group")
+        .filter_map(|group| Some((group.get("Virtual Server Group = ")?.split(", IPv4").next()?, group)))
+        .collect::<BTreeMap<_, _>>();
     let checks = checks(titled("Health checkers"));
     let (mut services, mut entries) = (BTreeMap::<_, Virtual>::new(), 0);
     for (index, section) in

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use sluice_sys::sorted;
 
 use super::{DesiredServer, Step};
 use crate::address::ServiceKey;
@@ -190,7 +189,7 @@ impl Planner<'_> {
                 self.notices.push(Notice::SharedHold { file: file.clone(), holds, others });
             }
         }
-        for service in sorted::set(going.iter().map(|(service, _)| *service)) {
+        for service in going.iter().map(|(service, _)| *service).collect::<BTreeSet<_>>() {
             let all = &keepalived.services[&service];
             let staying = all.servers.iter().filter(|(address, _)| !going.contains(&(service, **address)));
             let left: u64 = staying.map(|(_, real)| u64::from(real.given)).sum();

@@ -1,9 +1,10 @@
 //! The result of the lvs_server module.
 
+use std::collections::BTreeMap;
+
 use sluice_ipvs::converge::Outcome;
 use sluice_protocol::Shape::Str;
 use sluice_protocol::{Report, Returned};
-use sluice_sys::sorted;
 
 use crate::shared::lvs_job::{Tense, Verdict};
 use crate::shared::lvs_result::{SERVER_OUTCOME, ServerOutcome};
@@ -23,7 +24,7 @@ pub const RETURNS: &[Returned] = &Returned::joined::<11>(
 
 pub fn write(name: &str, outcome: &Outcome, tense: Tense, report: &mut Report) {
     let verdict = Verdict::of_server(outcome, 0);
-    report.set("changes", sorted::map(verdict.map(|verdict| (name, verdict))));
+    report.set("changes", BTreeMap::from_iter(verdict.map(|verdict| (name, verdict))));
     let phrase = tense.phrase(verdict, outcome.progress[0].entry.is_some());
     report.set("msg", format!("server {} of {} {phrase}", name, outcome.plan.key));
     let server = ServerOutcome::new(outcome, 0);

@@ -1,9 +1,10 @@
 //! The result of the lvs_service module.
 
+use std::collections::BTreeMap;
+
 use sluice_ipvs::converge::Outcome;
 use sluice_protocol::Shape::Str;
 use sluice_protocol::{Report, Returned};
-use sluice_sys::sorted;
 use sluice_sys::text::counted;
 
 use crate::shared::lvs_job::{Tense, Verdict};
@@ -51,7 +52,7 @@ pub fn write(
     let details = if details.is_empty() { String::new() } else { format!(" ({})", details.join(", ")) };
     let phrase = tense.phrase(verdict, service.is_some());
 
-    report.set("changes", sorted::map(verdict.map(|verdict| (name, verdict))));
+    report.set("changes", BTreeMap::from_iter(verdict.map(|verdict| (name, verdict))));
     report.set("msg", format!("{} service {} {phrase}{details}", plan.key.protocol(), name));
     report.set("before", plan.service.before.as_ref().map(ServiceEntry::from));
     report.set("after", service.as_ref().map(ServiceEntry::from));

@@ -1,6 +1,6 @@
 //! The result of the rolling_step module, and its wording.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 
 use anyhow::{Result, bail, ensure};
@@ -10,7 +10,6 @@ use sluice_protocol::{Report, Returned};
 use sluice_rollout::record::Unwritable;
 use sluice_rollout::step::End;
 use sluice_rollout::{Held, Journal, Kind, NotFound, Notice, Standing, Surprise, Unavailable, vrrp};
-use sluice_sys::sorted;
 use sluice_sys::text::{counted, listed};
 
 use crate::shared;
@@ -131,7 +130,7 @@ pub fn write_journal(journal: &Journal, report: &mut Report) {
     }
     journal.notices.iter().for_each(|notice| report.warn(warning(notice)));
     let doubts = journal.notices.iter().filter(|notice| notice.casts_doubt_on_drain());
-    report.set("doubts", sorted::set(doubts.map(warning)));
+    report.set("doubts", doubts.map(warning).collect::<BTreeSet<_>>());
     let (mut exposed, mut vanished) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
     for (host, surprise) in &journal.surprises {
         let (kind, what) = match surprise {
@@ -145,7 +144,13 @@ pub fn write_journal(journal: &Journal, report: &mut Report) {
         kind.entry(host).or_default().push(what);
     }
     for (key, by_host) in [("exposed", exposed), ("vanished", vanished)] {
-        report.set(key, sorted::map(by_host.into_iter().map(|(host, all)| (host, listed(all, |what| what)))));
+        report.set(
+            key,
+            by_host
+                .into_iter()
+                .map(|(host, all)| (host, listed(all, |what| what)))
+                .collect::<BTreeMap<_, _>>(),
+        );
     }
     for notice in &journal.notices {
         if let Notice::Vrrp(vrrp::Notice::Lost(count, _)) = notice {

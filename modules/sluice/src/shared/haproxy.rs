@@ -7,7 +7,6 @@ use anyhow::{Result, bail, ensure};
 use sluice_haproxy::converge::{End, Hidden, NotLoaded, Notice, Thin};
 use sluice_haproxy::reply::Switch;
 use sluice_haproxy::{Admin, Cause, Endpoint, Fault, Name, Refusal, Selection, Server, ServerId};
-use sluice_sys::sorted;
 use sluice_sys::text::listed;
 
 /// The servers that the options `host`, `backend` and `address` name.
@@ -18,7 +17,7 @@ pub fn selection(
 ) -> Result<Selection> {
     let set = |option, names: Option<Vec<Name>>| {
         ensure!(names.as_ref().is_none_or(|names| !names.is_empty()), "option {option} is an empty list");
-        Ok(names.map(sorted::set))
+        Ok(names.map(|names| names.into_iter().collect()))
     };
     let (server, host) = (set("server", server)?, set("host", host)?);
     ensure!(
