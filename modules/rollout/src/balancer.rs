@@ -117,7 +117,7 @@ pub enum Notice {
     StillRamping(Key),
     Haproxy(sluice_haproxy::converge::Notice),
     Ipvs(sluice_ipvs::Notice),
-    Vrrp(crate::vrrp::Notice),
+    Vrrp(crate::kinds::vrrp::Notice),
 }
 
 impl Notice {

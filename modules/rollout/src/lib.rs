@@ -5,16 +5,13 @@
 
 mod balancer;
 mod decide;
-pub mod haproxy;
 mod health;
-pub mod ipvs;
+pub mod kinds;
 pub mod probe;
 pub mod ramp;
 pub mod record;
 pub mod step;
 mod survey;
-pub mod tasks;
-pub mod vrrp;
 pub mod watch;
 
 pub use balancer::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Patience, Traffic, Unavailable};

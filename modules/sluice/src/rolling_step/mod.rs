@@ -9,8 +9,8 @@ use std::error::Error;
 use anyhow::Result;
 use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_rollout::Journal;
+use sluice_rollout::kinds::tasks::Probes;
 use sluice_rollout::step::{End, Plan};
-use sluice_rollout::tasks::Probes;
 
 use self::options::{Job, Options};
 use self::vrrp::Peer;

@@ -9,13 +9,13 @@ use sluice_capacity::MinAvailable;
 use sluice_haproxy::Address;
 use sluice_ipvs::address::Protocol;
 use sluice_protocol::{opt, options};
-use sluice_rollout::haproxy::Haproxy;
-use sluice_rollout::ipvs::Director;
+use sluice_rollout::kinds::haproxy::Haproxy;
+use sluice_rollout::kinds::ipvs::Director;
+use sluice_rollout::kinds::vrrp::{Pool, Service, Vrrp};
 use sluice_rollout::probe::{HostName, Probing, Request, UrlPath};
 use sluice_rollout::ramp::Share;
 use sluice_rollout::record::{self, Owner};
 use sluice_rollout::step::Desired;
-use sluice_rollout::vrrp::{Pool, Service, Vrrp};
 use sluice_rollout::{Balancer, Claimant, Host, Kind, Patience, Step};
 
 use super::vrrp::{Peer, PeerStep};

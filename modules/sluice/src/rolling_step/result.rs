@@ -7,9 +7,10 @@ use anyhow::{Result, bail, ensure};
 use sluice_capacity::Shortfall;
 use sluice_protocol::Shape::{Bool, Int, List, Str};
 use sluice_protocol::{Report, Returned};
+use sluice_rollout::kinds::vrrp;
 use sluice_rollout::record::Unwritable;
 use sluice_rollout::step::End;
-use sluice_rollout::{Held, Journal, Kind, NotFound, Notice, Standing, Surprise, Unavailable, vrrp};
+use sluice_rollout::{Held, Journal, Kind, NotFound, Notice, Standing, Surprise, Unavailable};
 use sluice_sys::text::{counted, listed};
 
 use crate::shared;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use sluice_protocol::Report;
 use sluice_rollout::Journal;
-use sluice_rollout::vrrp::{Busy, Notice, Vrrp};
+use sluice_rollout::kinds::vrrp::{Busy, Notice, Vrrp};
 use sluice_sys::text::{counted, listed};
 use sluice_sys::wait::Deadline;
 use sluice_vrrp::{NoHold, NoNft};

@@ -12,7 +12,7 @@ use sluice_haproxy::{Address, Refusal, Running, Sockets};
 use sluice_ipvs::Ipvs;
 use sluice_sys::text::listed;
 
-use crate::haproxy::{serves, snapshots};
+use crate::kinds::haproxy::{serves, snapshots};
 use crate::probe::Probe;
 
 const RELOAD_PATIENCE: Duration = Duration::from_secs(20);
