@@ -38,7 +38,7 @@ sanity: ansible-test-tree ## Run ansible-test sanity
 
 # ansible-test clears the environment, so a target sources $$JUNIT_OUTPUT_DIR/../../env.sh to find the fixtures.
 integration: setup ansible-test-tree ## Run ansible-test integration; TARGET=name picks one target
-	declare -p PYTHONPATH $(if $(HAPROXY),HAPROXY) >$(ANSIBLE_TEST_ROOT)/tests/env.sh
+	declare -p PYTHONPATH HAPROXY_VERSION $(if $(HAPROXY),HAPROXY) >$(ANSIBLE_TEST_ROOT)/tests/env.sh
 	ln -sfn $(BUILD)/third-party/ansible_collections/amazon $(BUILD)/ansible-test/ansible_collections/amazon
 	cd $(ANSIBLE_TEST_ROOT) && HOME=$(ANSIBLE_TEST_HOME) \
 	  ansible-test integration --local --python $(PYTHON_VERSION) $(TARGET) </dev/null 2>&1 | cat
@@ -51,10 +51,8 @@ bench: setup install ## Measure against the peers; BENCH=name picks one file of 
 	  python tests/bench/bench_$$name.py; \
 	done
 
-# ARGS without SOAK has always been for the cycles.
-SOAK ?= cycles $(if $(ARGS),,reloads rollouts handovers)
-soak: install $(HAPROXY_DEFAULT) ## Run cycles, reloads, rollouts and handovers under load, with faults; SOAK=name picks one, ARGS=--help for its options
-	@tests/env/need strace:strace keepalived:keepalived nft:nftables ip:iproute2
+SOAK ?= cycles reloads rollouts handovers
+soak: setup install ## Run cycles, reloads, rollouts and handovers under load, with faults; SOAK=name picks one, and with it ARGS=--help lists its options
 	for name in $(SOAK); do python tests/soak/$$name.py $(ARGS); done
 
 FUZZ_SECONDS ?= 60

@@ -4,13 +4,22 @@ ANSIBLE := $(VENV)/.ansible
 TOOLS := $(VENV)/.tools
 THIRD_PARTY := $(BUILD)/third-party/.done
 
-# HAPROXY=/path/to/haproxy replaces all of Debian's builds.
 HAPROXY_SUITE_2.2 := bullseye
 HAPROXY_SUITE_2.6 := bookworm
 HAPROXY_SUITE_3.0 := trixie
+HAPROXY_SUITE_3.2 := sid
+HAPROXY_SUITE_3.4 := experimental
+haproxy_of = $(BUILD)/haproxy/$(1)/usr/sbin/haproxy
+
+# HAPROXY_VERSION picks the version for all that runs on only one. The tests take the current LTS. The demo and
+# the benchmarks take Debian 12's, whose download does not change.
+export HAPROXY_VERSION ?= $(if $(filter demo bench,$(MAKECMDGOALS)),2.6,3.2)
+HAPROXY_NEXT := $(call haproxy_of,3.4)
+
+# HAPROXY=/path/to/haproxy replaces all of Debian's builds.
 ifndef HAPROXY
-HAPROXY_DEFAULT := $(BUILD)/haproxy/2.6/usr/sbin/haproxy
-HAPROXY_ALL := $(foreach version,2.2 2.6 3.0,$(BUILD)/haproxy/$(version)/usr/sbin/haproxy)
+HAPROXY_DEFAULT := $(call haproxy_of,$(HAPROXY_VERSION))
+HAPROXY_ALL := $(sort $(HAPROXY_DEFAULT) $(foreach version,2.2 2.6 3.0 3.2,$(call haproxy_of,$(version))))
 endif
 
 $(ANSIBLE): tests/env/requirements-ansible.txt
@@ -29,14 +38,22 @@ $(THIRD_PARTY): tests/env/fetch_collections.py $(ANSIBLE)
 	touch $@
 
 $(BUILD)/haproxy/%/usr/sbin/haproxy:
-	tests/env/unpack-debian $(HAPROXY_SUITE_$*) $(BUILD)/haproxy/$* usr/sbin/haproxy
+	$(if $(HAPROXY_SUITE_$*),,$(error No Debian suite is known to have HAProxy $*. HAPROXY=/path/to/haproxy names a build of your own))
+	tests/env/unpack-debian $(HAPROXY_SUITE_$*) $(BUILD)/haproxy/$* usr/sbin/haproxy $*
+
+KEEPALIVED_SUITE_2.2 := bookworm
+KEEPALIVED_SUITE_2.3 := trixie
+KEEPALIVED_ALL := $(foreach version,2.2 2.3,$(BUILD)/keepalived/$(version)/usr/sbin/keepalived)
+
+$(BUILD)/keepalived/%/usr/sbin/keepalived:
+	tests/env/unpack-debian $(KEEPALIVED_SUITE_$*) $(BUILD)/keepalived/$* usr/sbin/keepalived $*
 
 NGINX_SUITE_1.22 := bookworm
 NGINX_SUITE_1.26 := trixie
 NGINX_ALL := $(foreach version,1.22 1.26,$(BUILD)/nginx/$(version)/usr/sbin/nginx)
 
 $(BUILD)/nginx/%/usr/sbin/nginx:
-	tests/env/unpack-debian $(NGINX_SUITE_$*) $(BUILD)/nginx/$* usr/sbin/nginx
+	tests/env/unpack-debian $(NGINX_SUITE_$*) $(BUILD)/nginx/$* usr/sbin/nginx $*
 
 # The oldest and the newest ansible-core, each on a Python that it supports, and Galaxy's own check.
 OTHER_VENVS := $(foreach name,oldest newest importer,$(BUILD)/venv-$(name)/.done)
@@ -60,4 +77,4 @@ cross-rust:
 packages:
 	@sed 's/#.*//' tests/env/packages.txt | xargs tests/env/need
 
-setup: packages $(TOOLS) $(THIRD_PARTY) $(HAPROXY_ALL) $(NGINX_ALL) $(OTHER_VENVS) cross-rust ## Install all that the tests need
+setup: packages $(TOOLS) $(THIRD_PARTY) $(HAPROXY_ALL) $(KEEPALIVED_ALL) $(NGINX_ALL) $(OTHER_VENVS) cross-rust ## Install all that the tests need
