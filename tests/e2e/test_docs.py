@@ -10,7 +10,7 @@ import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.parsing.splitter import parse_kv
 
-from support.paths import HAPROXIES, INSTALLED, ROOT
+from support.paths import INSTALLED, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = {path.stem: path for path in (INSTALLED / "plugins/modules").glob("*.py")}
@@ -56,7 +56,7 @@ def test_every_task_fits_its_module():
         assert ArgumentSpecValidator(spec).validate(arguments).error_messages == [], page
 
 
-@pytest.mark.parametrize("haproxy", HAPROXIES.values(), ids=HAPROXIES)
+@pytest.mark.every_haproxy
 def test_haproxy_accepts_the_configuration(haproxy, folder):
     configurations = blocks("haproxy")
     assert configurations
