@@ -5,7 +5,6 @@ use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::Result;
 use sluice_haproxy::{Bind, Running};
-use sluice_sys::process::Process;
 
 use crate::address::{Binding, Protocol, parse_ports};
 use crate::claim::{self, Claim};
@@ -20,10 +19,7 @@ const LISTENING_FILES: usize = 16_384;
 
 /// One line for each obstacle. `None` if HAProxy's sockets cannot be told from others' here.
 pub fn obstacles(binds: &[Bind], running: &Running) -> Result<Option<Vec<String>>> {
-    let network = |process: &Process| process.namespace("net");
-    if network(&running.worker)
-        .is_none_or(|theirs| Process::read(std::process::id()).and_then(|us| network(&us)) != Some(theirs))
-    {
+    if running.worker.shares_namespace("net") != Some(true) {
         return Ok(None);
     }
     let (binds, entries): (Vec<&Bind>, Vec<Entry>) =

@@ -1,7 +1,6 @@
 //! What the entries ask for: one claim for each port, with its host resolved.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::net::{SocketAddr, SocketAddrV6};
 
 use anyhow::{Context, Result, ensure};
@@ -33,7 +32,7 @@ impl Claim<'_> {
 pub fn expand(entries: &[Entry]) -> Result<Vec<Claim<'_>>> {
     let enabled: Vec<_> = entries.iter().filter_map(|entry| Some((entry, entry.target.as_ref()?))).collect();
     let resolved = resolve_names(&enabled)?;
-    let v6_only = fs::read("/proc/sys/net/ipv6/bindv6only").is_ok_and(|value| value.starts_with(b"1"));
+    let v6_only = sluice_sys::proc::setting("net.ipv6.bindv6only").is_some_and(|value| value == "1");
     let (mut claims, mut total) = (Vec::new(), 0);
     for (entry, &Target { ref host, ref ports, protocol }) in enabled {
         let (addresses, interface) = match host {

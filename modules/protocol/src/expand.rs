@@ -1,7 +1,6 @@
 //! `$VARIABLE` and `~` in a path, as Python expands them: what is unknown stays as written.
 
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::{env, fs};
 
 const MAX_PASSWD_BYTES: u64 = 16 << 20;
@@ -43,7 +42,7 @@ fn home(text: &str) -> String {
 }
 
 fn own_home() -> Option<String> {
-    let uid = fs::metadata("/proc/self").ok()?.uid().to_string();
+    let uid = nix::unistd::geteuid().to_string();
     passwd_home(|fields| fields[2] == uid)
 }
 

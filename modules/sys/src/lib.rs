@@ -4,6 +4,7 @@ pub mod child;
 pub mod file;
 pub mod lock;
 pub mod netlink;
+pub mod proc;
 pub mod process;
 pub mod resolve;
 pub mod sockets;

@@ -1,6 +1,5 @@
 //! The connection table, which the kernel shows only in `/proc`.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::ControlFlow;
@@ -8,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use sluice_sys::proc::NetTable;
 use sluice_sys::wait::Deadline;
 
 use crate::address::Protocol;
 
-const PATH: &str = "/proc/net/ip_vs_conn";
+const TABLE: NetTable = NetTable("ip_vs_conn");
 const MAX_LINE_BYTES: u64 = 4096;
 /// The kernel finds its place again for each page, so a table of millions can take hours.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -62,10 +62,10 @@ fn ip(word: &str) -> Option<IpAddr> {
 }
 
 pub(super) fn scan(visit: impl FnMut(Flow) -> ControlFlow<()>) -> Result<()> {
-    let table = File::open(PATH).map(BufReader::new).map_err(Into::into);
+    let table = TABLE.open().map(BufReader::new).map_err(Into::into);
     table
         .and_then(|table| scan_table(table, &Deadline::after(TIMEOUT), visit))
-        .with_context(|| format!("cannot read {PATH}"))
+        .with_context(|| format!("cannot read {}", TABLE.path().display()))
 }
 
 /// Passes on the entries one by one, since a busy director has millions.

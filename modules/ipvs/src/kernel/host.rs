@@ -1,12 +1,12 @@
 //! What netlink does not offer: loading the kernel's modules, and its settings.
 
-use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use sluice_sys::proc;
 use sluice_sys::wait::Deadline;
 
 use crate::reuse::Sysctls;
@@ -17,7 +17,7 @@ const MAX_COMPLAINT_BYTES: u64 = 1000;
 
 pub(super) fn load_ipvs() -> Result<()> {
     // The kernel knows where modprobe is, even when a task's PATH lacks /sbin.
-    let named = PathBuf::from(fs::read_to_string("/proc/sys/kernel/modprobe").unwrap_or_default().trim());
+    let named = PathBuf::from(proc::setting("kernel.modprobe").unwrap_or_default());
     let program = if named.is_file() { named } else { "modprobe".into() };
     let mut command = Command::new(&program);
     command.arg("ip_vs").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
@@ -49,8 +49,8 @@ pub fn find_scheduler(scheduler: &Scheduler) -> Result<()> {
 /// What cannot be read is taken to be off, which protects least.
 pub fn sysctls() -> Sysctls {
     let read = |name: &str| {
-        let text = fs::read_to_string(format!("/proc/sys/net/ipv4/vs/{name}")).unwrap_or_default();
-        text.trim().parse::<i32>().unwrap_or(0).cast_unsigned()
+        let text = proc::setting(&format!("net.ipv4.vs.{name}")).unwrap_or_default();
+        text.parse::<i32>().unwrap_or(0).cast_unsigned()
     };
     Sysctls {
         conn_reuse_mode: read("conn_reuse_mode"),

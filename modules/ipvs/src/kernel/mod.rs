@@ -13,6 +13,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 use nix::sys::socket::SockProtocol;
 use sluice_sys::netlink::{Attributes, Expect, Socket, Writer, field};
+use sluice_sys::proc::NetTable;
 
 use crate::Refusal;
 use crate::address::ServiceKey;
@@ -77,7 +78,7 @@ impl Ipvs {
 
     /// `None` on a machine that has not loaded `ip_vs`, and so has no service.
     pub fn if_loaded() -> Result<Option<Self>> {
-        std::path::Path::new("/proc/net/ip_vs").exists().then(Self::open).transpose()
+        NetTable("ip_vs").exists().then(Self::open).transpose()
     }
 
     /// Whether the kernel has, or may have, carried out any command of this client.

@@ -1,15 +1,14 @@
 //! IPVS services, from `/proc`. Unlike netlink, that needs no root and never loads the module.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
 
 use anyhow::{Context, Result};
+use sluice_sys::proc::NetTable;
 
 use super::{Addresses, Diversion, Forwarding, Kind};
 use crate::address::{Binding, Protocol};
 use crate::claim::Claim;
 
-const PATH: &str = "/proc/net/ip_vs";
 const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Default, PartialEq)]
@@ -28,10 +27,10 @@ struct Service {
 }
 
 pub(super) fn search(claims: &[Claim], own: &Addresses, all: &mut Forwarding) -> Result<()> {
-    let Some(bytes) = sluice_sys::file::read(Path::new(PATH), MAX_BYTES).context(PATH)? else {
+    let Some(text) = NetTable("ip_vs").read(MAX_BYTES)? else {
         return Ok(());
     };
-    let table = Table::parse(&String::from_utf8_lossy(&bytes)).context("its table has an unknown format")?;
+    let table = Table::parse(&text).context("its table has an unknown format")?;
     if table.has_marks {
         all.gaps.push((Kind::Ipvs, "IPVS services that go by a firewall mark were not checked".into()));
     }

@@ -3,7 +3,6 @@
 mod filter;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
@@ -95,7 +94,7 @@ fn other_tcp_sockets(ports: &BTreeSet<u16>) -> Result<Vec<Socket>> {
 }
 
 fn ephemeral_ports() -> RangeInclusive<u16> {
-    let text = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
+    let text = sluice_sys::proc::setting("net.ipv4.ip_local_port_range").unwrap_or_default();
     let mut bounds = text.split_whitespace().filter_map(|word| word.parse().ok());
     bounds.next().unwrap_or(32768)..=bounds.next().unwrap_or(60999)
 }
@@ -169,7 +168,7 @@ mod tests {
     fn a_real_listener_is_read_as_it_is_among_any_number_of_ports() {
         let listener = TcpListener::bind("127.6.6.6:0").unwrap();
         let binding = Binding::tcp(&listener.local_addr().unwrap().to_string());
-        let file = fs::File::from(OwnedFd::from(listener));
+        let file = std::fs::File::from(OwnedFd::from(listener));
         let (uid, inode) = file.metadata().map(|about| (about.uid(), about.ino() as u32)).unwrap();
         for step in [2, 700, 65535] {
             let ports = (1..=65535).step_by(step).chain([binding.address.port()]).collect();

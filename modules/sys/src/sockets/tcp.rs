@@ -1,10 +1,13 @@
 //! The TCP sockets of any process's network namespace. Netlink shows only our own, so this reads /proc.
+//!
+//! `procfs` can only read a table whole and without a limit, and a busy balancer has millions of lines in it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::net::{IpAddr, SocketAddr};
 
 use super::LISTEN;
+use crate::proc::of_process;
 
 /// Room for about three million sockets.
 const MAX_TABLE_BYTES: u64 = 512 << 20;
@@ -33,7 +36,7 @@ pub fn listeners(pid: u32) -> io::Result<Vec<Socket>> {
 fn read(pid: u32, goes_on: impl Fn(&Socket) -> bool) -> io::Result<Vec<Socket>> {
     let mut sockets = Vec::new();
     for table in ["tcp", "tcp6"] {
-        let mut file = match File::open(format!("/proc/{pid}/net/{table}")) {
+        let mut file = match File::open(of_process(pid, "net").join(table)) {
             Err(error) if error.kind() == ErrorKind::NotFound && table == "tcp6" => continue,
             file => file?.take(MAX_TABLE_BYTES),
         };

@@ -1,11 +1,12 @@
 //! The `nat` table of iptables-legacy, through the host's own program.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use sluice_sys::child::{Child, Errors};
+use sluice_sys::proc::NetTable;
 use sluice_sys::wait::Deadline;
 
 use super::NEEDS_ROOT;
@@ -13,18 +14,17 @@ use super::saved::Saved;
 
 /// Since iptables 1.8, and before. Plain `iptables-save` may be the one for nftables, and would load that.
 const PROGRAMS: [&str; 2] = ["xtables-legacy-multi", "xtables-multi"];
+const MAX_NAMES_BYTES: usize = 4096;
 
 /// `None` if there is no such table. Listing it would make one.
 pub fn read(is_ipv6: bool, deadline: &Deadline) -> Result<Option<Saved>> {
-    let (tables, save) = if is_ipv6 {
-        ("/proc/net/ip6_tables_names", "ip6tables-save")
-    } else {
-        ("/proc/net/ip_tables_names", "iptables-save")
-    };
-    match fs::read_to_string(tables) {
-        Ok(names) if names.lines().any(|name| name == "nat") => {}
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!(NEEDS_ROOT),
-        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error).context(tables),
+    let (tables, save) =
+        if is_ipv6 { ("ip6_tables_names", "ip6tables-save") } else { ("ip_tables_names", "iptables-save") };
+    let is_denied = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
+    match NetTable(tables).read(MAX_NAMES_BYTES) {
+        Ok(Some(names)) if names.lines().any(|name| name == "nat") => {}
+        Err(error) if error.downcast_ref().is_some_and(is_denied) => bail!(NEEDS_ROOT),
+        Err(error) => return Err(error),
         _ => return Ok(None),
     }
     let path = env::var("PATH").unwrap_or_default();

@@ -1,12 +1,12 @@
 //! The client of nftables, which also has the rules of iptables-nft.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use nix::errno::Errno;
 use nix::sys::socket::SockProtocol;
 use sluice_sys::netlink::{Attributes, Expect, Socket, Writer};
+use sluice_sys::{file, proc};
 
 use super::NEEDS_ROOT;
 use super::decode::{self, number};
@@ -27,15 +27,14 @@ const MAX_LIST_BYTES: usize = 1 << 20;
 
 /// Whether the kernel has NAT and nftables now. Asking nftables itself would load it.
 pub fn is_loaded() -> bool {
-    let read = |path: &str| sluice_sys::file::read(Path::new(path), MAX_LIST_BYTES).ok().flatten();
     // A kernel without modules has nothing to load.
-    let Some(loaded) = read("/proc/modules") else { return true };
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let built_in = read(&format!("/lib/modules/{}/modules.builtin", release.trim())).unwrap_or_default();
+    let Some(loaded) = proc::modules() else { return true };
+    let list =
+        format!("/lib/modules/{}/modules.builtin", proc::setting("kernel.osrelease").unwrap_or_default());
+    let built_in = file::read(Path::new(&list), MAX_LIST_BYTES).ok().flatten().unwrap_or_default();
     ["nf_tables", "nf_nat"].iter().all(|module| {
-        let mut words =
-            [&loaded, &built_in].into_iter().flat_map(|list| list.split(|byte| b" \n/.".contains(byte)));
-        words.any(|word| word == module.as_bytes())
+        loaded.iter().any(|name| name == module)
+            || built_in.split(|byte| b"\n/.".contains(byte)).any(|word| word == module.as_bytes())
     })
 }
 
