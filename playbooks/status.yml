@@ -11,28 +11,28 @@
       ansible.builtin.import_tasks: tasks/enrol.yml
 
 - name: Show how the hosts stand
-  hosts: "{{ query('sluice.lb.rollout', 'enrolled') }}"
+  hosts: "{{ query('sluice.lb.internal_rollout', 'enrolled') }}"
   gather_facts: false
   strategy: linear
   tags: always
   tasks:
     - name: Find their balancers # noqa: run-once[task]
-      sluice.lb.rollout:
+      sluice.lb.internal_rollout:
         step: prepare_status
       run_once: true
 
     - name: Ask the balancers # noqa: run-once[task]
-      sluice.lb.rollout_visit:
+      sluice.lb.internal_rollout_visit:
         visit: "{{ sluice_visit }}"
       delegate_to: "{{ sluice_visit.machine }}"
-      loop: "{{ query('sluice.lb.rollout', 'status', by='status') }}"
+      loop: "{{ query('sluice.lb.internal_rollout', 'status', by='status') }}"
       loop_control:
         loop_var: sluice_visit
         label: "{{ sluice_visit.label }}"
       run_once: true
 
     - name: Make the table # noqa: run-once[task]
-      sluice.lb.rollout:
+      sluice.lb.internal_rollout:
         step: status
       register: sluice_status
       run_once: true

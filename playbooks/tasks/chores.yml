@@ -8,5 +8,5 @@
 # A failed `run_once` task fails the other hosts in spite of the rescue, and the next play would not have them.
 - name: Let the hosts that were dropped meanwhile undo their tasks
   ansible.builtin.meta: clear_host_errors
-  when: query('sluice.lb.rollout', 'chores_have_failed')[0]
+  when: query('sluice.lb.internal_rollout', 'chores_have_failed')[0]
   tags: always

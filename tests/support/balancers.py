@@ -9,6 +9,7 @@ import contextlib
 from support import modules
 from support.fleet import Fleet
 from support.nginx import NginxFleet
+from support.rollouts import OWNER
 from support.routers import VIP, Site
 from support.system import eventually
 from support.web import Request
@@ -25,7 +26,8 @@ class HaproxyKind:
     def step(self, step, *hosts, **arguments):
         balancer = {key: value for key, value in self._fleet.entry("lb").items() if key != "host"}
         servers = [{"host": host, "server": host} for host in hosts]
-        return modules.run("rolling_step", {"step": step, "balancer": balancer, "servers": servers, **arguments})
+        arguments |= {"step": step, "balancer": balancer, "servers": servers}
+        return modules.run("internal_rolling_step", OWNER | arguments)
 
     def settings(self):
         return [(self._lb.admin(name), self._lb.weight(name)) for name in self._lb.stats() if "/web" in name]
@@ -58,7 +60,7 @@ class IpvsKind:
     def step(self, step, *hosts, **arguments):
         servers = [{"host": host, "server": self._network.addresses.get(host, "198.51.100.99")} for host in hosts]
         arguments |= {"step": step, "balancer": {"type": "ipvs"}, "servers": servers}
-        return self._director.module("rolling_step", arguments)
+        return self._director.module("internal_rolling_step", OWNER | arguments)
 
     def has_record(self):
         return bool(self._director.run(f"test ! -e {RECORD} || echo yes"))

@@ -99,9 +99,8 @@ def _write_inventory(ansible, inventory):
 
 
 def filter_calls(ansible, inventory, expressions):
-    """What each Jinja expression gives in a play, or `fails`. A run's random name reads RUN, and the folder HERE."""
+    """What each Jinja expression gives in a play, or `fails`."""
     _write_inventory(ansible, inventory)
-    ansible.write("deploy.yml", [])
     tasks = [
         {"debug": {"msg": f"{{{{ {expression} }}}}"}, "register": f"call{index}", "ignore_errors": True}
         for index, expression in enumerate(expressions)
@@ -109,8 +108,7 @@ def filter_calls(ansible, inventory, expressions):
     answers = ", ".join(f"'fails' if {task['register']} is failed else {task['register']}.msg" for task in tasks)
     tasks.append({"copy": {"content": f"{{{{ [{answers}] | to_json }}}}", "dest": str(ansible.folder / "answers")}})
     ansible.playbook([{"hosts": "db1", "gather_facts": False, "tasks": tasks}])
-    text = (ansible.folder / "answers").read_text().replace(str(ansible.folder), "HERE")
-    return dict(zip(expressions, json.loads(re.sub(r'"run": "[^"]+"', '"run": "RUN"', text)), strict=True))
+    return dict(zip(expressions, json.loads((ansible.folder / "answers").read_text()), strict=True))
 
 
 def rolling_runs(ansible, runs):

@@ -8,6 +8,8 @@ import threading
 from support.processes import owned
 from support.system import eventually, free_address
 
+# Who asks for a step, in tests that run the module without Ansible.
+OWNER = {"owner": {"id": "test"}}
 PAIRS = {"patching_batch_size": 2}
 REPORT = {"rolling_report": "report.json"}
 SEQUENTIAL = {"patching_order_strategy": "sequential"}

@@ -14,6 +14,7 @@ from support.ansible import LOCAL
 from support.fleet import Deploys
 from support.haproxy import HAProxy
 from support.private_host import PrivateHost
+from support.rollouts import OWNER
 from support.site_traffic import SERVERS
 from support.system import daemon, eventually, scratch
 
@@ -114,7 +115,7 @@ class Router(contextlib.ExitStack):
     def start_step(self, step, balancer=(), server=(), **arguments):
         servers = [{"host": self.name, "server": self.address, **dict(server)}]
         arguments |= {"step": step, "balancer": self.entry(**dict(balancer)), "servers": servers}
-        return modules.Running("rolling_step", arguments, self.host.wrapper)
+        return modules.Running("internal_rolling_step", OWNER | arguments, self.host.wrapper)
 
     def step(self, *arguments, **more):
         return self.start_step(*arguments, **more).result()

@@ -1,4 +1,4 @@
-"""A fleet in memory, whose balancers answer as the rolling_step module does. For the model test."""
+"""A fleet in memory, whose balancers answer as the internal_rolling_step module does. For the model test."""
 
 from dataclasses import dataclass, field
 
@@ -82,7 +82,7 @@ class Balancer:
         if not self.running:
             return {"failed": True, "cause": "unavailable", "msg": "nothing listens"}
         hosts, step = [server["host"] for server in call["servers"]], call["step"]
-        keys, before = self.keys(*hosts), repr((self.servers, self.record))
+        keys, before = self.keys(*hosts), self._snapshot()
         reply = {"exposed": {}, "vanished": {}}
         try:
             theirs = [key for key in keys if self._is_anothers(key, call)]
@@ -91,11 +91,14 @@ class Balancer:
             getattr(self, f"_{step}")(call, keys, reply)
         except RefusedError as refusal:
             reply |= refusal.reply
-        reply["changed"] = before != repr((self.servers, self.record))
+        reply["changed"] = before != self._snapshot()
         if reply["changed"] or not reply.get("failed"):
             reply["recorded"] = [key[1] for key in keys if key in self.record]
             reply["serving"] = [key[1] for key in keys if self.serves(key)]
         return reply
+
+    def _snapshot(self):
+        return dict(self.servers), {key: dict(vars(entry)) for key, entry in self.record.items()}
 
     def _is_anothers(self, key, call):
         entry = self.record.get(key)

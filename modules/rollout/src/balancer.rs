@@ -1,71 +1,13 @@
 //! What a rollout needs of a balancer.
 
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
-
-use anyhow::{Context, Error, Result};
-use serde::Deserialize;
+use anyhow::Result;
 use sluice_capacity::MinAvailable;
-use sluice_ipvs::address::Protocol;
-use sluice_sys::resolve;
 use sluice_sys::wait::Deadline;
 
-use crate::probe::{Probe, Probing};
-use crate::record::{Arrivals, Key, Setting};
+use crate::journal::Journal;
+use crate::member::{Host, Member};
+use crate::record::{Key, Setting};
 use crate::watch::Count;
-use crate::{Holding, ServerStatus, Standing, Surprise};
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    Haproxy,
-    Ipvs,
-    Vrrp,
-    Tasks,
-}
-
-/// A host of the inventory, and how to find its servers on one balancer.
-pub struct Host {
-    pub name: String,
-    /// Its name or address there.
-    pub server: String,
-    /// `None` is every pool that has the server.
-    pub pools: Option<Vec<String>>,
-    /// Only pools of this protocol, where pools have one.
-    pub protocol: Option<Protocol>,
-    /// `None` for a host that is not to be probed.
-    pub probing: Option<Probing>,
-    /// It is healthy once it passes the balancer's checks in any one of its pools.
-    pub any_pool: bool,
-}
-
-/// A host's server in one pool.
-#[derive(Clone, Debug, Default)]
-pub struct Member {
-    pub host: String,
-    /// As its [`Host`] names it.
-    pub server: String,
-    pub key: Key,
-    /// As observed. A failing check does not change it.
-    pub setting: Setting,
-    /// Whether it can get new clients now.
-    pub serving: bool,
-    /// Its setting is the balancer's own choice for when its check passes again, and not yet in force.
-    pub withheld: bool,
-    /// It is on its way up to its full weight.
-    pub ramping: bool,
-    /// Whether its agent check is on, if that is the rollout's to switch.
-    pub agent: Option<bool>,
-    pub arrivals: Arrivals,
-    /// Its weight, apart from any slow start. HAProxy keeps it while the server is out.
-    pub weight: u32,
-    /// Why a lower weight would not give it less traffic.
-    pub fixed_weight: Option<&'static str>,
-    /// For a server that the balancer does not check itself, or that has a request of its own to answer.
-    pub probe: Option<Probe>,
-    /// As its [`Host`] has it.
-    pub any_pool: bool,
-}
 
 /// How much traffic a member is to get.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,58 +30,11 @@ pub struct Patience {
     pub outwait_doubt: bool,
 }
 
-/// What a step has done so far. It outlasts an error.
-#[derive(Default)]
-pub struct Journal {
-    pub changed: bool,
-    pub notices: Vec<Notice>,
-    /// What was not as the step's owner had left it, by host.
-    pub surprises: Vec<(String, Surprise)>,
-    /// What a survey found, or what another owner holds.
-    pub holdings: Vec<Holding>,
-    /// As last observed. `None` if the step could not tell.
-    pub standing: Option<Standing>,
-    /// What a status found.
-    pub servers: Vec<ServerStatus>,
-    /// What a watch counted, the oldest first.
-    pub samples: Vec<Vec<Count>>,
-}
-
-#[derive(Debug)]
-pub enum Notice {
-    /// It is out, and no rollout took it out.
-    StaysDisabled(Key),
-    /// Another run left it drained, and it did not stay out.
-    LetIn(Key),
-    /// The wait ended with what this describes, and the balancer cannot cut it.
-    NotCut(String),
-    /// It is healthy, and the deadline came before its full weight.
-    StillRamping(Key),
-    Haproxy(sluice_haproxy::converge::Notice),
-    Ipvs(sluice_ipvs::Notice),
-    Vrrp(crate::kinds::vrrp::Notice),
-}
-
-impl Notice {
-    /// Whether the server may get requests although its drain has ended.
-    pub fn casts_doubt_on_drain(&self) -> bool {
-        match self {
-            Self::Haproxy(notice) => notice.casts_doubt_on_drain(),
-            Self::Ipvs(notice) => notice.casts_doubt_on_drain(),
-            Self::StaysDisabled(_)
-            | Self::LetIn(_)
-            | Self::NotCut(_)
-            | Self::StillRamping(_)
-            | Self::Vrrp(_) => false,
-        }
-    }
-}
-
 pub trait Balancer {
     /// The setting of a server that is out.
     fn out(&self) -> Setting;
 
-    /// Every host's servers as they are now. A host without one is a [`NotFound`].
+    /// Every host's servers as they are now. A host without one is a [`NotFound`](crate::NotFound).
     fn observe(&mut self, hosts: &[Host]) -> Result<Vec<Member>>;
 
     /// Whether the record's name for some balancer means this one, reached another way.
@@ -193,94 +88,6 @@ pub trait Balancer {
 }
 
 /// The balancer is not running on this machine, as a standby may not be.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the balancer is not running")]
 pub struct Unavailable;
-
-impl std::error::Error for Unavailable {}
-
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("the balancer is not running")
-    }
-}
-
-/// What a host was said to be does not fit the balancer.
-#[derive(Debug)]
-pub enum NotFound {
-    Server {
-        host: String,
-        kind: Kind,
-        cause: Error,
-    },
-    /// The host needs a probe, and has no TCP port in this pool.
-    ProbePort {
-        host: String,
-        pool: String,
-    },
-}
-
-impl std::error::Error for NotFound {}
-
-impl fmt::Display for NotFound {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Server { host, cause, .. } => write!(f, "{host}: {cause:#}"),
-            Self::ProbePort { host, pool } => {
-                write!(f, "cannot tell when {host} is healthy: it has no TCP port in {pool}")
-            }
-        }
-    }
-}
-
-impl Member {
-    /// Tells the servers of one host apart, whatever their pools.
-    pub(crate) fn identity(&self) -> (&str, &str) {
-        (&self.host, &self.server)
-    }
-}
-
-impl Host {
-    /// A member of this host, for the balancer to fill in.
-    pub(crate) fn member(&self, key: Key, setting: Setting) -> Member {
-        Member {
-            host: self.name.clone(),
-            server: self.server.clone(),
-            key,
-            setting,
-            any_pool: self.any_pool,
-            ..Member::default()
-        }
-    }
-
-    pub(crate) fn takes_every_pool(&self) -> bool {
-        self.pools.is_none()
-    }
-
-    pub(crate) fn not_found(&self, kind: Kind, cause: impl Into<Error>) -> NotFound {
-        NotFound::Server { host: self.name.clone(), kind, cause: cause.into() }
-    }
-
-    /// The probe for a server that no balancer gives the address of: a name or an address, with or without a port.
-    pub fn probe_by_name(&self) -> Result<Option<Probe>> {
-        if self.probing.is_none() {
-            return Ok(None);
-        }
-        let with_port = self.server.rsplit_once(':').filter(|_| self.server.parse::<IpAddr>().is_err());
-        let with_port = with_port.and_then(|(name, port)| Some((name, port.parse().ok()?)));
-        let (name, port) = with_port.unwrap_or((&self.server, 0));
-        let found = resolve::one(name.trim_matches(['[', ']']));
-        let ip = found.and_then(|all| all.first().copied().context("it has no address"));
-        let ip = ip.map_err(|cause| self.not_found(Kind::Tasks, cause))?;
-        Ok(self.probe("its entry", SocketAddr::new(ip, port))?)
-    }
-
-    /// The probe for its server in a pool that does not check it. Port 0 says that no TCP port is known.
-    pub(crate) fn probe(&self, pool: &str, mut address: SocketAddr) -> Result<Option<Probe>, NotFound> {
-        let Some(Probing { port, request }) = &self.probing else { return Ok(None) };
-        address.set_port(port.unwrap_or(address.port()));
-        match address.port() {
-            0 => Err(NotFound::ProbePort { host: self.name.clone(), pool: pool.into() }),
-            _ => Ok(Some(Probe { address, request: request.clone() })),
-        }
-    }
-}

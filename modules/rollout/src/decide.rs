@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Deserialize;
 
+use crate::member::{Host, Member};
 use crate::ramp::Share;
 use crate::record::{Entry, Hold, Key, Owner, Phase, Setting};
-use crate::{Host, Member};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,8 +27,6 @@ pub enum Step {
     /// Drains them as failed, and gives them up.
     Release,
     /// Takes them out without waiting.
-    Hold,
-    /// The same, unless that would take a pool under the floor.
     Eject,
     /// Reverses what one run did.
     Undo,
@@ -52,7 +50,7 @@ impl Step {
     }
 }
 
-/// Who asks for a step. Without one, a step holds nothing and heeds no hold.
+/// Who asks for a step.
 #[derive(Clone, Debug, Default)]
 pub struct Claimant {
     pub owner: Owner,
@@ -67,11 +65,9 @@ pub struct Claimant {
 pub struct Situation<'a> {
     pub step: Step,
     pub run: &'a str,
-    pub claimant: Option<&'a Claimant>,
+    pub claimant: &'a Claimant,
     pub now: &'a str,
     pub hosts: &'a [Host],
-    /// Hosts that are not to go back.
-    pub unhealthy: &'a [String],
     /// For servers that are to be watched, the share of their weight that they get.
     pub share: Option<Share>,
     /// The setting of a server that is out.
@@ -109,7 +105,6 @@ pub enum Surprise {
 pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, Vec<Entry>> {
     let mut entries =
         situation.entries.iter().map(|entry| (entry.key.clone(), entry.clone())).collect::<BTreeMap<_, _>>();
-    let members: Vec<Member> = members.into_iter().filter(|member| !situation.passes_over(member)).collect();
     let recorded = members.iter().filter_map(|member| entries.get(&member.key));
     let theirs: Vec<Entry> = recorded.filter(|entry| situation.is_anothers(entry)).cloned().collect();
     // An undoing touches only what its own run recorded.
@@ -128,10 +123,10 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
         decision.surprises.extend(surprise.map(|surprise| (member.host.clone(), surprise)));
         let (entry, moves) = match situation.step {
             Step::Survey | Step::Status | Step::Check => (found, true),
-            Step::Stop | Step::Drain | Step::Release | Step::Hold | Step::Eject => {
+            Step::Stop | Step::Drain | Step::Release | Step::Eject => {
                 let mut appeared =
                     || situation.is_still_out(&member).then(|| situation.appeared(&member, &mut decision));
-                (situation.leaving(&member, found.or_else(|| appeared().flatten())), true)
+                (Some(situation.leaving(&member, found.or_else(|| appeared().flatten()))), true)
             }
             Step::Undo => situation.undoing(found),
             Step::Forget => (found, false),
@@ -157,23 +152,17 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
 }
 
 impl Situation<'_> {
-    fn passes_over(&self, member: &Member) -> bool {
-        self.step.puts_back() && self.unhealthy.contains(&member.host)
-    }
-
     fn is_ours(&self, entry: &Entry) -> bool {
-        self.claimant
-            .zip(entry.hold.as_ref())
-            .is_some_and(|(us, hold)| hold.held && hold.owner.id == us.owner.id)
+        entry.hold.as_ref().is_some_and(|hold| hold.held && self.claims(hold))
     }
 
     fn is_anothers(&self, entry: &Entry) -> bool {
-        let Some((us, hold)) = self.claimant.zip(entry.hold.as_ref()) else { return false };
-        hold.held && hold.owner.id != us.owner.id && !us.succeeds.contains(&hold.owner.id)
+        let Some(hold) = &entry.hold else { return false };
+        hold.held && !self.claims(hold) && !self.claimant.succeeds.contains(&hold.owner.id)
     }
 
     fn expects_out(&self, host: &String) -> bool {
-        self.claimant.is_some_and(|us| us.taken_out.contains(host))
+        self.claimant.taken_out.contains(host)
     }
 
     fn exposure(&self, member: &Member, entry: &Entry) -> Option<Surprise> {
@@ -192,7 +181,7 @@ impl Situation<'_> {
 
     /// Whether the hold is the claimant's, given up or not.
     fn claims(&self, hold: &Hold) -> bool {
-        self.claimant.is_some_and(|us| us.owner.id == hold.owner.id)
+        self.claimant.owner.id == hold.owner.id
     }
 
     /// The entry of a server that nothing has changed yet.
@@ -232,32 +221,29 @@ impl Situation<'_> {
     }
 
     fn held(&self, member: &Member, entry: Entry, phase: Phase) -> Entry {
-        let hold = self.claimant.map(|us| {
-            let earlier = entry.hold.as_ref().filter(|_| self.is_ours(&entry));
-            Hold {
-                host: member.host.clone(),
-                server: member.server.clone(),
-                owner: us.owner.clone(),
-                since: earlier.map_or(self.now, |hold| &hold.since).into(),
-                phase,
-                held: true,
-                arrivals: None,
-            }
-        });
+        let earlier = entry.hold.as_ref().filter(|_| self.is_ours(&entry));
+        let hold = Hold {
+            host: member.host.clone(),
+            server: member.server.clone(),
+            owner: self.claimant.owner.clone(),
+            since: earlier.map_or(self.now, |hold| &hold.since).into(),
+            phase,
+            held: true,
+            arrivals: None,
+        };
         let weight = self.share.and_then(|share| share.lowers(member, &entry)).or(entry.weight);
-        let served_earlier = entry.served_earlier
-            || (!entry.served && self.claimant.is_some_and(|us| us.served.contains(&member.host)));
-        Entry { hold: hold.or(entry.hold.clone()), weight, served_earlier, ..entry }
+        let served_earlier =
+            entry.served_earlier || (!entry.served && self.claimant.served.contains(&member.host));
+        Entry { hold: Some(hold), weight, served_earlier, ..entry }
     }
 
-    fn leaving(&self, member: &Member, found: Option<Entry>) -> Option<Entry> {
+    /// A server that an operator disabled is recorded too: to hold its host, and to disable it again after a reload.
+    fn leaving(&self, member: &Member, found: Option<Entry>) -> Entry {
         let entry = match found {
             Some(entry) => Entry { last_run: self.run.into(), ..self.updated(member, entry) },
-            // An owner records an operator's choice too: to hold the host, and to restore it after a reload.
-            None if member.setting == self.out && self.claimant.is_none() => return None,
             None => self.as_found(member),
         };
-        Some(self.held(member, entry, Phase::Draining))
+        self.held(member, entry, Phase::Draining)
     }
 
     /// The entry, and whether the server goes back. What an earlier rollout left out may be broken.
@@ -276,8 +262,7 @@ impl Situation<'_> {
         let theirs = found.as_ref().and_then(|entry| entry.hold.as_ref()).filter(|hold| !self.claims(hold));
         decision.let_in.extend(theirs.and_then(|hold| self.change(member, hold)).map(|_| member.key.clone()));
         let entry = match found {
-            Some(entry) if self.claimant.is_some() => self.updated(member, entry),
-            Some(entry) => entry,
+            Some(entry) => self.updated(member, entry),
             None => self.appeared(member, decision)?,
         };
         Some(self.held(member, entry, Phase::Returning))
@@ -334,7 +319,7 @@ impl Situation<'_> {
     }
 
     fn may_forget(&self, entry: &Entry) -> bool {
-        self.is_ours(entry) || (self.step.puts_back() && self.claimant.is_some() && !self.is_anothers(entry))
+        self.is_ours(entry) || (self.step.puts_back() && !self.is_anothers(entry))
     }
 
     /// A host that names its pools is not found at all when one is gone.

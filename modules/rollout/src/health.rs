@@ -6,8 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 use sluice_sys::wait::Deadline;
 
+use crate::balancer::Balancer;
+use crate::member::{Host, Member};
+use crate::probe;
 use crate::record::{Entry, Key, Setting};
-use crate::{Balancer, Host, Member, probe};
 
 /// How long the balancer waits for all of a host's pools before it is asked whether one will do.
 const GLANCE: Duration = Duration::from_millis(250);

@@ -6,14 +6,20 @@
 mod balancer;
 mod decide;
 mod health;
+mod journal;
 pub mod kinds;
+mod member;
 pub mod probe;
 pub mod ramp;
 pub mod record;
+mod request;
 pub mod step;
 mod survey;
 pub mod watch;
 
-pub use balancer::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Patience, Traffic, Unavailable};
+pub use balancer::{Balancer, Patience, Traffic, Unavailable};
 pub use decide::{Claimant, Step, Surprise};
+pub use journal::{Journal, Notice, VrrpNotice};
+pub use member::{Host, Kind, Member, NotFound};
+pub use request::{Desired, End};
 pub use survey::{Held, Holding, ServerStatus, Standing};

@@ -1,8 +1,6 @@
 //! Giving a server a share of its weight. Pure.
 
-use std::fmt;
-
-use crate::Member;
+use crate::member::Member;
 use crate::record::{Entry, Key, Setting};
 
 /// A percentage of a server's full weight.
@@ -41,16 +39,9 @@ impl Share {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("cannot ramp {0}: {1}")]
 pub struct Unrampable(Key, String);
-
-impl std::error::Error for Unrampable {}
-
-impl fmt::Display for Unrampable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "cannot ramp {}: {}", self.0, self.1)
-    }
-}
 
 #[cfg(test)]
 mod tests {

@@ -6,7 +6,7 @@ mod entry;
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, fs};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -59,18 +59,11 @@ pub fn default_folder() -> Option<PathBuf> {
 }
 
 /// The record cannot be written in this folder.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the rollout's record in {}: {cause:#}", folder.display())]
 pub struct Unwritable {
     folder: PathBuf,
     cause: anyhow::Error,
-}
-
-impl std::error::Error for Unwritable {}
-
-impl fmt::Display for Unwritable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "cannot write the rollout's record in {}: {:#}", self.folder.display(), self.cause)
-    }
 }
 
 /// The record, for this process alone until it is dropped.

@@ -6,8 +6,7 @@ mod tests;
 mod work;
 
 use std::collections::HashSet;
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use sluice_capacity::MinAvailable;
@@ -15,45 +14,16 @@ use sluice_sys::wait::{Clock, Deadline};
 
 use self::claim::Claim;
 use self::work::Work;
-use crate::decide::{Claimant, Decision, Situation, decide};
-use crate::health::Sick;
-use crate::ramp::Share;
+use crate::balancer::Balancer;
+use crate::decide::{Decision, Situation, Step, decide};
+use crate::journal::{Journal, Notice};
+use crate::member::{Host, Member, NotFound};
 use crate::record::{Entry, Key, Record, Setting};
+use crate::request::{Desired, End};
 use crate::survey::{Held, Holding, ServerStatus, Standing, holdings};
-use crate::{Balancer, Host, Journal, Member, NotFound, Notice, Patience, Step};
 
 /// A survey observes again without each host that is not found, so many times at most.
 const MAX_MISSES: usize = 20;
-
-pub struct Desired {
-    pub step: Step,
-    pub hosts: Vec<Host>,
-    /// Tells this taking out from earlier ones.
-    pub run: String,
-    pub claimant: Option<Claimant>,
-    /// The claimant gives the servers up as soon as they are drained.
-    pub park: bool,
-    pub timeout: Duration,
-    pub patience: Patience,
-    pub floor: MinAvailable,
-    /// Hosts that failed on another balancer, and are not to go back.
-    pub unhealthy: Vec<String>,
-    /// For servers that are to be watched: the share of their weight that they get, or will get first.
-    /// A restore then keeps their entries, and leaves the slow start to the restore that follows the watch.
-    pub share: Option<Share>,
-    /// The share of failed requests past which a watch reports at once.
-    pub tolerated_failures: f64,
-    pub record_folder: PathBuf,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum End {
-    Reached,
-    /// What was left on each server at the deadline.
-    NotDrained(Vec<String>),
-    /// All hosts are back and forgotten but these.
-    BackExcept(Sick),
-}
 
 pub struct Plan {
     desired: Desired,
@@ -90,19 +60,10 @@ impl Plan {
             journal.holdings = holdings(&entries, &members);
             journal.standing = Some(Standing::of(&entries, &members));
         }
-        let Desired { step, run, claimant, hosts, unhealthy, share, .. } = &desired;
+        let Desired { step, run, claimant, hosts, share, .. } = &desired;
         let (now, out) = (humantime::format_rfc3339_seconds(SystemTime::now()).to_string(), balancer.out());
-        let situation = Situation {
-            step: *step,
-            run,
-            claimant: claimant.as_ref(),
-            now: &now,
-            hosts,
-            unhealthy,
-            share: *share,
-            out,
-            entries: &entries,
-        };
+        let situation =
+            Situation { step: *step, run, claimant, now: &now, hosts, share: *share, out, entries: &entries };
         let decision = decide(&situation, members.clone()).map_err(|theirs| {
             let holding =
                 |entry: &Entry| Holding::of(entry, members.iter().find(|member| member.key == entry.key));
@@ -168,7 +129,7 @@ impl Plan {
             step if step.puts_back() => work.put_back(record),
             _ => work.take_out(record),
         };
-        if desired.claimant.is_some() && work.journal.standing.is_none() {
+        if work.journal.standing.is_none() {
             // The first error is the one to report. Without a standing, the caller knows that it does not know.
             work.finish(None, |_, _| true).ok();
         }

@@ -1,11 +1,10 @@
 //! Who has which hosts out of a balancer. Pure.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fmt;
 
 use serde::Serialize;
 
-use crate::Member;
+use crate::member::Member;
 use crate::record::{Entry, Key, Owner, Phase};
 
 /// What an entry says of its host.
@@ -103,14 +102,11 @@ impl Standing {
 }
 
 /// Another owner holds these.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("another rollout holds {}", hosts_of(.0))]
 pub struct Held(pub Vec<Holding>);
 
-impl std::error::Error for Held {}
-
-impl fmt::Display for Held {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let hosts = self.0.iter().map(|holding| holding.host.as_str()).collect::<BTreeSet<_>>();
-        write!(f, "another rollout holds {}", Vec::from_iter(hosts).join(", "))
-    }
+fn hosts_of(holdings: &[Holding]) -> String {
+    let hosts: BTreeSet<&str> = holdings.iter().map(|holding| holding.host.as_str()).collect();
+    Vec::from_iter(hosts).join(", ")
 }

@@ -7,8 +7,9 @@ use anyhow::Result;
 use serde::Serialize;
 use sluice_sys::wait::Deadline;
 
+use crate::member::Member;
+use crate::probe;
 use crate::record::Key;
-use crate::{Member, probe};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 /// On a large balancer, reading the counters may take this part of the time at most.

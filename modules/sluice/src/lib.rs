@@ -7,12 +7,12 @@ mod haproxy_info;
 mod haproxy_map;
 mod haproxy_reload;
 mod haproxy_server;
+mod internal_rolling_step;
 mod keepalived_info;
 mod lvs_info;
 mod lvs_server;
 mod lvs_service;
 mod port_precheck;
-mod rolling_step;
 mod shared;
 
 use std::ffi::{OsStr, OsString};
@@ -32,12 +32,12 @@ pub static MODULES: &[Program] = &[
     Program::of::<haproxy_map::HaproxyMap>(),
     Program::of::<haproxy_reload::HaproxyReload>(),
     Program::of::<haproxy_server::HaproxyServer>(),
+    Program::of::<internal_rolling_step::RollingStep>(),
     Program::of::<keepalived_info::KeepalivedInfo>(),
     Program::of::<lvs_info::LvsInfo>(),
     Program::of::<lvs_server::LvsServer>(),
     Program::of::<lvs_service::LvsService>(),
     Program::of::<port_precheck::PortPrecheck>(),
-    Program::of::<rolling_step::RollingStep>(),
 ];
 
 /// Runs `sluice MODULE FILE`, or `MODULE FILE` when the program bears a module's name.

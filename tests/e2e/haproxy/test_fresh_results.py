@@ -8,6 +8,7 @@ from support import fakes, modules
 from support.farm import WWW
 from support.load import Load
 from support.modules import failed, ok
+from support.rollouts import OWNER
 from support.system import eventually
 
 OUT = {"state": "disabled", "agent": True}
@@ -48,7 +49,7 @@ def with_agent(make_farm, stack):
 def rolling_step(farm, step):
     balancer = {"socket": farm.lb.socket, "agent": True, "record_dir": str(farm.lb.folder)}
     servers = [{"host": "web1", "server": "web1"}]
-    return modules.Running("rolling_step", {"step": step, "balancer": balancer, "servers": servers})
+    return modules.Running("internal_rolling_step", {"step": step, "balancer": balancer, "servers": servers, **OWNER})
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from support.balancers import RECORD
 from support.director import module_command
 from support.modules import ok
+from support.rollouts import OWNER
 from support.system import eventually
 
 pytestmark = pytest.mark.xdist_group("lvs")
@@ -41,5 +42,5 @@ def test_a_rollout_takes_the_host_out_of_every_service(director):
     # Without its folder, the step would make it and then look a second time.
     director.run(f"mkdir $(dirname {RECORD})")
     task = {"step": "drain", "balancer": {"type": "ipvs"}, "servers": [{"host": "web1", "server": WEB1}]}
-    run_while_services_go(director, "rolling_step", task | {"min_available": 0})
+    run_while_services_go(director, "internal_rolling_step", task | OWNER | {"min_available": 0})
     assert [rule.split()[-1] for rule in director.rules() if WEB1 in rule] == ["0"] * len(STEADY)

@@ -8,6 +8,7 @@ import pytest
 from support.director import Network, module_command
 from support.keepalived import FOLDER, Keepalived, real_server, track_file, virtual_server
 from support.modules import failed, ok
+from support.rollouts import OWNER
 from support.system import eventually
 
 pytestmark = pytest.mark.xdist_group("lvs")
@@ -155,7 +156,7 @@ def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived,
     assert [ok(result)["drained"] for result in results] == [False] * 18
     assert all("whose folder was missing" in str(result["warnings"]) for result in results)
     check = {"step": "check", "balancer": {"type": "ipvs"}, "servers": [{"host": "web1", "server": WEB1}]}
-    (doubt,) = ok(director.module("rolling_step", check))["doubts"]
+    (doubt,) = ok(director.module("internal_rolling_step", check | OWNER))["doubts"]
     assert f"{FOLDER}/late/web1" in doubt
     assert "restart keepalived" in doubt
     assert "Printing" not in keepalived.log()

@@ -7,6 +7,7 @@ from support.haproxy import HAProxy
 from support.modules import ok
 from support.private_host import PrivateHost
 from support.released import FIXTURES, result_breaks
+from support.rollouts import OWNER
 
 pytestmark = pytest.mark.xdist_group("lvs")
 
@@ -45,6 +46,7 @@ def test_all_comes_back_from_a_version_1_record(director, lb, folder, way):
     record = folder / "rolling.json"
     record.write_bytes((FIXTURES / "rolling-v1.json").read_bytes())
     steps = [{"step": "undo", "run": run} for run in (SECOND_RUN, FIRST_RUN)] if way == "undo" else [{"step": way}]
+    steps = [step | OWNER for step in steps]
 
     def servers(name_of):
         return [{"host": host, "server": name_of(host), "probe": False} for host in ADDRESSES]
@@ -53,7 +55,7 @@ def test_all_comes_back_from_a_version_1_record(director, lb, folder, way):
     states = []
     for step in steps:
         balancer = {"socket": SOCKET, "record_dir": str(folder)}
-        ok(modules.run("rolling_step", step | {"balancer": balancer, "servers": servers(str)}, lb.wrapper))
+        ok(modules.run("internal_rolling_step", step | {"balancer": balancer, "servers": servers(str)}, lb.wrapper))
         states.append([lb.admin(f"www/{name}") for name in ADDRESSES])
     assert states == [["maint", "drain", "maint"], ["ready", "drain", "maint"]][-len(steps) :]
 
@@ -61,7 +63,12 @@ def test_all_comes_back_from_a_version_1_record(director, lb, folder, way):
     director.restore("-A -t 192.0.2.1:80", *(f"-a -t 192.0.2.1:80 -r {ip}:80 -m -w 0" for ip in ADDRESSES.values()))
     weights = []
     for step in steps:
-        ok(director.module("rolling_step", step | {"balancer": {"type": "ipvs"}, "servers": servers(ADDRESSES.get)}))
+        ok(
+            director.module(
+                "internal_rolling_step",
+                step | {"balancer": {"type": "ipvs"}, "servers": servers(ADDRESSES.get)},
+            )
+        )
         weights.append([int(rule.split()[-1]) for rule in sorted(director.rules()[1:])])
     assert weights == [[0, 70000, 0], [7, 70000, 0]][-len(steps) :]
     director.run(f"test ! -e {RECORD}")

@@ -7,6 +7,7 @@ import pytest
 
 from support.director import Network, module_command
 from support.modules import failed, ok
+from support.rollouts import OWNER
 
 pytestmark = pytest.mark.xdist_group("lvs")
 
@@ -94,7 +95,8 @@ def test_a_rollout_is_warned_before_its_first_change(director, network, port):
     make_pool(director, network, "dr", port, 80)
     servers = [{"host": "web1", "server": network.addresses["web1"]}]
     for step in ("check", "drain", "undo"):
-        result = ok(director.module("rolling_step", {"step": step, "balancer": {"type": "ipvs"}, "servers": servers}))
+        arguments = {"step": step, "balancer": {"type": "ipvs"}, "servers": servers, **OWNER}
+        result = ok(director.module("internal_rolling_step", arguments))
         assert ["expire_nodest_conn=1" in warning for warning in result.get("warnings", [])] == [True] * (
             step != "undo"
         )

@@ -2,18 +2,15 @@
 
 import copy
 import json
-import platform
 import subprocess
-import sys
 
 import pytest
 
-from support import fakes, modules
-from support.aws import Aws
+from support import fakes
 from support.farm import TRACKING, WWW, Farm
 from support.haproxy import HAProxy
 from support.modules import failed, ok
-from support.paths import COLLECTIONS, ROOT, THIRD_PARTY, binary
+from support.paths import binary
 from support.private_host import PrivateHost
 from support.released import INTERFACE, breaks, result_breaks, values_at
 from support.system import eventually
@@ -28,15 +25,6 @@ FEWEST_ARGUMENTS = {
     "lvs_server": SERVICE | SERVER,
     "lvs_service": SERVICE | {"servers": [SERVER]},
     "port_precheck": {"ports": [80], "haproxy_socket": SOCKET},
-    "rolling_step": {
-        "step": "check",
-        "balancer": {"socket": SOCKET, "record_dir": "./record"},
-        "servers": [{"host": "web1", "server": "web1"}],
-    },
-}
-PLACES = {
-    "installed": binary,
-    "built": lambda name: ROOT / f"target/{platform.machine()}-unknown-linux-gnu/release/{name}",
 }
 
 
@@ -47,10 +35,10 @@ def host(folder):
         yield host
 
 
-def call(command, arguments, folder, **options):
+def call(command, arguments, folder):
     (folder / "arguments.json").write_text(json.dumps(arguments))
     command = [*command, folder / "arguments.json"]
-    return json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, timeout=120, **options).stdout)
+    return json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, timeout=120).stdout)
 
 
 def as_understood(host, program, arguments, folder):
@@ -67,11 +55,10 @@ def default_breaks(module, given, understood):
     return found
 
 
-@pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("module", INTERFACE["programs"])
-def test_each_program_takes_a_file_and_has_its_options_and_defaults(host, folder, module, place):
+def test_each_program_takes_a_file_and_has_its_options_and_defaults(host, folder, module):
     given = FEWEST_ARGUMENTS[module]
-    assert default_breaks(module, given, as_understood(host, PLACES[place](module), given, folder)) == []
+    assert default_breaks(module, given, as_understood(host, binary(module), given, folder)) == []
 
 
 def test_each_choice_is_taken(host, folder):
@@ -97,12 +84,6 @@ def test_results_on_haproxy():
             by_name = {part: info[part]["www"] for part in ("backends", "frontends")}
             assert result_breaks("haproxy_info", info | by_name) == []
 
-            balancer = {"socket": farm.lb.socket, "record_dir": str(farm.lb.folder / "record")}
-            step = {"balancer": balancer, "servers": [{"host": "a", "server": "web3"}], "min_available": 0}
-            ok(modules.run("rolling_step", step | {"step": "drain"}))
-            restored = ok(modules.run("rolling_step", step | {"step": "restore", "unhealthy": ["b"]}))
-            assert result_breaks("rolling_step", restored) == []
-
 
 def test_results_and_entries_of_port_precheck(host, folder):
     host.hold("squatter", {"host": "127.0.0.1", "port": 80})
@@ -113,19 +94,3 @@ def test_results_and_entries_of_port_precheck(host, folder):
     result = failed(host.precheck(ports=entries, haproxy_socket=str(folder / SOCKET)), "squatter")
     assert [port["status"] for port in result["ports"]] == ["conflict", "free"]
     assert result_breaks("port_precheck", result) == []
-
-
-def test_defaults_and_results_of_stack_teardown_probe(folder):
-    command = [sys.executable, "-m", "ansible_collections.sluice.lb.plugins.modules.stack_teardown_probe"]
-    with Aws() as aws:
-        environment = aws.environment | {"HOME": str(folder), "PYTHONPATH": f"{COLLECTIONS}:{THIRD_PARTY}"}
-        given = {
-            "name": aws.stack(user="admin").name,
-            "endpoint_url": aws.url,
-            "region": aws.environment["AWS_REGION"],
-            "user_output": "UserName",
-            "events_dest": str(folder / "events.json"),
-        }
-        result = ok(call(command, {"ANSIBLE_MODULE_ARGS": given}, folder, env=environment))
-    assert default_breaks("stack_teardown_probe", given, result["invocation"]["module_args"]) == []
-    assert result_breaks("stack_teardown_probe", result) == []

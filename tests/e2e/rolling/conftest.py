@@ -1,19 +1,10 @@
-import importlib
 import re
-import sys
 
 import pytest
 
 from support.balancers import WEIGHTS
 from support.director import Network, boot
 from support.fleet import Fleet
-from support.paths import COLLECTIONS
-
-
-@pytest.fixture(scope="session")
-def filters():
-    sys.path.append(str(COLLECTIONS))
-    return importlib.import_module("ansible_collections.sluice.lb.plugins.filter.rolling")
 
 
 @pytest.fixture

@@ -24,7 +24,9 @@ def kind(request):
 
 def test_a_host_goes_out_and_comes_back_as_it_was_and_each_step_can_be_repeated(kind):
     before = kind.settings()
-    assert [ok(kind.step("drain", "web1", "web3"))["changed"] for _ in range(2)] == [True, False]
+    # A second drain renews the record, and moves no server.
+    drains = [ok(kind.step("drain", "web1", "web3", _ansible_diff=True)) for _ in range(2)]
+    assert (drains[0]["changed"], [bool(drain.get("diff")) for drain in drains]) == (True, [True, False])
     assert (kind.answering(), kind.has_record()) == ({"web2"}, True)
     results = [ok(kind.step("restore", "web1", "web3")) for _ in range(2)]
     assert [result["changed"] for result in results] == [True, False]
@@ -46,7 +48,7 @@ def test_a_drain_that_times_out_harms_nothing_and_only_its_own_run_undoes_it(kin
     host, close = kind.connect()
     failed(kind.step("drain", host, timeout=0, run="a"), "not drained", "take_out_timeout")
     assert kind.answering() == {"web1", "web2"} - {host}
-    assert not ok(kind.step("undo", host, run="b"))["changed"]
+    assert not ok(kind.step("undo", host, run="b", owner={"id": "b"}))["changed"]
     ok(kind.step("undo", host, run="a"))
     assert (kind.settings(), kind.has_record(), close()) == (before, False, True)
 
@@ -65,9 +67,9 @@ def test_a_dead_host_gets_no_traffic_and_does_not_keep_its_mate_out(kind):
     kind.stop("web1")
     try:
         ok(kind.step("start", "web1", "web2"))
-        assert failed(kind.step("restore", "web1", "web2", timeout=4), "kept out")["unhealthy"] == ["web1"]
+        assert list(failed(kind.step("restore", "web1", "web2", timeout=4), "kept out")["sick"]) == ["web1"]
         assert (kind.answering(), kind.has_record()) == ({"web2"}, True)
-        ok(kind.step("hold", "web1"))
+        ok(kind.step("eject", "web1"))
     finally:
         kind.start("web1")
     assert kind.answering() == {"web2"}

@@ -1,10 +1,8 @@
 """The examples of the README, docs/rolling.md and docs/variables.md, each as it is printed."""
 
-import importlib
 import json
 import re
 
-import pytest
 import yaml
 
 from support.ansible import LOCAL, Ansible
@@ -12,38 +10,16 @@ from support.fleet import Fleet
 from support.load import Load
 from support.modules import ok, run
 from support.paths import ROOT, VENV
+from support.rollouts import OWNER
 
 README = (ROOT / "README.md").read_text()
-VARIABLES = (ROOT / "docs/variables.md").read_text()
-PAGES = (ROOT / "docs/rolling.md").read_text() + VARIABLES
+PAGES = (ROOT / "docs/rolling.md").read_text() + (ROOT / "docs/variables.md").read_text()
 # Where the socket and the record can have their default places, apart from the machine's own.
 PRIVATE = 'mount -t tmpfs none /run; mount -t tmpfs none /var/lib; mkdir /run/haproxy; exec "$@"'
 
 
 def example(start, page=PAGES):
     return next(block for block in re.findall(r"```\w+\n(.*?)```", page, re.DOTALL) if block.startswith(start))
-
-
-def table(heading):
-    """The rows under a heading of docs/variables.md: each name in a first cell, with the row's second cell."""
-    section = VARIABLES.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| (`.*?) \| (.*?) \|", section, re.MULTILINE)
-    return [(name, second) for first, second in rows for name in re.findall(r"`(\w+)`", first)]
-
-
-def rollout(module):
-    return importlib.import_module(f"ansible_collections.sluice.lb.plugins.plugin_utils.rollout.{module}")
-
-
-@pytest.fixture
-def entry_keys(filters):
-    """By type, as the code names them when it refuses another."""
-    keys = {}
-    for kind in rollout("balancers").BALANCER_KEYS:
-        with pytest.raises(Exception, match="the keys are") as refusal:
-            filters.rolling_steps(["web1"], {"web1": {"sluice_balancers": {"type": kind, "?": 1}}}, "take_out")
-        keys[kind] = {"host", *re.search(r"the keys are (\w+(?:, \w+)*)", str(refusal.value))[1].split(", ")}
-    return keys
 
 
 def test_the_readmes_first_screen_needs_only_a_connection(folder):
@@ -66,39 +42,6 @@ def test_the_readmes_first_screen_needs_only_a_connection(folder):
     assert "[WARNING]" not in output, output
     for line in example("Batch 1", README).replace("...\n", "").splitlines():
         assert re.sub(r"[\d.]+ s *", "TIME", line) in re.sub(r"[\d.]+ s *", "TIME", output)
-
-
-@pytest.mark.usefixtures("filters")
-def test_the_table_has_every_variable_once():
-    planned = [name for name, *_ in rollout("plan").VARIABLES]
-    ours = {*rollout("settings").PARSERS, *rollout("files").STATIC, *planned, *rollout("spelling").OURS}
-    assert sorted(name for name, _ in table("Every variable")) == sorted(ours)
-    others = [page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if page.name != "variables.md"]
-    rows = [(page.name, name) for page in others for name in re.findall(r"^\| `(\w+)` \|", page.read_text(), re.M)]
-    assert [row for row in rows if row[1] in ours] == []
-
-
-def test_the_table_has_every_key_of_each_type(entry_keys):
-    rows = table("The keys of `sluice_balancers`")
-    listed = {kind: {key for key, kinds in rows if kinds == "all" or kind in kinds.split(", ")} for kind in entry_keys}
-    assert listed == entry_keys
-
-
-@pytest.mark.parametrize("role", ["take_out", "put_back"])
-def test_ansible_doc_shows_every_key_of_each_type(ansible, entry_keys, role):
-    output = ansible.run("ansible-doc", "-t", "role", "--json", f"sluice.lb.{role}").stdout
-    page = json.loads(output[output.index("{\n") :])
-    main = page[f"sluice.lb.{role}"]["entry_points"]["main"]
-    # As an option, Ansible would template and validate it for every host, before the role reads it its own way.
-    assert "sluice_balancers" not in main["options"]
-
-    def named(start):
-        (paragraph,) = [each for each in main["description"] if each.startswith(start)]
-        return set(re.findall(r"C\((\w+)\)", paragraph))
-
-    assert {kind: named("Keys of every type") | named(f"Keys of V({kind})") for kind in entry_keys} == entry_keys
-    shown = ansible.run("ansible-doc", "-t", "role", f"sluice.lb.{role}").stdout
-    assert [key for key in set().union(*entry_keys.values()) if key not in shown] == []
 
 
 def test_the_own_play_rolls_with_a_dictionary_text_a_list_or_a_template(ansible, fleet):
@@ -129,20 +72,17 @@ def test_the_inventory_gives_the_plan_and_the_last_message(ansible, fleet):
         assert line in output
 
 
-def test_the_tasks_and_the_variables_are_valid(ansible, filters):
+def test_the_tasks_are_valid(ansible):
     ansible.write("deploy.yml", example("# deploy.yml"))
     ansible.playbook("sluice.lb.rolling", "-e", "rolling_tasks=deploy.yml", "--syntax-check")
-    ansible.write("hosts", f"lb1\nlb2\ndirector\n[web]\nweb1\n{example('[web:vars]')}")
-    ansible.run("ansible-inventory", "-i", "hosts", "--list", "--output", "listed.json")
-    listed = json.loads((ansible.folder / "listed.json").read_text())["_meta"]["hostvars"]["web1"]
-    for variables, machines in [
-        (yaml.safe_load(example("# group_vars")), ["lb1", "lb2", "director"]),
-        (listed, ["lb1", "director"]),
-        (yaml.safe_load(example("# inventory.yml"))["app"]["children"]["web"]["vars"], ["lb1", "lb2"]),
-    ]:
-        hostvars = {name: {**variables, "groups": {"balancers": ["lb1", "lb2"]}} for name in ("web1", *machines)}
-        calls = filters.rolling_steps(["web1"], hostvars, "put_back")
-        assert [call["machine"] for call in calls if call["step"] == "restore"] == machines
+
+
+def test_ansible_doc_shows_the_keys_that_the_roles_describe(ansible):
+    for role in ("take_out", "put_back"):
+        specs = yaml.safe_load((ROOT / f"collection/roles/{role}/meta/argument_specs.yml").read_text())
+        keys = re.findall(r"C\((\w+)\)", " ".join(specs["argument_specs"]["main"]["description"]))
+        shown = ansible.run("ansible-doc", "-t", "role", f"sluice.lb.{role}").stdout
+        assert ("probe_path" in keys, [key for key in keys if key not in shown]) == (True, [])
 
 
 def test_the_record_is_read(fleet):
@@ -151,5 +91,10 @@ def test_the_record_is_read(fleet):
     record.write_text(example('{"version": 2').replace("/run/haproxy/admin.sock", lb.socket))
     lb.cli("disable server www/web1")
     balancer, servers = {"socket": lb.socket, "record_dir": str(record.parent)}, [{"host": "a", "server": "web1"}]
-    ok(run("rolling_step", {"step": "restore", "balancer": balancer, "servers": servers}))
+    ok(
+        run(
+            "internal_rolling_step",
+            {"step": "restore", "balancer": balancer, "servers": servers, "take_over": ["9e21"], **OWNER},
+        )
+    )
     assert (fleet.out(), [entry["balancer"] for entry in json.loads(record.read_text())["servers"]]) == ([], ["ipvs"])

@@ -11,6 +11,7 @@ from support.balancers import RECORD, WEIGHTS
 from support.fleet import Fleet
 from support.modules import failed, ok
 from support.processes import owned
+from support.rollouts import OWNER
 from support.system import eventually
 from support.waiting import WatchedInGuest
 
@@ -23,7 +24,8 @@ def weights(director, address):
 
 def step(director, name, *servers, **arguments):
     servers = [{"host": server["server"], **server} for server in servers]
-    return director.module("rolling_step", {"step": name, "balancer": {"type": "ipvs"}, "servers": servers} | arguments)
+    arguments |= {"step": name, "balancer": {"type": "ipvs"}, "servers": servers}
+    return director.module("internal_rolling_step", OWNER | arguments)
 
 
 def test_a_rollout_behind_ipvs_and_haproxy_loses_no_request_even_when_killed(
@@ -88,7 +90,7 @@ def test_a_server_that_fails_its_probe_stays_out_and_its_mate_goes_back(director
     sick, well = ({**each, "probe_port": 80} for each in (sick, well))
     ok(step(director, "drain", sick, well, min_available=0))
     result = failed(step(director, "restore", sick, well, timeout=2), "kept out", "/missing answered 404")
-    assert (result["unhealthy"], weights(director, web1), weights(director, web2)) == ([web1], {0}, {70000})
+    assert (list(result["sick"]), weights(director, web1), weights(director, web2)) == ([web1], {0}, {70000})
     ok(step(director, "restore", {"server": web1}))
     assert director.rules() == rules
 
@@ -99,7 +101,7 @@ def test_connections_that_outlast_the_timeout(director, network, rules):
     failed(step(director, "drain", server, timeout=0, run="a"), "1 active connection", "take_out_timeout")
     assert weights(director, server["server"]) == {0, WEIGHTS[held.server]}
     assert "Going on" in ok(step(director, "drain", server, timeout=0, shutdown_sessions=True))["warnings"][0]
-    assert not ok(step(director, "undo", server, run="b"))["changed"]
+    assert not ok(step(director, "undo", server, run="b", owner={"id": "b"}))["changed"]
     ok(step(director, "undo", server, run="a"))
     assert (director.rules(), held.echoes()) == (rules, True)
     held.close()

@@ -11,6 +11,7 @@ from support.balancers import RECORD
 from support.director import Network, module_command
 from support.keepalived import FOLDER, Keepalived, real_server, track_file, virtual_server
 from support.modules import failed, ok
+from support.rollouts import OWNER
 from support.system import eventually
 from support.waiting import WatchedInGuest
 
@@ -32,10 +33,10 @@ class Site(Keepalived):
 
     def arguments(self, step, *hosts, server=None, **arguments):
         servers = [{"host": host, "server": self.addresses[host], **(server or {})} for host in hosts]
-        return {"step": step, "balancer": {"type": "ipvs"}, "servers": servers, **arguments}
+        return {"step": step, "balancer": {"type": "ipvs"}, "servers": servers, **OWNER, **arguments}
 
     def step(self, *names, **arguments):
-        return self.director.module("rolling_step", self.arguments(*names, **arguments))
+        return self.director.module("internal_rolling_step", self.arguments(*names, **arguments))
 
     def recorded(self):
         text = self.director.run(f"cat {RECORD} 2>/dev/null || true")
@@ -94,14 +95,14 @@ def test_without_a_hold_it_warns_first_and_leaves_the_weight_to_keepalived(site,
     site.sicken("web2")
     # Both pass the TCP probe.
     result = failed(site.step("restore", "web1", "web2", timeout=1), "keepalived's checks hold it down")
-    assert (result["unhealthy"], site.weights(WEB)) == (["web1", "web2"], {"web2": 0, "web3": 5})
+    assert (list(result["sick"]), site.weights(WEB)) == (["web1", "web2"], {"web2": 0, "web3": 5})
 
     # A rerun finds the server that keepalived removed.
     ok(site.step("drain", "web1", "web2"))
     assert (site.recorded(), site.weights(WEB)) == ([5, 5], {"web2": 0, "web3": 5})
     site.heal("web2")
-    task = director.start(module_command("rolling_step", site.arguments("restore", "web1", "web2")))
-    eventually(lambda: director.run("pidof sluice_lb_rolling_step || true"), timeout=60)
+    task = director.start(module_command("internal_rolling_step", site.arguments("restore", "web1", "web2")))
+    eventually(lambda: director.run("pidof sluice_lb_internal_rolling_step || true"), timeout=60)
     WatchedInGuest(director).still_waiting()
     site.heal("web1")
     ok(json.loads(task.stdout.read()))
@@ -138,6 +139,13 @@ def test_holds_are_released_only_for_whom_they_were_taken(site, director):
     site.heal("web1")
     assert (site.recorded(), site.weights(WEB)["web1"], site.holds()) == ([5, 2], 0, ["web1"])
     assert "warnings" not in ok(site.step("restore", "web1"))
+
+    # A hold as a released version left it.
+    ok(site.step("drain", "web1"))
+    claims = (f"held by sluice.lb for 198.51.100.11, as the server 198.51.100.11:80 of {each}" for each in (WEB, OTHER))
+    assert director.run(f"cat {FOLDER}/web1").splitlines() == ["1", *claims]
+    ok(site.step("restore", "web1"))
+    assert (site.weights(WEB)["web1"], site.holds()) == (5, [])
 
     # An operator's hold.
     director.run(f"echo 1 >{FOLDER}/web1")

@@ -10,7 +10,7 @@ from support.fleet import Fleet
 from support.haproxy import HAProxy, at
 from support.modules import ok, run
 from support.paths import HAPROXIES
-from support.rollouts import SEQUENTIAL, breaks, own_play, paused_at, role, words
+from support.rollouts import OWNER, SEQUENTIAL, breaks, own_play, paused_at, role, words
 from support.system import free_address
 
 
@@ -120,9 +120,13 @@ def test_the_record_names_a_balancer_the_same_however_it_is_reached(haproxy_with
     ways = [{"socket": lb.socket}, {"socket": tcp}, {"master_socket": lb.master_socket}]
     names = set()
     for way, other in zip(ways, ways[1:] + ways[:1], strict=True):
-        common = {"servers": [{"host": "a", "server": "a"}], "min_available": 0}
-        ok(run("rolling_step", {"step": "stop", "balancer": {**way, "record_dir": str(lb.folder)}, **common}))
+        common = {"servers": [{"host": "a", "server": "a"}], "min_available": 0, **OWNER}
+        ok(run("internal_rolling_step", {"step": "stop", "balancer": {**way, "record_dir": str(lb.folder)}, **common}))
         names |= {entry["balancer"] for entry in json.loads((lb.folder / "rolling.json").read_text())["servers"]}
-        ok(run("rolling_step", {"step": "undo", "balancer": {**other, "record_dir": str(lb.folder)}, **common}))
+        ok(
+            run(
+                "internal_rolling_step", {"step": "undo", "balancer": {**other, "record_dir": str(lb.folder)}, **common}
+            )
+        )
         assert lb.admin("www/a") == "ready"
     assert len(names) == 1

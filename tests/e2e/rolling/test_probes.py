@@ -8,6 +8,7 @@ import pytest
 
 from support.haproxy import HAProxy, at
 from support.modules import failed, ok, run
+from support.rollouts import OWNER
 from support.system import eventually, free_address, scratch
 from support.web import Request, Web
 
@@ -25,7 +26,7 @@ def step(lb, name, probe, wrapper=(), **more):
     balancer = {"socket": lb.socket, "record_dir": str(lb.folder / "record")}
     servers = [{"host": "a", "server": "a", **probe}]
     arguments = {"step": name, "balancer": balancer, "servers": servers, "min_available": 0, **more}
-    return run("rolling_step", arguments, wrapper)
+    return run("internal_rolling_step", OWNER | arguments, wrapper)
 
 
 def self_signed(folder, kind):

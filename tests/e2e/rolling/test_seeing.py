@@ -6,6 +6,8 @@ import re
 import pytest
 
 from support.processes import owned
+from support.released import FIXTURES
+from support.released import breaks as interface_breaks
 from support.rollouts import REPORT, SEQUENTIAL, breaks, nowhere, paused_at, report, states
 from support.sshd import Sshd
 from support.system import eventually
@@ -15,6 +17,15 @@ from support.web import Request
 def rows(output):
     """The cells of each line of a table that Ansible has printed."""
     return [re.split(r"  +", line) for line in re.findall(r'^ +"(\w+  .*?)",?$', output, re.M)]
+
+
+def shape(node):
+    """The keys of some JSON, and the types of its values."""
+    if isinstance(node, dict):
+        return {key: shape(value) for key, value in node.items()}
+    if isinstance(node, str):
+        return "time" if re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", node) else "text"
+    return "number" if type(node) in (int, float) else type(node).__name__
 
 
 @pytest.mark.parametrize("connection", ["local", "ssh"])
@@ -63,6 +74,7 @@ def test_the_report_and_the_stats_say_the_same(ansible, rolling, fleet):
     written = json.loads((ansible.folder / "new/folder/report.json").read_text())
     assert json.loads(re.search(r"RUN: (.*)", output)[1]) == {"sluice_rolling": written}
     assert (written["version"], written["result"], written["resume_from"]) == (1, "failed", ["web2"])
+    assert interface_breaks(shape(json.loads((FIXTURES / "report-v1.json").read_text())), shape(written)) == []
     web1, web2, web3 = (written["hosts"][name] for name in ("web1", "web2", "web3"))
     assert [(host["state"], host["cause"], host["batch"]) for host in (web1, web2, web3)] == [
         ("done", None, 1),

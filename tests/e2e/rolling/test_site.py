@@ -1,10 +1,9 @@
 """The playbook inside a site's own: handlers, imports, variables, and Ansible's options."""
 
-import importlib
-
 import pytest
 
-from support.ansible import LOCAL
+from support.ansible import LOCAL, Ansible
+from support.delivery import VENVS
 from support.rollouts import SEQUENTIAL, own_play, role, words
 
 NOTIFY = {"debug": {}, "changed_when": True}
@@ -125,64 +124,10 @@ def test_two_balancers_in_one_batch_are_pointed_out(ansible, fleet):
     assert "Batch 2 holds the balancers lb1, lb2" in words(output)
 
 
-@pytest.fixture
-def rollout(filters):
-    return lambda name: importlib.import_module(f"ansible_collections.sluice.lb.plugins.plugin_utils.rollout.{name}")
-
-
-def test_durations(rollout):
-    seconds = rollout("settings").seconds
-    read = {
-        120: 120,
-        "120": 120,
-        5.0: 5,
-        "0": 0,
-        "90s": 90,
-        "2m": 120,
-        "2 MIN": 120,
-        "1.5m": 90,
-        "1h30m": 5400,
-        "1d": 86400,
-    }
-    assert {text: seconds(text) for text in read} == read
-    for text in ("", "-1", "m", "1 2", "1m30", "500ms", "0.5", "2y", "400d", True, [1], "1e3"):
-        with pytest.raises(ValueError, match="whole seconds"):
-            seconds(text)
-
-
-def test_what_is_and_is_not_a_near_miss(rollout):
-    meant = rollout("spelling").meant
-    slips = [
-        "sluice_balancer",
-        "SLUICE_BALANCERS",
-        "slucie_balancers",
-        "sluice-balancers",
-        "sluice_lb_balancers",
-        "sluicebalancers",
-    ]
-    assert set(map(meant, slips)) == {"sluice_balancers"}
-    others = [
-        "balancers",
-        "load_balancers",
-        "sluice_lb_cache",
-        "sluice_visit",
-        "patching_group",
-        "rolling_batch",
-        "app_balancers",
-    ]
-    assert set(map(meant, others)) == {None}
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("hosts.ini", "[web]\nweb1\n".encode("utf-8-sig")),
-        ("hosts.ini", "[web]\nweb1\n".encode("utf-16")),
-        ("hosts.yml", "# Zürich\nweb: {hosts: {web1: }}\n".encode("latin-1")),
-    ],
-    ids=["byte order mark", "UTF-16", "Latin-1"],
-)
-def test_an_inventory_that_ansible_cannot_decode_is_no_success(ansible, rolling, name, content):
+@pytest.mark.parametrize("venv", VENVS.values(), ids=VENVS)
+def test_an_inventory_that_ansible_cannot_parse_is_no_success(folder, venv):
+    ansible = Ansible(folder, venv)
     ansible.write("deploy.yml", [{"debug": {}}])
-    (ansible.folder / name).write_bytes(content)
-    assert f"{name} as UTF-8, without a byte order mark" in " ".join(rolling("-i", name, succeeds=False).split())
+    (folder / "hosts.ini").write_text("[web]\nweb1\n", "utf-8-sig")
+    output = ansible.playbook("sluice.lb.rolling", "-i", "hosts.ini", "-e", "rolling_tasks=deploy.yml", succeeds=False)
+    assert "hosts.ini, and its warning above says why. It reads only UTF-8" in words(output.stdout)

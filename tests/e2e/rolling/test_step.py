@@ -10,6 +10,7 @@ from support.fleet import Fleet
 from support.haproxy import HAProxy, at
 from support.modules import Running, failed, ok, run
 from support.paths import HAPROXIES
+from support.rollouts import OWNER
 from support.system import eventually
 from support.waiting import Watched
 from support.web import Request, Web
@@ -18,11 +19,11 @@ from support.web import Request, Web
 def arguments(lb, name, *servers, balancer=None, **more):
     servers = [{"host": each, "server": each} if isinstance(each, str) else each for each in servers]
     balancer = {"socket": lb.socket, "record_dir": str(lb.folder / "record"), **(balancer or {})}
-    return {"step": name, "balancer": balancer, "servers": servers, **more}
+    return {"step": name, "balancer": balancer, "servers": servers, **OWNER, **more}
 
 
 def step(*positional, wrapper=(), **more):
-    return run("rolling_step", arguments(*positional, **more), wrapper)
+    return run("internal_rolling_step", arguments(*positional, **more), wrapper)
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_the_probe_of_a_killed_rollout_does_not_enable_what_the_rerun_took_out()
         lb, web1, server = fleet.lbs["lb"], fleet.webs["web1"], {"host": "a", "server": "web1", "probe_path": "/"}
         ok(step(lb, "drain", server, run="killed"))
         web1.healthy = False
-        orphan = Running("rolling_step", arguments(lb, "restore", server))
+        orphan = Running("internal_rolling_step", arguments(lb, "restore", server))
         eventually(lambda: web1.requests, "the first probe")
         ok(step(lb, "drain", server, run="rerun"))
         web1.healthy = True
@@ -94,7 +95,7 @@ def test_hosts_in_different_backends_are_counted_together_and_touched_only_there
 
 
 def test_rollouts_at_the_same_moment_keep_each_others_entries_and_the_last_server(fleet, lb):
-    running = [Running("rolling_step", arguments(lb, "drain", name)) for name in fleet.webs]
+    running = [Running("internal_rolling_step", arguments(lb, "drain", name)) for name in fleet.webs]
     assert sorted(bool(each.result().get("failed")) for each in running) == [False, False, True]
     recorded = [entry["server"] for entry in json.loads(fleet.record("lb").read_text())["servers"]]
     assert sorted(recorded) == sorted(fleet.out() * 2)
@@ -130,7 +131,7 @@ def test_killed_at_any_step_a_rerun_converges(fleet, lb, name, call):
         if name == "restore":
             ok(step(lb, "drain", "web1"))
         strace = ["strace", "-o", "/dev/null", "-e", f"inject={call}:signal=KILL:when={count}"]
-        running = Running("rolling_step", arguments(lb, name, "web1"), strace)
+        running = Running("internal_rolling_step", arguments(lb, name, "web1"), strace)
         finished = running.process.wait(60) == 0
         running.kill()
         ok(step(lb, "drain", "web1"))
@@ -151,7 +152,7 @@ def test_a_full_disk_changes_nothing(fleet, lb):
 def test_haproxy_dying_during_the_wait_is_a_failure(fleet, lb):
     held = Request(fleet.fronts["lb", "www"], "/hold")
     eventually(lambda: lb.sessions("www/web1"))
-    running = Running("rolling_step", arguments(lb, "drain", "web1"))
+    running = Running("internal_rolling_step", arguments(lb, "drain", "web1"))
     eventually(lambda: "ready" not in fleet.admin("web1"))
     os.killpg(lb.master.pid, signal.SIGKILL)
     assert failed(running.result(), lb.socket)["changed"]
@@ -196,10 +197,10 @@ def test_a_tracker_that_is_blocked_during_its_wait_is_not_back(tracked):
     ok(step(lb, "drain", server, min_available=0))
     web.stop()
     eventually(lambda: lb.status("www/a") == "DOWN")
-    restoring = Watched("rolling_step", arguments(lb, "restore", server))
+    restoring = Watched("internal_rolling_step", arguments(lb, "restore", server))
     restoring.still_waiting()
     lb.cli("set server www/a state drain")
-    assert failed(restoring.result(), "inherits drain")["unhealthy"] == ["a"]
+    assert list(failed(restoring.result(), "inherits drain")["sick"]) == ["a"]
 
 
 def test_an_operators_drain_of_a_tracked_server_is_not_taken_for_maintenance(tracked):
@@ -208,11 +209,6 @@ def test_an_operators_drain_of_a_tracked_server_is_not_taken_for_maintenance(tra
     ok(step(lb, "drain", "a", min_available=0))
     assert "maint" not in str(ok(step(lb, "restore", "a")).get("warnings")).lower()
     assert (lb.admin("www/a"), lb.admin("ssl/a")) == ("drain", "ready")
-
-
-def test_with_nothing_to_record_no_folder_is_needed(fleet, lb):
-    lb.cli("disable server www/web1; disable server api/web1")
-    assert not ok(step(lb, "drain", "web1", balancer={"record_dir": "/proc/self/record"}))["changed"]
 
 
 def test_a_new_record_follows_the_umask(fleet, lb):

@@ -1,4 +1,4 @@
-"""keepalived_info, and rolling_step on one machine of a VRRP pair."""
+"""keepalived_info, and internal_rolling_step on one machine of a VRRP pair."""
 
 import pytest
 
@@ -119,9 +119,8 @@ def test_a_hold_that_would_not_last_or_is_not_ours_to_choose_is_named(site):
 def test_an_operators_hold_stays(site):
     site.start().lb2.hold.write_text("7 disk\n")
     eventually(lambda: "FAULT" in site.lb2.states())
-    owner = {"owner": {"id": "a"}}
-    ok(site.lb2.step("drain", **owner))
-    assert "stays disabled" in " ".join(ok(site.lb2.step("restore", **owner))["warnings"])
+    ok(site.lb2.step("drain"))
+    assert "stays disabled" in " ".join(ok(site.lb2.step("restore"))["warnings"])
     assert (site.lb2.hold.read_text(), site.lb2.has_record()) == ("7 disk\n", False)
 
 

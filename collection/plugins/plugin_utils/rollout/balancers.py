@@ -1,13 +1,12 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Reads `sluice_balancers`. Also lists the calls for the filter rolling_steps."""
+"""Reads `sluice_balancers`."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import re
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -165,47 +164,13 @@ def peers(own: Balancer, hostvars: HostVars) -> list[Balancer]:
     return found
 
 
-def require_in_inventory(host: str, hostvars: HostVars) -> None:
-    """For a host whose task sees `sluice_balancers`: a play's variables are not in hostvars, and so do nothing."""
-    if "sluice_balancers" not in hostvars[host]:
-        raise AnsibleFilterError(INVENTORY_ONLY)
-
-
 def require_unshadowed(host: str, variables: Mapping[str, Any], hostvars: HostVars) -> None:
     """`variables` are all that the host's task sees."""
     if "sluice_balancers" in variables:
-        require_in_inventory(host, hostvars)
+        # A play's variables are not in hostvars, and so would do nothing.
+        if "sluice_balancers" not in hostvars[host]:
+            raise AnsibleFilterError(INVENTORY_ONLY)
         # A template that fails is reported with the entries' other problems.
         with contextlib.suppress(ValueError):
             if _entries(read(variables, "sluice_balancers")) != _entries(read(hostvars[host], "sluice_balancers")):
                 raise AnsibleFilterError(f"{INVENTORY_ONLY}, where {host} has another value")
-
-
-def _calls(step: str, on: Iterable[Balancer]) -> list[dict[str, Any]]:
-    calls = []
-    for machine, options, servers, *_unused in on:
-        if options["type"] in ("vrrp", "tasks"):
-            raise AnsibleFilterError(f"the type {options['type']} needs the roles take_out and put_back")
-        calls.append({"step": step, "machine": machine, "options": options, "servers": servers})
-    return calls
-
-
-def take_out(found: list[Balancer]) -> list[dict[str, Any]]:
-    """Checks everywhere, then stops traffic everywhere, then waits.
-
-    Each step includes the ones before it, which saves the first balancer's check and the last one's stop.
-    """
-    calls = _calls("check", found[1:]) + _calls("stop", found[:-1]) + _calls("drain", reversed(found))
-    run = uuid.uuid4().hex
-    return [{**call, "run": run} for call in calls]
-
-
-def forget(found: list[Balancer]) -> list[dict[str, Any]]:
-    """For hosts that are gone for good. Tasks keep no record, and VRRP keeps it on the host."""
-    return _calls("forget", (each for each in found if each.options["type"] in ("haproxy", "ipvs")))
-
-
-def put_back(found: list[Balancer]) -> list[dict[str, Any]]:
-    """Starts every HAProxy's health checks before it waits for any."""
-    later_haproxies = [balancer for balancer in found[1:] if balancer.options["type"] == "haproxy"]
-    return _calls("start", later_haproxies) + _calls("restore", found)

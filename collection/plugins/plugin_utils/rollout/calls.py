@@ -88,7 +88,7 @@ def hosts_of(batch: Batch, visit: Visit) -> list[str]:
 
 
 def next_call(run: Run, batch: Batch, visit: Visit, settings: Settings) -> Call | None:
-    """The arguments of rolling_step, or None when the visit is over."""
+    """The arguments of internal_rolling_step, or None when the visit is over."""
     if visit not in batch.visits:
         return None
     balancer, step, hosts = batch.balancers[visit.balancer], step_of(batch, visit), set(hosts_of(batch, visit))

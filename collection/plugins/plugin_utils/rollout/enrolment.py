@@ -67,12 +67,12 @@ def vars_files(variables: Mapping[str, Any]) -> list[str]:
     return [files.find(name) for name in (value if is_list(value) else items(value) if value else ())]
 
 
-def enrolled(play_variables: Mapping[str, Any]) -> list[str]:
+def enrolled(play_variables: Mapping[str, Any], loader: Any) -> list[str]:
     """`play_variables` are those that a play has without a host."""
     store = Store()
     session = store.session()
     session.seen_by_play = {name for name in files.STATIC if name in play_variables}
     store.save(session)
     if not (hosts := list(store.enrolled())) and not play_variables.get("groups", {}).get("all"):
-        files.require_readable_inventory()
+        files.require_parsed_inventory(loader)
     return hosts

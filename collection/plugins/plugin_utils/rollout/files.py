@@ -5,7 +5,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,8 @@ from typing import Any
 import yaml  # type: ignore[import-untyped]
 from ansible import context
 from ansible.errors import AnsibleFilterError
+from ansible.inventory.manager import InventoryManager
+from ansible.parsing.dataloader import DataLoader
 
 from .values import Problems, Templated, given, is_list, names, read
 
@@ -114,17 +115,15 @@ def inventory_sources() -> list[Path]:
     return [path.absolute() for path in map(Path, context.CLIARGS.get("inventory") or ()) if path.exists()]
 
 
-def require_readable_inventory() -> None:
-    """For a run that has no host. Ansible only warns of such a file, and the rollout would exit with 0."""
-    for path in (path for path in inventory_sources() if path.is_file() and not os.access(path, os.X_OK)):
-        with path.open("rb") as file:
-            text = file.read(MAX_BYTES).decode("utf-8", "replace")
-        if (
-            text.startswith("\ufeff[")
-            or (path.suffix in (".yml", ".yaml", ".json") and "\ufffd" in text)
-            or "\0" in text
-        ):
-            raise AnsibleFilterError(f"No host was found. Save {path} as UTF-8, without a byte order mark")
+def require_parsed_inventory(loader: DataLoader) -> None:
+    """For a run that has no host. Ansible only warns of a file that it cannot parse, and would exit with 0."""
+    inventory = InventoryManager(loader, parse=False)
+    for path in inventory_sources():
+        if path.is_file() and not inventory.parse_source(str(path)):
+            raise AnsibleFilterError(
+                f"No host was found: Ansible cannot parse {path}, and its warning above says why. "
+                "It reads only UTF-8, without a byte order mark"
+            )
 
 
 def folders() -> list[Path]:

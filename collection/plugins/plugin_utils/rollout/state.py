@@ -46,7 +46,7 @@ class Stage(Enum):
 
 
 class Visit(NamedTuple):
-    """A step on the batch's balancer of this index: of the rolling_step module, or a chore."""
+    """A step on the batch's balancer of this index: of the internal_rolling_step module, or a chore."""
 
     step: str
     balancer: int

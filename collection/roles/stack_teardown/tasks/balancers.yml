@@ -3,6 +3,6 @@
   ansible.builtin.include_role:
     name: sluice.lb.take_out
   vars:
-    take_out_hosts: "{{ query('ansible.builtin.inventory_hostnames', _stack_teardown_patterns | join(',')) }}"
+    take_out_hosts: "{{ _stack_teardown_retired }}"
     take_out_min_available: 0 # The whole pool may be retiring.
   when: _stack_teardown_patterns | length > 0

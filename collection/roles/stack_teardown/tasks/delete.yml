@@ -4,7 +4,7 @@
   become: false
   module_defaults:
     amazon.aws.cloudformation: "{{ _stack_teardown_aws }}"
-    sluice.lb.stack_teardown_probe: "{{ _stack_teardown_probe }}"
+    sluice.lb.internal_stack_teardown_probe: "{{ _stack_teardown_probe }}"
   block:
     # This module waits without limit, and reports a cancelled delete or an API error as success: hence async, and
     # the probe's verdict. The ID spares a newer stack of the same name.
@@ -21,7 +21,7 @@
       ignore_errors: true
 
     - name: Read the stack again
-      sluice.lb.stack_teardown_probe:
+      sluice.lb.internal_stack_teardown_probe:
         name: "{{ _stack_teardown_stack.id }}"
         wait_while: "{{ [] if _stack_teardown_delete is failed else ['DELETE_IN_PROGRESS'] }}"
       register: _stack_teardown_after

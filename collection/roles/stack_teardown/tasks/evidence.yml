@@ -3,7 +3,7 @@
   delegate_to: localhost
   become: false
   module_defaults:
-    sluice.lb.stack_teardown_probe: "{{ _stack_teardown_probe }}"
+    sluice.lb.internal_stack_teardown_probe: "{{ _stack_teardown_probe }}"
   block:
     # Each run has a folder of its own, so none can overwrite what another saved.
     - name: Make a new folder for the evidence
@@ -17,7 +17,7 @@
       register: _stack_teardown_evidence
 
     - name: Save the CloudTrail events of the stack's user
-      sluice.lb.stack_teardown_probe:
+      sluice.lb.internal_stack_teardown_probe:
         name: "{{ _stack_teardown_stack.id }}"
         user_output: "{{ stack_teardown_user_output | string | trim }}"
         events_dest: "{{ _stack_teardown_evidence.stdout }}/cloudtrail.jsonl"

@@ -26,11 +26,11 @@
         stack_teardown_hosts has {{ pattern }}, which matches no host of the inventory. {% endfor %}
 
 - name: Read the stack, and wait while it is busy
-  sluice.lb.stack_teardown_probe:
+  sluice.lb.internal_stack_teardown_probe:
     name: "{{ _stack_teardown_name }}"
     wait_while: "{{ [] if ansible_check_mode else _stack_teardown_busy }}"
   module_defaults:
-    sluice.lb.stack_teardown_probe: "{{ _stack_teardown_probe }}"
+    sluice.lb.internal_stack_teardown_probe: "{{ _stack_teardown_probe }}"
   delegate_to: localhost
   become: false
   register: _stack_teardown_stack

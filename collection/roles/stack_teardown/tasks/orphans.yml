@@ -1,11 +1,11 @@
 ---
 # With rollback disabled, a stack whose creation failed keeps its bastion, which may have built a cluster.
 - name: Look for a cluster that the delete would leave behind
-  sluice.lb.stack_teardown_instances:
+  sluice.lb.internal_stack_teardown_instances:
     stack_id: "{{ _stack_teardown_stack.id }}"
     cluster_tag: "{{ _stack_teardown_tag }}"
   module_defaults:
-    sluice.lb.stack_teardown_instances: "{{ _stack_teardown_probe }}"
+    sluice.lb.internal_stack_teardown_instances: "{{ _stack_teardown_probe }}"
   delegate_to: localhost
   become: false
   register: _stack_teardown_instances

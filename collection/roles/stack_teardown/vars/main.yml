@@ -37,6 +37,9 @@ _stack_teardown_tag: "{{ (stack_teardown_cluster_tag | default('', true) | strin
 _stack_teardown_patterns: >-
   {{ (stack_teardown_hosts.split(',') if stack_teardown_hosts is string else [stack_teardown_hosts] | flatten)
      | map('string') | map('trim') | select | list }}
+_stack_teardown_retired: >-
+  {{ query('ansible.builtin.inventory_hostnames', _stack_teardown_patterns | join(','))
+     if _stack_teardown_patterns | length > 0 else [] }}
 
 _stack_teardown_probe:
   region: "{{ stack_teardown_region | default(omit, true) }}"

@@ -21,7 +21,7 @@ fn member(setting: Setting) -> Member {
     Member { serving: setting.is_in_service(), ..host().member(key("www"), setting) }
 }
 
-/// As a step without an owner makes it, in the run `by`.
+/// As the run `by` left it in a record of version 1, which names no owner.
 fn entry(was: Setting, by: &str) -> Entry {
     Entry {
         key: key("www"),
@@ -50,8 +50,8 @@ fn held(was: Setting, owner: &str, held: bool) -> Entry {
     Entry { hold: Some(hold), ..entry(was, owner) }
 }
 
-/// The deciding run is `us`. As an owner, it has taken web1 out, and succeeds the owner `dead`.
-fn decided(step: Step, owned: bool, members: Vec<Member>, entries: &[Entry]) -> Result<Decision, Vec<Entry>> {
+/// The deciding run is `us`. It has taken web1 out, and succeeds the owner `dead`.
+fn decided(step: Step, members: Vec<Member>, entries: &[Entry]) -> Result<Decision, Vec<Entry>> {
     let owner = Owner { id: "us".into(), ..Owner::default() };
     let claimant = Claimant {
         owner,
@@ -60,15 +60,13 @@ fn decided(step: Step, owned: bool, members: Vec<Member>, entries: &[Entry]) -> 
         served: vec!["web1".into()],
     };
     let out = if matches!(members[0].setting, Weight(_)) { Weight(0) } else { Maint };
-    let claimant = owned.then_some(&claimant);
     decide(
         &Situation {
             step,
             run: "us",
-            claimant,
+            claimant: &claimant,
             now: "now",
             hosts: &[host()],
-            unhealthy: &[],
             share: None,
             out,
             entries,
@@ -79,35 +77,34 @@ fn decided(step: Step, owned: bool, members: Vec<Member>, entries: &[Entry]) -> 
 
 #[test]
 fn taking_out_records_how_a_server_was_before_any_rollout() {
-    for (owned, setting, found, expected) in [
-        (false, Ready, None, Some((Ready, "us"))),
-        (false, Drain, None, Some((Drain, "us"))),
-        (false, Maint, None, None),
-        (true, Maint, None, Some((Maint, "us"))),
-        (false, Weight(7), None, Some((Weight(7), "us"))),
-        (false, Weight(0), None, None),
-        (false, Drain, Some(entry(Ready, "killed")), Some((Ready, "killed"))),
-        (true, Maint, Some(entry(Ready, "killed")), Some((Ready, "killed"))),
-        (false, Weight(0), Some(entry(Weight(7), "killed")), Some((Weight(7), "killed"))),
-        (false, Ready, Some(entry(Drain, "killed")), Some((Ready, "us"))),
-        (false, Weight(3), Some(entry(Weight(7), "killed")), Some((Weight(3), "us"))),
-        (true, Ready, Some(held(Maint, "dead", true)), Some((Ready, "us"))),
+    for (setting, found, expected) in [
+        (Ready, None, Some((Ready, "us"))),
+        (Drain, None, Some((Drain, "us"))),
+        (Maint, None, Some((Maint, "us"))),
+        (Weight(7), None, Some((Weight(7), "us"))),
+        (Weight(0), None, Some((Weight(0), "us"))),
+        (Drain, Some(entry(Ready, "killed")), Some((Ready, "killed"))),
+        (Maint, Some(entry(Ready, "killed")), Some((Ready, "killed"))),
+        (Weight(0), Some(entry(Weight(7), "killed")), Some((Weight(7), "killed"))),
+        (Ready, Some(entry(Drain, "killed")), Some((Ready, "us"))),
+        (Weight(3), Some(entry(Weight(7), "killed")), Some((Weight(3), "us"))),
+        (Ready, Some(held(Maint, "dead", true)), Some((Ready, "us"))),
         // A reload came between our own two steps.
-        (true, Ready, Some(held(Maint, "us", true)), Some((Maint, "us"))),
+        (Ready, Some(held(Maint, "us", true)), Some((Maint, "us"))),
     ] {
-        for step in [Step::Stop, Step::Drain, Step::Release, Step::Hold] {
+        for step in [Step::Stop, Step::Drain, Step::Release, Step::Eject] {
             let Decision { moves, entries, .. } =
-                decided(step, owned, vec![member(setting)], found.as_slice()).unwrap();
+                decided(step, vec![member(setting)], found.as_slice()).unwrap();
             assert_eq!(
                 entries.first().map(|entry| (entry.was, entry.run.as_str())),
                 expected,
                 "{setting} {found:?}"
             );
-            assert!(entries.iter().all(|entry| entry.last_run == "us" && entry.hold.is_some() == owned));
+            assert!(entries.iter().all(|entry| entry.last_run == "us" && entry.hold.is_some()));
             assert_eq!(moves.len(), 1);
         }
         assert_eq!(
-            decided(Step::Check, owned, vec![member(setting)], found.as_slice()).unwrap().entries,
+            decided(Step::Check, vec![member(setting)], found.as_slice()).unwrap().entries,
             found.as_slice()
         );
     }
@@ -118,36 +115,31 @@ fn what_was_due_stays_due_when_a_killed_run_had_begun_to_put_the_server_back() {
     let down = Member { serving: false, agent: Some(false), ..member(Ready) };
     let killed = Entry { agent: Some(true), ..held(Ready, "dead", true) };
     for (found, served, agent) in [(None, false, Some(false)), (Some(killed), true, Some(true))] {
-        let entries = decided(Step::Stop, true, vec![down.clone()], found.as_slice()).unwrap().entries;
+        let entries = decided(Step::Stop, vec![down.clone()], found.as_slice()).unwrap().entries;
         assert_eq!((entries[0].served, entries[0].agent), (served, agent));
     }
 }
 
 #[test]
 fn only_what_is_recorded_goes_back() {
-    for (step, owned, setting, found, expected, warned) in [
-        (Step::Restore, false, Maint, Some(entry(Ready, "killed")), Some(Ready), false),
-        (Step::Restore, false, Maint, Some(entry(Drain, "us")), Some(Drain), false),
-        (Step::Restore, false, Weight(0), Some(entry(Weight(7), "us")), Some(Weight(7)), false),
-        (Step::Restore, false, Maint, None, None, true),
-        (Step::Restore, false, Ready, None, None, false),
-        (Step::Restore, true, Ready, Some(held(Maint, "us", true)), Some(Maint), true),
+    for (step, setting, found, expected, warned) in [
+        (Step::Restore, Maint, Some(entry(Ready, "killed")), Some(Ready), false),
+        (Step::Restore, Maint, Some(entry(Drain, "us")), Some(Drain), false),
+        (Step::Restore, Weight(0), Some(entry(Weight(7), "us")), Some(Weight(7)), false),
+        (Step::Restore, Maint, None, None, true),
+        (Step::Restore, Drain, None, None, false),
+        // It is in a pool that did not have it when its host went out.
+        (Step::Restore, Ready, None, Some(Ready), false),
+        (Step::Restore, Ready, Some(held(Maint, "us", true)), Some(Maint), true),
         // Enabled by hand since a rollout gave it up.
-        (Step::Restore, true, Ready, Some(held(Maint, "other", false)), Some(Ready), false),
-        (Step::Start, false, Maint, None, None, false),
-        (Step::Undo, false, Drain, Some(entry(Ready, "us")), Some(Ready), false),
-        (Step::Undo, false, Maint, Some(entry(Ready, "killed")), None, false),
-        (
-            Step::Undo,
-            true,
-            Maint,
-            Some(Entry { run: "us".into(), ..held(Ready, "other", true) }),
-            None,
-            false,
-        ),
+        (Step::Restore, Ready, Some(held(Maint, "other", false)), Some(Ready), false),
+        (Step::Start, Maint, None, None, false),
+        (Step::Undo, Drain, Some(entry(Ready, "us")), Some(Ready), false),
+        (Step::Undo, Maint, Some(entry(Ready, "killed")), None, false),
+        (Step::Undo, Maint, Some(Entry { run: "us".into(), ..held(Ready, "other", true) }), None, false),
     ] {
         let Decision { moves, disabled, .. } =
-            decided(step, owned, vec![member(setting)], found.as_slice()).unwrap();
+            decided(step, vec![member(setting)], found.as_slice()).unwrap();
         let target = moves.first().and_then(|(_, entry)| Some(entry.as_ref()?.was));
         assert_eq!((target, disabled.len() == 1), (expected, warned), "{step:?} {found:?}");
     }
@@ -155,15 +147,11 @@ fn only_what_is_recorded_goes_back() {
 
 #[test]
 fn only_a_live_hold_of_another_owner_refuses() {
-    for (owned, owner, is_held, refused) in [
-        (true, "other", true, true),
-        (true, "other", false, false),
-        (true, "dead", true, false),
-        (true, "us", true, false),
-        (false, "other", true, false),
-    ] {
+    for (owner, is_held, refused) in
+        [("other", true, true), ("other", false, false), ("dead", true, false), ("us", true, false)]
+    {
         for step in [Step::Check, Step::Stop, Step::Drain, Step::Release, Step::Start, Step::Restore] {
-            let decision = decided(step, owned, vec![member(Maint)], &[held(Ready, owner, is_held)]);
+            let decision = decided(step, vec![member(Maint)], &[held(Ready, owner, is_held)]);
             assert_eq!(decision.is_err(), refused, "{step:?} {owner} {is_held}");
         }
     }
@@ -185,7 +173,7 @@ fn a_server_that_did_not_stay_out_is_a_surprise() {
         (elsewhere(Maint), vec![Surprise::Vanished(key("www"))]),
         (elsewhere(Ready), vec![Surprise::Vanished(key("www")), Surprise::Appeared(key("shop"))]),
     ] {
-        let decision = decided(Step::Restore, true, vec![now.clone()], &[held(Ready, "us", true)]).unwrap();
+        let decision = decided(Step::Restore, vec![now.clone()], &[held(Ready, "us", true)]).unwrap();
         assert_eq!(
             Vec::from_iter(decision.surprises.into_iter().map(|(_, surprise)| surprise)),
             expected,
@@ -199,8 +187,7 @@ fn a_server_that_did_not_stay_out_is_a_surprise() {
 fn a_host_that_went_down_before_its_turn_must_serve_somewhere_again() {
     for served in [true, false] {
         let found = [Entry { served, ..held(Ready, "us", true) }];
-        let Decision { moves, entries, .. } =
-            decided(Step::Restore, true, vec![member(Maint)], &found).unwrap();
+        let Decision { moves, entries, .. } = decided(Step::Restore, vec![member(Maint)], &found).unwrap();
         assert_eq!(
             (moves[0].0.any_pool, moves[0].1.as_ref().unwrap().served, entries[0].served),
             (!served, true, served)
@@ -212,20 +199,20 @@ fn a_host_that_went_down_before_its_turn_must_serve_somewhere_again() {
 fn a_failed_host_was_exposed_in_a_new_pool_unless_it_had_been_put_back_here() {
     let renamed = Member { key: key("shop"), serving: false, ..member(Ready) };
     for step in [Step::Release, Step::Stop, Step::Drain] {
-        let decision = decided(step, true, vec![renamed.clone()], &[held(Ready, "us", true)]).unwrap();
+        let decision = decided(step, vec![renamed.clone()], &[held(Ready, "us", true)]).unwrap();
         let surprises = Vec::from_iter(decision.surprises.into_iter().map(|(_, surprise)| surprise));
         assert_eq!(surprises, [Surprise::Vanished(key("www")), Surprise::Appeared(key("shop"))]);
         assert_eq!(
             Vec::from_iter(decision.entries.iter().map(|it| (&*it.key.pool, it.served))),
             [("shop", true)]
         );
-        assert_eq!(decided(step, true, vec![renamed.clone()], &[]).unwrap().surprises, []);
+        assert_eq!(decided(step, vec![renamed.clone()], &[]).unwrap().surprises, []);
     }
 }
 
 #[test]
 fn a_pool_that_is_gone_since_an_earlier_run_is_forgotten_as_its_host_returns() {
     let entries = [Entry { key: key("gone"), ..held(Ready, "earlier", false) }, held(Ready, "us", true)];
-    let decision = decided(Step::Restore, true, vec![member(Maint)], &entries).unwrap();
+    let decision = decided(Step::Restore, vec![member(Maint)], &entries).unwrap();
     assert_eq!((decision.entries.len(), decision.surprises.len()), (1, 0));
 }

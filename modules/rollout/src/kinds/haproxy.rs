@@ -17,10 +17,12 @@ use sluice_haproxy::{
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
 
+use crate::balancer::{Balancer, Patience, Traffic, Unavailable};
+use crate::journal::{Journal, Notice};
+use crate::member::{Host, Kind, Member, NotFound};
 use crate::probe::Probe;
 use crate::record::{Arrivals, Key, Setting};
 use crate::watch::Count;
-use crate::{Balancer, Host, Journal, Kind, Member, NotFound, Notice, Patience, Traffic, Unavailable};
 
 pub struct Haproxy {
     sockets: Option<Vec<Address>>,

@@ -15,8 +15,10 @@ use sluice_ipvs::table::Service;
 use sluice_ipvs::{Ipvs, Notice as Told, Refusal, drain, named};
 use sluice_sys::wait::{Deadline, SystemClock};
 
+use crate::balancer::{Balancer, Patience, Traffic, Unavailable};
+use crate::journal::{Journal, Notice};
+use crate::member::{Host, Kind, Member};
 use crate::record::{Arrivals, Key, Setting};
-use crate::{Balancer, Host, Journal, Kind, Member, Notice, Patience, Traffic, Unavailable};
 
 #[derive(Default)]
 pub struct Director {

@@ -3,9 +3,12 @@
 use anyhow::{Result, bail};
 use sluice_sys::wait::{Clock, Deadline};
 
+use crate::decide::Step;
+use crate::journal::Journal;
+use crate::member::Member;
 use crate::record::{Key, Setting};
-use crate::step::{Desired, End};
-use crate::{Journal, Member, Step, health, watch};
+use crate::request::{Desired, End};
+use crate::{health, watch};
 
 pub struct Probes {
     desired: Desired,

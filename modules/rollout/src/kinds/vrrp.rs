@@ -17,8 +17,10 @@ use sluice_vrrp::{Fence, Instance, Router, State, connections, handover};
 
 pub use self::quiet::Busy;
 pub use self::service::{Pool, Service};
+use crate::balancer::{Balancer, Patience, Traffic, Unavailable};
+use crate::journal::{Journal, Notice, VrrpNotice};
+use crate::member::{Host, Member};
 use crate::record::{Key, Record, Setting};
-use crate::{Balancer, Host, Journal, Member, Patience, Traffic, Unavailable};
 
 const NAME: &str = "vrrp";
 /// Each look at a machine that is starting is a line in keepalived's log.
@@ -36,17 +38,6 @@ pub struct Vrrp {
     pub boost: Option<i32>,
     pub record_folder: PathBuf,
     pub clock: &'static dyn Clock,
-}
-
-#[derive(Debug)]
-pub enum Notice {
-    /// So many were open on these addresses as they moved.
-    Lost(u64, Vec<IpAddr>),
-    /// The hold is in memory.
-    Volatile(PathBuf),
-    /// Why HAProxy was not asked to end its keep-alive connections.
-    NotReloaded(anyhow::Error),
-    Reload(sluice_haproxy::reload::Notice),
 }
 
 /// Whether this machine could take over from another.
@@ -166,7 +157,7 @@ fn not_running() -> anyhow::Error {
 
 fn note_losses(addresses: &[IpAddr], journal: &mut Journal) -> Result<()> {
     let count = connections::on(addresses)?.len() as u64;
-    journal.notices.extend((count > 0).then(|| crate::Notice::Vrrp(Notice::Lost(count, addresses.into()))));
+    journal.notices.extend((count > 0).then(|| Notice::Vrrp(VrrpNotice::Lost(count, addresses.into()))));
     Ok(())
 }
 
@@ -208,7 +199,7 @@ impl Balancer for Vrrp {
             }
             if file.parent().is_some_and(|it| statfs(it).is_ok_and(|it| it.filesystem_type() == TMPFS_MAGIC))
             {
-                journal.notices.push(crate::Notice::Vrrp(Notice::Volatile(file.into())));
+                journal.notices.push(Notice::Vrrp(VrrpNotice::Volatile(file.into())));
             }
             self.delay.map_or(Ok(()), |_| Fence::find()?.check())?;
         }

@@ -74,7 +74,7 @@ pub struct Entry {
     /// Its full weight, while a ramp may have lowered it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weight: Option<u32>,
-    /// `None` in version 1, and for a step that names no owner.
+    /// `None` in version 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
 }

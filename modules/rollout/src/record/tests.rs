@@ -3,6 +3,11 @@ use proptest::prelude::*;
 use super::*;
 
 const VERSION_1: &str = include_str!("../../../../tests/fixtures/rolling-v1.json");
+const VERSION_2: &str = include_str!("../../../../tests/fixtures/rolling-v2.json");
+
+fn json(bytes: &[u8]) -> serde_json::Value {
+    serde_json::from_slice(bytes).unwrap()
+}
 
 fn error(text: &str) -> String {
     parse(text.as_bytes()).unwrap_err().to_string()
@@ -10,13 +15,17 @@ fn error(text: &str) -> String {
 
 #[test]
 fn version_1_opens_whole_also_as_an_editor_saves_it() {
-    let json = |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).unwrap();
     let mut expected = json(VERSION_1.as_bytes());
     expected["version"] = 2.into();
     expected["servers"].as_array_mut().unwrap().iter_mut().for_each(|entry| entry["served"] = true.into());
     for text in [VERSION_1.to_owned(), format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n"))] {
         assert_eq!(json(&render(&parse(text.as_bytes()).unwrap())), expected);
     }
+}
+
+#[test]
+fn version_2_opens_whole() {
+    assert_eq!(json(&render(&parse(VERSION_2.as_bytes()).unwrap())), json(VERSION_2.as_bytes()));
 }
 
 #[test]

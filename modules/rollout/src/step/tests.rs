@@ -1,13 +1,16 @@
 //! The order of a step's calls, on a balancer that only notes them and a clock that only pretends.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use sluice_sys::testing::FakeClock;
 
 use super::*;
-use crate::{Traffic, record};
+use crate::balancer::{Patience, Traffic};
+use crate::decide::Claimant;
+use crate::record;
 
 const TIMEOUT: u64 = 120;
 
@@ -76,7 +79,11 @@ impl Balancer for Noting {
         _: Patience,
         _: &mut Journal,
     ) -> Result<Vec<String>> {
-        Ok(self.late("empty", members.into(), deadline)?.iter().map(|member| member.host.clone()).collect())
+        let busy = self.late("empty", members.into(), deadline)?;
+        if busy.is_empty() {
+            self.setting.set(Setting::Maint);
+        }
+        Ok(busy.iter().map(|member| member.host.clone()).collect())
     }
 
     fn await_healthy(
@@ -104,11 +111,10 @@ fn run(step: Step, hosts: &[u64], folder: &Path) -> (String, End, u64) {
         hosts: hosts.iter().map(host).collect(),
         run: "run".into(),
         timeout: Duration::from_secs(TIMEOUT),
-        claimant: None,
+        claimant: Claimant::default(),
         park: false,
         patience: Patience::default(),
         floor: MinAvailable::NONE,
-        unhealthy: Vec::new(),
         share: None,
         tolerated_failures: 0.0,
         record_folder: folder.into(),
@@ -128,7 +134,7 @@ fn changes_are_recorded_first_and_made_under_the_lock_and_waits_are_not() {
     for (step, hosts, calls, end, seconds, recorded) in [
         (Step::Check, [1, 9], "", End::Reached, 0, 0),
         (Step::Stop, [1, 9], "Stopped/2 locked", End::Reached, 0, 2),
-        (Step::Hold, [1, 9], "Out/2 locked", End::Reached, 0, 2),
+        (Step::Eject, [1, 9], "Out/2 locked", End::Reached, 0, 2),
         (Step::Drain, [1, 9], "Stopped/2 locked, empty/2", End::Reached, 9, 2),
         (Step::Drain, [1, 121], "Stopped/2 locked, empty/2", End::NotDrained(vec!["121".into()]), TIMEOUT, 2),
         (Step::Undo, [1, 121], "Restored(Ready)/2 locked", back(&[]), 0, 0),

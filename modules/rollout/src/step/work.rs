@@ -7,11 +7,16 @@ use sluice_capacity::MinAvailable;
 use sluice_sys::wait::Deadline;
 
 use super::claim::Claim;
-use super::{Desired, End};
+use crate::balancer::{Balancer, Traffic};
+use crate::decide::Step;
 use crate::health::{self, Sick};
+use crate::journal::{Journal, Notice};
+use crate::member::Member;
 use crate::ramp::Share;
 use crate::record::{Entry, Key, Phase, Record};
-use crate::{Balancer, Journal, Member, Notice, Standing, Step, Traffic, watch};
+use crate::request::{Desired, End};
+use crate::survey::Standing;
+use crate::watch;
 
 /// A step that has written its record, and now changes the balancer.
 pub struct Work<'a> {
@@ -27,11 +32,7 @@ impl Work<'_> {
     pub fn take_out(&mut self, record: Record) -> Result<End> {
         let Desired { step, floor, patience, park, .. } = *self.desired;
         let members: Vec<&Member> = self.moves.iter().map(|(member, _)| member).collect();
-        let (traffic, floor) = match step {
-            Step::Hold => (Traffic::Out, MinAvailable::NONE),
-            Step::Eject => (Traffic::Out, floor),
-            _ => (Traffic::Stopped, floor),
-        };
+        let traffic = if step == Step::Eject { Traffic::Out } else { Traffic::Stopped };
         let stopped = self.balancer.set(
             &Vec::from_iter(members.iter().map(|member| (*member, traffic))),
             floor,
@@ -53,7 +54,7 @@ impl Work<'_> {
             return Ok(End::NotDrained(left));
         }
         self.weigh_while_out()?;
-        if step == Step::Drain && self.desired.claimant.is_some() {
+        if step == Step::Drain {
             let (members, out) = (self.balancer.observe(&self.desired.hosts)?, self.balancer.out());
             if let Some(member) = members.iter().find(|member| member.setting != out && !member.withheld) {
                 bail!("something else put {} in service as its drain ended", member.key);

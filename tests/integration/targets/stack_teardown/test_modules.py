@@ -22,7 +22,11 @@ def run_a_module(aws, folder):
     environment = aws.environment | {"HOME": str(folder), "PYTHONPATH": f"{COLLECTIONS}:{THIRD_PARTY}"}
 
     def run(module, **arguments):
-        command = [sys.executable, "-m", f"ansible_collections.sluice.lb.plugins.modules.stack_teardown_{module}"]
+        command = [
+            sys.executable,
+            "-m",
+            f"ansible_collections.sluice.lb.plugins.modules.internal_stack_teardown_{module}",
+        ]
         given = json.dumps({"ANSIBLE_MODULE_ARGS": {"poll_interval": 1, "timeout": 100, **arguments}}).encode()
         done = subprocess.run(command, input=given, env=environment, stdout=subprocess.PIPE, timeout=300, check=False)
         return json.loads(done.stdout)

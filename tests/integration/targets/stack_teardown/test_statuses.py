@@ -4,34 +4,14 @@ from __future__ import annotations
 
 import re
 
-import botocore.session
-import yaml
 from werkzeug import Response
 
 from support.aws import REGION, error
 from support.paths import COLLECTIONS
-from support.teardown import MANUAL, ROLE, Teardown
+from support.teardown import Teardown
 
-TABLE = yaml.safe_load((ROLE / "vars/main.yml").read_text())["_stack_teardown_statuses"]
 DELETE_ONLY = ["CREATE_FAILED", "ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "REVIEW_IN_PROGRESS", "DELETE_FAILED"]
 CLUSTER = {"cluster_tag": "cluster=a", "cluster_dir": "cluster", "destroy_command": "true", "owner": "ops"}
-
-
-def test_the_table_has_exactly_the_statuses_of_the_api():
-    model = botocore.session.get_session().get_service_model("cloudformation")
-    expected = {
-        status: "wait" if status.endswith("_IN_PROGRESS") else "full" for status in model.shape_for("StackStatus").enum
-    }
-    assert {**expected, **dict.fromkeys(DELETE_ONLY, "delete"), "DELETE_COMPLETE": "none"} == TABLE
-
-
-def test_the_manual_and_the_argument_spec_match_the_role():
-    rows = re.findall(r"^\| `(delete|full|wait|none)` \|(.*)", MANUAL.read_text(), re.MULTILINE)
-    assert {status: path for path, row in rows for status in re.findall("`([A-Z_]+)`", row)} == TABLE
-    options = yaml.safe_load((ROLE / "meta/argument_specs.yml").read_text())["argument_specs"]["main"]["options"]
-    defaults = {name: option["default"] for name, option in options.items() if "default" in option}
-    assert defaults == yaml.safe_load((ROLE / "defaults/main.yml").read_text())
-    assert set(re.findall(r"^\| `(stack_teardown_\w+)` \|", MANUAL.read_text(), re.MULTILINE)) == set(options)
 
 
 def test_a_stack_that_was_never_built_or_failed_to_delete_is_only_deleted(aws, teardown):

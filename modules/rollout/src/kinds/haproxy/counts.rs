@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use sluice_haproxy::{Server, Snapshot};
 
 use super::serves;
-use crate::Member;
+use crate::member::Member;
 use crate::watch::Count;
 
 /// A count for each member, and one for the rest of each of their pools, summed over the processes.

@@ -1,7 +1,6 @@
 //! Waits, behind a fence, for the connections on some addresses to end.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -10,28 +9,24 @@ use sluice_sys::text::{counted, listed};
 use sluice_sys::wait::Deadline;
 use sluice_vrrp::connections::{self, Connections};
 
-use super::{Notice, Service};
-use crate::Journal;
+use super::service::Service;
+use crate::journal::{Journal, Notice, VrrpNotice};
 
 /// Where connections are short, they end sooner than a reload would.
 const BEFORE_A_RELOAD: Duration = Duration::from_millis(200);
 
 /// What was still open at the deadline.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("not drained: after {:.0}s, {}", waited.as_secs_f64(), by_address(open))]
 pub struct Busy {
     waited: Duration,
     open: Connections,
 }
 
-impl std::error::Error for Busy {}
-
-impl fmt::Display for Busy {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut counts = BTreeMap::<SocketAddr, u64>::new();
-        self.open.iter().for_each(|(own, _)| *counts.entry(*own).or_default() += 1);
-        let left = listed(counts, |(own, count)| format!("{own} has {}", counted(count, "connection")));
-        write!(f, "not drained: after {:.0}s, {left}", self.waited.as_secs_f64())
-    }
+fn by_address(open: &Connections) -> String {
+    let mut counts = BTreeMap::<SocketAddr, u64>::new();
+    open.iter().for_each(|(own, _)| *counts.entry(*own).or_default() += 1);
+    listed(counts, |(own, count)| format!("{own} has {}", counted(count, "connection")))
 }
 
 /// With `force`, what is left at the deadline is no error.
@@ -55,10 +50,8 @@ pub fn await_quiet(
     // Only a stopping HAProxy ends keep-alive connections. A reload stops one, and leaves another to serve.
     if !deadline.remaining().is_zero() {
         let mut notices = Vec::new();
-        let failure = service.reload(&mut notices).err().map(Notice::NotReloaded);
-        journal
-            .notices
-            .extend(notices.into_iter().map(Notice::Reload).chain(failure).map(crate::Notice::Vrrp));
+        let failure = service.reload(&mut notices).err().map(VrrpNotice::NotReloaded);
+        journal.notices.extend(notices.into_iter().map(VrrpNotice::Reload).chain(failure).map(Notice::Vrrp));
     }
     let is_quiet = wait(deadline)?;
     ensure!(is_quiet || force, Busy { waited: deadline.budget(), open });

@@ -1,0 +1,468 @@
+#!/usr/bin/python
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# Documentation only, generated from the module's Rust spec by `make docs`. Do not edit.
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: internal_rolling_step
+short_description: "One step of a rollout, on one balancer (internal)"
+version_added: 1.0.0
+author: The sluice.lb authors (!UNKNOWN)
+description:
+  - >-
+    Internal. It may change or go in any release, so do not call it from your own plays.
+  - >-
+    Use the playbook C(sluice.lb.rolling), or the roles C(sluice.lb.take_out) and C(sluice.lb.put_back).
+  - >-
+    It keeps a record on the balancer of the servers that it took out, and restores only those.
+attributes:
+  check_mode:
+    description: Runs in check mode, and changes nothing there.
+    support: full
+  diff_mode:
+    description: Shows what changed, or would change, in diff mode.
+    support: full
+options:
+  step:
+    description:
+      - >-
+        V(check) only sees that the servers can be taken out. V(stop) also records them and stops new traffic.
+        V(drain) also waits for their connections. V(undo) reverses what one O(run) did.
+      - >-
+        V(start) lets HAProxy begin to check the recorded servers. V(restore) also waits until they are
+        healthy, restores them and forgets them.
+      - >-
+        V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them
+        up.
+      - >-
+        V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
+        fare. V(eject) takes servers out without waiting. V(forget) drops the servers from the record, and
+        leaves them as they are.
+      - >-
+        For VRRP, V(inspect) waits until the machine is fit to take over, and tells how it stands. V(yield)
+        prepares for another to take O(addresses) within O(timeout). V(resume) ends that, and inspects.
+    type: str
+    required: true
+    choices: ["check", "stop", "drain", "undo", "start", "restore", "survey", "release", "status", "watch",
+      "eject", "forget", "inspect", "yield", "resume"]
+  balancer:
+    description:
+      - >-
+        The balancer on this machine.
+    type: dict
+    required: true
+    suboptions:
+      type:
+        description:
+          - >-
+            The kind of balancer. For V(tasks), this module only probes the servers.
+        type: str
+        default: "haproxy"
+        choices: ["haproxy", "ipvs", "vrrp", "tasks"]
+      socket:
+        description:
+          - >-
+            As in M(sluice.lb.haproxy).
+        type: list
+        elements: path
+      master_socket:
+        description:
+          - >-
+            As in M(sluice.lb.haproxy).
+        type: list
+        elements: path
+      state_file:
+        description:
+          - >-
+            As in M(sluice.lb.haproxy).
+        type: path
+      agent:
+        description:
+          - >-
+            As in M(sluice.lb.haproxy).
+        type: bool
+        default: false
+      record_dir:
+        description:
+          - >-
+            The record's folder. By default C(/var/lib/sluice.lb) for root, and C(~/.local/state/sluice.lb)
+            for other users.
+        type: path
+      hold_connections:
+        description:
+          - >-
+            Before a virtual address moves, delay its new connections and let the open ones finish.
+        type: bool
+        version_added: 1.1.0
+        default: false
+      hold_timeout:
+        description:
+          - >-
+            How long that may last, in seconds.
+        type: int
+        version_added: 1.1.0
+        default: 10
+  servers:
+    description:
+      - >-
+        The hosts to act on.
+    type: list
+    elements: dict
+    required: true
+    suboptions:
+      host:
+        description:
+          - >-
+            The host's name in the inventory.
+        type: str
+        required: true
+      server:
+        description:
+          - >-
+            Its name in HAProxy. For the other kinds, its address, with or without a port.
+        type: str
+        required: true
+      backend:
+        description:
+          - >-
+            HAProxy's backends. By default, all that have the server.
+        type: list
+        elements: str
+      service_address:
+        description:
+          - >-
+            IPVS's services. By default, all that have the server.
+        type: list
+        elements: str
+      protocol:
+        description:
+          - >-
+            Only IPVS's services of this protocol.
+        type: str
+        choices: ["tcp", "udp", "sctp", "fwmark"]
+      track_file:
+        description:
+          - >-
+            For IPVS, as in M(sluice.lb.lvs_server). For VRRP, the file that puts every instance in FAULT.
+        type: path
+        version_added: 1.1.0
+      probe:
+        description:
+          - >-
+            Whether to probe a server that the balancer does not check itself.
+        type: bool
+        default: true
+      probe_port:
+        description:
+          - >-
+            The TCP port to probe. By default, the server's.
+        type: int
+      probe_path:
+        description:
+          - >-
+            Makes the probe an HTTP GET of this path, which must give 2xx or 3xx. Such a probe is made even
+            where the balancer checks the server.
+        type: str
+      probe_https:
+        description:
+          - >-
+            Makes that GET over TLS. The certificate is not checked.
+        type: bool
+        version_added: 1.1.0
+        default: false
+      probe_host:
+        description:
+          - >-
+            That GET's Host header, and the name that it asks for in TLS. By default, the server's address.
+        type: str
+        version_added: 1.1.0
+      health:
+        description:
+          - >-
+            Where it must pass the balancer's checks: in V(all) the pools where it served, or in V(any) one.
+        type: str
+        version_added: 1.1.0
+        default: "all"
+        choices: ["all", "any"]
+  run:
+    description:
+      - >-
+        Tells this taking out from earlier ones.
+    type: str
+    default: "none"
+  timeout:
+    description:
+      - >-
+        Seconds to wait for connections to end, or for health.
+    type: int
+    default: 120
+  shutdown_sessions:
+    description:
+      - >-
+        Go on when connections remain; HAProxy cuts them.
+    type: bool
+    default: false
+  min_available:
+    description:
+      - >-
+        As in M(sluice.lb.haproxy).
+    type: str
+    default: "1"
+  owner:
+    description:
+      - >-
+        Who holds the hosts from now on. The step is refused a host that another owner holds.
+    type: dict
+    version_added: 1.1.0
+    required: true
+    suboptions:
+      id:
+        description:
+          - >-
+            Tells one run from another.
+        type: str
+        required: true
+      user:
+        description:
+          - >-
+            Who started it.
+        type: str
+        default: ""
+      controller:
+        description:
+          - >-
+            The name of the machine that it runs on.
+        type: str
+        default: ""
+      by:
+        description:
+          - >-
+            Whether it is the playbook or a role.
+        type: str
+        default: "playbook"
+        choices: ["playbook", "role"]
+      reason:
+        description:
+          - >-
+            Why it runs.
+        type: str
+        default: ""
+      machine:
+        description:
+          - >-
+            The same wherever a process id means the same process.
+        type: str
+        default: ""
+      pid:
+        description:
+          - >-
+            Its process id.
+        type: int
+        default: 0
+      started:
+        description:
+          - >-
+            Tells its process from a later one with that id.
+        type: str
+        default: ""
+  take_over:
+    description:
+      - >-
+        The ids of dead owners, whose hosts this one takes.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  taken_out:
+    description:
+      - >-
+        The hosts that this owner has taken out. Those that are not out any more are RV(exposed).
+    type: list
+    elements: str
+    version_added: 1.1.0
+  served:
+    description:
+      - >-
+        The hosts that served here when the owner's run began. Each must pass the checks of some pool.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  park:
+    description:
+      - >-
+        Give the hosts up as soon as they are drained.
+    type: bool
+    version_added: 1.1.0
+    default: false
+  await_certainty:
+    description:
+      - >-
+        While there are RV(doubts) that time can end, go on waiting until the timeout.
+    type: bool
+    version_added: 1.1.0
+    default: false
+  share:
+    description:
+      - >-
+        For servers that are to be watched, the percentage of their weight that they get. With it, V(restore)
+        does not forget them.
+    type: int
+    version_added: 1.1.0
+  watch_ms:
+    description:
+      - >-
+        How long V(watch) lasts, in milliseconds.
+    type: int
+    version_added: 1.1.0
+    default: 0
+  tolerated_failures:
+    description:
+      - >-
+        V(watch) ends early once more requests of a server than this, in a thousand, have failed.
+    type: int
+    version_added: 1.1.0
+    default: 50
+  pools:
+    description:
+      - >-
+        For VRRP, what serves on the machine that this one stands in for, as RV(vrrp) gives it.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  boost:
+    description:
+      - >-
+        What keepalived's checks added to all its priorities before the hold. V(inspect) waits for that again.
+    type: int
+    version_added: 1.1.0
+  faulted:
+    description:
+      - >-
+        For a machine that returns, the VRRP instances that were in FAULT before the hold. All that the others
+        track must pass.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  addresses:
+    description:
+      - >-
+        The virtual addresses to V(yield).
+    type: list
+    elements: str
+    version_added: 1.1.0
+"""
+
+EXAMPLES = r"""
+- name: See that web1 can be taken out
+  sluice.lb.internal_rolling_step:
+    step: check
+    balancer:
+      type: haproxy
+    owner:
+      id: 5f0c7d1e8a3b4c6d
+    servers:
+      - host: web1.example.org
+        server: web1
+  delegate_to: lb1
+"""
+
+RETURN = r"""
+sick:
+  description:
+    - >-
+      Why each host did not become healthy here.
+  type: dict
+  version_added: 1.1.0
+  returned: O(step=restore) came to its end
+cause:
+  description:
+    - >-
+      V(held), V(floor), V(unavailable), V(not_found), V(not_drained) or V(not_healthy).
+  type: str
+  version_added: 1.1.0
+  returned: failure for one of these causes
+missing:
+  description:
+    - >-
+      The host that was not found.
+  type: str
+  version_added: 1.1.0
+  returned: RV(cause=not_found)
+holds:
+  description:
+    - >-
+      What the record says of each server: its host, owner, since, phase, held and out.
+  type: list
+  elements: dict
+  version_added: 1.1.0
+  returned: O(step=survey), and RV(cause=held)
+doubts:
+  description:
+    - >-
+      Why a server may get requests although its drain has ended.
+  type: list
+  elements: str
+  version_added: 1.1.0
+  returned: always
+exposed:
+  description:
+    - >-
+      For each host that should have been out and was not, what showed it.
+  type: dict
+  version_added: 1.1.0
+  returned: always
+vanished:
+  description:
+    - >-
+      For each host, the pools where it served and no longer is.
+  type: dict
+  version_added: 1.1.0
+  returned: always
+recorded:
+  description:
+    - >-
+      The hosts that a rollout has out here, and has not seen back.
+  type: list
+  elements: str
+  version_added: 1.1.0
+  returned: when the step could observe the balancer at its end
+serving:
+  description:
+    - >-
+      The hosts that can get new clients here, in some pool.
+  type: list
+  elements: str
+  version_added: 1.1.0
+  returned: when the step could observe the balancer at its end
+servers:
+  description:
+    - >-
+      How each server stands, with its sessions and what the record says of it.
+  type: list
+  elements: dict
+  version_added: 1.1.0
+  returned: O(step=status)
+counts:
+  description:
+    - >-
+      Totals of each server's requests, and of the rest of its pool, the oldest first.
+  type: list
+  elements: dict
+  version_added: 1.1.0
+  returned: O(step=watch)
+vrrp:
+  description:
+    - >-
+      The machine's instances, its pools that serve, and why it is unfit, if it is.
+  type: dict
+  version_added: 1.1.0
+  returned: O(step=inspect), and O(step=resume)
+lost_connections:
+  description:
+    - >-
+      How many were open on a virtual address as it moved.
+  type: int
+  version_added: 1.1.0
+  returned: there were any
+"""

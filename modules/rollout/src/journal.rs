@@ -1,0 +1,67 @@
+//! What a step has done and seen, for the module to report.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use crate::decide::Surprise;
+use crate::record::Key;
+use crate::survey::{Holding, ServerStatus, Standing};
+use crate::watch::Count;
+
+/// What a step has done so far. It outlasts an error.
+#[derive(Default)]
+pub struct Journal {
+    pub changed: bool,
+    pub notices: Vec<Notice>,
+    /// What was not as the step's owner had left it, by host.
+    pub surprises: Vec<(String, Surprise)>,
+    /// What a survey found, or what another owner holds.
+    pub holdings: Vec<Holding>,
+    /// As last observed. `None` if the step could not tell.
+    pub standing: Option<Standing>,
+    /// What a status found.
+    pub servers: Vec<ServerStatus>,
+    /// What a watch counted, the oldest first.
+    pub samples: Vec<Vec<Count>>,
+}
+
+#[derive(Debug)]
+pub enum Notice {
+    /// It is out, and no rollout took it out.
+    StaysDisabled(Key),
+    /// Another run left it drained, and it did not stay out.
+    LetIn(Key),
+    /// The wait ended with what this describes, and the balancer cannot cut it.
+    NotCut(String),
+    /// It is healthy, and the deadline came before its full weight.
+    StillRamping(Key),
+    Haproxy(sluice_haproxy::converge::Notice),
+    Ipvs(sluice_ipvs::Notice),
+    Vrrp(VrrpNotice),
+}
+
+impl Notice {
+    /// Whether the server may get requests although its drain has ended.
+    pub fn casts_doubt_on_drain(&self) -> bool {
+        match self {
+            Self::Haproxy(notice) => notice.casts_doubt_on_drain(),
+            Self::Ipvs(notice) => notice.casts_doubt_on_drain(),
+            Self::StaysDisabled(_)
+            | Self::LetIn(_)
+            | Self::NotCut(_)
+            | Self::StillRamping(_)
+            | Self::Vrrp(_) => false,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum VrrpNotice {
+    /// So many were open on these addresses as they moved.
+    Lost(u64, Vec<IpAddr>),
+    /// The hold is in memory.
+    Volatile(PathBuf),
+    /// Why HAProxy was not asked to end its keep-alive connections.
+    NotReloaded(anyhow::Error),
+    Reload(sluice_haproxy::reload::Notice),
+}

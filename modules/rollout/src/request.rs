@@ -1,0 +1,40 @@
+//! What a step is asked to do, and how it can end.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sluice_capacity::MinAvailable;
+
+use crate::balancer::Patience;
+use crate::decide::{Claimant, Step};
+use crate::health::Sick;
+use crate::member::Host;
+use crate::ramp::Share;
+
+pub struct Desired {
+    pub step: Step,
+    pub hosts: Vec<Host>,
+    /// Tells this taking out from earlier ones.
+    pub run: String,
+    pub claimant: Claimant,
+    /// The claimant gives the servers up as soon as they are drained.
+    pub park: bool,
+    pub timeout: Duration,
+    pub patience: Patience,
+    pub floor: MinAvailable,
+    /// For servers that are to be watched: the share of their weight that they get, or will get first.
+    /// A restore then keeps their entries, and leaves the slow start to the restore that follows the watch.
+    pub share: Option<Share>,
+    /// The share of failed requests past which a watch reports at once.
+    pub tolerated_failures: f64,
+    pub record_folder: PathBuf,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum End {
+    Reached,
+    /// What was left on each server at the deadline.
+    NotDrained(Vec<String>),
+    /// All hosts are back and forgotten but these.
+    BackExcept(Sick),
+}

@@ -1,0 +1,277 @@
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use sluice_capacity::MinAvailable;
+use sluice_haproxy::Address;
+use sluice_ipvs::address::Protocol;
+use sluice_protocol::{opt, options};
+use sluice_rollout::kinds::haproxy::Haproxy;
+use sluice_rollout::kinds::ipvs::Director;
+use sluice_rollout::kinds::vrrp::{Pool, Service, Vrrp};
+use sluice_rollout::probe::{HostName, Probing, Request, UrlPath};
+use sluice_rollout::ramp::Share;
+use sluice_rollout::record::{self, Owner};
+use sluice_rollout::{Balancer, Claimant, Desired, Host, Kind, Patience, Step};
+
+use super::vrrp::{Peer, PeerStep};
+use crate::shared::Attended;
+use crate::shared::lvs_options::PROTOCOLS;
+
+const STEPS: &[&str] = &[
+    "check", "stop", "drain", "undo", "start", "restore", "survey", "release", "status", "watch", "eject",
+    "forget", "inspect", "yield", "resume",
+];
+
+options! {
+    pub struct Options {
+        /// V(check) only sees that the servers can be taken out. V(stop) also records them and stops new
+        /// traffic. V(drain) also waits for their connections. V(undo) reverses what one O(run) did.
+        ///
+        /// V(start) lets HAProxy begin to check the recorded servers. V(restore) also waits until they are
+        /// healthy, restores them and forgets them.
+        ///
+        /// V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them up.
+        ///
+        /// V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
+        /// fare. V(eject) takes servers out without waiting. V(forget) drops the servers from the record, and
+        /// leaves them as they are.
+        ///
+        /// For VRRP, V(inspect) waits until the machine is fit to take over, and tells how it stands. V(yield)
+        /// prepares for another to take O(addresses) within O(timeout). V(resume) ends that, and inspects.
+        step: AnyStep = opt::string().required().choices(STEPS),
+        /// The balancer on this machine.
+        balancer: BalancerOptions = opt::dict::<BalancerOptions>().required(),
+        /// The hosts to act on.
+        servers: Vec<ServerOptions> = opt::list(opt::dict::<ServerOptions>()).required(),
+        /// Tells this taking out from earlier ones.
+        run: String = opt::string().default("none"),
+        /// Seconds to wait for connections to end, or for health.
+        timeout: u64 = opt::int().default("120").range(0, 31_536_000),
+        /// Go on when connections remain; HAProxy cuts them.
+        shutdown_sessions: bool = opt::flag(),
+        /// As in M(sluice.lb.haproxy).
+        min_available: MinAvailable = opt::string().default("1"),
+        /// Who holds the hosts from now on. The step is refused a host that another owner holds.
+        owner: OwnerOptions = opt::dict::<OwnerOptions>().required().added("1.1.0"),
+        /// The ids of dead owners, whose hosts this one takes.
+        take_over: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        /// The hosts that this owner has taken out. Those that are not out any more are RV(exposed).
+        taken_out: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        /// The hosts that served here when the owner's run began. Each must pass the checks of some pool.
+        served: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        /// Give the hosts up as soon as they are drained.
+        park: bool = opt::flag().added("1.1.0"),
+        /// While there are RV(doubts) that time can end, go on waiting until the timeout.
+        await_certainty: bool = opt::flag().added("1.1.0"),
+        /// For servers that are to be watched, the percentage of their weight that they get. With it, V(restore)
+        /// does not forget them.
+        share: Option<u8> = opt::int().range(1, 100).added("1.1.0"),
+        /// How long V(watch) lasts, in milliseconds.
+        watch_ms: u64 = opt::int().default("0").range(0, 3_600_000).added("1.1.0"),
+        /// V(watch) ends early once more requests of a server than this, in a thousand, have failed.
+        tolerated_failures: u16 = opt::int().default("50").range(0, 1000).added("1.1.0"),
+        /// For VRRP, what serves on the machine that this one stands in for, as RV(vrrp) gives it.
+        pools: Option<Vec<Pool>> = opt::list(opt::string()).added("1.1.0"),
+        /// What keepalived's checks added to all its priorities before the hold. V(inspect) waits for that again.
+        boost: Option<i32> = opt::int().added("1.1.0"),
+        /// For a machine that returns, the VRRP instances that were in FAULT before the hold. All that the others
+        /// track must pass.
+        faulted: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        /// The virtual addresses to V(yield).
+        addresses: Option<Vec<IpAddr>> = opt::list(opt::string()).added("1.1.0"),
+    }
+
+    pub struct OwnerOptions {
+        /// Tells one run from another.
+        id: String = opt::string().required(),
+        /// Who started it.
+        user: String = opt::string().default(""),
+        /// The name of the machine that it runs on.
+        controller: String = opt::string().default(""),
+        /// Whether it is the playbook or a role.
+        by: String = opt::string().default("playbook").choices(&["playbook", "role"]),
+        /// Why it runs.
+        reason: String = opt::string().default(""),
+        /// The same wherever a process id means the same process.
+        machine: String = opt::string().default(""),
+        /// Its process id.
+        pid: u32 = opt::int().default("0"),
+        /// Tells its process from a later one with that id.
+        started: String = opt::string().default(""),
+    }
+
+    pub struct BalancerOptions {
+        /// The kind of balancer. For V(tasks), this module only probes the servers.
+        r#type: Kind = opt::string().default("haproxy").choices(&["haproxy", "ipvs", "vrrp", "tasks"]),
+        /// As in M(sluice.lb.haproxy).
+        socket: Option<Vec<Address>> = opt::list(opt::path()),
+        /// As in M(sluice.lb.haproxy).
+        master_socket: Option<Vec<Address>> = opt::list(opt::path()),
+        /// As in M(sluice.lb.haproxy).
+        state_file: Option<PathBuf> = opt::path(),
+        /// As in M(sluice.lb.haproxy).
+        agent: bool = opt::flag(),
+        /// The record's folder. By default C(/var/lib/sluice.lb) for root, and C(~/.local/state/sluice.lb)
+        /// for other users.
+        record_dir: Option<PathBuf> = opt::path(),
+        /// Before a virtual address moves, delay its new connections and let the open ones finish.
+        hold_connections: bool = opt::flag().added("1.1.0"),
+        /// How long that may last, in seconds.
+        hold_timeout: u64 = opt::int().default("10").range(0, 3600).added("1.1.0"),
+    }
+
+    pub struct ServerOptions {
+        /// The host's name in the inventory.
+        host: String = opt::string().required(),
+        /// Its name in HAProxy. For the other kinds, its address, with or without a port.
+        server: String = opt::string().required(),
+        /// HAProxy's backends. By default, all that have the server.
+        backend: Option<Vec<String>> = opt::list(opt::string()),
+        /// IPVS's services. By default, all that have the server.
+        service_address: Option<Vec<String>> = opt::list(opt::string()),
+        /// Only IPVS's services of this protocol.
+        protocol: Option<Protocol> = opt::string().choices(PROTOCOLS),
+        /// For IPVS, as in M(sluice.lb.lvs_server). For VRRP, the file that puts every instance in FAULT.
+        track_file: Option<PathBuf> = opt::path().added("1.1.0"),
+        /// Whether to probe a server that the balancer does not check itself.
+        probe: bool = opt::boolean().default("true"),
+        /// The TCP port to probe. By default, the server's.
+        probe_port: Option<u16> = opt::int().range(1, 65535),
+        /// Makes the probe an HTTP GET of this path, which must give 2xx or 3xx.
+        /// Such a probe is made even where the balancer checks the server.
+        probe_path: Option<UrlPath> = opt::string(),
+        /// Makes that GET over TLS. The certificate is not checked.
+        probe_https: bool = opt::flag().added("1.1.0"),
+        /// That GET's Host header, and the name that it asks for in TLS. By default, the server's address.
+        probe_host: Option<HostName> = opt::string().added("1.1.0"),
+        /// Where it must pass the balancer's checks: in V(all) the pools where it served, or in V(any) one.
+        health: Health = opt::string().default("all").choices(&["all", "any"]).added("1.1.0"),
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged)]
+pub enum AnyStep {
+    Recorded(Step),
+    Peer(PeerStep),
+}
+
+pub enum Job {
+    Step(Desired, Box<dyn Balancer>),
+    Probes(Desired),
+    Peer(Peer),
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    All,
+    Any,
+}
+
+impl From<OwnerOptions> for Owner {
+    fn from(OwnerOptions { id, user, controller, by, reason, machine, pid, started }: OwnerOptions) -> Self {
+        Owner { id, user, controller, by, reason, machine, pid, started }
+    }
+}
+
+impl Options {
+    pub fn into_job(self) -> Result<Job> {
+        ensure!(!self.servers.is_empty(), "option servers is an empty list");
+        for server in self.servers.iter().filter(|server| server.probe_path.is_none()) {
+            let has_details = server.probe_https || server.probe_host.is_some();
+            ensure!(
+                !has_details,
+                "probe_https and probe_host need a probe_path, which {} lacks",
+                server.host
+            );
+        }
+        let (balancer, kind) = (&self.balancer, self.balancer.r#type);
+        let track_file = |server: &ServerOptions| Some((server.host.clone(), server.track_file.clone()?));
+        let track_files: HashMap<_, _> = self.servers.iter().filter_map(track_file).collect();
+        let hosts = Vec::from_iter(self.servers.into_iter().map(|server| server.into_host(kind)));
+        let record_folder = (balancer.record_dir.clone().or_else(record::default_folder))
+            .context("HOME is not set, so set record_dir in sluice_balancers");
+        // Probes keep no record.
+        let record_folder = if kind == Kind::Tasks { PathBuf::new() } else { record_folder? };
+        let (sockets, masters) = (balancer.socket.clone(), balancer.master_socket.clone());
+        let state_file = balancer.state_file.clone();
+        let balancer: Option<Box<dyn Balancer>> = match kind {
+            Kind::Haproxy => {
+                Some(Box::new(Haproxy::new(sockets, masters, state_file, balancer.agent, &Attended)))
+            }
+            Kind::Ipvs => Some(Box::new(Director::new(track_files))),
+            Kind::Tasks => None,
+            Kind::Vrrp => {
+                let probing = hosts[0].probing.as_ref();
+                let is_probed = probing.is_some_and(|it| it.port.is_some() || it.request.is_some());
+                let probe = if is_probed { hosts[0].probe_by_name()? } else { None };
+                let (is_checked, expected) = (probing.is_some(), self.pools.unwrap_or_default());
+                let vrrp = Vrrp {
+                    service: Service { sockets, masters, state_file, is_checked, probe, expected },
+                    track_file: track_files.into_values().next(),
+                    delay: balancer.hold_connections.then(|| Duration::from_secs(balancer.hold_timeout)),
+                    faulted: self.faulted,
+                    boost: self.boost,
+                    record_folder: record_folder.clone(),
+                    clock: &Attended,
+                };
+                if let AnyStep::Peer(step) = self.step {
+                    let (timeout, force) = (Duration::from_secs(self.timeout), self.shutdown_sessions);
+                    let addresses = self.addresses.unwrap_or_default();
+                    return Ok(Job::Peer(Peer { step, vrrp, timeout, addresses, force }));
+                }
+                Some(Box::new(vrrp))
+            }
+        };
+        let AnyStep::Recorded(step) = self.step else { bail!("that step is only for the type vrrp") };
+        let desired = Desired {
+            step,
+            hosts,
+            run: self.run,
+            timeout: match step {
+                Step::Watch => Duration::from_millis(self.watch_ms),
+                _ => Duration::from_secs(self.timeout),
+            },
+            claimant: Claimant {
+                owner: self.owner.into(),
+                succeeds: self.take_over.unwrap_or_default(),
+                served: self.served.unwrap_or_default(),
+                taken_out: self.taken_out.unwrap_or_default(),
+            },
+            park: self.park,
+            patience: Patience { force: self.shutdown_sessions, outwait_doubt: self.await_certainty },
+            floor: self.min_available,
+            share: self.share.map(Share),
+            tolerated_failures: f64::from(self.tolerated_failures) / 1000.0,
+            record_folder,
+        };
+        Ok(match balancer {
+            Some(balancer) => Job::Step(desired, balancer),
+            None => Job::Probes(desired),
+        })
+    }
+}
+
+impl ServerOptions {
+    fn into_host(self, kind: Kind) -> Host {
+        let request =
+            self.probe_path.map(|path| Request { path, https: self.probe_https, host: self.probe_host });
+        Host {
+            name: self.host,
+            server: self.server,
+            pools: match kind {
+                Kind::Haproxy => self.backend,
+                Kind::Ipvs => self.service_address,
+                Kind::Vrrp | Kind::Tasks => None,
+            },
+            protocol: self.protocol,
+            any_pool: self.health == Health::Any,
+            probing: self.probe.then_some(Probing { port: self.probe_port, request }),
+        }
+    }
+}

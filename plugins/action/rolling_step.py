@@ -1,1 +1,0 @@
-../../collection/plugins/action/rolling_step.py

@@ -1,1 +1,0 @@
-../../collection/plugins/filter/rolling_steps.yml

@@ -1,0 +1,1 @@
+../../collection/plugins/lookup/internal_rollout.py

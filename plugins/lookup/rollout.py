@@ -1,1 +1,0 @@
-../../collection/plugins/lookup/rollout.py

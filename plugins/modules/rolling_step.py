@@ -1,1 +1,0 @@
-../../collection/plugins/modules/rolling_step.py

@@ -1,1 +1,0 @@
-../../collection/plugins/modules/rollout_visit.py

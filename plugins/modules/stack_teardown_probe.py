@@ -1,1 +1,0 @@
-../../collection/plugins/modules/stack_teardown_probe.py

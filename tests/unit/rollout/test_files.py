@@ -1,0 +1,35 @@
+"""Inventory files, as people save them."""
+
+import pytest
+from ansible.parsing.dataloader import DataLoader
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import files
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    def check(name, content):
+        (tmp_path / name).write_bytes(content)
+        monkeypatch.setattr("ansible.context.CLIARGS", {"inventory": [str(tmp_path / name)]})
+        files.require_parsed_inventory(DataLoader())
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("hosts.ini", "[web]\nweb1\n".encode("utf-8-sig")),
+        ("hosts.ini", "[web]\nweb1\n".encode("utf-16")),
+        ("hosts.yml", "# Zürich\nweb: {hosts: {web1: }}\n".encode("latin-1")),
+        ("hosts.ini", b"[web\nweb1\n"),
+    ],
+    ids=["byte order mark", "UTF-16", "Latin-1", "a slip"],
+)
+def test_one_that_ansible_cannot_parse_is_named(check, name, content):
+    with pytest.raises(Exception, match=f"cannot parse .*{name}.*UTF-8, without a byte order mark"):
+        check(name, content)
+
+
+@pytest.mark.parametrize(("name", "content"), [("hosts.ini", b"[web]\r\n"), ("hosts.yml", b"web: {hosts: }\n")])
+def test_one_that_only_has_no_hosts_is_no_fault(check, name, content):
+    check(name, content)
