@@ -26,32 +26,29 @@ include tests/rules.mk
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14
 
-# $(call compile,ARCHITECTURE). Naming the target keeps the static flag away from build scripts and macros.
-compile = RUSTFLAGS='-C target-feature=+crt-static -C relocation-model=static -C force-unwind-tables=no' cargo build --release --locked --target $(1)-unknown-linux-gnu
+# $(call compile,ARCHITECTURE). Naming the target keeps the static flags away from build scripts and macros.
+# An install from git has the same flags in delivery/sources.py.
+STATIC := -Ctarget-feature=+crt-static -Clink-arg=-specs=modules/sluice/static-pie.specs
+compile = RUSTFLAGS='$(STATIC)' cargo build --release --locked --target $(1)-unknown-linux-gnu
 
 # $(call output,ARCHITECTURE) is cargo's folder.
 output = target/$(1)-unknown-linux-gnu/release
 
-# $(call link_modules,PATH) makes PATH + NAME a link to the `sluice` beside it, in place of any file, for each module.
-link_modules = modules=$$($(call output,$(NATIVE))/sluice --list); for name in $$modules; do ln -sfn sluice $(1)$$name; done
-
-binaries: ## Build the static binary for this machine, and a link to it for each module
+binaries: ## Build the static binary for this machine
 	@tests/env/need cc:gcc
 	$(call compile,$(NATIVE))
-	$(call link_modules,$(call output,$(NATIVE))/)
 
 cross-binaries: binaries
 	rust=$$($(CROSS_RUST)); PATH=$$rust:$$PATH $(call compile,$(FOREIGN)) \
 	  --config 'target.$(FOREIGN)-unknown-linux-gnu.linker="$(FOREIGN)-linux-gnu-gcc"'
-	$(call link_modules,$(call output,$(FOREIGN))/)
 
-# $(call pack,ARCHITECTURES) writes the tarball with those architectures' binaries.
+# $(call pack,ARCHITECTURES) writes the tarball with those architectures' binaries, and a link to each for every module.
 define pack
 	rm -rf $(BUILD)/stage && mkdir -p $(BUILD)/stage
 	cp -R collection/. playbooks docs README.md LICENSE $(BUILD)/stage
-	for arch in $(1); do \
+	modules=$$($(call output,$(NATIVE))/sluice --list); for arch in $(1); do \
 	  install -D $(call output,$$arch)/sluice $(BUILD)/stage/plugins/bin/$$arch/sluice; \
-	  $(call link_modules,$(BUILD)/stage/plugins/bin/$$arch/sluice_lb_); \
+	  for name in $$modules; do ln -s sluice $(BUILD)/stage/plugins/bin/$$arch/sluice_lb_$$name; done; \
 	done
 	ansible-galaxy collection build --force --output-path $(DIST) $(BUILD)/stage </dev/null 2>&1 | cat
 endef

@@ -1,12 +1,13 @@
 //! The way through a module, and its one exit.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::panic;
 use std::path::Path;
-use std::process::{self, ExitCode};
+use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -84,15 +85,18 @@ impl Program {
 
     /// The whole of a module's `main`, given what follows its name on the command line.
     pub fn run(&self, arguments: &[OsString]) -> ExitCode {
-        let progress: &Progress = Box::leak(Box::default());
-        report_panics(self.spec.name, progress);
-        let (report, succeeded) = self.follow(progress, &|| match arguments {
+        let input = || match arguments {
             [path] => Input::read(Path::new(path)),
             _ => bail!(
                 "this is the Ansible module sluice.lb.{}; it takes the path of a JSON file",
                 self.spec.name
             ),
-        });
+        };
+        // The default hook would print a panic's message, in which no secret is masked.
+        panic::set_hook(Box::new(|_| {}));
+        let progress = Progress::default();
+        let (report, succeeded) = panic::catch_unwind(|| self.follow(&progress, &input))
+            .unwrap_or_else(|panic| (self.report_panic(&*panic, &progress), false));
         if print(&report).is_ok() && succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 
@@ -112,20 +116,20 @@ impl Program {
         progress.mask(&mut report);
         (report, outcome.is_ok())
     }
-}
 
-/// The release does not unwind, so the result must be printed where the panic happens.
-fn report_panics(module: &'static str, progress: &'static Progress) {
-    panic::set_hook(Box::new(move |panic| {
-        let payload = panic.payload();
-        let cause = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
+    fn report_panic(&self, panic: &dyn Any, progress: &Progress) -> Report {
+        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         let mut report = Report::default();
+        // Nobody knows how far the change got.
         report.changed = progress.is_applying.load(Ordering::Relaxed);
-        report.fail(format!("bug in sluice.lb.{module}, please report it: {}", cause.unwrap_or("panic")));
+        report.fail(format!(
+            "bug in sluice.lb.{}, please report it: {}",
+            self.spec.name,
+            cause.unwrap_or("panic")
+        ));
         progress.mask(&mut report);
-        let _ = print(&report);
-        process::exit(1);
-    }));
+        report
+    }
 }
 
 fn steps<M: Module>(input: Input, report: &mut Report, progress: &Progress) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::io::Write;
-use std::process::Command;
+use std::process::{self, Command, ExitCode};
 
 use anyhow::{Result, bail, ensure};
 use proptest::prelude::*;
@@ -12,7 +12,7 @@ use sluice_protocol::{Change, Module, Program, Report, Secret, Spec, opt, option
 
 options! {
     struct Obedient {
-        apply: String = opt::string().default("work").choices(&["work", "refuse", "stumble", "panic", "blab"]),
+        apply: String = opt::string().default("work").choices(&["work", "refuse", "stumble", "panic", "panic early", "blab"]),
         path: Option<String> = opt::path(),
         items: Option<Vec<Item>> = opt::list(opt::dict::<Item>()),
         key: Option<Secret<String>> = opt::string().no_log(),
@@ -43,6 +43,7 @@ impl Module for Obedient {
     type Options = Self;
 
     fn plan(options: Self, report: &mut Report) -> Result<Self> {
+        assert!(options.apply != "panic early", "told to panic {}", options.key().unwrap_or_default());
         report.set("path", &options.path);
         report.set(
             "items",
@@ -107,22 +108,25 @@ fn a_failure_says_changed_only_after_a_change() {
     assert_eq!((&stumbled["failed"], &stumbled["changed"]), (&json!(true), &json!(true)));
 }
 
-/// A panic ends the process, so this test runs itself again as the module.
+/// `run` prints its result and replaces the panic hook, so this test runs itself again as the module.
 #[test]
-fn a_panic_is_a_failure_that_may_have_changed_something() {
+fn a_panic_is_a_failure_that_has_changed_something_only_if_it_came_in_apply() {
     if let Some(file) = env::var_os("OBEDIENT_INPUT") {
-        Program::of::<Obedient>().run(&[file]);
-        return;
+        let status = Program::of::<Obedient>().run(&[file]);
+        process::exit((status == ExitCode::FAILURE).into());
     }
-    let mut input = tempfile::NamedTempFile::new().unwrap();
-    write!(input, "{}", json!({"apply": "panic", "key": "sesame"})).unwrap();
-    let mut module = Command::new(env::current_exe().unwrap());
-    let output = module.arg("a_panic_is_a_failure").env("OBEDIENT_INPUT", input.path()).output().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
-    let result: Value = serde_json::from_str(&text[text.find('{').unwrap()..]).unwrap();
-    let message = "bug in sluice.lb.obedient, please report it: told to panic ********";
-    assert_eq!(result, json!({"failed": true, "changed": true, "msg": message}));
-    assert_eq!((output.status.code(), output.stderr), (Some(1), Vec::new()));
+    for (apply, changed) in [("panic", true), ("panic early", false)] {
+        let mut input = tempfile::NamedTempFile::new().unwrap();
+        write!(input, "{}", json!({"apply": apply, "key": "sesame"})).unwrap();
+        let mut module = Command::new(env::current_exe().unwrap());
+        module.args(["a_panic_is_a_failure", "--nocapture"]).env("OBEDIENT_INPUT", input.path());
+        let output = module.output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        let result: Value = serde_json::from_str(&text[text.find('{').unwrap()..]).unwrap();
+        let message = "bug in sluice.lb.obedient, please report it: told to panic ********";
+        assert_eq!(result, json!({"failed": true, "changed": changed, "msg": message}));
+        assert_eq!((output.status.code(), output.stderr), (Some(1), Vec::new()));
+    }
 }
 
 #[test]

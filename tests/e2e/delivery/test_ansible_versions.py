@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import shutil
 
 import pytest
@@ -82,7 +81,7 @@ def test_the_tarball_installs_a_link_for_each_module_and_a_copy_works_in_a_libra
 
     (folder / "library").mkdir()
     shutil.copy(binaries / "sluice_lb_haproxy", folder / "library")
-    shutil.copy(ROOT / f"target/{platform.machine()}-unknown-linux-gnu/release/haproxy_info", folder / "library")
+    shutil.copy(PROGRAM, folder / "library/haproxy_info")
     shutil.rmtree(folder / "collections")
     ansible.inventory(lb={"web1": LOCAL})
     with Balancer(["web1"]) as lb:

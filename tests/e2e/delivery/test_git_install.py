@@ -42,9 +42,6 @@ def url():
         for name in project_files():
             (repository / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, repository / name, follow_symlinks=False)
-        # No variable overrides the level of one package.
-        manifest = repository / "Cargo.toml"
-        manifest.write_text(manifest.read_text().replace('opt-level = "z"', "opt-level = 0"))
         git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
         for command in (["init"], ["add", "."], ["commit", "-m", "test"]):
             subprocess.run([*git, *command], cwd=repository, capture_output=True, check=True)
@@ -97,6 +94,8 @@ def test_it_compiles_once_then_serves_every_install_of_that_commit(url, folder):
     assert notices == [1, 0, 0]
     (build,) = filter(Path.is_dir, (folder / "cache/sluice.lb/builds").iterdir())
     assert [path.name for path in build.glob("*/*")] == ["sluice"]
+    headers = subprocess.check_output(["readelf", "-l", *build.glob("*/sluice")], text=True)
+    assert ("type is DYN" in headers, "INTERP" in headers) == (True, False)
     assert not list(folder.glob("*/collections/**/target")), "the installed collection is left as it was"
 
 

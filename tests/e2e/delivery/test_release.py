@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import struct
 import subprocess
 import tarfile
 
@@ -10,7 +11,7 @@ import pytest
 
 from support.ansible import Ansible
 from support.delivery import MODULES, Balancer, play, results
-from support.modules import failed, ok, run
+from support.modules import failed, ok
 from support.paths import BUILD, COLLECTIONS, INSTALLED, PROGRAM, ROOT
 from support.sshd import Sshd
 from support.system import eventually, scratch
@@ -21,6 +22,7 @@ pytestmark = [pytest.mark.xdist_group("release"), pytest.mark.timeout(1500)]
 NATIVE = platform.machine()
 FOREIGN = "x86_64" if NATIVE == "aarch64" else "aarch64"
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
+ET_DYN = 3
 COLLECTION = INSTALLED.relative_to(COLLECTIONS)
 
 
@@ -50,30 +52,21 @@ def claiming(folder, uname):
     return Sshd(path=f"{shim.parent}:{os.defpath}")
 
 
-def test_it_has_one_static_binary_for_each_architecture_and_links_to_it(tarball, folder):
+def test_it_has_one_static_position_independent_binary_for_each_architecture_and_links_to_it(tarball, folder):
     with tarfile.open(tarball) as archive:
         for architecture, machine in ELF_MACHINES.items():
             program = folder / architecture
             program.write_bytes(archive.extractfile(f"plugins/bin/{architecture}/sluice").read())
-            assert int.from_bytes(program.read_bytes()[18:20], "little") == machine
+            assert struct.unpack_from("<HH", program.read_bytes(), 16) == (ET_DYN, machine)
             headers = subprocess.run(["readelf", "-ld", program], capture_output=True, check=True).stdout
             assert b"INTERP" not in headers
             assert b"NEEDED" not in headers
             for module in MODULES:
                 assert archive.getmember(f"plugins/bin/{architecture}/sluice_lb_{module}").linkname == "sluice"
-                assert os.readlink(ROOT / f"target/{architecture}-unknown-linux-gnu/release/{module}") == "sluice"
 
 
-def test_the_sizes_are_within_their_limits(tarball):
-    assert tarball.stat().st_size < 10_000_000
-    with tarfile.open(tarball) as archive:
-        for architecture in ELF_MACHINES:
-            assert archive.getmember(f"plugins/bin/{architecture}/sluice").size < 4_000_000, architecture
-
-
-def test_asking_rust_for_backtraces_does_not_end_a_binary_that_has_no_tables_for_them(folder):
-    missing = str(folder / "missing.sock")
-    failed(run("haproxy_info", {"socket": missing}, ["env", "RUST_BACKTRACE=full"]), missing)
+def test_it_is_within_galaxys_limit(tarball):
+    assert tarball.stat().st_size < 20_000_000
 
 
 def test_galaxy_importer_accepts_it(tarball, folder):

@@ -64,15 +64,14 @@ def test_from_an_empty_cache_to_a_result(utils, module, shell, folder):
 
 
 @pytest.mark.parametrize(("days_later", "idle_stay"), [(29, True), (31, False)])
-def test_an_upload_clears_idle_versions_and_the_old_names(utils, module, shell, folder, days_later, idle_stay):
+def test_an_upload_clears_idle_versions(utils, module, shell, folder, days_later, idle_stay):
     scripts, cache, digest = utils("scripts"), folder / "a cache", "0123456789abcdef" * 2
     then = int(time.time()) + days_later * 24 * 3600
     in_use = f"sluice-x86_64-{digest[::-1]}"
     idle = {f"sluice-x86_64-{digest}", f"sluice-aarch64-{digest}"}
-    old_names = {f"sluice_lb_haproxy-x86_64-{digest}", f"sluice_lb_lvs_info-aarch64-{digest}"}
     not_ours = {"notes", "sluice", "sluice-x86_64-mine", "sluice_lb_haproxy"}
     cache.mkdir(0o700)
-    for name in {in_use} | idle | old_names | not_ours:
+    for name in {in_use} | idle | not_ours:
         (cache / name).touch()
         os.utime(cache / name, (then - 3600 if name == in_use else scripts.SEAL_SECONDS, scripts.SEAL_SECONDS))
 

@@ -101,16 +101,14 @@ def prepare(cache: str, binary: Binary) -> str:
 
 
 def _sweep() -> str:
-    """Remove versions that have been neither run nor uploaded for KEEP_SECONDS, and what 1.0.0 cached.
+    """Remove versions that have been neither run nor uploaded for KEEP_SECONDS.
 
     The time of modification is the seal, but the kernel notes a run as an access and an upload as a change of
-    status, at no cost to a task. 1.0.0 cached a file for each module: a controller still on it uploads those
-    once more, and its own sweep matches none of today's names.
+    status, at no cost to a task.
     """
     return f"""
         limit=$(($(date +%s) - {KEEP_SECONDS}));
         for architecture in {" ".join(ARCHITECTURES.values())}; do
-            rm -f "${{cache}}"/sluice_lb_*-"${{architecture}}"-{"?" * 32};
             for other in "${{cache}}/{PROGRAM}-${{architecture}}"-{"?" * 32}; do
                 [ -f "${{other}}" ] && times=$(stat -c %X:%Z "${{other}}") &&
                     [ "${{times%:*}}" -lt "${{limit}}" ] && [ "${{times#*:}}" -lt "${{limit}}" ] && rm -f "${{other}}";

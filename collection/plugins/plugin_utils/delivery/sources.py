@@ -18,8 +18,8 @@ from ansible.errors import AnsibleActionFail
 from ansible.utils.display import Display
 
 PROGRAM = "sluice"
-# Static, and small: it loads at a fixed address, and a panic does not unwind.
-RUST_FLAGS = "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static\x1f-Cforce-unwind-tables=no"
+# As in the Makefile: static and position-independent.
+RUST_FLAGS = "-Ctarget-feature=+crt-static\x1f-Clink-arg=-specs=modules/sluice/static-pie.specs"
 COMPILE_SECONDS = 3600
 # Several installs of different commits may share the cache, so a new build spares recent ones.
 KEEP_SECONDS = 30 * 24 * 3600
@@ -51,7 +51,7 @@ class Sources:
     def _digest(self) -> str:
         digest = hashlib.sha256()
         files = [self._root / "Cargo.toml", self._root / "Cargo.lock"]
-        for pattern in ("Cargo.toml", "build.rs", "src/**/*"):
+        for pattern in ("Cargo.toml", "*.specs", "src/**/*"):
             files += sorted(self._root.glob(f"modules/*/{pattern}"))
         for file in filter(Path.is_file, files):
             digest.update(b"\0".join([bytes(file.relative_to(self._root)), file.read_bytes(), b""]))

@@ -10,6 +10,8 @@ use ureq_proto::http::{Request, header};
 
 /// More than the longest path and host need.
 const REQUEST_BYTES: usize = 8192;
+/// Some firewalls refuse a request that has none.
+const USER_AGENT: &str = concat!("sluice.lb/", env!("CARGO_PKG_VERSION"));
 
 pub trait Stream: Read + Write {}
 
@@ -17,7 +19,10 @@ impl<T: Read + Write> Stream for T {}
 
 /// The status, or `None` if the server hangs up or answers in another protocol.
 pub fn get(stream: &mut dyn Stream, host: &str, path: &str) -> Result<Option<u16>> {
-    let request = Request::get(path).header(header::HOST, host).header(header::CONNECTION, "close");
+    let request = Request::get(path)
+        .header(header::HOST, host)
+        .header(header::USER_AGENT, USER_AGENT)
+        .header(header::CONNECTION, "close");
     let mut call = Call::new(request.body(())?)?.proceed();
     let mut buffer = [0; REQUEST_BYTES];
     let length = call.write(&mut buffer)?;

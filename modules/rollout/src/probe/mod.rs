@@ -8,6 +8,7 @@ mod tests;
 mod tls;
 
 use std::net::SocketAddr;
+use std::panic::resume_unwind;
 use std::thread;
 use std::time::Duration;
 
@@ -59,7 +60,10 @@ pub fn run_all(probes: &[&Probe]) -> Vec<Result<()>> {
     let run_chunk = |chunk: &[&Probe]| -> Vec<Result<()>> {
         thread::scope(|scope| {
             let running: Vec<_> = chunk.iter().map(|probe| scope.spawn(|| probe.run())).collect();
-            running.into_iter().map(|thread| thread.join().expect("a probe does not panic")).collect()
+            running
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+                .collect()
         })
     };
     probes.chunks(AT_ONCE).flat_map(run_chunk).collect()

@@ -1,6 +1,6 @@
 //! TLS 1.2 and 1.3 with whoever answers. A probe goes by address and sends no secret, so any certificate will do.
 
-mod crypto;
+mod p521;
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -8,7 +8,10 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme, StreamOwned};
+use rustls::{
+    ClientConfig, ClientConnection, DigitallySignedStruct, Error, PeerMisbehaved, SignatureScheme,
+    StreamOwned,
+};
 
 use super::connection::Connection;
 
@@ -17,7 +20,12 @@ pub fn handshake(
     mut connection: Connection,
     name: ServerName<'static>,
 ) -> Result<StreamOwned<ClientConnection, Connection>> {
-    let config = ClientConfig::builder_with_provider(Arc::new(crypto::provider()))
+    // rustls prefers aws-lc for its post-quantum key exchange. A probe has no secret to protect, and aws-lc would
+    // add a minute to each build.
+    #[expect(deprecated)]
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.push(&p521::P521);
+    let config = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(AnyCertificate))
@@ -33,6 +41,11 @@ fn explain(error: io::Error) -> anyhow::Error {
     let cause = match (error.kind(), error.get_ref().and_then(|inner| inner.downcast_ref())) {
         (_, Some(Error::InvalidMessage(_))) => {
             anyhow!("the answer is not TLS; the port may expect plain HTTP")
+        }
+        (_, Some(Error::PeerMisbehaved(PeerMisbehaved::SignedKxWithWrongAlgorithm))) => {
+            anyhow!(
+                "the probe cannot take the server's signature under TLS 1.2; an RSA-PSS key needs TLS 1.3"
+            )
         }
         (ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset, _) => {
             anyhow!("the server hung up; the port may expect plain HTTP")
@@ -88,6 +101,10 @@ impl ServerCertVerifier for AnyCertificate {
             SignatureScheme::RSA_PKCS1_SHA256,
             SignatureScheme::RSA_PKCS1_SHA384,
             SignatureScheme::RSA_PKCS1_SHA512,
+            // rsa_pss_pss_sha256, 384 and 512, for a key that is itself RSA-PSS. rustls has no names for them.
+            SignatureScheme::Unknown(0x0809),
+            SignatureScheme::Unknown(0x080a),
+            SignatureScheme::Unknown(0x080b),
         ]
     }
 }
