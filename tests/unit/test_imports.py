@@ -17,8 +17,8 @@ import pytest
 MODULES = Path(__file__).resolve().parents[2] / "modules"
 CRATES = sorted(manifest.parent.name for manifest in MODULES.glob("*/Cargo.toml"))
 # Temporary: these have yet to be put in order.
-WITH_CIRCLES = ("haproxy", "ipvs", "ports", "rollout", "sluice")
-WITH_PROC = ("haproxy", "ipvs")
+WITH_CIRCLES = ("haproxy", "rollout")
+WITH_PROC = ("haproxy",)
 
 COMMENT = r"//[^\n]*|/\*.*?\*/"
 LITERAL = r"""\bb?r(?P<hashes>#*)".*?"(?P=hashes)|"(?:\\.|[^"\\])*"|'(?:\\.[^']*|[^'\\])\'"""

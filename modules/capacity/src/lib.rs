@@ -22,7 +22,8 @@ pub struct Pool<'a> {
 }
 
 /// A change would take a pool under the floor.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{pool} would be left with {left} of its {servers} servers taking traffic, and needs {needed}")]
 pub struct Shortfall {
     pub floor: MinAvailable,
     pool: String,
@@ -56,18 +57,6 @@ impl MinAvailable {
             return Err(Shortfall { floor: self, pool: name.into(), servers, left: serving_after, needed });
         }
         Ok((serving_after == 0).then(|| LastServer(name.into())))
-    }
-}
-
-impl std::error::Error for Shortfall {}
-
-impl fmt::Display for Shortfall {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Shortfall { pool, servers, left, needed, .. } = self;
-        write!(
-            f,
-            "{pool} would be left with {left} of its {servers} servers taking traffic, and needs {needed}"
-        )
     }
 }
 

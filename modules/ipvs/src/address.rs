@@ -109,6 +109,14 @@ impl fmt::Display for ServiceKey {
     }
 }
 
+/// A server of a service.
+pub type Place = (ServiceKey, SocketAddr);
+
+/// A server and its service, for a message.
+pub fn named((service, server): &Place) -> String {
+    format!("the server {server} of {service}")
+}
+
 /// An address whose port may be left out.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]

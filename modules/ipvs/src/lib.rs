@@ -18,5 +18,6 @@ pub mod reuse;
 pub mod rules;
 pub mod table;
 
+pub use address::{Place, named};
 pub use kernel::Ipvs;
-pub use notice::{Notice, Refusal, named};
+pub use notice::{Notice, Refusal};

@@ -1,15 +1,13 @@
 //! What the engine has to tell, where the cure depends on how it was called.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use sluice_capacity::LastServer;
+use sluice_keepalived::track_file::Holders;
 
-use crate::address::{Endpoint, ServiceKey};
-use crate::keepalived::Place;
-use crate::keepalived::hold::Holders;
+use crate::address::{Endpoint, Place, ServiceKey, named};
 use crate::table::Scheduler;
 
 /// What is worth knowing, and does not stop the work.
@@ -74,78 +72,27 @@ impl Notice {
     }
 }
 
-/// A server and its service, for a message.
-pub fn named((service, server): &Place) -> String {
-    format!("the server {server} of {service}")
-}
-
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Refusal {
+    #[error("IPVS needs root (CAP_NET_ADMIN, outside any user namespace), even to read")]
     NotRoot,
+    #[error("the service {0} does not exist")]
     MissingService(ServiceKey),
     /// A new server would be dr, in a service of keepalived's whose servers are not.
+    #[error("keepalived manages {} and has no server {}; a new one would be dr, unlike the others", (.0).0, (.0).1)]
     MethodUnknown(Place),
-    NotItsHold {
-        place: Place,
-        file: PathBuf,
-    },
+    #[error(
+        "keepalived cannot hold {} through {file}: that takes a FILE_CHECK of weight 0, inhibit_on_failure on \
+         every server that reads the file, and a folder that exists when keepalived starts",
+        named(place)
+    )]
+    NotItsHold { place: Place, file: PathBuf },
+    #[error("keepalived did not take out {} when its track file was written, so the file is as it was again", named(.0))]
     HoldIgnored(Place),
-    OperatorsHold {
-        place: Place,
-        file: PathBuf,
-    },
-    OthersHold {
-        place: Place,
-        file: PathBuf,
-        holders: Holders,
-    },
-    NoWeight {
-        place: Place,
-        why: String,
-        waited: Duration,
-    },
-}
-
-impl std::error::Error for Refusal {}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::NotRoot => {
-                f.write_str("IPVS needs root (CAP_NET_ADMIN, outside any user namespace), even to read")
-            }
-            Self::MissingService(key) => write!(f, "the service {key} does not exist"),
-            Self::MethodUnknown((service, server)) => write!(
-                f,
-                "keepalived manages {service} and has no server {server}; a new one would be dr, unlike the others"
-            ),
-            Self::NotItsHold { place, file } => write!(
-                f,
-                "keepalived cannot hold {} through {}: that takes a FILE_CHECK of weight 0, inhibit_on_failure on \
-                 every server that reads the file, and a folder that exists when keepalived starts",
-                named(place),
-                file.display()
-            ),
-            Self::HoldIgnored(place) => write!(
-                f,
-                "keepalived did not take out {} when its track file was written, so the file is as it was again",
-                named(place)
-            ),
-            Self::OperatorsHold { place, file } => write!(
-                f,
-                "somebody else holds {} out, through {}; remove that file to release it",
-                named(place),
-                file.display()
-            ),
-            Self::OthersHold { place, file, holders } => write!(
-                f,
-                "{} stays out, because {} is still held {holders}; it returns when they do",
-                named(place),
-                file.display()
-            ),
-            Self::NoWeight { place, why, waited } => {
-                write!(f, "{} is not back after {waited:?}: {why}", named(place))
-            }
-        }
-    }
+    #[error("somebody else holds {} out, through {file}; remove that file to release it", named(place))]
+    OperatorsHold { place: Place, file: PathBuf },
+    #[error("{} stays out, because {file} is still held {holders}; it returns when they do", named(place))]
+    OthersHold { place: Place, file: PathBuf, holders: Holders },
+    #[error("{} is not back after {waited:?}: {why}", named(place))]
+    NoWeight { place: Place, why: String, waited: Duration },
 }

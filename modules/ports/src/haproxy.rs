@@ -16,7 +16,7 @@ use sluice_sys::process::Process;
 
 use crate::address::{Binding, Protocol};
 use crate::entry::Entry;
-use crate::{set_of, sockets};
+use crate::sockets;
 
 const RELOAD_PATIENCE: Duration = Duration::from_secs(2);
 const FRONTENDS_AND_BACKENDS: &str = "show stat -1 3 -1";
@@ -71,7 +71,7 @@ impl Haproxy {
             Some(Place::Tcp(address)) => {
                 let wanted =
                     Binding { protocol: Protocol::Tcp, address: *address, interface: 0, v6_only: true };
-                let listeners = sockets::listeners(&set_of([address.port()]))?;
+                let listeners = sockets::listeners(&[address.port()].into())?;
                 Ok(listeners.iter().filter(|s| s.binding.collides_with(&wanted)).map(|s| s.inode).collect())
             }
         }
@@ -109,6 +109,6 @@ fn query(client: &Client) -> Result<Option<Running>, Fault> {
         info => info?,
     };
     let proxies = client.query(Command::new(FRONTENDS_AND_BACKENDS), reply::stat)?;
-    let proxies = set_of(proxies.iter().map(|row| row.id.backend.to_string()));
+    let proxies: BTreeSet<_> = proxies.iter().map(|row| row.id.backend.to_string()).collect();
     Ok(Some(Running { own_pid: info.pid, proxies }))
 }

@@ -13,12 +13,3 @@ pub mod probe;
 pub mod sockets;
 pub mod survey;
 pub mod verdict;
-
-use std::collections::BTreeSet;
-
-/// `collect` would sort first, which adds kilobytes to the binary for each type.
-fn set_of<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeSet<T> {
-    let mut set = BTreeSet::new();
-    set.extend(items);
-    set
-}

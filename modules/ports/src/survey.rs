@@ -12,7 +12,6 @@ use crate::claim::Claim;
 use crate::forwarding::Forwarding;
 use crate::haproxy::Haproxy;
 use crate::probe::{self, Probed};
-use crate::set_of;
 use crate::sockets::Table;
 
 /// A socket can close or change hands during the search, as in a reload. So an owner that is not
@@ -44,7 +43,7 @@ impl Survey {
                 .flat_map(|claim| &claim.bindings)
                 .filter(|binding| survey.table.blocking(binding).next().is_none())
                 .map(|binding| binding.address);
-            survey.probed = probe::all(set_of(addresses), timeout)?;
+            survey.probed = probe::all(addresses.collect(), timeout)?;
         }
         Ok(survey)
     }
@@ -53,7 +52,7 @@ impl Survey {
     fn find_holders(&mut self, wanted: &[Binding], haproxy: &Haproxy) -> Result<bool> {
         self.table = Table::read(wanted)?;
         let held = wanted.iter().flat_map(|binding| self.table.blocking(binding));
-        let mut inodes = set_of(held.map(|socket| socket.inode));
+        let mut inodes: BTreeSet<_> = held.map(|socket| socket.inode).collect();
         if inodes.is_empty() {
             return Ok(true);
         }
@@ -61,7 +60,7 @@ impl Survey {
         inodes.extend(&stats_sockets);
         self.owners = Owners::find(&inodes);
         let behind_socket = stats_sockets.iter().flat_map(|inode| self.owners.of(*inode));
-        self.haproxy_masters = set_of(behind_socket.filter(|p| haproxy.could_be(p)).map(|p| p.master));
+        self.haproxy_masters = behind_socket.filter(|p| haproxy.could_be(p)).map(|p| p.master).collect();
         let haproxy_is_lost = haproxy.is_running() && self.haproxy_masters.is_empty();
         Ok(!haproxy_is_lost && inodes.iter().all(|inode| !self.owners.of(*inode).is_empty()))
     }

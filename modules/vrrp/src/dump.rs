@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
-use sluice_ipvs::keepalived::dump::{Section, sections};
+use sluice_keepalived::dump::{Section, sections};
 
 /// A weight that takes this much off a priority is a fault too.
 const FAULT_WEIGHT: i32 = -254;

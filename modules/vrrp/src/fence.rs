@@ -3,7 +3,6 @@
 //!
 //! The addresses are in an nftables set, where they expire. So a fence that nobody renews is soon gone.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -25,16 +24,9 @@ pub struct Fence {
     nft: PathBuf,
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the program nft is not installed")]
 pub struct NoNft;
-
-impl std::error::Error for NoNft {}
-
-impl fmt::Display for NoNft {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("the program nft is not installed")
-    }
-}
 
 impl Fence {
     /// Changes nothing.

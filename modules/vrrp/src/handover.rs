@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sluice_ipvs::keepalived::hold::{Holders, TrackFile};
+use sluice_keepalived::track_file::{Holders, TrackFile};
 use sluice_sys::text::listed;
 use sluice_sys::wait::Deadline;
 

@@ -2,11 +2,10 @@
 //!
 //! - [`dump`]: its instances, as keepalived writes them down;
 //! - [`Router`]: asks keepalived, and finds the *hold*: a track file that puts every instance in FAULT;
-//! - [`connections`], [`Fence`]: what is open on an address, and keeping more from opening;
+//! - [`Fence`]: keeps new connections to an address from opening;
 //! - [`handover`]: taking the hold, and seeing that a peer has the addresses.
 
 pub mod adverts;
-pub mod connections;
 pub mod dump;
 mod fence;
 pub mod handover;

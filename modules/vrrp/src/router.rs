@@ -1,14 +1,13 @@
 //! The VRRP instances of every keepalived in this network namespace, and their hold.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sluice_ipvs::keepalived::hold::is_same;
-use sluice_ipvs::keepalived::process::{Child, Job};
+use sluice_keepalived::process::{Child, Job};
+use sluice_keepalived::track_file::is_same;
 use sluice_sys::text::listed;
 use sluice_sys::wait::Deadline;
 
@@ -26,28 +25,15 @@ pub struct Router {
 }
 
 /// No one track file puts all the instances in FAULT.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, thiserror::Error)]
 pub enum NoHold {
     /// These instances are to get one.
+    #[error("no track file can hold {} out", listed(.0, Clone::clone))]
     Missing(Vec<String>),
+    #[error("{} could each hold it out", listed(.0, |path| path.display().to_string()))]
     Several(Vec<PathBuf>),
+    #[error("keepalived would end a hold in {0} as it starts")]
     Overwritten(PathBuf),
-}
-
-impl std::error::Error for NoHold {}
-
-impl fmt::Display for NoHold {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Missing(names) => write!(f, "no track file can hold {} out", listed(names, Clone::clone)),
-            Self::Several(paths) => {
-                write!(f, "{} could each hold it out", listed(paths, |path| path.display().to_string()))
-            }
-            Self::Overwritten(path) => {
-                write!(f, "keepalived would end a hold in {} as it starts", path.display())
-            }
-        }
-    }
 }
 
 impl Router {

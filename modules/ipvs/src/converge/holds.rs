@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use sluice_keepalived::track_file::Holders;
 use sluice_sys::wait::{Clock, Deadline};
 
 use super::Job;
-use crate::keepalived::hold::Holders;
-use crate::keepalived::{self, Keepalived, Place, Standing};
-use crate::{Notice, Refusal};
+use crate::keepalived::{self, Keepalived, Standing};
+use crate::{Notice, Place, Refusal};
 
 /// keepalived takes milliseconds, unless it is reloading.
 const HOLD_TIMEOUT: Duration = Duration::from_secs(10);

@@ -11,6 +11,7 @@ use anyhow::{Result, bail, ensure};
 use sluice_sys::lock::Lock;
 use sluice_sys::wait::{Clock, Deadline};
 
+pub use self::order::Wait;
 use self::order::{Fate, Preparation};
 use crate::address::ServiceKey;
 use crate::drain::{self, Sessions};
@@ -25,14 +26,6 @@ use crate::{Notice, Refusal, rules};
 /// Every change needs it, guarded or not: the kernel edits only whole entries.
 fn lock(key: ServiceKey) -> Result<Lock> {
     Lock::acquire(&format!("ipvs/{key}"))
-}
-
-/// Wait for the servers that end at weight 0 or are to go.
-#[derive(Clone, Copy)]
-pub struct Wait {
-    pub budget: Duration,
-    /// At the deadline, remove those that are to go all the same.
-    pub shutdown_sessions: bool,
 }
 
 /// How far one server of the plan has come.

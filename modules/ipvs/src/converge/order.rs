@@ -1,10 +1,19 @@
 //! In which order a plan's changes are made, and what a wait means for them. Pure.
 
-use super::Wait;
+use std::time::Duration;
+
 use crate::drain::Drained;
 use crate::kernel::Command;
 use crate::plan::{Plan, Step};
 use crate::table::Server;
+
+/// Wait for the servers that end at weight 0 or are to go.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub budget: Duration,
+    /// At the deadline, remove those that are to go all the same.
+    pub shutdown_sessions: bool,
+}
 
 /// All of a plan but its removals.
 pub struct Preparation<'a> {

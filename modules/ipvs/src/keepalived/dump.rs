@@ -5,57 +5,17 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+use sluice_keepalived::dump::{Section, sections};
 
-use super::{Check, Real, Track, Virtual};
+use super::service::{Check, Real, Track, Virtual};
 use crate::address::ServiceKey;
 use crate::table::Method;
 
 /// A group multiplies its servers by its addresses.
 const MAX_ENTRIES: usize = 500_000;
 
-/// The lines under one `------< Title >------`.
-pub struct Section<'a> {
-    pub title: &'a str,
-    pub lines: Vec<&'a str>,
-}
-
-impl<'a> Section<'a> {
-    /// The parts that begin with such a line, each with the rest of that line as its title.
-    pub fn parts(&self, title: impl Fn(&'a str) -> Option<&'a str>) -> Vec<Section<'a>> {
-        let mut parts: Vec<Section> = Vec::new();
-        for line in &self.lines {
-            match title(line) {
-                Some(title) => parts.push(Section { title, lines: Vec::new() }),
-                None => parts.last_mut().into_iter().for_each(|part| part.lines.push(line)),
-            }
-        }
-        parts
-    }
-
-    pub fn all(&self, start: &'static str) -> impl Iterator<Item = &'a str> {
-        self.lines.iter().filter_map(move |line| line.strip_prefix(start))
-    }
-
-    pub fn get(&self, start: &'static str) -> Option<&'a str> {
-        self.all(start).next()
-    }
-
-    pub fn need(&self, start: &'static str) -> Result<&'a str> {
-        self.get(start).with_context(|| format!("a section {:.40?} lacks {start:?}", self.title))
-    }
-}
-
 pub fn parse(text: &str) -> Result<BTreeMap<ServiceKey, Virtual>> {
     services(&sections(text)?).context("cannot understand its dump")
-}
-
-/// Of any of keepalived's dumps.
-pub fn sections(text: &str) -> Result<Vec<Section<'_>>> {
-    ensure!(text.ends_with('\n'), "its dump is cut short; its temporary folder may be full");
-    let whole = Section { title: "", lines: text.lines().map(str::trim_start).collect() };
-    let sections = whole.parts(|line| line.strip_prefix("------< ")?.strip_suffix(" >------"));
-    ensure!(!sections.is_empty(), "its dump has no sections");
-    Ok(sections)
 }
 
 fn services(sections: &[Section]) -> Result<BTreeMap<ServiceKey, Virtual>> {

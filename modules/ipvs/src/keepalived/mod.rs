@@ -2,28 +2,22 @@
 //!
 //! Only a *hold* keeps such a server out: a track file that one of its `FILE_CHECK`s reads.
 
-pub mod config;
 pub mod dump;
-pub mod hold;
-pub mod process;
+mod service;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use sluice_keepalived::process::{Child, Job};
+use sluice_keepalived::track_file::{self, Holders, TrackFile};
 use sluice_sys::lock::Lock;
 use sluice_sys::wait::Deadline;
 
-use self::hold::{Holders, TrackFile};
-use self::process::{Child, Job};
-use crate::address::ServiceKey;
-use crate::table::{Method, Server};
+pub use self::service::{Check, Real, Track, Virtual};
+use crate::address::{Place, ServiceKey};
+use crate::table::Server;
 use crate::{Ipvs, Notice};
-
-/// A server of a service.
-pub type Place = (ServiceKey, SocketAddr);
 
 /// What every keepalived of this network namespace manages. Empty if none runs.
 #[derive(Debug, Default)]
@@ -33,41 +27,6 @@ pub struct Keepalived {
     pub files: BTreeMap<PathBuf, TrackFile>,
     /// Why one that runs could not be asked.
     pub unread: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Virtual {
-    pub servers: BTreeMap<SocketAddr, Real>,
-    /// Under this sum of weights, a sorry server takes the place of all. 0 without one.
-    pub quorum: u64,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Real {
-    pub method: Method,
-    /// As configured. `None` if keepalived could not be asked.
-    pub weight: Option<u32>,
-    /// The weight that keepalived gives it now.
-    pub given: u32,
-    /// A failure leaves it in the table, at weight 0.
-    pub inhibits: bool,
-    pub tracks: Vec<Track>,
-    pub checks: Vec<Check>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Check {
-    /// Its keyword in the configuration, such as `HTTP_GET`.
-    pub r#type: String,
-    pub up: bool,
-}
-
-/// A `FILE_CHECK` by which a positive number lowers the weight.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Track {
-    pub file: PathBuf,
-    /// By how much. `None` fails the server.
-    pub lowers: Option<u32>,
 }
 
 /// Why a server of keepalived's does or does not get traffic.
@@ -81,15 +40,6 @@ pub enum Standing<'a> {
     Weightless,
     /// Zeroed or deleted in the table, behind keepalived's back.
     Overridden,
-}
-
-impl Track {
-    pub fn takes_out(&self, real: &Real, value: i64) -> bool {
-        // A negative number raises the weight.
-        let takes_all =
-            |step: u32| u32::try_from(value).is_ok_and(|it| Some(step.saturating_mul(it)) >= real.weight);
-        self.lowers.is_none_or(takes_all)
-    }
 }
 
 impl Keepalived {
@@ -210,7 +160,7 @@ impl Keepalived {
         };
         let files = real.tracks.iter().filter(|track| track.takes_out(real, 1)).map(|track| &*track.file);
         files
-            .filter(|file| chosen.is_none_or(|chosen| hold::is_same(chosen, file)))
+            .filter(|file| chosen.is_none_or(|chosen| track_file::is_same(chosen, file)))
             .filter(|file| self.users(file).all(|(_, user)| gentle(user, file)))
             .min_by_key(|file| self.users(file).count())
     }

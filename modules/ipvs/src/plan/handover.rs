@@ -5,14 +5,15 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use sluice_keepalived::track_file::Holders;
 
-use super::{DesiredServer, Step};
+use super::server::DesiredServer;
+use super::step::Step;
 use crate::address::ServiceKey;
-use crate::keepalived::hold::Holders;
-use crate::keepalived::{Keepalived, Place, Standing};
+use crate::keepalived::{Keepalived, Standing};
 use crate::kernel::Servers;
 use crate::table::{Live, Method, Server};
-use crate::{Notice, Refusal, named};
+use crate::{Notice, Place, Refusal, named};
 
 #[derive(Debug, Default)]
 pub struct Handover {
@@ -79,7 +80,9 @@ impl Planner<'_> {
         // A server that only went along with another of its host is not meant to stay out.
         let went_along = keepalived.real(place).filter(|real| {
             matches!(standing, Standing::Held(..))
-                && keepalived.holding(real).all(|(_, by)| matches!(by, Holders::Hosts(_)) && !by.name(place))
+                && keepalived
+                    .holding(real)
+                    .all(|(_, by)| matches!(by, Holders::Hosts(_)) && !by.name(place.1.ip(), &named(&place)))
         });
         let intended = went_along.and_then(|real| real.weight);
         self.handover.intended.insert(address, intended.unwrap_or(keepalived.intended_weight(place, weight)));
@@ -120,7 +123,9 @@ impl Planner<'_> {
         let file = match (standing, hold) {
             (Standing::Weightless, _) => return,
             (Standing::Held(_, holders), hold)
-                if hold.is_none() || holders.name(place) || matches!(holders, Holders::Operator(_)) =>
+                if hold.is_none()
+                    || holders.name(place.1.ip(), &named(&place))
+                    || matches!(holders, Holders::Operator(_)) =>
             {
                 self.handover.held.insert(place.1);
                 return;
@@ -215,9 +220,9 @@ mod tests {
     use std::time::Duration;
 
     use sluice_capacity::MinAvailable;
+    use sluice_keepalived::track_file::TrackFile;
 
     use super::*;
-    use crate::keepalived::hold::TrackFile;
     use crate::keepalived::{Real, Track, Virtual};
     use crate::plan::{Desired, DesiredService, Plan};
     use crate::table::Service;

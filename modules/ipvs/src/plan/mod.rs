@@ -3,13 +3,13 @@
 mod conflict;
 mod handover;
 mod server;
+mod step;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use serde::Deserialize;
 use sluice_capacity::{LastServer, MinAvailable, Shortfall};
 
 use crate::address::{Netmask, Protocol, ServiceKey};
@@ -20,15 +20,8 @@ use crate::{Notice, drain};
 pub use conflict::Conflict;
 use handover::Planner;
 pub use handover::{Handover, with_removed};
-pub use server::DesiredServer;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    #[default]
-    Present,
-    Absent,
-}
+pub use server::{DesiredServer, State};
+pub use step::Step;
 
 /// What is wanted of one service and its servers.
 #[derive(Clone)]
@@ -60,19 +53,6 @@ pub struct Settings {
     pub persistence_timeout: Option<u32>,
     pub persistence_netmask: Option<Netmask>,
     pub one_packet: Option<bool>,
-}
-
-/// An entry before and after. `None` is an entry that does not exist.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Step<T> {
-    pub before: Option<T>,
-    pub after: Option<T>,
-}
-
-impl<T: PartialEq> Step<T> {
-    pub fn changes(&self) -> bool {
-        self.before != self.after
-    }
 }
 
 #[derive(Debug)]

@@ -4,11 +4,21 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
 
-use super::{Conflict, State, Step};
+use super::conflict::Conflict;
+use super::step::Step;
 use crate::address::{Endpoint, ServiceKey};
 use crate::kernel::Servers;
 use crate::table::{Method, Server};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Present,
+    Absent,
+}
 
 /// What is `None` stays as it is.
 #[derive(Clone, Debug)]

@@ -1,115 +1,22 @@
 //! What takes a port's clients inside the kernel. A server can bind such a port, and is never reached.
 
 mod addresses;
+mod found;
 pub mod ipvs;
 pub mod nat;
-
-use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 
 use self::addresses::Addresses;
+pub use self::found::{Allowed, Diversion, Forwarding, Kind};
 use crate::claim::Claim;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Ipvs,
-    Nat,
-}
-
-/// The kinds that may take a port.
-#[derive(Clone, Copy, Default)]
-pub struct Allowed {
-    pub ipvs: bool,
-    pub nat: bool,
-}
-
-impl Allowed {
-    pub fn covers(self, kind: Kind) -> bool {
-        if kind == Kind::Ipvs { self.ipvs } else { self.nat }
+pub fn read(claims: &[Claim]) -> Result<Forwarding> {
+    let mut all = Forwarding::new(claims.len());
+    let own = Addresses::read().context("cannot list the host's addresses")?;
+    if let Err(error) = ipvs::search(claims, &own, &mut all) {
+        all.gaps.push((Kind::Ipvs, format!("IPVS services were not checked: {error:#}")));
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Diversion {
-    /// The claim's address, which may be a wildcard.
-    pub claimed: SocketAddr,
-    pub kind: Kind,
-    /// The service or the rule, in words.
-    pub by: String,
-    /// Whether its clients end up at the claimed address after all.
-    pub leads_back: bool,
-}
-
-#[derive(Default)]
-pub struct Forwarding {
-    /// A list for each claim.
-    diversions: Vec<Vec<Diversion>>,
-    /// What could not be checked, and why.
-    pub gaps: Vec<(Kind, String)>,
-}
-
-impl Forwarding {
-    pub fn read(claims: &[Claim]) -> Result<Self> {
-        let mut all =
-            Forwarding { diversions: claims.iter().map(|_| Vec::new()).collect(), gaps: Vec::new() };
-        let own = Addresses::read().context("cannot list the host's addresses")?;
-        if let Err(error) = ipvs::search(claims, &own, &mut all) {
-            all.gaps.push((Kind::Ipvs, format!("IPVS services were not checked: {error:#}")));
-        }
-        nat::search(claims, &own, &mut all);
-        Ok(all)
-    }
-
-    /// By the claim's place in the list.
-    pub fn of(&self, claim: usize) -> &[Diversion] {
-        self.diversions.get(claim).map_or(&[], Vec::as_slice)
-    }
-
-    /// Keeps one of each kind for an address: the first that takes clients away, if any does.
-    fn add(&mut self, claim: usize, new: Diversion) {
-        let known = &mut self.diversions[claim];
-        match known.iter_mut().find(|old| (old.claimed, old.kind) == (new.claimed, new.kind)) {
-            Some(old) if old.leads_back => *old = new,
-            Some(_) => {}
-            None => known.push(new),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::entry::{Entry, Target};
-    use crate::haproxy::Haproxy;
-    use crate::survey::Survey;
-    use crate::verdict::{Judge, Status};
-
-    #[test]
-    fn a_diversion_explains_an_answer_and_conflicts_unless_it_is_allowed_or_leads_back() {
-        let claimed = "192.0.2.1:80".parse().unwrap();
-        let target =
-            Target { host: "192.0.2.1".parse().unwrap(), ports: 80..=80, protocol: "tcp".parse().unwrap() };
-        let entries = [Entry { place: String::new(), name: None, target: Some(target) }];
-        let claims = crate::claim::expand(&entries).unwrap();
-        // Each diversion's kind and whether it leads back; then the status and the number of conflicts.
-        for (found, expected) in [
-            (&[(Kind::Ipvs, false)][..], (Status::Conflict, 1)),
-            (&[(Kind::Ipvs, true)], (Status::Free, 0)),
-            (&[(Kind::Ipvs, true), (Kind::Ipvs, false), (Kind::Ipvs, false)], (Status::Conflict, 1)),
-            (&[(Kind::Nat, false)], (Status::Allowed, 0)),
-            (&[(Kind::Nat, false), (Kind::Ipvs, false)], (Status::Conflict, 1)),
-        ] {
-            let mut survey = Survey::default();
-            survey.probed.answered.insert(claimed);
-            survey.forwarding.diversions.push(Vec::new());
-            for &(kind, leads_back) in found {
-                survey.forwarding.add(0, Diversion { claimed, kind, by: String::new(), leads_back });
-            }
-            let (haproxy, allowed_forwarding) = (&Haproxy::default(), Allowed { ipvs: false, nat: true });
-            let verdicts = Judge { survey: &survey, haproxy, allowed_processes: &[], allowed_forwarding }
-                .verdicts(&claims);
-            assert_eq!((verdicts[0].status, verdicts[0].conflicts.len()), expected, "{found:?}");
-        }
-    }
+    nat::search(claims, &own, &mut all);
+    Ok(all)
 }

@@ -12,7 +12,6 @@ use sluice_sys::netlink::{Attributes, Writer, field};
 use sluice_sys::sockets::{LISTEN, SOCK_DIAG_BY_FAMILY, UNREADABLE, ask_kernel};
 
 use crate::address::{Binding, Protocol};
-use crate::set_of;
 
 const TCPDIAG_GETSOCK: u16 = 18;
 
@@ -52,7 +51,7 @@ impl Table {
     pub fn read(wanted: &[Binding]) -> Result<Self> {
         let mut table = Table::default();
         let ports = |protocol, keep: &dyn Fn(&Binding) -> bool| -> BTreeSet<u16> {
-            set_of(wanted.iter().filter(|b| b.protocol == protocol && keep(b)).map(|b| b.address.port()))
+            wanted.iter().filter(|b| b.protocol == protocol && keep(b)).map(|b| b.address.port()).collect()
         };
         table.extend(dump(Protocol::Udp, ALL_STATES, &ports(Protocol::Udp, &|_| true), None)?);
         table.extend(listeners(&ports(Protocol::Tcp, &|_| true))?);

@@ -8,11 +8,11 @@ use anyhow::{Result, bail, ensure};
 use sluice_capacity::MinAvailable;
 use sluice_ipvs::address::{Endpoint, Protocol, ServiceKey};
 use sluice_ipvs::converge::{Job, Wait};
-use sluice_ipvs::keepalived::{self, Keepalived, Place, Standing};
+use sluice_ipvs::keepalived::{self, Keepalived, Standing};
 use sluice_ipvs::kernel::{Servers, host};
 use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService, with_removed};
 use sluice_ipvs::table::Service;
-use sluice_ipvs::{Ipvs, Notice as Told, Refusal, drain, named};
+use sluice_ipvs::{Ipvs, Notice as Told, Place, Refusal, drain, named};
 use sluice_sys::wait::{Deadline, SystemClock};
 
 use crate::balancer::{Balancer, Patience, Traffic, Unavailable};

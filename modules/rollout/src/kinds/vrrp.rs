@@ -1,5 +1,6 @@
 //! keepalived's VRRP as a rollout's balancer. Its one member is this machine, which is out while it is held.
 
+mod connections;
 mod quiet;
 mod service;
 
@@ -13,7 +14,7 @@ use serde::Serialize;
 use sluice_capacity::MinAvailable;
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
-use sluice_vrrp::{Fence, Instance, Router, State, connections, handover};
+use sluice_vrrp::{Fence, Instance, Router, State, handover};
 
 pub use self::quiet::Busy;
 pub use self::service::{Pool, Service};

@@ -4,7 +4,7 @@ mod result;
 
 use anyhow::{Result, bail, ensure};
 use sluice_ipvs::keepalived::Keepalived;
-use sluice_ipvs::keepalived::process::{Child, Job};
+use sluice_keepalived::process::{Child, Job};
 use sluice_protocol::{Module, Report, Spec, opt, options};
 use sluice_vrrp::Router;
 

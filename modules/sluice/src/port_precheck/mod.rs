@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sluice_ports::claim;
-use sluice_ports::forwarding::{Allowed, Forwarding};
+use sluice_ports::forwarding::{self, Allowed};
 use sluice_ports::haproxy::Haproxy;
 use sluice_ports::survey::Survey;
 use sluice_ports::verdict::{Cause, Judge};
@@ -71,7 +71,7 @@ impl Module for PortPrecheck {
         let (mut survey, mut verdicts) = (Survey::default(), Vec::new());
         deadline.until(|| -> Result<bool> {
             survey = Survey::take(&claims, &haproxy, connect_timeout)?;
-            survey.forwarding = Forwarding::read(&claims)?;
+            survey.forwarding = forwarding::read(&claims)?;
             verdicts =
                 Judge { survey: &survey, haproxy: &haproxy, allowed_processes: &allowed, allowed_forwarding }
                     .verdicts(&claims);

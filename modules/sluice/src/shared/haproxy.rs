@@ -113,7 +113,7 @@ pub fn warning(notice: &Notice) -> String {
     let names = |ids: &[ServerId]| listed(ids, ToString::to_string);
     match notice {
         Notice::NotFound(misses) => misses.to_string(),
-        Notice::LastServers(pools) => listed(pools, super::last_server_warning),
+        Notice::LastServers(pools) => listed(pools, super::floor::last_server_warning),
         Notice::ThinFloor(pools) => listed(pools, |Thin { backend, servers }| {
             let weakness = |server: &Server| match server.stat.backup {
                 true => format!("{}, a backup, which may be only a maintenance page", server.id().name),

@@ -53,7 +53,7 @@ pub fn refusal(refusal: &Refusal) -> String {
 
 pub fn warning(notice: &Notice) -> String {
     match notice {
-        Notice::LastServer(last) => super::last_server_warning(last),
+        Notice::LastServer(last) => super::floor::last_server_warning(last),
         Notice::PortIgnored { given, used, others } => {
             let more = if *others == 0 { String::new() } else { format!(", and so for {others} more") };
             format!(

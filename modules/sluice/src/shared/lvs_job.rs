@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 use sluice_ipvs::converge::{End, Job, Outcome};
-use sluice_ipvs::keepalived::hold::Holders;
 use sluice_ipvs::plan::Plan;
-use sluice_ipvs::{Refusal, rules};
+use sluice_ipvs::{Refusal, named, rules};
+use sluice_keepalived::track_file::Holders;
 use sluice_protocol::{Change, Report};
 use sluice_sys::wait::SystemClock;
 
@@ -23,9 +23,10 @@ impl Verdict {
     /// For the plan's server of this index, whose hold counts as a part of it.
     pub fn of_server(Outcome { plan, progress, .. }: &Outcome, index: usize) -> Option<Self> {
         let (address, step) = &plan.servers[index];
+        let name = named(&(plan.key, *address));
         let moves = |(before, after): &(Holders, Holders)| {
             before.include(address.ip()) != after.include(address.ip())
-                || before.name((plan.key, *address)) != after.name((plan.key, *address))
+                || before.name(address.ip(), &name) != after.name(address.ip(), &name)
         };
         Self::of(&step.before, &progress[index].entry).or(plan
             .handover

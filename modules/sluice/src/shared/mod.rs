@@ -2,6 +2,7 @@
 
 mod attended;
 pub mod certificate;
+mod floor;
 pub mod haproxy;
 pub mod ipvs;
 pub mod loaded;
@@ -13,7 +14,7 @@ pub mod patterns;
 use std::error::Error;
 use std::time::Duration;
 
-use sluice_capacity::{LastServer, Shortfall};
+use sluice_capacity::Shortfall;
 
 pub use self::attended::Attended;
 
@@ -31,8 +32,4 @@ pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
         )
     });
     shortfall.or_else(|| haproxy::explain(error)).or_else(|| ipvs::explain(error))
-}
-
-fn last_server_warning(last: &LastServer) -> String {
-    format!("{last}; min_available: 1 would refuse this")
 }

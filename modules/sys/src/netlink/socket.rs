@@ -67,18 +67,6 @@ impl Socket {
         mut write: impl FnMut(&mut Writer, usize),
         mut answer: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<Vec<Refusal>> {
-        self.exchange_any(kind, expect, count, &mut write, &mut answer)
-    }
-
-    /// Not generic, so that the binary has one copy.
-    fn exchange_any(
-        &mut self,
-        kind: u16,
-        expect: Expect,
-        count: usize,
-        write: &mut dyn FnMut(&mut Writer, usize),
-        answer: &mut dyn FnMut(&[u8]) -> Result<()>,
-    ) -> Result<Vec<Refusal>> {
         let first = self.sequence;
         let mut writer = Writer::default();
         for index in 0..count {

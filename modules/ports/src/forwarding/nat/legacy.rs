@@ -9,7 +9,7 @@ use sluice_sys::child::{Child, Errors};
 use sluice_sys::proc::NetTable;
 use sluice_sys::wait::Deadline;
 
-use super::NEEDS_ROOT;
+use super::rule::NEEDS_ROOT;
 use super::saved::Saved;
 
 /// Since iptables 1.8, and before. Plain `iptables-save` may be the one for nftables, and would load that.

@@ -26,7 +26,6 @@ use crate::claim::Claim;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const ATTEMPTS: usize = 3;
-const NEEDS_ROOT: &str = "reading them takes root";
 
 struct Search<'a> {
     claims: &'a [Claim<'a>],

@@ -8,9 +8,8 @@ use nix::sys::socket::SockProtocol;
 use sluice_sys::netlink::{Attributes, Expect, Socket, Writer};
 use sluice_sys::{file, proc};
 
-use super::NEEDS_ROOT;
 use super::decode::{self, number};
-use super::rule::{self, Rule, Set};
+use super::rule::{self, NEEDS_ROOT, Rule, Set};
 use super::walk::Source;
 
 const SUBSYSTEM: u16 = 10 << 8;

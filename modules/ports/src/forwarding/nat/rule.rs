@@ -2,6 +2,9 @@
 
 use std::net::IpAddr;
 
+/// Why neither nftables nor iptables gave its rules.
+pub(super) const NEEDS_ROOT: &str = "reading them takes root";
+
 /// A place in that memory. The kernel's registers come first, at the kernel's own offsets.
 pub type At = u8;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sluice_sys::text::{counted, listed};
 use sluice_sys::wait::Deadline;
-use sluice_vrrp::connections::{self, Connections};
 
+use super::connections::{self, Connections};
 use super::service::Service;
 use crate::journal::{Journal, Notice, VrrpNotice};
 

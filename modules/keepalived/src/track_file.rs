@@ -13,9 +13,6 @@ use anyhow::{Context, Result};
 use sluice_sys::file::{self, Owner};
 use sluice_sys::text::listed;
 
-use super::Place;
-use crate::named;
-
 const MAX_BYTES: usize = 1 << 20;
 const CLAIM: &str = "held by sluice.lb for ";
 const AS: &str = ", as ";
@@ -69,16 +66,15 @@ impl Holders {
     }
 
     /// Whether a task asked for this very server.
-    pub fn name(&self, place: Place) -> bool {
-        let Self::Hosts(hosts) = self else { return false };
-        hosts.get(&place.1.ip()).is_some_and(|servers| servers.contains(&named(&place)))
+    pub fn name(&self, host: IpAddr, server: &str) -> bool {
+        matches!(self, Self::Hosts(hosts) if hosts.get(&host).is_some_and(|servers| servers.contains(server)))
     }
 
     pub fn include(&self, host: IpAddr) -> bool {
         matches!(self, Self::Hosts(hosts) if hosts.contains_key(&host))
     }
 
-    pub(crate) fn are_only_others_than(&self, host: IpAddr) -> bool {
+    pub fn are_only_others_than(&self, host: IpAddr) -> bool {
         matches!(self, Self::Hosts(hosts) if !hosts.contains_key(&host))
     }
 
