@@ -2,8 +2,11 @@
 
 import base64
 import json
+import os
 import re
 import shutil
+import subprocess
+from pathlib import Path
 
 from support.haproxy import HAProxy, at
 from support.paths import BUILD, COLLECTIONS, INSTALLED, ROOT, VENV
@@ -29,6 +32,13 @@ class Balancer(HAProxy):
         """By default it takes out the server that is named like the inventory host."""
         common = {"socket": self.tcp, "backend": "www", "host": "{{ inventory_hostname }}", "state": state}
         return {"sluice.lb.haproxy": {**common, **dict(arguments)}, **keywords}
+
+
+def project_files():
+    """As they are now, committed or not."""
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")[:-1]
+    return [Path(name) for name in names if os.path.lexists(ROOT / name)]
 
 
 def copy_of_the_collection(collections):

@@ -36,7 +36,8 @@ def waiting_task(ansible):
         assert lb.admin("www/web1") == "maint"
 
 
-@pytest.mark.parametrize("version", VENVS)
+# Ansible's retries change with its version, so each way of delivery meets the oldest and the newest.
+@pytest.mark.parametrize("version", [min(VENVS), max(VENVS)])
 @pytest.mark.parametrize("cache", [True, False])
 def test_a_task_whose_connection_drops_is_unreachable_and_is_not_sent_again(folder, sshd, cache, version):
     ansible = Ansible(folder, VENVS[version])

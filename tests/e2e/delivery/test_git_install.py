@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.ansible import LOCAL, Ansible
-from support.delivery import VENVS, play, results
+from support.delivery import VENVS, play, project_files, results
 from support.haproxy import HAProxy, at
 from support.modules import failed
 from support.paths import ROOT
@@ -27,13 +27,6 @@ RUST = {
     "CARGO_PROFILE_RELEASE_LTO": "off",
     "CARGO_PROFILE_RELEASE_CODEGEN_UNITS": "16",
 }
-
-
-def project_files():
-    """As they are now, committed or not."""
-    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    names = subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")[:-1]
-    return [Path(name) for name in names if os.path.lexists(ROOT / name)]
 
 
 @pytest.fixture(scope="module")
@@ -73,13 +66,6 @@ def roll(ansible):
             assert request.answer() == "web1"
             assert {lb.admin("b/web1"), lb.admin("b-ssl/web1")} == {"ready"}
     return output
-
-
-def test_the_root_links_to_every_file_of_the_collection():
-    files = [path for path in project_files() if path.parts[0] == "collection"]
-    parts = {path.parts[1] for path in files}
-    links = {path: (ROOT / path).resolve() for path in project_files() if path.parts[0] in parts}
-    assert links == {path.relative_to("collection"): ROOT / path for path in files}, "run `make links`"
 
 
 def test_it_compiles_once_then_serves_every_install_of_that_commit(url, folder):

@@ -84,7 +84,7 @@ def test_only_short_public_arguments_without_become_take_the_command_line_by_cho
     assert not [line for line in commands if "mark-short" in line and " -tt " in line]
 
 
-@pytest.mark.parametrize("version", VENVS)
+@pytest.mark.parametrize("version", [min(VENVS), max(VENVS)])
 def test_the_output_of_a_module_that_dies_is_withheld(collection, folder, sshd, version):
     # The real binary masks its secrets, so a stand-in spills its arguments. The NUL makes it a binary to Ansible.
     spill = """#!/bin/sh

@@ -35,6 +35,7 @@ def test_become_in_every_form_uses_the_cache_of_the_user_it_becomes(ansible, acc
         "password_piped": accounts.login("typist", "root", **TYPED, **PIPED),
         "password_unpiped": accounts.login("typist", "app", **TYPED, **UNPIPED),
         "requiretty": accounts.login("terminal", "root", **TYPED, **UNPIPED),
+        "requiretty_piped": accounts.login("terminal", "root", **TYPED, **PIPED),
         "login_shell": accounts.login("admin", "root", ansible_become_flags="-i -S -n", **UNPIPED),
         "su": accounts.login("plain", "root", ansible_become_method="su", **TYPED, **PIPED),
         "from_readonly": accounts.login("readonly", "root", **UNPIPED),
@@ -55,7 +56,7 @@ def test_become_in_every_form_uses_the_cache_of_the_user_it_becomes(ansible, acc
         later = results(ansible.playbook(play(*tasks), "--forks", 6).stdout)
 
         assert {lb.admin(f"www/{name}") for name in hosts} == {"ready"}
-    assert accounts.sessions() - before == 2 * len(hosts)
+    assert accounts.sessions() - before == 2 * (len(hosts) + 1), "requiretty refuses each piped task once"
     for name in hosts:
         assert changed(later[name][0])
         failed(later[name][1], odd)
@@ -149,11 +150,3 @@ def test_no_log_and_large_arguments_stay_off_the_command_line(ansible, accounts)
     assert "absent-1999" not in log
     assert "hidden-name" not in log + output
     assert leftovers(accounts) == []
-
-
-def test_requiretty_works_with_pipelining_on_too(ansible, accounts):
-    ansible.inventory(lb={"web1": accounts.login("terminal", "root", **TYPED, **PIPED)})
-    with Balancer(["web1"]) as lb:
-        ansible.playbook(play(lb.task()))
-        assert lb.admin("www/web1") == "maint"
-    assert copies(accounts) == {"root": "root"}
