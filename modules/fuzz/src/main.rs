@@ -5,8 +5,8 @@
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use sluice_haproxy::certificates::{Bundle, Pem};
-use sluice_haproxy::patterns::{File, Kind, Listing};
+use sluice_haproxy::ops::certificates::{Bundle, Pem};
+use sluice_haproxy::ops::patterns::{File, Kind, Listing};
 use sluice_haproxy::{Address, reply};
 use sluice_ipvs::address::{Endpoint, Netmask, Protocol, ServiceKey};
 use sluice_ipvs::keepalived::dump;
@@ -148,15 +148,21 @@ fn follow(rules: &mut dyn walk::Source) {
     }
 }
 
+fn haproxy_configuration(text: &str) {
+    use sluice_haproxy::config::{Configuration, File, Start};
+
+    let text = format!("global\n{text}\nlisten b\nbind {text}\nserver s {text}\n.if {text}\n.endif");
+    let start = Start { environment: Some([("A".into(), "1 2".into())].into()), ..Default::default() };
+    if let Ok(it) = Configuration::parse(vec![File { path: "cfg".into(), text }], start) {
+        let _ = (it.binds(), it.servers().count(), it.state_files(), it.paths_of("a"));
+    }
+}
+
 fn files(bytes: &[u8]) {
     let _ = (Flow::parse(bytes), sluice_sys::resolve::parse_hosts(bytes, Some("a")));
     let text = String::from_utf8_lossy(bytes);
     let _ = sluice_sys::sockets::tcp::parse(&text);
-    let _ = sluice_haproxy::Configuration::parse(&format!("backend b\nserver s {text}"));
-    let _ = sluice_haproxy::Declared::parse(
-        &format!("listen b\nbind {text}\nserver s {text}"),
-        [("A".into(), "1".into())].into(),
-    );
+    haproxy_configuration(&text);
     let _ = sluice_haproxy::CommandLine::parse(&Vec::from_iter(text.split(' ').map(String::from)));
     precheck::forwarding::ipvs::Table::parse(&format!("TCP  {text}"));
     follow(&mut Saved(format!("-A a {text}")));

@@ -1,49 +1,24 @@
-//! HAProxy's command socket, and what works through it: [`converge`] brings servers to a desired state,
-//! [`membership`] adds and deletes them, and [`reload`] starts a new process. [`patterns`] and [`certificates`]
-//! change what HAProxy has loaded from a file, and the file with it.
+//! HAProxy, from the bottom up: its socket (`runtime`), its configuration (`config`) and its processes on this host
+//! (`process`). A [`Session`] finds those once for a task, and the operations in [`ops`] work through it.
 
-mod address;
-pub mod certificates;
-mod client;
-mod command;
-mod command_line;
-mod configuration;
-pub mod converge;
-mod declared;
-mod endpoint;
-mod fault;
+pub mod config;
 mod identity;
-pub mod loaded;
-mod master;
-pub mod membership;
-mod moves;
+mod lock;
 mod name;
-pub mod patterns;
+pub mod ops;
+mod process;
 mod refusal;
-pub mod reload;
-pub mod reply;
-mod running;
-mod selection;
-mod server;
-mod snapshot;
-mod sockets;
-mod survey;
-mod tracking;
+mod runtime;
+mod session;
+pub mod state_file;
 
-pub use address::Address;
-pub use client::Client;
-pub use command::{Argument, Command, Success};
-pub use command_line::CommandLine;
-pub use configuration::{Configuration, ServerLine, StateSource};
-pub use declared::{Bind, Declared};
-pub use endpoint::Endpoint;
-pub use fault::{Cause, Fault, patiently};
-pub use identity::Identity;
-pub use name::{Name, ServerId};
-pub use refusal::Refusal;
-pub use running::Running;
-pub use selection::{Misses, Selection};
-pub use server::{Admin, Server, Setting, is_empty_slot, serving};
-pub use snapshot::Snapshot;
-pub use sockets::{Sockets, first_contact};
-pub use survey::Survey;
+pub use self::identity::Identity;
+pub use self::name::{Name, ServerId};
+pub use self::process::{CommandLine, Running, Worker};
+pub use self::refusal::Refusal;
+pub use self::runtime::reply::{self, Admin};
+pub use self::runtime::{
+    Address, Argument, Cause, Client, Command, Endpoint, Fault, Misses, Selection, Server, Setting, Snapshot,
+    Success, first_contact, is_empty_slot, patiently, serving,
+};
+pub use self::session::{Access, Session};

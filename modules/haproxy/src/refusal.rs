@@ -1,82 +1,58 @@
 //! Why the engine will not go on, where the cure depends on how it was called.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use sluice_sys::text::listed;
 
 use crate::reply::Switch;
-use crate::{Address, Misses, ServerId, Setting};
+use crate::{Address, Misses, Selection, ServerId, Setting, Snapshot};
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     /// None of these usual places has one.
+    #[error("found no HAProxy socket at {}", .0.join(", "))]
     NoSocket(Vec<&'static str>),
+    #[error("found several HAProxy sockets: {}", Vec::from_iter(.0.iter().map(Address::to_string)).join(", "))]
     SeveralSockets(Vec<Address>),
+    #[error("{0}")]
     NotFound(Misses),
-    /// Several servers of a backend have each of these names.
+    #[error(
+        "several servers share the name {}, and a command reaches only the first. Give each a name of its own in \
+         HAProxy's configuration",
+        names(.0)
+    )]
     Ambiguous(Vec<ServerId>),
-    /// These servers have no such check to switch on.
+    #[error("Agent was not configured on {}, so it cannot be enabled", names(.0))]
     NoAgent(Vec<ServerId>),
+    #[error("Health check was not configured on {}, so it cannot be enabled", names(.0))]
     NoHealthCheck(Vec<ServerId>),
-    /// Instances with different servers were given one state file.
+    #[error("{} cannot serve HAProxy instances with different servers", .0.display())]
     SharedStateFile(PathBuf),
     /// HAProxy runs without a master, or with one that cannot be reached from here.
+    #[error("found no master of this HAProxy to reload it through")]
     NoMaster,
     /// HAProxy's program or files are not where this task could check them.
+    #[error("cannot check the configuration: {0}")]
     CannotValidate(&'static str),
     /// These servers are to be added, and no address is given.
+    #[error("{} does not exist", names(.0))]
     NoAddress(Vec<ServerId>),
     /// Something undid a setting that HAProxy had accepted.
-    Overruled {
-        server: ServerId,
-        wanted: Setting,
-        found: Setting,
-    },
+    #[error("{server} was set to ({wanted}) but is now ({found}). {}", match .found.agent {
+        Switch::Enabled => "Its agent check undoes the state",
+        _ => "Something else is changing this server",
+    })]
+    Overruled { server: ServerId, wanted: Setting, found: Setting },
 }
 
-impl std::error::Error for Refusal {}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut lacking = |what, servers: &[ServerId]| {
-            write!(
-                f,
-                "{what} was not configured on {}, so it cannot be enabled",
-                listed(servers, ToString::to_string)
-            )
-        };
-        match self {
-            Self::NoAgent(servers) => lacking("Agent", servers),
-            Self::NoHealthCheck(servers) => lacking("Health check", servers),
-            Self::NoSocket(places) => write!(f, "found no HAProxy socket at {}", places.join(", ")),
-            Self::SeveralSockets(found) => {
-                write!(
-                    f,
-                    "found several HAProxy sockets: {}",
-                    Vec::from_iter(found.iter().map(Address::to_string)).join(", ")
-                )
-            }
-            Self::Ambiguous(ids) => write!(
-                f,
-                "several servers share the name {}, and a command reaches only the first. Give each a name of its \
-                 own in HAProxy's configuration",
-                listed(ids, ToString::to_string)
-            ),
-            Self::NoMaster => f.write_str("found no master of this HAProxy to reload it through"),
-            Self::CannotValidate(why) => write!(f, "cannot check the configuration: {why}"),
-            Self::NoAddress(ids) => write!(f, "{} does not exist", listed(ids, ToString::to_string)),
-            Self::NotFound(misses) => misses.fmt(f),
-            Self::SharedStateFile(path) => {
-                write!(f, "{} cannot serve HAProxy instances with different servers", path.display())
-            }
-            Self::Overruled { server, wanted, found } => {
-                let who = match found.agent {
-                    Switch::Enabled => "Its agent check undoes the state",
-                    _ => "Something else is changing this server",
-                };
-                write!(f, "{server} was set to ({wanted}) but is now ({found}). {who}")
-            }
-        }
+impl Refusal {
+    /// HAProxy lets servers of a backend share a name if each has an `id`.
+    pub(crate) fn unless_names_are_distinct(snapshot: &Snapshot, selection: &Selection) -> Result<(), Self> {
+        let shared = selection.shared_names(snapshot);
+        if shared.is_empty() { Ok(()) } else { Err(Refusal::Ambiguous(shared)) }
     }
+}
+
+fn names(servers: &[ServerId]) -> String {
+    listed(servers, ToString::to_string)
 }

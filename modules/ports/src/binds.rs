@@ -4,7 +4,8 @@ use std::io::ErrorKind;
 use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::Result;
-use sluice_haproxy::{Bind, Running};
+use sluice_haproxy::Running;
+use sluice_haproxy::config::Bind;
 
 use crate::address::{Binding, Protocol, parse_ports};
 use crate::claim::{self, Claim};

@@ -104,7 +104,7 @@ fn places(address: Address) -> Result<Vec<Place>> {
 }
 
 fn query(client: &Client) -> Result<Option<Running>, Fault> {
-    let info = match client.query(Command::new("show info"), reply::info) {
+    let info = match client.info() {
         Err(Fault { cause: Cause::Missing | Cause::Stale, .. }) => return Ok(None),
         info => info?,
     };

@@ -35,7 +35,7 @@ pub enum Notice {
     NotCut(String),
     /// It is healthy, and the deadline came before its full weight.
     StillRamping(Key),
-    Haproxy(sluice_haproxy::converge::Notice),
+    Haproxy(sluice_haproxy::ops::state::Notice),
     Ipvs(sluice_ipvs::Notice),
     Vrrp(VrrpNotice),
 }
@@ -63,5 +63,5 @@ pub enum VrrpNotice {
     Volatile(PathBuf),
     /// Why HAProxy was not asked to end its keep-alive connections.
     NotReloaded(anyhow::Error),
-    Reload(sluice_haproxy::reload::Notice),
+    Reload(sluice_haproxy::ops::reload::Notice),
 }

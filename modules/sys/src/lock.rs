@@ -43,13 +43,15 @@ impl Lock {
         })
     }
 
-    /// Waits, for as long as `acquire` would, until nobody holds it. Takes nothing, and so delays nobody.
-    pub fn outwait(subject: &str) {
-        let is_free = || {
-            let address = SocketAddr::from_abstract_name(name(subject))?;
-            UnixDatagram::unbound().map(|probe| probe.connect_addr(&address).is_err())
-        };
-        let _ = Deadline::after(TIMEOUT).until(is_free);
+    /// Waits, for as long as `acquire` would, until nobody holds any of these. Takes nothing, and so delays nobody.
+    pub fn await_free(subjects: impl Iterator<Item = String>) {
+        let deadline = Deadline::after(TIMEOUT);
+        for subject in subjects {
+            let _ = deadline.until(|| {
+                let address = SocketAddr::from_abstract_name(name(&subject))?;
+                UnixDatagram::unbound().map(|probe| probe.connect_addr(&address).is_err())
+            });
+        }
     }
 }
 

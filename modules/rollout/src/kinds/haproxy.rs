@@ -2,17 +2,17 @@
 
 mod counts;
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use anyhow::{Error, Result, bail, ensure};
 use sluice_capacity::MinAvailable;
-use sluice_haproxy::converge::{Desired, End, Leftovers, Plan, State, Wait, Weight};
+use sluice_haproxy::ops::state::{Desired, End, Leftovers, Plan, State, Wait, Weight};
 use sluice_haproxy::reply::{Operational, Stat, Switch};
 use sluice_haproxy::{
-    Address, Admin, Cause, Client, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Snapshot,
-    Sockets, first_contact,
+    Access, Admin, Cause, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Session, Snapshot,
+    first_contact,
 };
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
@@ -25,9 +25,8 @@ use crate::record::{Arrivals, Key, Setting};
 use crate::watch::Count;
 
 pub struct Haproxy {
-    sockets: Option<Vec<Address>>,
-    masters: Option<Vec<Address>>,
-    state_file: Option<PathBuf>,
+    access: Access,
+    session: OnceCell<Session>,
     switches_agent: bool,
     clock: &'static dyn Clock,
     /// From the first observation on.
@@ -36,18 +35,15 @@ pub struct Haproxy {
 
 impl Haproxy {
     /// `switches_agent` is whether to switch a server's agent check off while it is out.
-    pub fn new(
-        sockets: Option<Vec<Address>>,
-        masters: Option<Vec<Address>>,
-        state_file: Option<PathBuf>,
-        switches_agent: bool,
-        clock: &'static dyn Clock,
-    ) -> Self {
-        Haproxy { sockets, masters, state_file, switches_agent, clock, identity: None }
+    pub fn new(access: Access, switches_agent: bool, clock: &'static dyn Clock) -> Self {
+        Haproxy { access, session: OnceCell::new(), switches_agent, clock, identity: None }
     }
 
-    fn find(&self) -> Result<Sockets> {
-        Sockets::find(self.sockets.clone(), self.masters.clone())
+    fn session(&self) -> Result<&Session> {
+        if let Some(session) = self.session.get() {
+            return Ok(session);
+        }
+        Session::open(self.access.clone()).map(|session| self.session.get_or_init(|| session))
     }
 
     fn plan(
@@ -57,8 +53,7 @@ impl Haproxy {
         journal: &mut Journal,
     ) -> Result<Plan<'static>> {
         let (selection, mut notices) = (Selection::Exactly(ids), Vec::new());
-        let plan =
-            Plan::new(self.find()?, self.state_file.as_deref(), selection, desired, self.clock, &mut notices);
+        let plan = Plan::new(self.session()?, selection, desired, self.clock, &mut notices);
         journal.notices.extend(notices.into_iter().map(Notice::Haproxy));
         plan
     }
@@ -164,9 +159,9 @@ impl Balancer for Haproxy {
         let selections =
             hosts.iter().map(|host| selection(host).map_err(|cause| host.not_found(Kind::Haproxy, cause)));
         let selections = selections.collect::<Result<Vec<_>, _>>()?;
-        let clients = self.find().map_err(unless_stopped)?.clients;
-        let snapshots = snapshots(&clients).map_err(unless_stopped)?;
-        let identity = self.identity.take().map_or_else(|| Identity::of(&clients), Ok)?;
+        let session = self.session().map_err(unless_stopped)?.clone();
+        let snapshots = session.snapshots().map_err(|fault| unless_stopped(fault.into()))?;
+        let identity = self.identity.take().map_or_else(|| Identity::of(&session), Ok)?;
         let balancer = self.identity.insert(identity).name.clone();
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for snapshot in &snapshots {
@@ -258,7 +253,7 @@ impl Balancer for Haproxy {
         let mut awaited = ready.map(|(member, _)| (id(member), &member.key)).collect::<BTreeMap<_, _>>();
         if !awaited.is_empty() {
             // What an operator keeps out through a tracked server is not waited for.
-            for server in snapshots(&self.find()?.clients)?.iter().flat_map(|snapshot| &snapshot.servers) {
+            for server in self.session()?.snapshots()?.iter().flat_map(|snapshot| &snapshot.servers) {
                 if server.state.inherited != Admin::Ready {
                     awaited.remove(server.id());
                 }
@@ -297,7 +292,7 @@ impl Balancer for Haproxy {
 
     fn counts(&self, members: &[&Member]) -> Result<Vec<Count>> {
         let take = |client| Ok(first_contact(|| Snapshot::take_with_counters(client))?);
-        let snapshots = self.find()?.clients.iter().map(take).collect::<Result<Vec<_>>>()?;
+        let snapshots = self.session()?.clients().iter().map(take).collect::<Result<Vec<_>>>()?;
         Ok(counts::of(&snapshots, members))
     }
 }
@@ -311,11 +306,6 @@ fn selection(host: &Host) -> Result<Selection> {
         .transpose()?;
     ensure!(backends.as_ref().is_none_or(|backends| !backends.is_empty()), "its list of backends is empty");
     Ok(Selection::Named { names: Some([name(&host.server)?].into()), backends })
-}
-
-pub(crate) fn snapshots(clients: &[Client]) -> Result<Vec<Snapshot>> {
-    sluice_haproxy::reload::outwait();
-    clients.iter().map(|client| Ok(first_contact(|| Snapshot::take(client))?)).collect()
 }
 
 fn probe(host: &Host, Server { stat, state }: &Server) -> Result<Option<Probe>, NotFound> {

@@ -7,8 +7,8 @@ use std::error::Error;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sluice_haproxy::Sockets;
-use sluice_haproxy::converge::Plan;
+use sluice_haproxy::ops::state::Plan;
+use sluice_haproxy::{Access, Session};
 use sluice_protocol::{Change, Module, Report, Spec};
 
 use self::options::Options;
@@ -54,11 +54,10 @@ impl Module for Haproxy {
             socket.as_ref().is_none_or(|all| !all.is_empty()),
             "option socket is an empty list; give at least one socket"
         );
-        let sockets = Sockets::find(socket, master_socket)?;
-        report.set("socket", sockets.clients[0].address().to_string());
+        let session = Session::open(Access { sockets: socket, masters: master_socket, state_file })?;
+        report.set("socket", session.clients()[0].address().to_string());
         let mut notices = Vec::new();
-        let plan =
-            Plan::new(sockets, state_file.as_deref(), selection, desired, &shared::Attended, &mut notices);
+        let plan = Plan::new(&session, selection, desired, &shared::Attended, &mut notices);
         notices.iter().for_each(|notice| report.warn(warning(notice)));
         Ok(Haproxy { plan: plan?, timeout: desired.timeout })
     }

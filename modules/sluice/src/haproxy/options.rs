@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use sluice_capacity::MinAvailable;
-use sluice_haproxy::converge::{self, Desired, Leftovers, Wait, Weight};
+use sluice_haproxy::ops::state::{self, Desired, Leftovers, Wait, Weight};
 use sluice_haproxy::{Address, Admin, Endpoint, Name};
 use sluice_protocol::{opt, options};
 
@@ -107,10 +107,10 @@ impl Options {
         };
         Desired {
             state: match self.state {
-                None => converge::State::AtLeast(Admin::Ready),
-                Some(State::Enabled) => converge::State::Exactly(Admin::Ready),
-                Some(State::Drain) => converge::State::AtLeast(Admin::Drain),
-                Some(State::Disabled) => converge::State::Exactly(Admin::Maint),
+                None => state::State::AtLeast(Admin::Ready),
+                Some(State::Enabled) => state::State::Exactly(Admin::Ready),
+                Some(State::Drain) => state::State::AtLeast(Admin::Drain),
+                Some(State::Disabled) => state::State::Exactly(Admin::Maint),
             },
             weight: self.weight.unwrap_or(Weight::Unchanged),
             // Sticky clients still reach a draining server, so it keeps its health check.

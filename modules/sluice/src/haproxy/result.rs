@@ -1,7 +1,7 @@
 //! The result of the haproxy module.
 
 use serde::Serialize;
-use sluice_haproxy::converge::{Outcome, ServerOutcome};
+use sluice_haproxy::ops::state::{Outcome, ServerOutcome};
 use sluice_haproxy::{Name, Server, Setting};
 use sluice_protocol::Shape::{Bool, Float, Int, List, Str};
 use sluice_protocol::{Report, Returned};

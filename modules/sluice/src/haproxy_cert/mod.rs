@@ -6,7 +6,7 @@ mod result;
 use std::error::Error;
 
 use anyhow::Result;
-use sluice_haproxy::certificates::{Desired, Plan};
+use sluice_haproxy::ops::certificates::{Desired, Plan};
 use sluice_protocol::{Change, Module, Report, Spec};
 
 use self::options::Options;
@@ -39,9 +39,9 @@ impl Module for HaproxyCert {
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
         let wish = options.wish()?;
-        let (sockets, target) = options.loaded.open()?;
+        let (session, target) = options.loaded.open()?;
         let crt_list = options.crt_list.map(|name| (name, options.host_crt_list));
-        let plan = Plan::new(sockets, Desired { target, crt_list, wish })?;
+        let plan = Plan::new(&session, Desired { target, crt_list, wish })?;
         plan.summary
             .notices
             .iter()

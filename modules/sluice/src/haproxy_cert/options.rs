@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use sluice_haproxy::certificates::{Pem, Wish};
+use sluice_haproxy::ops::certificates::{Pem, Wish};
 use sluice_protocol::{Secret, opt, options};
 
 use crate::shared::loaded::{Loaded, STATES, Source, State};

@@ -1,6 +1,6 @@
 //! The result, the diff and the warnings of the haproxy_cert module.
 
-use sluice_haproxy::certificates::{Notice, Summary};
+use sluice_haproxy::ops::certificates::{Notice, Summary};
 use sluice_haproxy::reply::Certificate;
 use sluice_protocol::Shape::{List, Str};
 use sluice_protocol::{Change, Report, Returned};

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use sluice_haproxy::patterns::{self, Kind};
-use sluice_haproxy::{Client, certificates};
+use sluice_haproxy::Client;
+use sluice_haproxy::ops::certificates;
+use sluice_haproxy::ops::patterns::{self, Kind};
 use sluice_protocol::Report;
 
 use super::options::Extra;

@@ -8,7 +8,8 @@ use std::error::Error;
 use std::slice;
 
 use anyhow::{Result, bail};
-use sluice_haproxy::{Refusal, Sockets, Survey};
+use sluice_haproxy::ops::survey::Survey;
+use sluice_haproxy::{Access, Refusal, Session};
 use sluice_protocol::{Module, Report, Spec};
 
 use self::options::Options;
@@ -34,20 +35,21 @@ impl Module for HaproxyInfo {
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
         let selection =
             shared::haproxy::selection([options.server, options.host], options.backend, options.address)?;
-        let sockets = Sockets::find(options.socket.map(|it| it.0), options.master_socket.map(|it| it.0))?;
-        let address = sockets.clients[0].address();
+        let (sockets, masters) = (options.socket.map(|it| it.0), options.master_socket.map(|it| it.0));
+        let session = Session::open(Access { sockets, masters, state_file: None })?;
+        let address = session.clients()[0].address();
         report.set("socket", address.to_string());
-        if sockets.clients.iter().any(|other| other.address() != address) {
+        if session.clients().iter().any(|other| other.address() != address) {
             report.warn(format!(
                 "only the process behind {address} was read, the first of {}. To read the others, loop over their \
                  sockets",
-                sockets.clients.len()
+                session.clients().len()
             ));
         }
         for extra in options.include.unwrap_or_default() {
-            extras::write(&sockets.clients[0], extra, report)?;
+            extras::write(&session.clients()[0], extra, report)?;
         }
-        let survey = Survey::take(sockets, &selection)?;
+        let survey = Survey::take(&session, &selection)?;
         match selection.misses(slice::from_ref(&survey.snapshot)) {
             Some(misses) if options.fail_on_not_found => bail!(Refusal::NotFound(misses)),
             Some(misses) => report.warn(misses.to_string()),

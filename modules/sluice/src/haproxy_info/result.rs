@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::ptr;
 
 use serde::Serialize;
+use sluice_haproxy::ops::survey::Survey;
 use sluice_haproxy::reply::{Counters, Info, Kind, Operational, Stat};
-use sluice_haproxy::{Admin, Name, Selection, Server, Setting, Survey, is_empty_slot, serving};
+use sluice_haproxy::{Admin, Name, Selection, Server, Setting, is_empty_slot, serving};
 use sluice_protocol::Shape::{Bool, Int, Str};
 use sluice_protocol::{Report, Returned};
 

@@ -4,7 +4,7 @@ use std::error::Error;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
-use sluice_haproxy::patterns::{Kind, Listing};
+use sluice_haproxy::ops::patterns::{Kind, Listing};
 use sluice_protocol::{Change, Module, Report, Spec, opt, options};
 
 use crate::shared::loaded::{self, State};

@@ -7,9 +7,9 @@ use std::error::Error;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sluice_haproxy::converge::{self, Desired, State, Wait};
-use sluice_haproxy::reload::{self, Instance, Notice, Outcome, Plan};
-use sluice_haproxy::{Admin, Selection};
+use sluice_haproxy::ops::reload::{self, Instance, Notice, Outcome, Plan};
+use sluice_haproxy::ops::state::{self, Desired, State, Wait};
+use sluice_haproxy::{Access, Admin, Selection};
 use sluice_ports::binds;
 use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_sys::text::listed;
@@ -53,13 +53,17 @@ impl Module for HaproxyReload {
     type Options = Options;
 
     fn plan(mut options: Options, report: &mut Report) -> Result<Self> {
-        let mut masters = options.master_socket.take().unwrap_or_default();
-        ensure!(masters.len() <= 1, "option master_socket has several sockets; use a task for each master");
+        let (sockets, masters) = (options.socket.take(), options.master_socket.take());
+        ensure!(
+            masters.iter().flatten().count() <= 1,
+            "option master_socket has several sockets; use a task for each master"
+        );
         let patience = options.timeout().max(LEAST_PATIENCE);
-        let instance = Instance::find(options.socket.take(), masters.pop(), patience)?;
+        let instance =
+            Instance::find(Access { sockets, masters, state_file: options.state_file.take() }, patience)?;
         let command = options.validate.as_ref().map(|command| &command.0[..]);
-        reload::validate(instance.running.as_ref(), command, patience)?;
-        let plan = Plan::new(instance, options.state_file.as_deref())?;
+        reload::validate(instance.worker.running.as_ref(), command, patience)?;
+        let plan = Plan::new(instance)?;
         check_ports(&plan, report)?;
         let mut notices = Vec::new();
         let prediction = (plan.predict(&mut notices)?, notices);
@@ -97,11 +101,10 @@ impl Module for HaproxyReload {
         if options.wait && !outcome.due.is_empty() {
             let desired =
                 Desired { wait: Wait::Healthy, timeout, ..Desired::new(State::AtLeast(Admin::Ready)) };
-            let (sockets, due, mut notices) =
-                (plan.instance.sockets()?, Selection::Exactly(outcome.due), Vec::new());
-            let end = converge::Plan::new(sockets, None, due, desired, &Attended, &mut notices)?
-                .apply(&mut notices)
-                .end;
+            let (session, due, mut notices) =
+                (plan.instance.session()?, Selection::Exactly(outcome.due), Vec::new());
+            let end =
+                state::Plan::new(&session, due, desired, &Attended, &mut notices)?.apply(&mut notices).end;
             notices.iter().for_each(|notice| report.warn(warning(notice)));
             require_reached(end?, timeout).context("HAProxy has reloaded")?;
         }
@@ -132,8 +135,8 @@ impl Options {
 }
 
 fn check_ports(plan: &Plan, report: &mut Report) -> Result<()> {
-    let seen = plan.instance.running.as_ref().zip(plan.binds());
-    match seen.map(|(running, wanted)| binds::obstacles(wanted, running)).transpose()?.flatten() {
+    let seen = plan.instance.worker.running.as_ref().zip(plan.binds());
+    match seen.map(|(running, wanted)| binds::obstacles(&wanted, running)).transpose()?.flatten() {
         None => report.warn(
             "the configuration's ports were not checked, as HAProxy's files or its network cannot be seen from here. \
              One that is taken fails the reload, and the others refuse connections for 2 s meanwhile",

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use sluice_haproxy::ServerId;
-use sluice_haproxy::reload::{Notice, Outcome};
+use sluice_haproxy::ops::reload::{Notice, Outcome};
 use sluice_protocol::Shape::{Bool, Int, List, Str};
 use sluice_protocol::{Report, Returned};
 use sluice_sys::text::listed;
@@ -60,6 +60,6 @@ pub fn warning(notice: &Notice) -> String {
              ports and resolved addresses: set state_file to it, or empty it",
             listed(files, |file| file.display().to_string())
         ),
-        Notice::Other(notice) => shared::haproxy::warning(notice),
+        Notice::StateFile(unloaded) => shared::haproxy::state_file_warning(unloaded),
     }
 }

@@ -7,8 +7,8 @@ use std::error::Error;
 use std::time::Duration;
 
 use anyhow::Result;
-use sluice_haproxy::Sockets;
-use sluice_haproxy::membership::{Outcome, Plan};
+use sluice_haproxy::ops::servers::{Outcome, Plan};
+use sluice_haproxy::{Access, Session};
 use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_sys::text::listed;
 
@@ -49,8 +49,9 @@ impl Module for HaproxyServer {
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
         let desired = options.desired()?;
         let (timeout, mut notices) = (desired.timeout, Vec::new());
-        let sockets = Sockets::find(options.socket, options.master_socket)?;
-        let plan = Plan::new(sockets, desired, &shared::Attended, &mut notices)?;
+        let Options { socket: sockets, master_socket: masters, state_file, .. } = options;
+        let session = Session::open(Access { sockets, masters, state_file })?;
+        let plan = Plan::new(&session, desired, &shared::Attended, &mut notices)?;
         notices.iter().for_each(|notice| report.warn(warning(notice)));
         let (disabled, unlike) = plan.left_as_they_are();
         if !disabled.is_empty() {

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use sluice_capacity::MinAvailable;
-use sluice_haproxy::converge::{Leftovers, Wait};
-use sluice_haproxy::membership::{Desired, Keywords, Settings, Wanted};
+use sluice_haproxy::ops::servers::{Desired, Keywords, Settings, Wanted};
+use sluice_haproxy::ops::state::{Leftovers, Wait};
 use sluice_haproxy::{Address, Name, ServerId};
 use sluice_protocol::{opt, options};
 
@@ -170,7 +170,6 @@ impl Options {
                 (false, false) => Leftovers::Ignore,
             },
             timeout: shared::timeout(self.wait_retries, self.wait_interval),
-            state_file: self.state_file.clone(),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use serde::Serialize;
-use sluice_haproxy::membership::Settings;
+use sluice_haproxy::ops::servers::Settings;
 use sluice_haproxy::{Admin, Name, Server};
 use sluice_protocol::Shape::{Bool, Int, List, Str};
 use sluice_protocol::{Report, Returned};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use sluice_capacity::MinAvailable;
-use sluice_haproxy::Address;
+use sluice_haproxy::{Access, Address};
 use sluice_ipvs::address::Protocol;
 use sluice_protocol::{opt, options};
 use sluice_rollout::kinds::haproxy::Haproxy;
@@ -201,9 +201,11 @@ impl Options {
         let (sockets, masters) = (balancer.socket.clone(), balancer.master_socket.clone());
         let state_file = balancer.state_file.clone();
         let balancer: Option<Box<dyn Balancer>> = match kind {
-            Kind::Haproxy => {
-                Some(Box::new(Haproxy::new(sockets, masters, state_file, balancer.agent, &Attended)))
-            }
+            Kind::Haproxy => Some(Box::new(Haproxy::new(
+                Access { sockets, masters, state_file },
+                balancer.agent,
+                &Attended,
+            ))),
             Kind::Ipvs => Some(Box::new(Director::new(track_files))),
             Kind::Tasks => None,
             Kind::Vrrp => {
@@ -212,7 +214,12 @@ impl Options {
                 let probe = if is_probed { hosts[0].probe_by_name()? } else { None };
                 let (is_checked, expected) = (probing.is_some(), self.pools.unwrap_or_default());
                 let vrrp = Vrrp {
-                    service: Service { sockets, masters, state_file, is_checked, probe, expected },
+                    service: Service {
+                        haproxy: Access { sockets, masters, state_file },
+                        is_checked,
+                        probe,
+                        expected,
+                    },
                     track_file: track_files.into_values().next(),
                     delay: balancer.hold_connections.then(|| Duration::from_secs(balancer.hold_timeout)),
                     faulted: self.faulted,

@@ -4,8 +4,9 @@ use std::error::Error;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use sluice_haproxy::converge::{End, Hidden, NotLoaded, Notice, Thin};
+use sluice_haproxy::ops::state::{End, Hidden, Notice, Thin};
 use sluice_haproxy::reply::Switch;
+use sluice_haproxy::state_file::{NotLoaded, Unloaded};
 use sluice_haproxy::{Admin, Cause, Endpoint, Fault, Name, Refusal, Selection, Server, ServerId};
 use sluice_sys::text::listed;
 
@@ -134,36 +135,7 @@ pub fn warning(notice: &Notice) -> String {
              those: see that another server can take them",
             names(ids)
         ),
-        Notice::StateFileNotLoaded { file, backends, why } => {
-            let (file, backends) = (file.display(), listed(backends, ToString::to_string));
-            let lost = format!("a reload will not read state_file for backend {backends}");
-            match why {
-                NotLoaded::NoLoadLine => format!(
-                    "{lost}: add `load-server-state-from-file global` to it or to `defaults`, and have \
-                     `server-state-file {file}` in `global`"
-                ),
-                NotLoaded::NoFileLine => format!("{lost}: add `server-state-file {file}` to `global`"),
-                NotLoaded::OtherFile(other) => format!(
-                    "{lost}, which loads {0}: set state_file to that, or use `load-server-state-from-file global` \
-                     and `server-state-file {file}`",
-                    other.display()
-                ),
-                NotLoaded::Conditional => format!(
-                    "cannot tell that a reload loads state_file for backend {backends}, since that depends on a \
-                     variable or an `.if`. It needs `server-state-file {file}` and `load-server-state-from-file global`"
-                ),
-                NotLoaded::CannotTell => format!(
-                    "cannot read HAProxy's configuration to see that a reload loads state_file. It needs \
-                     `server-state-file {file}` and `load-server-state-from-file global`; on HAProxy's host, \
-                     become lets the task check"
-                ),
-            }
-        }
-        Notice::AddressNotLoaded(ids) => format!(
-            "a reload may give {} another host, or none, along with this state. Add `last` to its `init-addr`, as in \
-             `init-addr last,none`",
-            names(ids)
-        ),
+        Notice::StateFile(unloaded) => state_file_warning(unloaded),
         Notice::AgentMayUndo(ids) => format!(
             "{} has an agent check, which undoes this state if it answers `ready`. Set agent: true to switch it off \
              while the server is out",
@@ -249,6 +221,41 @@ pub fn warning(notice: &Notice) -> String {
         Notice::IdleClients(clients) => format!(
             "old workers hold {clients} idle client connection(s). An old worker takes no change of state, so it may \
              still send their next request to the server; hard-stop-after limits for how long"
+        ),
+    }
+}
+
+pub fn state_file_warning(unloaded: &Unloaded) -> String {
+    match unloaded {
+        Unloaded::Backends { file, backends, why } => {
+            let (file, backends) = (file.display(), listed(backends, ToString::to_string));
+            let lost = format!("a reload will not read state_file for backend {backends}");
+            match why {
+                NotLoaded::NoLoadLine => format!(
+                    "{lost}: add `load-server-state-from-file global` to it or to `defaults`, and have \
+                     `server-state-file {file}` in `global`"
+                ),
+                NotLoaded::NoFileLine => format!("{lost}: add `server-state-file {file}` to `global`"),
+                NotLoaded::OtherFile(other) => format!(
+                    "{lost}, which loads {0}: set state_file to that, or use `load-server-state-from-file global` \
+                     and `server-state-file {file}`",
+                    other.display()
+                ),
+                NotLoaded::Unsure(why) => format!(
+                    "cannot tell that a reload loads state_file for backend {backends}, because {why}. It needs \
+                     `server-state-file {file}` and `load-server-state-from-file global`"
+                ),
+                NotLoaded::Unread(why) => format!(
+                    "cannot read HAProxy's configuration to see that a reload loads state_file, because {why}. It \
+                     needs `server-state-file {file}` and `load-server-state-from-file global`; on HAProxy's host, \
+                     become lets the task check"
+                ),
+            }
+        }
+        Unloaded::Addresses(ids) => format!(
+            "a reload may give {} another host, or none, along with this state. Add `last` to its `init-addr`, as in \
+             `init-addr last,none`",
+            listed(ids, ToString::to_string)
         ),
     }
 }

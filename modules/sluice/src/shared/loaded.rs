@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use sluice_haproxy::loaded::{Obstacle, Target, What};
-use sluice_haproxy::{Address, Sockets};
+use sluice_haproxy::ops::loaded::{Obstacle, Target, What};
+use sluice_haproxy::{Access, Address, Session};
 use sluice_protocol::{opt, options};
 use sluice_sys::file;
 
@@ -80,10 +80,13 @@ pub enum State {
 }
 
 impl Loaded {
-    pub fn open(self) -> Result<(Sockets, Target)> {
+    pub fn open(self) -> Result<(Session, Target)> {
         ensure!(!self.path.trim().is_empty(), "option path is empty");
         let target = Target { name: self.path, host_path: self.host_path, persist: self.persist };
-        Ok((Sockets::find(self.socket, self.master_socket)?, target))
+        Ok((
+            Session::open(Access { sockets: self.socket, masters: self.master_socket, state_file: None })?,
+            target,
+        ))
     }
 }
 

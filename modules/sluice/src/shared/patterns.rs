@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
-use sluice_haproxy::patterns::{Desired, Kind, Listing, Plan, Wish};
+use sluice_haproxy::ops::patterns::{Desired, Kind, Listing, Plan, Wish};
 use sluice_protocol::Shape::{Bool, Int, Str};
 use sluice_protocol::{Change, Report, Returned, opt, options};
 use sluice_sys::text::listed;
@@ -87,9 +87,9 @@ impl Job {
             report.warn(format!("{keys} is given with several values. The first counts, as in HAProxy"));
         }
         let is_whole = matches!(wish, Wish::Exactly(_) | Wish::AsInFile);
-        let (sockets, target) = options.loaded.open()?;
+        let (session, target) = options.loaded.open()?;
         let name = target.name.clone();
-        let plan = Plan::new(sockets, Desired { kind, target, wish })?;
+        let plan = Plan::new(&session, Desired { kind, target, wish })?;
         let summary = &plan.summary;
         if is_whole && summary.is_gradual {
             report.warn(format!(

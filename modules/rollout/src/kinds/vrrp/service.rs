@@ -1,26 +1,24 @@
 //! What serves the clients of a virtual address on this machine: HAProxy, IPVS, or whatever a probe finds.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use sluice_haproxy::reload::{self, Instance, Outcome};
+use sluice_haproxy::ops::reload::{self, Instance, Outcome};
 use sluice_haproxy::reply::Kind as Row;
-use sluice_haproxy::{Address, Refusal, Running, Sockets};
+use sluice_haproxy::{Access, Refusal, Session};
 use sluice_ipvs::Ipvs;
 use sluice_sys::text::listed;
 
-use crate::kinds::haproxy::{serves, snapshots};
+use crate::kinds::haproxy::serves;
 use crate::probe::Probe;
 
 const RELOAD_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Service {
-    pub sockets: Option<Vec<Address>>,
-    pub masters: Option<Vec<Address>>,
-    pub state_file: Option<PathBuf>,
+    pub haproxy: Access,
     /// False where the user vouches for it.
     pub is_checked: bool,
     pub probe: Option<Probe>,
@@ -84,8 +82,8 @@ impl Service {
     }
 
     /// `None` where there is no sign of an HAProxy.
-    fn haproxy(&self) -> Result<Option<Sockets>> {
-        match Sockets::find(self.sockets.clone(), self.masters.clone()) {
+    fn session(&self) -> Result<Option<Session>> {
+        match Session::open(self.haproxy.clone()) {
             Err(error) if matches!(error.downcast_ref(), Some(Refusal::NoSocket(_))) => Ok(None),
             found => found.map(Some),
         }
@@ -93,10 +91,15 @@ impl Service {
 
     fn pools(&self) -> Result<Pools> {
         let mut pools = Pools::new();
-        let clients = self.haproxy()?.map(|it| it.clients).unwrap_or_default();
-        for (client, snapshot) in clients.iter().zip(snapshots(&clients)?) {
-            let listeners =
-                Running::find(client, snapshot.info.pid)?.map(|it| it.listeners()).unwrap_or_default();
+        let session = self.session()?;
+        let snapshots = session.as_ref().map(Session::snapshots).transpose()?.unwrap_or_default();
+        for (session, (place, snapshot)) in session.iter().cycle().zip(snapshots.into_iter().enumerate()) {
+            let listeners = session
+                .worker(place, &snapshot.info)?
+                .running
+                .as_ref()
+                .map(|it| it.listeners())
+                .unwrap_or_default();
             for address in listeners.iter().filter(|address| !address.ip().is_loopback()) {
                 pools.insert(Pool(PoolKind::Port, address.port().to_string()), true);
             }
@@ -122,15 +125,14 @@ impl Service {
 
     /// As the module haproxy_reload does. Nothing, without an HAProxy.
     pub(super) fn reload(&self, notices: &mut Vec<reload::Notice>) -> Result<()> {
-        if self.haproxy()?.is_none() {
+        if self.session()?.is_none() {
             return Ok(());
         }
-        let master = self.masters.iter().flatten().next().cloned();
-        let instance = Instance::find(self.sockets.clone(), master, RELOAD_PATIENCE)?;
-        reload::validate(instance.running.as_ref(), None, RELOAD_PATIENCE)?;
-        let plan = reload::Plan::new(instance, self.state_file.as_deref())?;
-        if let Some((running, binds)) = plan.instance.running.as_ref().zip(plan.binds()) {
-            let taken = sluice_ports::binds::obstacles(binds, running)?.unwrap_or_default();
+        let instance = Instance::find(self.haproxy.clone(), RELOAD_PATIENCE)?;
+        reload::validate(instance.worker.running.as_ref(), None, RELOAD_PATIENCE)?;
+        let plan = reload::Plan::new(instance)?;
+        if let Some((running, binds)) = plan.instance.worker.running.as_ref().zip(plan.binds()) {
+            let taken = sluice_ports::binds::obstacles(&binds, running)?.unwrap_or_default();
             anyhow::ensure!(taken.is_empty(), "HAProxy could not listen: {}", listed(taken, |text| text));
         }
         plan.apply(RELOAD_PATIENCE, &mut Outcome::default(), notices)

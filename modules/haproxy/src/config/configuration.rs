@@ -1,0 +1,174 @@
+//! The questions that operations ask of the configuration.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use super::backend::Backend;
+use super::binds::{self, Bind};
+use super::reader::{self, Start};
+use super::sections::{Directive, File, Kind, Sections};
+use super::server_line::ServerLine;
+use super::unknown::{Known, Unknown};
+use super::words::known;
+use crate::name::{Name, ServerId};
+
+#[derive(Debug)]
+pub struct Configuration {
+    sections: Sections,
+    local_peer: Known<String>,
+    /// The place of each backend's section, and its servers once they have been asked for.
+    backends: HashMap<String, (usize, OnceCell<Known<Backend>>)>,
+    /// An error if there may be backends of other names too.
+    has_all_backends: Known<()>,
+}
+
+/// Where a backend takes its servers' state from.
+#[derive(Debug, PartialEq)]
+pub enum StateSource {
+    /// It has no `load-server-state-from-file`.
+    Nowhere,
+    /// It loads the global file, and there is no `server-state-file`.
+    Unnamed,
+    /// A relative path starts from HAProxy's working folder, whatever `default-path` says.
+    File(PathBuf),
+}
+
+impl Configuration {
+    pub fn parse(files: Vec<File>, start: Start) -> Known<Self> {
+        let (mut sections, local_peer) = reader::read(files, start)?;
+        let (mut backends, mut has_all_backends) = (HashMap::new(), Ok(()));
+        for place in 0..sections.all.len() {
+            let section = &sections.all[place];
+            if section.kind != Kind::Backend {
+                continue;
+            }
+            has_all_backends = has_all_backends.and(known(&section.name).map(drop));
+            // Two branches of an `.if` each have it.
+            if backends.insert(section.name.clone(), (place, OnceCell::new())).is_some() {
+                sections.all[place].is_whole =
+                    section.is_whole.clone().and(sections.is_taken(section.branch));
+            }
+        }
+        Ok(Configuration { sections, local_peer, backends, has_all_backends })
+    }
+
+    /// Declares nothing.
+    pub fn empty() -> Self {
+        Self::parse(Vec::new(), Start::default()).expect("there is no line to refuse")
+    }
+
+    /// The word after a keyword of `global`.
+    pub fn setting(&self, keyword: &str) -> Known<Option<&str>> {
+        self.sections.setting(keyword)
+    }
+
+    /// The word after a keyword of `global`, also if HAProxy may have skipped that line.
+    pub(super) fn likely_setting(&self, keyword: &str) -> Known<Option<&str>> {
+        self.sections.global(keyword)?.map(|line| known(line.words.get(1).unwrap_or(&""))).transpose()
+    }
+
+    /// A setting in bytes, also if HAProxy may have skipped its line.
+    pub fn size(&self, keyword: &str) -> Known<Option<usize>> {
+        let bytes = |size: &str| match size.strip_suffix(['k', 'K']) {
+            Some(kilobytes) => kilobytes.parse::<usize>().ok()?.checked_mul(1024),
+            None => size.parse().ok(),
+        };
+        self.likely_setting(keyword)?
+            .map(|size| bytes(size).ok_or_else(|| Unknown::Value(size.into())))
+            .transpose()
+    }
+
+    /// The addresses that it is certain to listen on.
+    pub fn binds(&self) -> Vec<Bind> {
+        binds::all(&self.sections, self.local_peer.as_deref().ok())
+    }
+
+    fn backend(&self, name: &str) -> Known<Option<&Backend>> {
+        let Some((place, backend)) = self.backends.get(name) else {
+            return self.has_all_backends.clone().map(|()| None);
+        };
+        let backend = backend.get_or_init(|| Backend::read(&self.sections, &self.sections.all[*place]));
+        backend.as_ref().map(Some).map_err(Clone::clone)
+    }
+
+    /// `None` for a server that it does not have.
+    pub fn server(&self, id: &ServerId) -> Known<Option<&ServerLine>> {
+        self.backend(id.backend.as_str())?.map_or(Ok(None), |backend| backend.server(id.name.as_str()))
+    }
+
+    /// The servers that it has, or may have, as far as their names are known.
+    pub fn servers(&self) -> impl Iterator<Item = (ServerId, &ServerLine)> {
+        let backends = self.backends.keys().filter_map(|name| Some((name, self.backend(name).ok()??)));
+        backends.flat_map(|(name, backend)| {
+            backend.servers().filter_map(|(server, line)| Some((ServerId::new(name, &server).ok()?, line)))
+        })
+    }
+
+    pub fn count_servers(&self, backend: &Name) -> Known<usize> {
+        let backend = self.backend(backend.as_str())?;
+        backend.map_or(Ok(0), |backend| backend.is_whole.clone().map(|()| backend.servers().count()))
+    }
+
+    /// `None` for a backend that it does not have.
+    pub fn state_source(&self, backend: &str) -> Known<Option<StateSource>> {
+        let Some((place, _)) = self.backends.get(backend) else {
+            return self.has_all_backends.clone().map(|()| None);
+        };
+        let value = |keyword| -> Known<Option<&str>> {
+            let line = self.sections.inherited(&self.sections.all[*place], &[keyword])?.last();
+            line.map(|line| line.word(1)).transpose()
+        };
+        let file = match value("load-server-state-from-file")? {
+            None | Some("none") => return Ok(Some(StateSource::Nowhere)),
+            Some("global") => self.setting("server-state-file")?,
+            Some("local") => {
+                let name =
+                    value("server-state-file-name")?.filter(|it| !matches!(*it, "" | "use-backend-name"));
+                name.or(Some(backend))
+            }
+            Some(other) => return Err(Unknown::Value(other.into())),
+        };
+        let Some(file) = file else { return Ok(Some(StateSource::Unnamed)) };
+        let base = if file.starts_with('/') { None } else { self.setting("server-state-base")? };
+        Ok(Some(StateSource::File(Path::new(base.unwrap_or_default()).join(file))))
+    }
+
+    /// The files that some backend is certain to load its state from.
+    pub fn state_files(&self) -> BTreeSet<PathBuf> {
+        let file = |backend: &String| match self.state_source(backend).ok()?? {
+            StateSource::File(path) => Some(path),
+            _ => None,
+        };
+        self.backends.keys().filter_map(file).collect()
+    }
+
+    /// Where HAProxy may open a map, an ACL or a certificate that it calls so. `default-path` moves relative ones.
+    /// Each path is absolute, or starts from HAProxy's working folder.
+    pub fn paths_of(&self, name: &str) -> Known<BTreeSet<PathBuf>> {
+        if name.starts_with('/') || self.sections.global("default-path")?.is_none() {
+            return Ok([name.into()].into());
+        }
+        let mut lines = Vec::from_iter(self.directives(&[]));
+        let names_it = |line: &Directive| line.words.iter().any(|word| word.contains(name));
+        // No line names a file that a crt-list or a folder brings in, or one under `crt-base`.
+        match lines.iter().any(names_it) {
+            true => lines.retain(names_it),
+            false => lines
+                .retain(|line| line.words[0] == "bind" && line.words.iter().any(|word| word.contains("crt"))),
+        }
+        // Some lines, such as `use_backend`, are evaluated only when HAProxy is back in its working folder.
+        let late = lines.iter().any(|line| line.words[0] != "bind").then(|| Ok(PathBuf::new()));
+        lines
+            .iter()
+            .map(|line| line.folder.clone())
+            .chain(late)
+            .map(|folder| Ok(folder?.join(name)))
+            .collect()
+    }
+
+    /// The lines of any section that begin with one of `keywords`, or all if there are none.
+    pub(super) fn directives(&self, keywords: &[&str]) -> impl Iterator<Item = Directive<'_>> {
+        self.sections.all.iter().flat_map(|section| self.sections.directives(section, keywords, None))
+    }
+}

@@ -1,0 +1,74 @@
+//! The locks among the tasks on this machine that work on one HAProxy. Tasks on another never wait for them.
+//!
+//! A lock must have the same name before and after a reload, through any socket and for any user. So it is named
+//! after what HAProxy itself reports: its `node` and its stats sockets. A task takes one name for each socket, and
+//! so it does no harm if a reload adds or drops some.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use anyhow::Result;
+use ring::digest::{SHA256, digest};
+use sluice_sys::lock::Lock;
+
+use crate::Address;
+
+/// In the order in which a task may take them.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    /// From finding the processes until they are replaced. Only other reloads wait for it.
+    Turn,
+    /// Until new servers are enabled, or a parallel task would add them too.
+    Add,
+    /// From counting the servers until some are out.
+    Floor,
+    /// From reading the old process's state until the new one has it. A change of a map or a certificate holds it too.
+    Reload,
+}
+
+/// The names of one or more HAProxies. They are sorted, so that no two tasks wait for each other.
+#[derive(Default)]
+pub struct Locks(BTreeSet<String>);
+
+pub struct Held {
+    _locks: Vec<Lock>,
+}
+
+impl Locks {
+    /// `reached` names an HAProxy that has only a master socket.
+    pub fn add(&mut self, node: &str, sockets: &[Address], reached: &Address) {
+        self.0.extend(sockets.iter().map(|socket| short_name((node, socket))));
+        self.0.extend(sockets.is_empty().then(|| short_name(reached.canonical())));
+    }
+
+    pub fn acquire(&self, purpose: Purpose) -> Result<Held> {
+        Ok(Held { _locks: self.subjects(purpose).map(|it| Lock::acquire(&it)).collect::<Result<_>>()? })
+    }
+
+    pub fn acquire_within(&self, purpose: Purpose, timeout: Duration) -> Result<Held> {
+        Ok(Held {
+            _locks: self
+                .subjects(purpose)
+                .map(|it| Lock::acquire_within(&it, timeout))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// Takes nothing, so tasks that only wait never hold up each other.
+    pub fn await_reload(&self) {
+        Lock::await_free(self.subjects(Purpose::Reload));
+    }
+
+    fn subjects(&self, purpose: Purpose) -> impl Iterator<Item = String> {
+        self.0.iter().map(move |name| format!("haproxy-{purpose:?}-{name}").to_lowercase())
+    }
+}
+
+/// Fits into a lock's name, however long the thing's own is.
+pub fn short_name(thing: impl Debug) -> String {
+    digest(&SHA256, format!("{thing:?}").as_bytes()).as_ref()[..8]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}

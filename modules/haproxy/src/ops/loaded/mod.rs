@@ -1,0 +1,9 @@
+//! What maps, ACLs and certificates share: every process holds a copy, and a reload reads the file again.
+
+mod obstacle;
+mod place;
+mod processes;
+
+pub use self::obstacle::{Obstacle, What};
+pub use self::place::{Place, Target};
+pub use self::processes::Processes;

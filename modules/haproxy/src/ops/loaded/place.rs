@@ -1,0 +1,115 @@
+//! Where on this host a file of HAProxy's is, and reading and writing it there.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use sluice_sys::file;
+
+use super::Obstacle;
+
+const MAX_BYTES: usize = 64 << 20;
+
+/// A file, by the name that HAProxy knows it by.
+#[derive(Clone)]
+pub struct Target {
+    pub name: String,
+    /// Where it is on this host, if that has to be said.
+    pub host_path: Option<PathBuf>,
+    /// False leaves all files alone.
+    pub persist: bool,
+}
+
+pub struct Place {
+    /// Without links, so that writing keeps them.
+    pub path: PathBuf,
+    /// The name that leads there, which may be a link.
+    pub entry: PathBuf,
+    /// A container has this very file mounted, and would not see a new one under its name.
+    is_mounted_alone: bool,
+}
+
+impl Place {
+    /// `view` leads to the file as HAProxy sees it, where that is known. `given` is the user's word for it.
+    pub(super) fn find(name: &str, given: Option<&Path>, view: Option<PathBuf>) -> Result<Self> {
+        let entry = match (given, &view) {
+            (Some(given), _) => given,
+            // systemd shows HAProxy our own files, but read-only.
+            (None, Some(view)) if is_same_entry(&resolved(name.as_ref()), &resolved(view)) => name.as_ref(),
+            (None, Some(view)) => view,
+            (None, None) => bail!(Obstacle::NoPlace(name.into())),
+        };
+        let (path, entry) = (resolved(entry), entry.to_owned());
+        let view = view.map(|view| resolved(&view));
+        let other =
+            view.filter(|view| view.parent().is_some_and(Path::exists) && !is_same_entry(&path, view));
+        if let Some(view) = &other {
+            ensure!(
+                is_same_file(&path, view),
+                "{} is not the file that HAProxy sees as {name}",
+                path.display()
+            );
+        }
+        Ok(Place { is_mounted_alone: other.is_some() || file::is_mount_point(&path), path, entry })
+    }
+
+    pub fn is_at(&self, other: &Place) -> bool {
+        is_same_entry(&self.path, &other.path) || is_same_file(&self.path, &other.path)
+    }
+
+    /// A hard link does not: it keeps the old content.
+    pub fn changes_with(&self, other: &Place) -> bool {
+        is_same_entry(&self.path, &other.path)
+    }
+
+    pub fn read(&self) -> Result<Option<Vec<u8>>> {
+        file::read(&self.path, MAX_BYTES).with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
+    pub fn read_existing(&self) -> Result<Vec<u8>> {
+        self.read()?.ok_or_else(|| Obstacle::NoFile(self.path.clone()).into())
+    }
+
+    pub fn require_replaceable(&self) -> Result<()> {
+        ensure!(
+            !self.is_mounted_alone,
+            "{} is mounted into HAProxy's container as a single file, which cannot be replaced at once. Mount its \
+             folder instead",
+            self.path.display()
+        );
+        Ok(())
+    }
+
+    /// The file gets the owner and mode of `model`.
+    pub fn write(&self, content: &[u8], model: &Path) -> Result<()> {
+        let failure = || format!("cannot write {}", self.path.display());
+        ensure!(content.len() <= MAX_BYTES, "{}: it would be larger than {MAX_BYTES} bytes", failure());
+        file::replace_like(&self.path, content, model).with_context(failure)
+    }
+
+    pub fn is_link(&self) -> bool {
+        self.entry.is_symlink()
+    }
+
+    /// Of a link, only the link goes.
+    pub fn remove(&self) -> Result<()> {
+        file::remove(&self.entry).with_context(|| format!("cannot remove {}", self.entry.display()))
+    }
+}
+
+/// A path into a container has no links left, but for the kernel's own, which must not be followed.
+fn resolved(path: &Path) -> PathBuf {
+    fs::canonicalize(path).ok().filter(|_| !sluice_sys::proc::contains(path)).unwrap_or(path.into())
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some_and(|it| Some(it) == identity(other))
+}
+
+fn is_same_entry(one: &Path, other: &Path) -> bool {
+    one == other
+        || one.file_name() == other.file_name()
+            && one.parent().zip(other.parent()).is_some_and(|(one, other)| is_same_file(one, other))
+}

@@ -1,0 +1,283 @@
+//! An HAProxy's master: finding it, telling it to reload, and learning how that went.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use sluice_sys::lock::Lock;
+use sluice_sys::process::Process;
+use sluice_sys::wait::Deadline;
+
+use super::validation::complaints;
+use crate::lock::{Held, Purpose, short_name};
+use crate::reply::{self, Workers};
+use crate::runtime::{MASTER_PATIENCE, PATIENCE};
+use crate::{
+    Access, Cause, Client, Command, Fault, Refusal, Running, Session, Worker, first_contact, patiently,
+};
+
+const RELOAD: Signal = Signal::SIGUSR2;
+/// A master that is idle for so long after the signal, and has no new worker, has given up.
+const GIVEN_UP_AFTER: Duration = Duration::from_secs(1);
+/// With a `program`, HAProxy 2.6 never answers a connection that came while it restarted.
+const FIRST_ANSWER: Duration = Duration::from_millis(100);
+const TRIES_FOR_CERTAINTY: usize = 20;
+const SILENT_FAILURE: &str =
+    "The reason is in HAProxy's log; only the master socket of 2.7 or later tells it.";
+
+pub struct Instance {
+    control: Control,
+    pub(super) session: Session,
+    /// The first of those that are to be replaced.
+    pub worker: Rc<Worker>,
+    /// Another task's reload would replace the processes that were found.
+    turn: Cell<Option<(Lock, Held)>>,
+}
+
+enum Control {
+    Socket(Client),
+    /// A master without a socket, and its workers' stats sockets.
+    Signal(Process, Vec<Client>),
+}
+
+impl Instance {
+    /// `patience` is for other tasks' reloads of this HAProxy. Only the first master counts.
+    pub fn find(Access { sockets, masters, state_file }: Access, patience: Duration) -> Result<Self> {
+        let master = masters.into_iter().flatten().next().map(Client::new);
+        // A master cannot tell its name while it reloads, so the forks of one task queue up by their options first.
+        let queue =
+            Lock::acquire_within(&format!("haproxy-queue-{}", short_name((&sockets, &master))), patience)?;
+        let stats = (sockets.is_some() || master.is_none())
+            .then(|| Session::open(Access { sockets, ..Access::default() }));
+        let stats = stats.transpose()?;
+        let open = || -> Result<Session> {
+            let clients = match &stats {
+                Some(stats) => stats.clients().into(),
+                None => serving(master.as_ref().expect("without a master there are stats sockets"))?,
+            };
+            Ok(Session::of(clients, Vec::new(), state_file.clone()))
+        };
+        let turn = Cell::new(Some((queue, open()?.locks()?.acquire_within(Purpose::Turn, patience)?)));
+        // The task that had the turn before may have replaced the workers.
+        let session = open()?;
+        let clients = session.clients();
+        let infos =
+            clients.iter().map(|client| first_contact(|| client.info())).collect::<Result<Vec<_>, _>>()?;
+        let worker = session.worker(0, &infos[0])?;
+        let control = match master.or_else(|| admin_socket(&worker)) {
+            Some(master) => {
+                master.require_admin()?;
+                let Workers { current, old, .. } = processes(&master)?;
+                let is_its = infos.iter().all(|info| current.contains(&info.pid) || old.contains(&info.pid));
+                ensure!(is_its, master.fault(Cause::OtherMaster));
+                Control::Socket(master)
+            }
+            None => {
+                let master = worker.running.as_ref().filter(|it| it.worker.master != it.worker.pid);
+                let master = master.and_then(Running::master).ok_or(Refusal::NoMaster)?;
+                let processes = infos[0].processes;
+                ensure!(
+                    processes == clients.len(),
+                    "HAProxy runs {processes} process(es) and has no master socket, so it takes one socket for each"
+                );
+                session.require_admin()?;
+                Control::Signal(master, clients.into())
+            }
+        };
+        Ok(Instance { control, session, worker, turn })
+    }
+
+    pub(super) fn end_turn(&self) {
+        self.turn.take();
+    }
+
+    /// Whether its master is seen to be gone, as it is once a new worker has died.
+    pub(super) fn has_ended(&self) -> bool {
+        self.worker
+            .running
+            .as_ref()
+            .is_some_and(|it| it.master().and_then(|master| master.started()).is_none())
+    }
+
+    /// Of whichever processes are current, without the state file.
+    pub fn session(&self) -> Result<Session> {
+        match &self.control {
+            Control::Socket(master) => {
+                Session::open(Access { masters: Some(vec![master.address().clone()]), ..Access::default() })
+            }
+            Control::Signal(_, clients) => Ok(Session::of(clients.clone(), Vec::new(), None)),
+        }
+    }
+
+    /// The processes that serve now.
+    pub(super) fn workers(&self) -> Result<Vec<Client>, Fault> {
+        match &self.control {
+            Control::Socket(master) => serving(master),
+            Control::Signal(_, clients) => Ok(clients.clone()),
+        }
+    }
+
+    /// The workers that are not among `current`, by the ids that HAProxy knows them by.
+    pub fn old_workers(&self, current: &[u32]) -> Result<Vec<u32>, Fault> {
+        match &self.control {
+            Control::Socket(master) => Ok(processes(master)?.old),
+            Control::Signal(master, _) => Ok(children(master).filter(|pid| !current.contains(pid)).collect()),
+        }
+    }
+
+    /// Until an old worker has acted on its signal, it takes clients and commands too, and a change sent to it is lost.
+    pub(super) fn await_handover(&self, old: &[Client], old_pids: &[u32]) -> Result<()> {
+        let has_let_go = |client: &Client| match client.info() {
+            Ok(info) => info.stopping || !old_pids.contains(&info.pid),
+            Err(fault) => matches!(fault.cause, Cause::WorkerGone),
+        };
+        // Without the master, it is chance which process takes a connection.
+        let tries = if matches!(self.control, Control::Signal(..)) { TRIES_FOR_CERTAINTY } else { 1 };
+        let have_let_go = || anyhow::Ok(old.iter().all(|client| (0..tries).all(|_| has_let_go(client))));
+        ensure!(
+            Deadline::after(PATIENCE).until(have_let_go)?,
+            "HAProxy has reloaded, but after {PATIENCE:?} the old worker has not stopped taking clients"
+        );
+        Ok(())
+    }
+
+    /// Gives the new workers, once they answer.
+    pub(super) fn reload(
+        &self,
+        old: &[u32],
+        deadline: &Deadline,
+        may_have: &mut bool,
+    ) -> Result<Vec<Client>> {
+        let verdict = match &self.control {
+            Control::Socket(master) => by_command(master, || self.has_ended(), deadline, may_have)?,
+            Control::Signal(master, clients) => by_signal(master, clients, old, deadline, may_have)?,
+        };
+        match verdict {
+            Some(Ok(workers)) => Ok(workers),
+            Some(Err(why)) => {
+                *may_have = false;
+                bail!("the reload failed, and the old configuration is still in use:\n{why}")
+            }
+            None => bail!(
+                "no new worker has answered within {:?} of the reload. If one still starts, it lacks the state that \
+                 only this task could give it. See HAProxy's log",
+                deadline.budget()
+            ),
+        }
+    }
+}
+
+/// The new workers or the reason why there are none. `None` while neither is known.
+type Verdict = Option<Result<Vec<Client>, String>>;
+
+fn admin_socket(worker: &Worker) -> Option<Client> {
+    let master = first_contact(|| worker.master()).ok()??;
+    first_contact(|| master.lower_level()).ok()?.is_none().then(|| master.clone())
+}
+
+fn processes(master: &Client) -> Result<Workers, Fault> {
+    patiently(MASTER_PATIENCE, || master.query(Command::new("show proc"), reply::workers))
+}
+
+/// After a reload that failed, HAProxy 2.2 lists them as old.
+fn serving(master: &Client) -> Result<Vec<Client>, Fault> {
+    let Workers { current, old, .. } = processes(master)?;
+    let serves = |worker: &Client| worker.info().is_ok_and(|it| !it.stopping);
+    let workers = match current.is_empty() {
+        true => Vec::from_iter(old.into_iter().map(|pid| master.worker(pid)).filter(serves)),
+        false => current.into_iter().map(|pid| master.worker(pid)).collect(),
+    };
+    if workers.is_empty() { Err(master.fault(Cause::WorkerGone)) } else { Ok(workers) }
+}
+
+fn by_command(
+    master: &Client,
+    has_ended: impl Fn() -> bool,
+    deadline: &Deadline,
+    may_have: &mut bool,
+) -> Result<Verdict> {
+    let (before, command) = (processes(master)?, Command::new("reload"));
+    *may_have = true;
+    // Before 2.7 the master only hangs up.
+    let said = match master.send_unframed(std::slice::from_ref(&command), deadline.remaining().max(PATIENCE))
+    {
+        Err(Fault { cause: Cause::Truncated, .. }) => Vec::new(),
+        said => said?,
+    };
+    if let Some(log) = said.strip_prefix(b"Success=0\n") {
+        return Ok(Some(Err(complaints(log.strip_prefix(b"--").unwrap_or(log)))));
+    }
+    let has_succeeded = said.starts_with(b"Success=1");
+    if !has_succeeded && !said.trim_ascii().is_empty() {
+        *may_have = false;
+        bail!(master.fault(Cause::refusal(&command, &said)));
+    }
+    let mut verdict = None;
+    deadline.until(|| {
+        ensure!(!has_ended(), "no new worker has started");
+        let said =
+            master.send_unframed(&[Command::new("show proc")], FIRST_ANSWER.max(deadline.elapsed() / 2));
+        let parse = |said: Vec<u8>| match said.ends_with(b"\n\n") {
+            true => reply::workers(&said).map_err(|reason| master.unreadable(reason)),
+            false => Err(master.fault(Cause::Truncated)),
+        };
+        let now = match said.and_then(parse) {
+            Err(fault) if fault.is_transient() || matches!(fault.cause, Cause::Silent(_)) => {
+                return Ok(false);
+            }
+            now => now?,
+        };
+        let is_new = |pid: &u32| !before.current.contains(pid) && !before.old.contains(pid);
+        if !now.current.is_empty() && now.current.iter().all(is_new) {
+            verdict = Some(Ok(now.current.iter().map(|pid| master.worker(*pid)).collect()));
+        } else if now.reloads > before.reloads && !has_succeeded {
+            verdict = Some(Err(SILENT_FAILURE.into()));
+        }
+        Ok(verdict.is_some())
+    })?;
+    Ok(verdict)
+}
+
+fn by_signal(
+    master: &Process,
+    clients: &[Client],
+    old: &[u32],
+    deadline: &Deadline,
+    may_have: &mut bool,
+) -> Result<Verdict> {
+    // While it starts, a master ignores the signal.
+    let is_idle = || master.awaits_signal(RELOAD as i32);
+    ensure!(
+        deadline.until(|| anyhow::Ok(is_idle()))?,
+        "HAProxy's master, process {}, stays busy",
+        master.pid
+    );
+    let before = Vec::from_iter(children(master).chain(old.iter().copied()));
+    kill(Pid::from_raw(master.pid as i32), RELOAD)
+        .with_context(|| format!("cannot signal HAProxy's master, process {}", master.pid))?;
+    *may_have = true;
+    let (mut verdict, mut busy_at) = (None, deadline.elapsed());
+    deadline.until(|| {
+        ensure!(master.started().is_some(), "no new worker has started");
+        let answers_anew = |client: &Client| client.info().is_ok_and(|info| !before.contains(&info.pid));
+        if clients.iter().all(answers_anew) {
+            verdict = Some(Ok(clients.to_vec()));
+        } else if !is_idle() || children(master).any(|pid| !before.contains(&pid)) {
+            busy_at = deadline.elapsed();
+        } else if deadline.elapsed() - busy_at > GIVEN_UP_AFTER {
+            verdict = Some(Err(SILENT_FAILURE.into()));
+        }
+        anyhow::Ok(verdict.is_some())
+    })?;
+    Ok(verdict)
+}
+
+fn children(master: &Process) -> impl Iterator<Item = u32> {
+    let family = Process::all(|name| name == master.name).into_iter();
+    let workers =
+        family.filter(|it| it.master == master.pid && it.pid != master.pid && it.started().is_some());
+    workers.map(|worker| worker.own_pid)
+}

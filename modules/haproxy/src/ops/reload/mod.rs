@@ -1,0 +1,13 @@
+//! A reload that is validated first, is seen to work, and keeps what was set at run time.
+
+mod carry;
+mod control;
+mod lines;
+mod outcome;
+mod plan;
+mod validation;
+
+pub use self::control::Instance;
+pub use self::outcome::{Notice, Outcome, Turnover};
+pub use self::plan::Plan;
+pub use self::validation::validate;

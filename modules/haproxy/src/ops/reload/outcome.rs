@@ -1,0 +1,48 @@
+//! What a reload did.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::state_file::Unloaded;
+use crate::{Server, ServerId};
+
+/// What is worth knowing, and does not stop the work.
+#[derive(Debug)]
+pub enum Notice {
+    /// These were in service, and the configuration does not have them, or not with their address.
+    Dropped(Vec<ServerId>),
+    /// The new process began without the state of these, for this long at most.
+    Gap(Vec<ServerId>, Duration),
+    /// These slots were out or reweighed, and none has their address now.
+    Unplaced(Vec<ServerId>),
+    /// These keep their weight from run time, though the configuration has a new one.
+    WeightKept(Vec<ServerId>),
+    /// The new process loads these, which have lines and were not written for it.
+    OtherStateFiles(BTreeSet<PathBuf>),
+    StateFile(Unloaded),
+}
+
+/// The servers that a reload adds and removes, or has.
+#[derive(Default)]
+pub struct Turnover {
+    pub added: BTreeSet<ServerId>,
+    pub removed: BTreeSet<ServerId>,
+}
+
+/// Filled in as the work goes, so that it is true after an error too.
+#[derive(Default)]
+pub struct Outcome {
+    /// Also where that is not known.
+    pub has_reloaded: bool,
+    pub workers: Vec<u32>,
+    pub turnover: Turnover,
+    /// Those that had something from run time to keep.
+    pub kept: BTreeSet<ServerId>,
+    /// Those that got traffic before, or are new, and are meant to now.
+    pub due: BTreeSet<ServerId>,
+}
+
+pub fn ids<'a, All: FromIterator<ServerId>>(servers: impl Iterator<Item = &'a Server>) -> All {
+    servers.map(|server| server.id().clone()).collect()
+}

@@ -1,0 +1,296 @@
+//! All the HAProxy processes, kept at the desired state: observe, send what is missing, observe again.
+
+use anyhow::{Result, bail};
+use sluice_sys::wait::Clock;
+
+use super::member::{Member, Step};
+use super::old_workers::{OldWorkers, latest_state};
+use super::process::Process;
+use super::progress::{Entry, Progress};
+use super::{Desired, End, Leftovers, Outcome, ServerOutcome, Sessions};
+use crate::runtime::PATIENCE;
+use crate::runtime::server_commands::{self as commands, Hold};
+use crate::state_file::lines;
+use crate::{Command, Fault, Selection, Server, ServerId, Session, patiently};
+
+/// DRAIN and MAINT take a round each, and each reload or broken reply another.
+const MAX_ROUNDS: usize = 12;
+
+pub struct Instances<'a> {
+    pub clock: &'a dyn Clock,
+    pub desired: Desired,
+    pub selection: Selection,
+    pub processes: Vec<Process>,
+    pub old_workers: OldWorkers,
+    pub session: Session,
+    pub progress: Progress,
+    /// Sessions that are open when MAINT is sent are about to be cut, by it or by us.
+    pub cutting: bool,
+}
+
+/// For each process, what to send to which server.
+type Steps = Vec<Vec<(ServerId, Step)>>;
+
+impl Instances<'_> {
+    /// A server's copies, one for each process that has it.
+    pub fn members(&self, id: &ServerId) -> impl Iterator<Item = &Member> {
+        self.processes.iter().filter_map(move |process| process.members.get(id))
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.processes.iter().flat_map(|process| process.members.values()).map(|member| &member.server)
+    }
+
+    pub fn all_members(&mut self) -> impl Iterator<Item = &mut Member> {
+        self.processes.iter_mut().flat_map(|process| process.members.values_mut())
+    }
+
+    /// Sessions and queue, in every process that can be seen.
+    pub fn load(&self, id: &ServerId) -> u64 {
+        self.members(id).map(|member| member.server.load()).sum::<u64>()
+            + self.progress.entry(id).old_sessions
+    }
+
+    /// Whether it has sessions that a command reaches.
+    pub fn can_cut(&self, id: &ServerId) -> bool {
+        self.load(id) > self.progress.entry(id).out_of_reach
+    }
+
+    /// `nbproc`, if that is more processes than the task reaches.
+    pub fn short_of_processes(&self) -> Option<usize> {
+        let configured = self.processes.iter().map(|process| process.info.processes).max();
+        configured.filter(|configured| *configured > self.processes.len())
+    }
+
+    /// Servers that were chosen by address, and that a reload has left in no slot so far.
+    pub fn unplaced(&self) -> impl Iterator<Item = &Server> {
+        self.processes.iter().flat_map(|process| &process.unplaced)
+    }
+
+    /// Whether every session can be counted.
+    pub fn all_seen(&self) -> bool {
+        self.old_workers.hidden().is_none() && self.short_of_processes().is_none()
+    }
+
+    pub fn observe(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
+        let reloads_before = self.reloads();
+        self.session.await_reload()?;
+        loop {
+            match self.observe_patiently(ids, reloads_before) {
+                Err(fault) if self.old_workers.do_without(&fault) => {}
+                observed => return observed,
+            }
+        }
+    }
+
+    fn observe_patiently(&mut self, ids: &[ServerId], reloads_before: u32) -> Result<(), Fault> {
+        patiently(PATIENCE, || {
+            for process in &mut self.processes {
+                let (reloads, awaits_slots) = (process.reloads, !process.unplaced.is_empty());
+                let time = self.clock.now();
+                process.observe(ids, &self.selection, &self.desired)?;
+                process.watch_checks(ids, &self.desired, time)?;
+                if process.reloads != reloads || awaits_slots {
+                    process.members.values().for_each(|member| self.progress.enrol(&member.server));
+                }
+            }
+            // A reload moves every server's sessions to an old worker, not only those asked about.
+            match self.reloads() > reloads_before {
+                true => self.observe_old_workers(&self.progress.ids()),
+                false => self.observe_old_workers(ids),
+            }
+        })
+    }
+
+    pub fn observe_old_workers(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
+        let search =
+            self.desired.leftovers != Leftovers::Ignore || (self.reloads() > 0 && self.desired.takes_out());
+        self.old_workers.observe(&self.processes, ids, search, &mut self.progress)
+    }
+
+    /// Sends what the latest observation calls for and reads it back, until nothing is missing.
+    /// Returns whether anything was.
+    pub fn converge(&mut self) -> Result<bool> {
+        let mut interruption = None;
+        for round in 0..MAX_ROUNDS {
+            let steps = self.next_steps()?;
+            let mut ids: Vec<ServerId> = steps.iter().flatten().map(|(id, _)| id.clone()).collect();
+            if ids.is_empty() {
+                return Ok(round > 0);
+            }
+            let sent = self.send_weights(&steps).and_then(|()| self.send_states(&steps));
+            interruption = tolerate_reload(sent)?;
+            self.save_state()?;
+            ids.sort_unstable();
+            ids.dedup();
+            self.observe(&ids)?;
+        }
+        interruption.map_or(Ok(()), Err)?;
+        bail!("HAProxy reloads faster than the state can be set. Run the task again when it has calmed down")
+    }
+
+    fn next_steps(&mut self) -> Result<Steps> {
+        let of_process = |process: &mut Process| {
+            let mut steps = Vec::new();
+            for (id, member) in &mut process.members {
+                let is_tracked_last = member.server.stat.tracks.is_none();
+                steps.extend(
+                    member
+                        .next_step(&self.desired, self.clock.now())?
+                        .map(|step| (is_tracked_last, (id.clone(), step))),
+                );
+            }
+            // Trackers first: what they inherit then holds their traffic until the check has passed.
+            steps.sort_by_key(|(last, _)| *last);
+            Ok(steps.into_iter().map(|(_, step)| step).collect())
+        };
+        self.processes.iter_mut().map(of_process).collect()
+    }
+
+    /// Only trying shows if an algorithm takes a weight. So weights go first, and a refusal undoes them.
+    fn send_weights(&mut self, steps: &Steps) -> Result<(), Fault> {
+        let before = self.progress.commands.len();
+        let sent = self.processes.iter().zip(steps).try_for_each(|(process, steps)| {
+            let groups: Vec<_> =
+                steps.iter().filter_map(|(_, step)| Some(vec![step.weight.clone()?])).collect();
+            process.client().change(&groups, |command| self.progress.commands.push(command.to_string()))
+        });
+        if sent.as_ref().is_err_and(|fault| !fault.is_transient()) && self.progress.commands.len() > before {
+            for (process, steps) in self.processes.iter().zip(steps) {
+                let reweighed = steps.iter().filter(|(_, step)| step.weight.is_some());
+                let servers = reweighed.map(|(id, _)| &process.members[id].server);
+                let undo: Vec<_> = servers.map(|s| vec![commands::set_weight(s, s.state.weight)]).collect();
+                process.client().change(&undo, |_| {})?;
+            }
+            self.progress.commands.truncate(before);
+        }
+        sent
+    }
+
+    fn send_states(&mut self, steps: &Steps) -> Result<(), Fault> {
+        for (process, steps) in self.processes.iter_mut().zip(steps) {
+            let groups: Vec<_> =
+                steps.iter().map(|(_, step)| step.commands.clone()).filter(|g| !g.is_empty()).collect();
+            process.client().change(&groups, |command| self.progress.commands.push(command.to_string()))?;
+            for (id, step) in steps {
+                let member = process.members.get_mut(id).expect("steps come from members");
+                member.accept(step.wanted);
+                if self.cutting {
+                    self.progress.entry_mut(id).cut += member.count_as_cut();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks every process to end these servers' sessions. They end a moment later.
+    pub fn cut(&mut self, ids: &[ServerId]) -> Result<(), Fault> {
+        for process in &mut self.processes {
+            let busy =
+                |id: &&ServerId| process.members.get(id).is_some_and(|member| member.server.load() > 0);
+            let busy: Vec<&ServerId> = ids.iter().filter(busy).collect();
+            let groups: Vec<_> =
+                busy.iter().map(|id| vec![Command::new("shutdown sessions server").arg(*id)]).collect();
+            process.client().change(&groups, |command| self.progress.commands.push(command.to_string()))?;
+            for id in busy {
+                self.progress.entry_mut(id).cut +=
+                    process.members.get_mut(id).map_or(0, Member::count_as_cut);
+            }
+        }
+        let held = ids.iter().filter(|id| self.progress.entry(id).old_sessions > 0);
+        let held: Vec<_> = held.map(|id| latest_state(id, &self.processes, &self.progress).clone()).collect();
+        let held = Vec::from_iter(&held);
+        for master in self.old_workers.masters().filter(|_| !held.is_empty()) {
+            master.cut_old(&held, |id, command| {
+                self.progress.entry_mut(id).cut += 1;
+                self.progress.commands.push(command);
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Puts every server back as the task found it.
+    pub fn undo(&mut self) -> Result<()> {
+        for process in &self.processes {
+            let restore = |member: &Member| {
+                let (server, found) = (&member.server, member.found);
+                let weight =
+                    (found.weight != server.state.weight).then(|| commands::set_weight(server, found.weight));
+                weight.into_iter().chain(commands::change(server, found, Hold::default())).collect::<Vec<_>>()
+            };
+            let groups: Vec<_> =
+                process.members.values().map(restore).filter(|group| !group.is_empty()).collect();
+            process.client().change(&groups, |command| self.progress.commands.push(command.to_string()))?;
+        }
+        self.observe(&self.progress.ids())?;
+        self.save_state()
+    }
+
+    /// The file has a held server as down. A reload just before this save has brought that back.
+    pub fn save_state_and_see_a_reload(&mut self) -> Result<bool> {
+        let before = self.reloads();
+        if self.session.state_file()?.is_some() {
+            self.save_state()?;
+            self.observe(&[])?;
+            self.converge()?;
+        }
+        Ok(self.reloads() > before)
+    }
+
+    pub fn reloads(&self) -> u32 {
+        self.processes.iter().map(|process| process.reloads).sum()
+    }
+
+    pub fn save_state(&self) -> Result<()> {
+        self.session.await_reload()?;
+        let (Some(file), process) = (self.session.state_file()?, &self.processes[0]) else { return Ok(()) };
+        let held = process.members.iter().filter(|(_, member)| member.held).map(|(id, _)| id).collect();
+        let worker = process.worker()?;
+        let configuration = worker.next_configuration().ok();
+        file.replace(process.client(), |dump, previous| {
+            Ok(lines::select(dump, previous, &held, configuration))
+        })
+        .map(drop)
+    }
+
+    pub fn sessions(&self, id: &ServerId) -> Sessions {
+        Sessions {
+            server: id.clone(),
+            total: self.load(id),
+            queued: self.members(id).map(|member| member.server.stat.queue).sum(),
+            in_old_workers: self.progress.entry(id).old_sessions,
+            on_trackers: self.members(id).flat_map(|member| &member.followers).map(Server::load).sum(),
+            sticky: self.members(id).any(|member| member.sticky_since().is_some()),
+        }
+    }
+
+    /// `all_seen` is false when there may be sessions that nobody could count.
+    pub fn into_outcome(self, end: Result<End>, all_seen: bool, drained: bool) -> Outcome {
+        let server = |entry: &Entry| ServerOutcome {
+            before: entry.before.clone(),
+            after: self.latest(entry.before.id()),
+            waited: entry.waited.unwrap_or_default(),
+            sessions_left: all_seen.then(|| self.load(entry.before.id())),
+            sessions_cut: entry.cut,
+        };
+        let servers = self.progress.entries.iter().map(server).collect();
+        Outcome { end, servers, reloaded: self.reloads() > 0, drained, commands: self.progress.commands }
+    }
+
+    /// Where processes differ, from one that has not arrived. The sessions are the sum.
+    fn latest(&self, id: &ServerId) -> Option<Server> {
+        let copies = || self.members(id).map(|member| &member.server);
+        let lagging = copies().find(|server| server.setting() != self.desired.setting(server));
+        let mut server = lagging.or(copies().next())?.clone();
+        server.stat.sessions = copies().map(|server| server.stat.sessions).sum();
+        Some(server)
+    }
+}
+
+/// Hands back a fault that a reload explains, since the next observation shows what is left to do.
+pub fn tolerate_reload(outcome: Result<(), Fault>) -> Result<Option<Fault>, Fault> {
+    match outcome {
+        Err(fault) if fault.is_transient() => Ok(Some(fault)),
+        outcome => outcome.map(|()| None),
+    }
+}

@@ -1,0 +1,209 @@
+//! One selected server in one process, and what to send to it next. Pure: the time is an argument.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::Desired;
+use super::proof::{self, Answer, Leader};
+use crate::reply::{Operational, Switch};
+use crate::runtime::server_commands::{self as commands, Hold};
+use crate::{Admin, Command, Refusal, Server, ServerId, Setting};
+
+/// A server counts as left alone once HAProxy says that its last session began so many seconds ago.
+const QUIET_SECONDS: u32 = 3;
+
+pub struct Member {
+    pub server: Server,
+    /// The servers that track it, which its state reaches too.
+    pub followers: Vec<Server>,
+    /// Its setting when the task first saw it in this process.
+    pub found: Setting,
+    /// Whether it must pass a check before it gets traffic.
+    pub held: bool,
+    /// It stays out until this server, which it tracks, has been checked again.
+    pub leader: Option<Leader>,
+    /// It is not healthy until its agent has given this.
+    pub answer: Option<Answer>,
+    /// Whether it may go on from DRAIN to MAINT.
+    pub released: bool,
+    /// The state that this process has accepted, or was found in.
+    accepted: Option<Admin>,
+    /// When it was first seen in DRAIN, and the total of sessions that it could reach unaided.
+    drain_began: Option<(Instant, u64)>,
+    /// Its arrivals when it was first seen in MAINT, with those that were queued.
+    maint_began: Option<u64>,
+    /// Its arrivals when it was found empty.
+    emptied_at: Option<u64>,
+    /// The total of sessions when some were last counted as cut.
+    counted_up_to: Option<u64>,
+}
+
+/// What to send to a member next.
+pub struct Step {
+    pub wanted: Setting,
+    pub weight: Option<Command>,
+    pub commands: Vec<Command>,
+}
+
+impl Member {
+    pub fn new(server: Server, followers: Vec<Server>, desired: &Desired) -> Self {
+        let (now, wanted) = (server.setting(), desired.setting(&server));
+        Member {
+            found: now,
+            held: desired.prove_health
+                && (now.admin_state > wanted.admin_state || now.health != wanted.health),
+            leader: None,
+            answer: None,
+            released: !desired.goes_through_drain(),
+            accepted: None,
+            drain_began: None,
+            maint_began: None,
+            emptied_at: None,
+            counted_up_to: None,
+            server,
+            followers,
+        }
+    }
+
+    /// Takes in the checks of an observation that began at `time`. `intervals` gives a server's health
+    /// check's and agent's.
+    pub fn watch_checks(&mut self, time: Instant, intervals: impl Fn(&ServerId) -> [Duration; 2]) {
+        if let Some(Leader { server, watch }) = &mut self.leader {
+            watch.see(&server.stat.check, time, intervals(server.id())[0]);
+        }
+        if let Some(answer) = &mut self.answer {
+            answer.watch.see(&self.server.stat.agent, time, intervals(self.server.id())[1]);
+        }
+    }
+
+    /// Ready, and healthy by results that are newer than its return.
+    pub fn is_back(&self) -> bool {
+        let server = &self.server;
+        server.is_healthy()
+            && server.effective_admin() == Admin::Ready
+            && self.answer.as_ref().is_none_or(|answer| answer.is_heard(server))
+    }
+
+    /// Whether a command is still to come, without which HAProxy would not give it traffic when it is healthy.
+    pub fn needs_the_task(&self) -> bool {
+        let needs_lifting =
+            |it: &Answer| it.may_call_for_lifting(&self.server) || it.calls_for_lifting(&self.server);
+        self.leader.is_some() || self.answer.as_ref().is_some_and(needs_lifting)
+    }
+
+    pub fn is_out_by_agent(&self) -> bool {
+        self.server.state.agent == Switch::Enabled && self.server.state.admin != Admin::Ready
+    }
+
+    /// Decides, before its first commands, whether its agent is to be heard anew.
+    fn await_agent(&mut self, wanted: Setting) {
+        let (server, was_on) = (&self.server, self.server.state.agent == Switch::Enabled);
+        // HAProxy does not wait for an agent that cannot be reached, and one that stayed on has shown that.
+        let returns =
+            self.held && wanted.agent == Switch::Enabled && (!was_on || proof::is_reachable(server));
+        let is_harmless = !server.is_up() || self.with_followers().all(|server| server.load() == 0);
+        let holds = returns && is_harmless;
+        let is_switched_on = !was_on && wanted.agent == Switch::Enabled;
+        self.answer = (holds || is_switched_on || server.is_held_by_agent())
+            .then(|| Answer { holds, ..Answer::default() });
+    }
+
+    pub fn with_followers(&self) -> impl Iterator<Item = &Server> {
+        [&self.server].into_iter().chain(&self.followers)
+    }
+
+    /// Decides on the latest observation. Fails if something has undone what was accepted.
+    pub fn next_step(&mut self, desired: &Desired, time: Instant) -> Result<Option<Step>, Refusal> {
+        let (now, mut wanted) = (self.server.setting(), desired.setting(&self.server));
+        if now.admin_state == Admin::Drain && self.drain_began.is_none() {
+            let reachable =
+                self.with_followers().map(|server| server.stat.total_sessions + server.stat.queue);
+            self.drain_began = Some((time, reachable.sum()));
+        }
+        if now.admin_state == Admin::Maint {
+            self.maint_began.get_or_insert(self.server.stat.arrivals() + self.server.stat.queue);
+        }
+        // MAINT cuts nothing on a server that is already down.
+        self.released |= self.server.state.operational == Operational::Down
+            || (now.admin_state == Admin::Drain && self.with_followers().all(|server| server.load() == 0));
+        if !self.released && now.admin_state != Admin::Maint {
+            wanted.admin_state = Admin::Drain;
+        }
+        self.leader.take_if(|leader| leader.is_current());
+        if self.leader.is_some() {
+            return Ok(None);
+        }
+        let (is_first, proves) = (self.accepted.is_none(), desired.prove_health && desired.enables());
+        if proves && is_first {
+            self.await_agent(wanted);
+        } else if proves && now.agent == Switch::Enabled {
+            // An agent may ask for DRAIN or MAINT while its application warms up, and ends that itself.
+            wanted.admin_state = now.admin_state;
+        }
+        if self.accepted == Some(wanted.admin_state) && now != wanted {
+            return Err(Refusal::Overruled { server: self.server.id().clone(), wanted, found: now });
+        }
+        let agent = is_first && self.answer.as_ref().is_some_and(|answer| answer.holds);
+        let mut step = Step {
+            wanted,
+            weight: (now.weight != wanted.weight).then(|| commands::set_weight(&self.server, wanted.weight)),
+            commands: commands::change(&self.server, wanted, Hold { check: self.held && is_first, agent }),
+        };
+        if self.answer.as_ref().is_some_and(|answer| answer.calls_for_lifting(&self.server)) {
+            step.commands.extend(commands::lift_agent_hold(&self.server));
+        }
+        if step.weight.is_none() && step.commands.is_empty() {
+            self.accept(wanted);
+            return Ok(None);
+        }
+        Ok(Some(step))
+    }
+
+    pub fn accept(&mut self, wanted: Setting) {
+        self.accepted = Some(wanted.admin_state);
+    }
+
+    /// When the drain began, if sticky clients have arrived in spite of it.
+    pub fn sticky_since(&self) -> Option<Instant> {
+        let (began, reachable) = self.drain_began.filter(|_| self.server.state.admin == Admin::Drain)?;
+        let total: u64 = self.with_followers().map(|server| server.stat.total_sessions).sum();
+        (total > reachable).then_some(began)
+    }
+
+    /// Only MAINT stops sticky clients. It is as safe as it will get once the sessions from before
+    /// the drain have ended. `oldest` has the age of each server's oldest session.
+    pub fn release_if_only_sticky(&mut self, oldest: &HashMap<ServerId, Duration>, time: Instant) {
+        if let Some(began) = self.sticky_since() {
+            let all_young =
+                self.with_followers().filter_map(|s| oldest.get(s.id())).all(|age| *age <= time - began);
+            self.released |= all_young;
+        }
+    }
+
+    /// Whether requests have lately come by a way that its state does not close. `use-server` and sticky
+    /// clients pass by the balancing algorithm, and only MAINT stops them; `force-persist` passes that too.
+    pub fn expects_requests(&self) -> bool {
+        let stat = &self.server.stat;
+        let has_open_way = match self.maint_began {
+            Some(arrivals) => stat.arrivals() > arrivals,
+            None => stat.arrivals() > stat.balanced,
+        };
+        has_open_way && stat.idle_seconds.is_some_and(|seconds| seconds < QUIET_SECONDS)
+    }
+
+    pub fn count_arrivals_from_now(&mut self) {
+        self.emptied_at = Some(self.server.stat.arrivals());
+    }
+
+    pub fn has_arrivals(&self) -> bool {
+        self.server.stat.arrivals() > self.emptied_at.unwrap_or(0)
+    }
+
+    /// The sessions that a cut now would end, less those counted at an earlier cut.
+    pub fn count_as_cut(&mut self) -> u64 {
+        let (sessions, total) = (self.server.stat.sessions, self.server.stat.total_sessions);
+        self.counted_up_to
+            .replace(total)
+            .map_or(sessions, |before| sessions.min(total.saturating_sub(before)))
+    }
+}

@@ -1,0 +1,201 @@
+//! From what is desired and what is observed to a plan, and from applying it to an outcome.
+
+use anyhow::{Context, Result, bail};
+use sluice_sys::wait::{Clock, Deadline};
+
+use super::floor::Loss;
+use super::instances::Instances;
+use super::old_workers::OldWorkers;
+use super::process::Process;
+use super::progress::Progress;
+use super::{Desired, End, Leftovers, Notice, Outcome, Wait, preflight, waiting};
+use crate::lock::{Held, Purpose};
+use crate::runtime::PATIENCE;
+use crate::{Admin, Refusal, Selection, Server, ServerId, Session, Setting, Snapshot, patiently};
+
+/// What was observed, and found possible.
+pub struct Plan<'a> {
+    instances: Instances<'a>,
+    /// One for each process.
+    losses: Vec<Loss>,
+    /// Held from the count of servers until they are out.
+    lock: Option<Held>,
+}
+
+impl<'a> Plan<'a> {
+    /// Changes nothing.
+    pub fn new(
+        session: &Session,
+        selection: Selection,
+        desired: Desired,
+        clock: &'a dyn Clock,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Self> {
+        session.require_admin()?;
+        if desired.leftovers == Leftovers::Cut {
+            session.given_masters().iter().try_for_each(|master| master.require_admin())?;
+        }
+        let mut lock = None;
+        if desired.floor.guards() && desired.may_lower_capacity() {
+            session.await_reload()?;
+            lock = Some(session.locks()?.acquire(Purpose::Floor)?);
+        }
+        let snapshots = session.snapshots()?;
+        notices.extend(preflight::stranded_slots(&snapshots, &selection, &desired));
+        // DNS can take an address out of its slot, and then no check says that it is back.
+        let awaits_address = desired.wait == Wait::Healthy && matches!(selection, Selection::At(..));
+        match selection.misses(&snapshots) {
+            Some(misses) if desired.must_exist || awaits_address => bail!(Refusal::NotFound(misses)),
+            misses => notices.extend(misses.map(Notice::NotFound)),
+        }
+        session.state_file()?.map_or(Ok(()), |file| file.require_same_servers(&snapshots))?;
+
+        let (mut progress, mut processes, mut losses) = (Progress::default(), Vec::new(), Vec::new());
+        for (place, snapshot) in snapshots.into_iter().enumerate() {
+            snapshot.servers.iter().filter(|s| selection.picks(s)).for_each(|s| progress.merge(s, &desired));
+            let process = Process::new(session, place, &snapshot, &selection, &desired);
+            Refusal::unless_names_are_distinct(&snapshot, &selection)?;
+            let loss = Loss::new(&process.members, &snapshot, &desired);
+            let emptied = loss.check(&snapshot, desired.floor)?;
+            notices.extend((!emptied.is_empty()).then_some(Notice::LastServers(emptied)));
+            notices.extend(loss.notices(&snapshot, desired.floor));
+            processes.push(process);
+            losses.push(loss);
+        }
+        let mut instances = Instances {
+            clock,
+            desired,
+            selection,
+            processes,
+            old_workers: OldWorkers::new(session.given_masters()),
+            session: session.clone(),
+            progress,
+            cutting: false,
+        };
+        let ids = instances.progress.ids();
+        if instances.observe_old_workers(&ids).is_err() {
+            instances.observe(&ids)?;
+        }
+        preflight::require_checks(&instances)?;
+        preflight::notices_before(&instances, notices)?;
+        Ok(Plan { instances, losses, lock })
+    }
+
+    /// Each server whose setting is to change, with the setting before and after.
+    pub fn changes(&self) -> impl Iterator<Item = (&ServerId, Setting, Setting)> {
+        let servers = self.instances.progress.entries.iter().map(|entry| &entry.before);
+        let settings =
+            servers.map(|server| (server.id(), server.setting(), self.instances.desired.setting(server)));
+        settings.filter(|(_, before, after)| before != after)
+    }
+
+    /// Whether applying it now would cut sessions.
+    pub fn cuts(&self) -> bool {
+        let instances = &self.instances;
+        instances.desired.cuts_at_once() && instances.progress.ids().iter().any(|id| instances.can_cut(id))
+    }
+
+    /// The outcome if all went well, with the sessions that there are now.
+    pub fn predict(self) -> Outcome {
+        let mut instances = self.instances;
+        let desired = instances.desired;
+        for member in instances.all_members() {
+            let wanted = desired.setting(&member.server);
+            let Server { stat, state } = &mut member.server;
+            if wanted.admin_state != state.admin {
+                let status = match wanted.admin_state {
+                    Admin::Ready => "UP",
+                    Admin::Drain => "DRAIN",
+                    Admin::Maint => "MAINT",
+                };
+                stat.status = status.into();
+            }
+            if wanted.weight != state.weight {
+                stat.weight = wanted.weight.into();
+            }
+            Setting {
+                admin_state: state.admin,
+                weight: state.weight,
+                health: state.check,
+                agent: state.agent,
+            } = wanted;
+        }
+        let all_seen = instances.all_seen();
+        instances.into_outcome(Ok(End::Reached), all_seen, false)
+    }
+
+    /// Changes, waits and reads back.
+    pub fn apply(mut self, notices: &mut Vec<Notice>) -> Outcome {
+        let earlier = notices.len();
+        let mut end = self.carry_out(notices);
+        let mut instances = self.instances;
+        let counts_sessions = instances.desired.leftovers != Leftovers::Ignore;
+        notices.extend(instances.old_workers.hidden().map(Notice::HiddenOldWorkers));
+        let unplaced: Vec<Server> = instances.unplaced().cloned().collect();
+        notices.extend((!unplaced.is_empty()).then_some(Notice::Unplaced(unplaced)));
+        let has_counted = notices[earlier..].iter().any(|notice| matches!(notice, Notice::IdleClients(_)));
+        if counts_sessions && matches!(end, Ok(End::Reached)) && !has_counted {
+            match instances.old_workers.undecided_clients() {
+                Ok(clients) => notices.extend((clients > 0).then_some(Notice::IdleClients(clients))),
+                Err(fault) => end = Err(fault.into()),
+            }
+        }
+        let (ids, all_seen) = (instances.progress.ids(), instances.all_seen());
+        let is_empty = all_seen && !ids.is_empty() && ids.iter().all(|id| instances.load(id) == 0);
+        let in_doubt = notices[earlier..].iter().any(Notice::casts_doubt_on_drain);
+        let drained = matches!(end, Ok(End::Reached)) && counts_sessions && is_empty && !in_doubt;
+        instances.into_outcome(end, all_seen, drained)
+    }
+
+    fn carry_out(&mut self, notices: &mut Vec<Notice>) -> Result<End> {
+        let desired = self.instances.desired;
+        let deadline = Deadline::on(self.instances.clock, desired.timeout);
+        // Finds out that the file cannot be written before anything changes, and mends it on a rerun.
+        self.instances.save_state()?;
+        self.instances.cutting = desired.cuts_at_once();
+        self.instances.converge()?;
+        if self.lock.is_some() {
+            self.recount()?;
+            self.lock = None;
+        }
+
+        let instances = &mut self.instances;
+        let end = match desired.wait {
+            Wait::Nothing => waiting::until_left_to_haproxy(instances)?,
+            Wait::Empty => waiting::until_empty(instances, &deadline, notices)?,
+            Wait::Healthy => loop {
+                match waiting::until_healthy(instances, &deadline)? {
+                    End::Reached if instances.save_state_and_see_a_reload()? => {}
+                    end => break end,
+                }
+            },
+        };
+        match end {
+            End::Reached if desired.leftovers == Leftovers::Cut => waiting::cut(instances, notices),
+            End::Reached if desired.enables() => {
+                let mut gone = instances.progress.ids();
+                gone.retain(|id| instances.members(id).next().is_none());
+                preflight::notices_after_enabling(instances, notices);
+                Ok(if gone.is_empty() { End::Reached } else { End::Removed(gone) })
+            }
+            end => Ok(end),
+        }
+    }
+
+    /// The lock holds on one machine. A task on another may have counted at the same moment.
+    fn recount(&mut self) -> Result<()> {
+        for (process, loss) in
+            self.instances.processes.iter().zip(&self.losses).filter(|(_, loss)| !loss.is_empty())
+        {
+            let snapshot = patiently(PATIENCE, || Snapshot::take(process.client()))?;
+            if let Err(shortfall) = loss.check(&snapshot, self.instances.desired.floor) {
+                self.instances
+                    .undo()
+                    .with_context(|| format!("{shortfall}; and putting the servers back failed"))?;
+                return Err(shortfall)
+                    .context("another server went out at the same moment, so this one was put back");
+            }
+        }
+        Ok(())
+    }
+}

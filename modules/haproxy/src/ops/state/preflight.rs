@@ -1,0 +1,81 @@
+//! What is checked before the first change, and what is worth a notice.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+
+use super::instances::Instances;
+use super::member::Member;
+use super::{Desired, Notice, Wait, Weight};
+use crate::reply::Switch;
+use crate::{Admin, Refusal, Selection, Server, ServerId, Snapshot, is_empty_slot};
+
+/// A slot that loses its address while it is out stays out, and no address chooses it any more.
+pub fn stranded_slots(snapshots: &[Snapshot], selection: &Selection, desired: &Desired) -> Option<Notice> {
+    let is_unchosen = |server: &&Server| selection.has(server.id()) && !selection.picks(server);
+    let stranded = snapshots.iter().flat_map(Snapshot::pools).flat_map(|pool| {
+        pool.iter().filter(|it| it.is_stranded() && is_empty_slot(it, pool)).filter(is_unchosen)
+    });
+    let by_id: BTreeMap<_, _> = stranded.map(|server| (server.id(), server.clone())).collect();
+    let stranded = Vec::from_iter(by_id.into_values());
+    (desired.enables() && !stranded.is_empty()).then_some(Notice::StillOut(stranded))
+}
+
+/// HAProxy refuses to switch on a check that is not configured. Servers without it are passed
+/// over as long as one has it, since trackers never do.
+pub(super) fn require_checks(instances: &Instances) -> Result<(), Refusal> {
+    let desired = &instances.desired;
+    let Some(all) = ids(instances, |_| true) else { return Ok(()) };
+    if desired.agent == Some(true) && instances.servers().all(|s| s.state.agent == Switch::None) {
+        return Err(Refusal::NoAgent(all));
+    }
+    let is_unchecked = |server: &Server| server.state.check == Switch::None && server.stat.tracks.is_none();
+    if desired.health == Some(true) && instances.servers().all(is_unchecked) {
+        return Err(Refusal::NoHealthCheck(all));
+    }
+    Ok(())
+}
+
+pub(super) fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) -> Result<()> {
+    let desired = &instances.desired;
+    if desired.takes_out() && desired.agent != Some(false) {
+        notices
+            .extend(ids(instances, |server| server.state.agent == Switch::Enabled).map(Notice::AgentMayUndo));
+    }
+    if !desired.takes_out() && desired.weight != Weight::Unchanged {
+        let keeps_agent = |server: &Server| desired.setting(server).agent == Switch::Enabled;
+        notices.extend(ids(instances, keeps_agent).map(Notice::AgentMayReweigh));
+    }
+    if let (Some(file), process) = (instances.session.state_file()?, &instances.processes[0]) {
+        let unloaded = file.unloaded(&*process.worker()?, &Vec::from_iter(process.members.keys()));
+        notices.extend(unloaded.into_iter().map(Notice::StateFile));
+    }
+    let reached = instances.processes.len();
+    notices.extend(
+        instances.short_of_processes().map(|configured| Notice::UnreachedProcesses { configured, reached }),
+    );
+    Ok(())
+}
+
+pub(super) fn notices_after_enabling(instances: &Instances, notices: &mut Vec<Notice>) {
+    // What an agent says while a server comes back is for the wait that follows.
+    let members = instances.processes.iter().flat_map(|process| process.members.values());
+    let by_agent = members.filter(|it| instances.desired.prove_health && it.is_out_by_agent());
+    let by_agent: HashSet<&ServerId> = by_agent.flat_map(Member::with_followers).map(Server::id).collect();
+    let is_blocked =
+        |server: &&Server| server.effective_admin() != Admin::Ready && !by_agent.contains(server.id());
+    let blocked: Vec<Server> = instances.servers().filter(is_blocked).cloned().collect();
+    notices.extend((!blocked.is_empty()).then_some(Notice::StillOut(blocked)));
+    if instances.desired.prove_health || instances.desired.wait == Wait::Healthy {
+        let is_unchecked =
+            |server: &Server| server.state.check != Switch::None && !server.has_running_check();
+        notices.extend(ids(instances, is_unchecked).map(Notice::Unchecked));
+    }
+}
+
+/// `None` if it applies to none.
+fn ids(instances: &Instances, applies: impl Fn(&Server) -> bool) -> Option<Vec<ServerId>> {
+    let ids: Vec<_> =
+        instances.servers().filter(|server| applies(server)).map(|server| server.id().clone()).collect();
+    (!ids.is_empty()).then_some(ids)
+}
