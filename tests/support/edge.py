@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import threading
 from socket import AF_UNIX, socket
 
@@ -79,7 +80,9 @@ class Edge(contextlib.ExitStack):
         """All that HAProxy has loaded."""
         names = sorted(line for line in self.lb.cli("show ssl cert").splitlines() if line.startswith(("/", "*")))
         listed = sorted(self.lb.cli(f"show ssl crt-list {self.files}/crt.list").replace("\0", "").splitlines())
-        return self.live("map"), self.live("acl"), listed, [self.lb.cli(f"show ssl cert {name}") for name in names]
+        # From 3.2 HAProxy names the files of a certificate, but not of one that was made at run time.
+        shown = [re.sub(r"\w+ filename: .*\n", "", self.lb.cli(f"show ssl cert {name}")) for name in names]
+        return self.live("map"), self.live("acl"), listed, shown
 
     def on_disk(self):
         return {path: path.read_bytes() for path in self.files.rglob("*") if path.is_file()}

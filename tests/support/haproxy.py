@@ -11,6 +11,7 @@ from pathlib import Path
 from support.paths import DEFAULT_HAPROXY
 from support.system import daemon, eventually, scratch
 
+# Tests count on each server having its turn, and HAProxy 3.4 would choose at random.
 PREAMBLE = """
 global
     maxconn 400
@@ -21,6 +22,7 @@ global
     {global_lines}
 defaults
     mode http
+    balance roundrobin
     timeout connect 5s
     timeout client 10m
     timeout server 10m
@@ -30,9 +32,9 @@ defaults
 MASTER = "-W -db -S {folder}/master.sock"
 
 
-def ask(path, command):
+def ask(path, command, timeout=20):
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(20)
+        connection.settimeout(timeout)
         connection.connect(str(path))
         connection.sendall(command.encode() + b"\n")
         connection.shutdown(socket.SHUT_WR)
@@ -103,7 +105,8 @@ class HAProxy(contextlib.ExitStack):
     def _answering_pid(self):
         assert self.master.poll() is None, self.log.read_text()
         with contextlib.suppress(OSError, KeyError):
-            if self._mode != MASTER or "master" in ask(self.master_socket, "show proc"):
+            # A master that is starting a `program` may never end its reply, so ask again soon.
+            if self._mode != MASTER or "master" in ask(self.master_socket, "show proc", timeout=2):
                 return self.pid
         return None
 

@@ -1,20 +1,6 @@
-import contextlib
-
 import pytest
 
 from support.farm import WWW, Farm
-from support.paths import HAPROXIES
-
-
-@pytest.fixture(params=HAPROXIES)
-def haproxy(request):
-    return HAPROXIES[request.param]
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture

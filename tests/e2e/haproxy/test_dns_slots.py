@@ -9,6 +9,8 @@ from support.nameserver import Nameserver
 from support.system import eventually, free_address
 from support.web import Request, Web
 
+pytestmark = pytest.mark.every_haproxy
+
 PROXIES = """
 resolvers dns
     nameserver one {nameserver}

@@ -22,6 +22,7 @@ def sticky_load(farm):
     return Load([farm.front], paths, headers={"Cookie": "SERVER=one"})
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("options", ["", CUTS_IN_MAINT])
 @pytest.mark.parametrize("waiting", [{"wait_connections": True}, {"drain": True}])
 def test_sessions_finish_before_the_task_does(make_farm, waiting, options):
@@ -65,6 +66,7 @@ def test_the_deadline_fails_and_leaves_sessions_alone(make_farm, waiting):
     assert [request.answer() for request in requests] == ["web1", "web1"]
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("options", ["", CUTS_IN_MAINT])
 @pytest.mark.parametrize("waiting", [{"wait_connections": True}, {"drain": True, "wait": True}])
 def test_the_deadline_cuts_with_shutdown_sessions(make_farm, waiting, options):
@@ -101,6 +103,7 @@ def queue_up(make_farm):
     return farm, requests
 
 
+@pytest.mark.every_haproxy
 def test_the_queue_counts(make_farm):
     farm, requests = queue_up(make_farm)
     failed(farm.run(state="disabled", wait_connections=True, **BRIEF), "4 sessions left, 3 queued")
@@ -109,6 +112,7 @@ def test_the_queue_counts(make_farm):
     assert [request.answer() for request in requests] == ["web1"] * 4
 
 
+@pytest.mark.every_haproxy
 def test_the_queue_is_cut_too(make_farm):
     farm, requests = queue_up(make_farm)
     ok(farm.run(state="disabled", shutdown_sessions=True))
@@ -120,6 +124,7 @@ def test_the_queue_is_cut_too(make_farm):
     assert "web1" not in [request.answer() for request in requests]
 
 
+@pytest.mark.every_haproxy
 def test_a_dead_server_goes_to_maintenance(farm):
     farm.web1.stop()
     eventually(lambda: farm.lb.status("www/web1") == "DOWN")
@@ -142,6 +147,7 @@ def test_hosts_go_out_together_under_one_deadline(farm):
     assert first["waited"] > second["waited"]
 
 
+@pytest.mark.every_haproxy
 def test_a_trackers_sessions_are_not_cut_by_maintenance(make_farm):
     farm = make_farm(WWW + TRACKING, options=CUTS_IN_MAINT)
     request = farm.request(address=farm.side)
@@ -153,6 +159,7 @@ def test_a_trackers_sessions_are_not_cut_by_maintenance(make_farm):
     assert (request.answer(), farm.lb.status("ssl/web1")) == ("web1", "MAINT (via www/web1)")
 
 
+@pytest.mark.every_haproxy
 def test_sticky_clients_do_not_keep_the_wait_going(make_farm):
     farm = make_farm(STICKY)
     with sticky_load(farm) as load:
@@ -162,6 +169,7 @@ def test_sticky_clients_do_not_keep_the_wait_going(make_farm):
     assert load.failures == []
 
 
+@pytest.mark.every_haproxy
 def test_earlier_sessions_outlast_sticky_clients_even_where_maintenance_cuts(make_farm):
     farm = make_farm(STICKY, options=CUTS_IN_MAINT)
     request = farm.request("/sleep/2.5")
@@ -186,6 +194,7 @@ def test_state_drain_says_that_sticky_clients_keep_it_from_ending(make_farm):
         failed(farm.run(state="drain", wait_connections=True, wait_retries=1, wait_interval=1.5), "sticky clients")
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("taking_out", [{"state": "drain"}, {"weight": 0}])
 def test_requests_by_use_server_are_no_drain_until_maintenance_stops_them(farm, taking_out):
     with Load([farm.front], ["/"], headers={"x-to": "web1"}) as load:
@@ -199,6 +208,7 @@ def test_requests_by_use_server_are_no_drain_until_maintenance_stops_them(farm, 
     assert (farm.web1.requests, load.failures) == (served, [])
 
 
+@pytest.mark.every_haproxy
 def test_an_agent_that_undoes_the_state_is_named(make_farm, stack):
     host, port = stack.enter_context(fakes.agent("ready"))
     farm = make_farm(options=f"agent-check agent-inter 300 agent-addr {host} agent-port {port}")
@@ -210,6 +220,7 @@ def test_an_agent_that_undoes_the_state_is_named(make_farm, stack):
     assert farm.lb.admin("www/web1") == "maint"
 
 
+@pytest.mark.every_haproxy
 def test_an_agent_that_would_replace_the_weight_is_named(make_farm, stack):
     answer = ["up"]
     host, port = stack.enter_context(fakes.agent(lambda: answer[0]))

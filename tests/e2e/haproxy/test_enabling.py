@@ -12,6 +12,7 @@ ENABLE = {"state": "enabled", "wait": True}
 BRIEF = {"wait_retries": 1, "wait_interval": 1}
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("fall", [1, 3])
 @pytest.mark.parametrize("out", ["disabled", "drain"])
 def test_a_dead_server_fails_with_the_checks_result(make_farm, out, fall):
@@ -23,6 +24,7 @@ def test_a_dead_server_fails_with_the_checks_result(make_farm, out, fall):
     assert not failed(farm.run(**ENABLE, wait_retries=0), "L4CON")["changed"]
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("out", ["disabled", "drain"])
 def test_no_traffic_until_it_is_healthy(make_farm, out):
     # So slow to fall that HAProxy, left alone, would call it up all along.
@@ -43,6 +45,7 @@ def test_no_traffic_until_it_is_healthy(make_farm, out):
     assert load.failures == []
 
 
+@pytest.mark.every_haproxy
 def test_a_server_that_was_enabled_unchecked_is_not_taken_on_trust(make_farm):
     farm = make_farm(options="inter 500")
     ok(farm.run(state="disabled"))
@@ -51,6 +54,7 @@ def test_a_server_that_was_enabled_unchecked_is_not_taken_on_trust(make_farm):
     failed(farm.run(**ENABLE, wait_retries=1, wait_interval=1.5), "L7STS/503")
 
 
+@pytest.mark.every_haproxy
 def test_ending_a_drain_cuts_no_session(make_farm):
     farm = make_farm(options="on-marked-down shutdown-sessions")
     request = farm.request()
@@ -68,6 +72,7 @@ def test_drain_and_shutdown_sessions_are_ignored(farm):
     assert request.answer() == "web1"
 
 
+@pytest.mark.every_haproxy
 def test_servers_without_checks_and_those_disabled_in_the_configuration(make_farm):
     farm = make_farm("backend plain\n server web1 {web1} disabled\nbackend checked\n server web1 {web1} check disabled")
     assert ok(farm.run(**ENABLE))["changed"]
@@ -80,6 +85,7 @@ def test_a_check_that_is_switched_off_is_a_warning(farm):
     assert "health: true" in ok(farm.run(**ENABLE, **BRIEF))["warnings"][0]
 
 
+@pytest.mark.every_haproxy
 def test_inherited_maintenance_is_named_at_once(make_farm):
     farm = make_farm(WWW + TRACKING)
     ok(farm.run(state="disabled"))
@@ -89,12 +95,14 @@ def test_inherited_maintenance_is_named_at_once(make_farm):
     assert not ok(farm.run(**ENABLE, backend="ssl"))["changed"]
 
 
+@pytest.mark.every_haproxy
 def test_resolution_maintenance_is_named(make_farm):
     resolvers = f"resolvers dns\n nameserver none {at(free_address())}\n"
     farm = make_farm(resolvers + "backend named\n server web1 web1.invalid:80 resolvers dns init-addr none")
     failed(farm.run(**ENABLE, wait_retries=1, wait_interval=0.2), "does not resolve")
 
 
+@pytest.mark.every_haproxy
 def test_a_reload_does_not_let_a_sick_server_through(farm):
     ok(farm.run(state="disabled"))
     farm.web1.healthy = False
@@ -107,6 +115,7 @@ def test_a_reload_does_not_let_a_sick_server_through(farm):
     assert farm.lb.status("www/web1") == "UP"
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("wait", [False, True])
 def test_trackers_that_only_inherited_the_state_come_back_with_it(make_farm, wait):
     farm = make_farm(WWW + TRACKING + "backend api\n server web1 {web1} track ssl/web1")

@@ -10,7 +10,6 @@ import time
 import pytest
 
 from support import fakes, modules
-from support.farm import Farm
 from support.haproxy import saved_state
 from support.modules import failed, ok
 from support.system import eventually
@@ -18,14 +17,7 @@ from support.system import eventually
 DRAIN = {"state": "disabled", "wait_connections": True}
 
 
-@pytest.fixture
-def one_farm():
-    """For what does not depend on HAProxy's version."""
-    with Farm() as farm:
-        yield farm
-
-
-def test_bad_arguments_are_named_and_change_nothing(one_farm):
+def test_bad_arguments_are_named_and_change_nothing(farm):
     for arguments, *phrases in [
         ({"wait_conections": True}, "unknown option", "Did you mean wait_connections?"),
         ({"state": "off"}, "state", "enabled, disabled, drain"),
@@ -50,16 +42,18 @@ def test_bad_arguments_are_named_and_change_nothing(one_farm):
         ({"min_available": "half"}, "min_available"),
         ({"socket": "127.0.0.1:9999"}, "tcp://HOST:PORT"),
     ]:
-        assert not failed(one_farm.run(**{"state": "disabled"} | arguments), *phrases)["changed"]
-    assert {row["status"] for row in one_farm.lb.stats().values()} == {"UP", "OPEN"}
+        assert not failed(farm.run(**{"state": "disabled"} | arguments), *phrases)["changed"]
+    assert {row["status"] for row in farm.lb.stats().values()} == {"UP", "OPEN"}
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("level", ["operator", "user"])
 def test_a_socket_below_admin(farm, level):
     path = str(farm.lb.folder / f"{level}.sock")
     failed(farm.run(state="disabled", socket=path), "Permission denied", f"level {level}", "level admin")
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("form", ["number", "string"])
 def test_replies_with_a_severity_before_them(make_farm, form):
     sockets = [f"stats socket {{folder}}/{level} level {level} severity-output {form}" for level in ("admin", "user")]
@@ -69,6 +63,7 @@ def test_replies_with_a_severity_before_them(make_farm, form):
     assert farm.lb.admin("www/web1") == "maint"
 
 
+@pytest.mark.every_haproxy
 def test_one_kind_of_socket_given_as_the_other(farm):
     failed(farm.run(state="disabled", socket=farm.lb.master_socket), "cannot understand", "master_socket")
     failed(farm.run(state="disabled", master_socket=farm.lb.socket), "cannot understand", "master_socket")
@@ -102,20 +97,20 @@ def test_an_endless_reply_is_refused_under_a_memory_cap(folder):
 
 
 @pytest.mark.parametrize("keep", [lambda reply: reply[:-1], lambda reply: reply[: reply.rindex("www,web1")]])
-def test_a_truncated_reply_changes_nothing(one_farm, folder, keep):
+def test_a_truncated_reply_changes_nothing(farm, folder, keep):
     def meddle(line, forward):
         return keep(forward()) if "show stat" in line else forward()
 
-    with fakes.relay(folder / "relay", one_farm.lb.socket, meddle) as path:
+    with fakes.relay(folder / "relay", farm.lb.socket, meddle) as path:
         assert not failed(run_on(path), "cut short")["changed"]
-    assert one_farm.lb.admin("www/web1") == "ready"
+    assert farm.lb.admin("www/web1") == "ready"
 
 
-def test_a_change_that_is_accepted_but_not_made_fails(one_farm, folder):
+def test_a_change_that_is_accepted_but_not_made_fails(farm, folder):
     def meddle(line, forward):
         return "\n" if line.startswith("disable") else forward()
 
-    with fakes.relay(folder / "relay", one_farm.lb.socket, meddle) as path:
+    with fakes.relay(folder / "relay", farm.lb.socket, meddle) as path:
         failed(run_on(path), "is now (ready")
 
 
@@ -126,8 +121,8 @@ TASKS = {
 
 
 @pytest.mark.parametrize("fault", ["kill before", "kill after", "cut the reply"])
-def test_a_fault_at_each_step(one_farm, folder, fault):
-    farm, state_file = one_farm, str(folder / "state")
+def test_a_fault_at_each_step(farm, folder, fault):
+    state_file = str(folder / "state")
 
     def observed():
         return farm.lb.status("www/web1"), farm.lb.weight("www/web1"), farm.lb.sessions("www/web1")
@@ -162,28 +157,28 @@ def test_a_fault_at_each_step(one_farm, folder, fault):
 
 
 @pytest.mark.parametrize(("fault", "phrase"), [(signal.SIGSTOP, "no answer"), (signal.SIGKILL, "nothing listens")])
-def test_haproxy_freezes_or_dies_during_the_wait(one_farm, fault, phrase):
-    one_farm.request()
-    task = one_farm.start(**DRAIN)
-    one_farm.await_admin("drain")
-    os.killpg(one_farm.lb.master.pid, fault)
+def test_haproxy_freezes_or_dies_during_the_wait(farm, fault, phrase):
+    farm.request()
+    task = farm.start(**DRAIN)
+    farm.await_admin("drain")
+    os.killpg(farm.lb.master.pid, fault)
     result = failed(task.result(), phrase)
     assert (result["changed"], result["drained"]) == (True, False)
 
 
-def test_a_short_freeze_is_ridden_out(one_farm):
-    one_farm.request()
-    task = one_farm.watch(**DRAIN)
-    one_farm.await_admin("drain")
-    os.killpg(one_farm.lb.master.pid, signal.SIGSTOP)
-    one_farm.web1.release()
+def test_a_short_freeze_is_ridden_out(farm):
+    farm.request()
+    task = farm.watch(**DRAIN)
+    farm.await_admin("drain")
+    os.killpg(farm.lb.master.pid, signal.SIGSTOP)
+    farm.web1.release()
     eventually(task.is_reading, "a question to the frozen HAProxy")
     time.sleep(0.5)  # How long the answer is kept back.
-    os.killpg(one_farm.lb.master.pid, signal.SIGCONT)
+    os.killpg(farm.lb.master.pid, signal.SIGCONT)
     assert ok(task.result())["drained"]
 
 
-def test_a_full_disk_under_the_state_file(one_farm, folder):
+def test_a_full_disk_under_the_state_file(farm, folder):
     script = f"""
         mount -t tmpfs -o size=8k none {folder}
         echo old >{folder}/state
@@ -192,12 +187,13 @@ def test_a_full_disk_under_the_state_file(one_farm, folder):
         test "$(cat {folder}/state) $(ls -A {folder} | xargs)" = 'old filler state'
         printf %s "$result"
     """
-    task = {"state": "disabled", "host": "web1", "socket": one_farm.lb.socket, "state_file": f"{folder}/state"}
+    task = {"state": "disabled", "host": "web1", "socket": farm.lb.socket, "state_file": f"{folder}/state"}
     result = modules.run("haproxy", task, ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"])
     assert not failed(result, "state_file", "No space left")["changed"]
-    assert one_farm.lb.admin("www/web1") == "ready"
+    assert farm.lb.admin("www/web1") == "ready"
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("option", ["socket", "master_socket"])
 def test_fifty_forks_on_a_socket_of_ten_connections(make_farm, option):
     hosts = [f"s{n}" for n in range(50)]
@@ -208,6 +204,7 @@ def test_fifty_forks_on_a_socket_of_ten_connections(make_farm, option):
     assert [stats[f"big/{host}"]["status"] for host in hosts] == ["MAINT"] * 50
 
 
+@pytest.mark.every_haproxy
 def test_a_blank_line_in_a_checks_text(make_farm):
     farm = make_farm(extra=r'http-check expect status 200 on-error "one\n\ntwo"')
     farm.web2.healthy = False
@@ -218,6 +215,8 @@ def test_a_blank_line_in_a_checks_text(make_farm):
     assert rows[1]["last_check"]["detail"].split()[-2:] == ["one", "two"]
 
 
+@pytest.mark.every_haproxy
+@pytest.mark.needs_haproxy(before="3.3")
 def test_two_servers_of_one_name(make_farm):
     farm = make_farm(extra="server twin 127.0.0.1:1 id 50\n server twin 127.0.0.1:2 id 51")
     assert not failed(farm.run(state="disabled", host="twin"), "share the name www/twin")["changed"]
@@ -225,7 +224,7 @@ def test_two_servers_of_one_name(make_farm):
     assert [row["port"] for row in ok(farm.run("haproxy_info", host="twin"))["servers"]] == [1, 2]
 
 
-def test_server_is_another_word_for_host(one_farm):
-    assert one_farm.run(state="disabled", host=None, server="web2")["changed"]
-    assert [one_farm.lb.admin(f"www/{name}") for name in ("web1", "web2")] == ["ready", "maint"]
-    assert "web9" in one_farm.run("haproxy_info", server="web9")["warnings"][0]
+def test_server_is_another_word_for_host(farm):
+    assert farm.run(state="disabled", host=None, server="web2")["changed"]
+    assert [farm.lb.admin(f"www/{name}") for name in ("web1", "web2")] == ["ready", "maint"]
+    assert "web9" in farm.run("haproxy_info", server="web9")["warnings"][0]

@@ -52,6 +52,7 @@ def rolling_step(farm, step):
     return modules.Running("internal_rolling_step", {"step": step, "balancer": balancer, "servers": servers, **OWNER})
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize(
     ("before", "warming", "warm"),
     [("up", "down", "up"), ("100%", "down", "100%"), ("ready", "drain", "ready"), ("up ready", "maint", "up ready")],
@@ -72,6 +73,7 @@ def test_no_traffic_and_no_ok_until_the_agent_agrees(with_agent, before, warming
     assert load.failures == []
 
 
+@pytest.mark.every_haproxy
 def test_an_agent_that_only_gives_weights_is_heard_and_does_not_overrule_the_check(with_agent):
     farm, agent = with_agent("100%")
     ok(farm.run(**OUT))
@@ -98,6 +100,7 @@ def test_an_agent_that_keeps_it_out_is_named_and_a_rerun_resumes(with_agent):
     assert farm.lb.status("www/web1") == "UP"
 
 
+@pytest.mark.every_haproxy
 def test_a_trackers_own_agent_does_not_overrule_the_tracked_check(with_agent):
     farm, _ = with_agent("100%", TRACKER, "track checks/probe")
     ok(farm.run(**OUT, host=["web1", "probe"]))
@@ -111,6 +114,7 @@ def test_a_trackers_own_agent_does_not_overrule_the_tracked_check(with_agent):
     ok(task.result())
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("out", ["disabled", "drain"])
 def test_a_tracker_waits_for_a_new_check_of_the_server_that_stayed_in(make_farm, out):
     farm = make_farm(TRACKER)
@@ -127,6 +131,7 @@ def test_a_tracker_waits_for_a_new_check_of_the_server_that_stayed_in(make_farm,
     assert load.failures == []
 
 
+@pytest.mark.every_haproxy
 def test_an_interval_that_was_edited_and_not_loaded_is_not_trusted(make_farm):
     farm = make_farm(TRACKER.replace("inter 300", "inter 1h"))
     eventually(lambda: farm.lb.stats()["checks/probe"]["check_status"] == "L7OK")

@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from support.farm import TRACKING, WWW
 from support.modules import failed, ok
 from support.system import eventually
@@ -28,6 +30,7 @@ def test_of_several_sockets_it_reads_the_first_and_says_so(make_farm):
     failed(first.run("haproxy_info", socket={"a": 1}), "socket", "a list")
 
 
+@pytest.mark.every_haproxy
 def test_a_user_level_socket_gives_typed_facts(make_farm):
     farm = make_farm(WWW + TRACKING + "backend empty")
     farm.request()
@@ -88,6 +91,7 @@ def test_filters(make_farm):
     assert "did you mean www" in info(farm, backend="ww")["warnings"][0]
 
 
+@pytest.mark.every_haproxy
 def test_old_sessions(farm):
     farm.request()
     farm.lb.reload()
@@ -95,6 +99,7 @@ def test_old_sessions(farm):
     assert [(server["sessions"], server["old_sessions"]) for server in servers] == [(0, 1), (0, 0), (0, 0)]
 
 
+@pytest.mark.every_haproxy
 def test_counters(make_farm):
     farm = make_farm(
         "listen www\n bind {front}\n retries 2\n timeout connect 50\n server web1 {web1}\n"
@@ -117,6 +122,7 @@ def test_counters(make_farm):
     assert (tcp["requests"], tcp["connection_errors"]) == (None, 0)
 
 
+@pytest.mark.every_haproxy
 def test_counters_of_a_server_that_dies(make_farm):
     farm = make_farm(WWW.replace(" check", ""), extra="retries 1\n option redispatch")
     request = farm.request()

@@ -31,11 +31,13 @@ def test_the_last_server_is_a_warning_by_default(farm):
     assert "backend www is left with no server" in ok(farm.run(state="disabled"))["warnings"][0]
 
 
+@pytest.mark.every_haproxy
 def test_a_trackers_backend_is_affected_too(make_farm):
     farm = make_farm(WWW + TRACKING)
     failed(farm.run(state="disabled", backend="www", min_available=1), "backend ssl")
 
 
+@pytest.mark.every_haproxy
 def test_a_backup_counts_once_it_would_take_over(make_farm):
     farm = make_farm(WWW.replace("{web3} check", "{web3} check backup"))
     failed(farm.run(state="disabled", min_available=2), "1 of its 2")
@@ -68,6 +70,7 @@ def test_a_race_with_another_machine_is_undone(farm, folder):
     assert (farm.lb.admin("www/web1"), farm.lb.weight("www/web1")) == ("ready", 10)
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize(
     "slots", ["0.0.0.0:80 disabled", "127.0.0.1:1 disabled", "web.invalid:80 {dns}", "_http._tcp.web.invalid {dns}"]
 )
@@ -81,6 +84,7 @@ def test_empty_slots_are_not_servers(make_farm, slots):
     assert (info["backends"]["www"]["servers"], sum(row["empty_slot"] for row in info["servers"])) == (3, 38)
 
 
+@pytest.mark.every_haproxy
 def test_a_floor_that_rests_on_slowstart_is_a_warning(make_farm):
     farm = make_farm(options="slowstart 1h weight 100")
     assert "warnings" not in ok(farm.run(state="disabled", host="web2", min_available=2))

@@ -8,9 +8,10 @@ from support.farm import TRACKING
 from support.haproxy import at
 from support.load import Load
 from support.modules import failed, ok
-from support.paths import HAPROXIES, RECENT_VERSIONS
 from support.system import eventually, free_address
 from support.web import Request
+
+pytestmark = [pytest.mark.every_haproxy, pytest.mark.needs_haproxy(since="2.5")]
 
 POOL = """
 listen www
@@ -27,11 +28,6 @@ listen www
 """
 CUTS = "on-marked-down shutdown-sessions"
 BRIEFLY = {"wait_retries": 1, "wait_interval": 0.5}
-
-
-@pytest.fixture(params=RECENT_VERSIONS)
-def haproxy(request):
-    return HAPROXIES[request.param]
 
 
 @pytest.fixture
@@ -127,10 +123,18 @@ def test_a_rerun_does_not_go_past_a_server_that_failed_at_its_new_address(farm):
 
 
 def test_a_check_with_an_address_of_its_own(farm):
-    farm.lb.cli("set server www/web1 check-addr {} port {}".format(*farm.web1.address))
+    def check_at(web):
+        if farm.lb.version < (3, 4):
+            farm.lb.cli("set server www/web1 check-addr {} port {}".format(*web.address))
+        else:
+            # HAProxy 3.4.7 refuses every address in that command.
+            farm.lb.configure(farm.render(POOL.replace("cookie web1", "addr {} port {}".format(*web.address))))
+            farm.lb.reload()
+
+    check_at(farm.web1)
     assert not failed(move(farm).result(), "the check of www/web1 would stay at its old address")["changed"]
     assert not has_moved(farm)
-    farm.lb.cli("set server www/web1 check-addr {} port {}".format(*farm.web2.address))
+    check_at(farm.web2)
     assert "nothing checks the new address of www/web1" in warnings(ok(move(farm).result()))
 
 

@@ -34,6 +34,7 @@ def assert_in_doubt(result, phrase):
     assert phrase in result["warnings"][0]
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize(
     ("mode", "anew"), [("-db", True), ("-W -db", False), (MASTER, True), (MASTER + ",level,user", False)]
 )
@@ -54,6 +55,7 @@ def test_connections_are_counted_where_no_master_reaches(make_farm, mode, anew):
     assert other.answer() == "web2"
 
 
+@pytest.mark.every_haproxy
 def test_a_reload_by_sf_during_the_wait(make_farm):
     farm = make_farm(mode="-db")
     request = farm.request()
@@ -67,6 +69,7 @@ def test_a_reload_by_sf_during_the_wait(make_farm):
     assert_clean(task.result())
 
 
+@pytest.mark.every_haproxy
 def test_a_silent_client_of_an_old_process(make_farm):
     farm = make_farm(mode="-db")
     with socket.create_connection(farm.front):
@@ -75,6 +78,7 @@ def test_a_silent_client_of_an_old_process(make_farm):
         assert_in_doubt(farm.run(**DRAIN, **BRIEF), "1 idle client")
 
 
+@pytest.mark.every_haproxy
 def test_the_found_master_cuts(farm):
     request = farm.request()
     farm.lb.reload()
@@ -83,6 +87,7 @@ def test_the_found_master_cuts(farm):
     assert request.answer() is None
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize(("old", "new"), [("listen www", "listen app"), ("server web1 ", "server app1 ")])
 def test_old_sessions_are_found_under_a_name_that_has_since_changed(farm, old, new):
     request, chosen = farm.request(), {"host": None, "address": at(farm.web1.address)}
@@ -94,6 +99,7 @@ def test_old_sessions_are_found_under_a_name_that_has_since_changed(farm, old, n
     assert request.answer() is None
 
 
+@pytest.mark.every_haproxy
 def test_slots_that_changed_places_at_a_reload_keep_their_own_sessions(farm):
     request, bystander = farm.request(), farm.request(to="web2")
     farm.request(to="web2")
@@ -106,6 +112,7 @@ def test_slots_that_changed_places_at_a_reload_keep_their_own_sessions(farm):
     assert (request.answer(), bystander.answer()) == (None, "web2")
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("is_filled", [True, False])
 def test_an_address_is_followed_into_a_slot_that_is_filled_after_a_reload(farm, is_filled):
     farm.request()
@@ -146,6 +153,7 @@ def test_containers_are_told_apart_without_privileges(make_farm):
     assert_clean(idle.run(**DRAIN, **BRIEF, launch=partial(modules.Running, wrapper=UNPRIVILEGED)))
 
 
+@pytest.mark.every_haproxy
 def test_a_daemon_whose_parent_has_ended(haproxy, folder):
     lines = f"global\n stats socket {folder}/s level admin\nlisten b\n bind {at(free_address())}\n"
     (folder / "cfg").write_text(lines + " server web1 127.0.0.1:1\n server web2 127.0.0.1:2\n")
@@ -157,6 +165,7 @@ def test_a_daemon_whose_parent_has_ended(haproxy, folder):
         os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
 
 
+@pytest.mark.every_haproxy
 def test_sockets_on_tcp(make_farm):
     stats, master = free_address(), free_address()
     farm = make_farm(global_lines=f"stats socket {at(stats)} level admin", mode=f"-W -db -S {at(master)}")
@@ -168,6 +177,7 @@ def test_sockets_on_tcp(make_farm):
     assert request.answer() is None
 
 
+@pytest.mark.every_haproxy
 def test_containers_whose_pids_and_paths_are_alike(make_farm):
     private_run = ["sh", "-ec", 'mount -t tmpfs none /run; exec "$@"', "-"]
     mode = "-W -db -S /run/master.sock"

@@ -9,7 +9,6 @@ from support import modules
 from support.farm import Farm
 from support.haproxy import ask, at
 from support.modules import failed, ok
-from support.paths import HAPROXIES
 from support.system import free_address
 
 
@@ -35,27 +34,26 @@ def test_all_processes_are_checked_before_any_changes(farm, make_farm):
     assert (farm.lb.admin("www/web1"), other.lb.admin("www/web1")) == ("ready", "ready")
 
 
-# nbproc is gone from 2.5 on, so only Debian's 2.2 can show it.
-if "2.2" in HAPROXIES:
+@pytest.mark.needs_haproxy(before="2.5")
+def test_nbproc(haproxy):
+    lines = "nbproc 2\n" + "".join(f"stats socket {{folder}}/{n}.sock level admin process {n}\n" for n in (1, 2))
+    with Farm(binary=haproxy, global_lines=lines) as farm:
+        sockets = [str(farm.lb.folder / f"{n}.sock") for n in (1, 2)]
 
-    def test_nbproc():
-        lines = "nbproc 2\n" + "".join(f"stats socket {{folder}}/{n}.sock level admin process {n}\n" for n in (1, 2))
-        with Farm(binary=HAPROXIES["2.2"], global_lines=lines) as farm:
-            sockets = [str(farm.lb.folder / f"{n}.sock") for n in (1, 2)]
+        def out():
+            return ["MAINT" in ask(socket, "show stat") for socket in sockets]
 
-            def out():
-                return ["MAINT" in ask(socket, "show stat") for socket in sockets]
-
-            result = ok(farm.run(state="disabled", socket=sockets[0], wait_connections=True))
-            assert "nbproc" in result["warnings"][0]
-            assert (result["drained"], result["servers"][0]["sessions_left"]) == (False, None)
-            assert out() == [True, False]
-            assert ok(farm.run(state="disabled", socket=sockets, wait_connections=True))["drained"]
-            assert out() == [True, True]
-            assert "warnings" not in ok(farm.run(state="enabled", socket=None, master_socket=farm.lb.master_socket))
-            assert out() == [False, False]
+        result = ok(farm.run(state="disabled", socket=sockets[0], wait_connections=True))
+        assert "nbproc" in result["warnings"][0]
+        assert (result["drained"], result["servers"][0]["sessions_left"]) == (False, None)
+        assert out() == [True, False]
+        assert ok(farm.run(state="disabled", socket=sockets, wait_connections=True))["drained"]
+        assert out() == [True, True]
+        assert "warnings" not in ok(farm.run(state="enabled", socket=None, master_socket=farm.lb.master_socket))
+        assert out() == [False, False]
 
 
+@pytest.mark.every_haproxy
 def test_every_spelling_of_an_address(make_farm):
     address = free_address()
     port = address[1]

@@ -14,7 +14,6 @@ from support.farm import TRACKING, WWW
 from support.haproxy import HAProxy, ask, at, saved_state
 from support.load import Load
 from support.modules import failed, ok
-from support.paths import DEFAULT_HAPROXY
 from support.system import eventually, free_address
 from support.web import Request, Web
 
@@ -45,6 +44,7 @@ def disturb(farm):
     return settings(farm)
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("way", ["found", "given", "signal"])
 def test_it_reloads_and_sets_the_state_again_and_warns_of_the_gap(make_farm, way):
     farm = make_farm(**{"mode": NO_SOCKET} if way == "signal" else {})
@@ -63,6 +63,7 @@ def test_with_nothing_to_keep_there_is_no_warning(farm):
     assert "warnings" not in ok(reload(farm, wait=True, wait_connections=True))
 
 
+@pytest.mark.every_haproxy
 def test_with_a_state_file_no_request_reaches_a_server_that_is_out_or_down(stateful):
     stateful.lb.cli("disable server www/web1; set weight www/web3 3")
     stateful.web2.healthy = False
@@ -75,6 +76,7 @@ def test_with_a_state_file_no_request_reaches_a_server_that_is_out_or_down(state
     assert [bool(saved_state(stateful.state_file, f"www/web{n}")) for n in "123"] == [True, False, True]
 
 
+@pytest.mark.every_haproxy
 def test_a_dead_server_is_not_taken_for_up_until_its_first_check(farm):
     farm.web3.stop()
     eventually(lambda: farm.lb.status("www/web3") == "DOWN")
@@ -83,6 +85,7 @@ def test_a_dead_server_is_not_taken_for_up_until_its_first_check(farm):
     assert farm.lb.status("www/web3") == "DOWN"
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("given", [True, False], ids=["state_file", "a stale file"])
 def test_the_new_configurations_addresses_and_ports_win(stateful, given):
     ok(stateful.run(state="drain", state_file=str(stateful.state_file)))
@@ -95,6 +98,7 @@ def test_the_new_configurations_addresses_and_ports_win(stateful, given):
         assert Request(stateful.front, headers={"x-to": "web1"}).answer() == "moved"
 
 
+@pytest.mark.every_haproxy
 def test_a_new_name_wins_over_the_saved_address(stateful):
     edit(stateful, at(stateful.web1.address), "localhost:1")
     stateful.lb.cli("disable server www/web1")
@@ -103,6 +107,7 @@ def test_a_new_name_wins_over_the_saved_address(stateful):
     assert (state["srv_addr"] in ("127.0.0.1", "::1"), state["srv_port"], state["srv_admin_state"]) == (True, "1", "1")
 
 
+@pytest.mark.every_haproxy
 def test_a_state_follows_a_renamed_server_and_a_weight_outlasts_a_new_one(farm):
     disturb(farm)
     edit(farm, "web1", "first")
@@ -113,6 +118,7 @@ def test_a_state_follows_a_renamed_server_and_a_weight_outlasts_a_new_one(farm):
     assert any("www/web3 keeps its weight" in warning for warning in result["warnings"])
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("check_mode", [False, True])
 def test_a_broken_file_fails_with_haproxys_words_and_nothing_is_reloaded(farm, check_mode):
     add_lines(farm, "    sevrer oops")
@@ -140,6 +146,7 @@ def test_an_address_of_another_host_is_named_beforehand(farm):
     failed(reload(farm), "192.0.2.77:8080 of frontend new is not an address of this host")
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("mode", [None, NO_SOCKET], ids=["socket", "signal"])
 def test_a_reload_that_fails_in_spite_of_the_checks_is_a_failure_and_the_next_works(make_farm, mode):
     farm = make_farm(**{"mode": mode} if mode else {})
@@ -163,6 +170,7 @@ def test_another_command_validates_and_its_words_stay_text(farm):
     assert (farm.lb.pid, marker.exists()) == (pid, False)
 
 
+@pytest.mark.every_haproxy
 def test_it_warns_of_a_server_from_run_time_that_it_drops(farm):
     if farm.lb.version < (2, 5):
         farm.lb.configure(farm.render(WWW) + f"    server extra {at(farm.web1.address)}")
@@ -181,6 +189,7 @@ def test_it_warns_of_a_server_from_run_time_that_it_drops(farm):
         )
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("mode", [None, NO_SOCKET], ids=["socket", "signal"])
 def test_it_can_wait_for_the_old_workers(make_farm, mode):
     farm = make_farm(**{"mode": mode} if mode else {})
@@ -195,6 +204,7 @@ def test_it_can_wait_for_the_old_workers(make_farm, mode):
     assert (request.answer(), ok(waiting.result())["old_workers"]) == ("web1", [])
 
 
+@pytest.mark.every_haproxy
 def test_wait_fails_for_a_server_that_the_new_configuration_has_broken(farm):
     farm.lb.cli("disable server www/web2")
     edit(farm, at(farm.web1.address), at(free_address()))
@@ -202,10 +212,12 @@ def test_wait_fails_for_a_server_that_the_new_configuration_has_broken(farm):
     assert "web2" not in result["msg"]
 
 
+@pytest.mark.every_haproxy
 def test_without_a_master_it_says_so(make_farm):
     failed(reload(make_farm(mode="-db")), "found no master", "-W and -S")
 
 
+@pytest.mark.every_haproxy
 def test_the_master_of_another_haproxy_is_refused(farm, make_farm):
     other = make_farm()
     pids = farm.lb.pid, other.lb.pid
@@ -223,9 +235,9 @@ def test_a_task_that_changes_a_server_during_a_reload_is_not_undone(farm):
         assert ask(farm.lb.master_socket, "@1 show servers state www").splitlines()[2].split()[6] == "10"[turn % 2]
 
 
-def test_after_an_upgrade_the_new_program_validates(folder):
+def test_after_an_upgrade_the_new_program_validates(haproxy, folder):
     program = folder / "haproxy"
-    shutil.copy(DEFAULT_HAPROXY, program)
+    shutil.copy(haproxy, program)
     with HAProxy(f"listen www\n bind {at(free_address())}", program) as lb:
         program.unlink()
         program.write_text("#!/bin/sh\necho the new one objects; exit 1\n")
@@ -233,6 +245,7 @@ def test_after_an_upgrade_the_new_program_validates(folder):
         failed(modules.run("haproxy_reload", {"socket": lb.socket}), "the new one objects")
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("instead", ["", "track www/web1"])
 def test_a_server_that_is_down_and_loses_its_check_comes_up(stateful, instead):
     stateful.web3.healthy = False
@@ -243,6 +256,7 @@ def test_a_server_that_is_down_and_loses_its_check_comes_up(stateful, instead):
     assert "web3" in [Request(stateful.front).answer() for _ in range(6)]
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("writer", ["haproxy_reload", "haproxy"])
 def test_a_reweighed_tracker_follows_a_server_that_is_down(make_farm, writer):
     loads = "load-server-state-from-file global"
@@ -266,6 +280,7 @@ def test_it_warns_of_a_state_file_that_it_was_not_given(stateful):
     assert f"HAProxy loads {stateful.state_file}" in ok(reload(stateful))["warnings"][0]
 
 
+@pytest.mark.every_haproxy
 def test_the_local_peers_port_is_checked_too(make_farm):
     farm = make_farm(mode="-W -db -L here -S {folder}/master.sock")
     with socket.create_server(free_address()) as taken, socket.create_server(free_address()) as others:
@@ -276,23 +291,33 @@ def test_the_local_peers_port_is_checked_too(make_farm):
         ok(reload(farm))
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("mode", [None, NO_SOCKET], ids=["socket", "signal"])
 def test_a_folder_whose_lack_ends_haproxy_is_named_beforehand_or_else_the_end_is_told(make_farm, mode):
     farm = make_farm(**{"mode": mode} if mode else {})
     add_lines(farm, f"global\n chroot {farm.lb.folder}/absent")
     failed(reload(farm), "nothing was reloaded", "/absent` does not exist")
     edit(farm, f"chroot {farm.lb.folder}/absent", "chroot absent")
-    failed(reload(farm), "HAProxy has ended")
+    if farm.lb.version < (3, 1):
+        failed(reload(farm), "HAProxy has ended")
+    else:
+        pid = farm.lb.pid
+        failed(reload(farm), "the old configuration is still in use")
+        assert (farm.lb.pid, farm.request("/").answer()) == (pid, "web1")
 
 
-def test_a_program_does_not_hold_up_the_reload(make_farm):
-    farm = make_farm(WWW + "program p\n command /bin/sleep 100\n")
+@pytest.mark.every_haproxy
+@pytest.mark.needs_haproxy(before="3.3")
+def test_a_program_does_not_hold_up_the_reload(make_farm, haproxy_version):
+    allowed = "expose-deprecated-directives" if haproxy_version.startswith("3.") else ""
+    farm = make_farm(WWW + "program p\n command /bin/sleep 100\n", global_lines=allowed)
     before = disturb(farm)
     for _ in range(3):
         ok(reload(farm, wait_connections=True))
     assert settings(farm) == before
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("mode", [None, NO_SOCKET], ids=["socket", "signal"])
 def test_parallel_reloads_take_turns(make_farm, mode):
     farm = make_farm(**{"mode": mode} if mode else {})

@@ -23,6 +23,7 @@ def master(request, farm):
     return {"master_socket": farm.lb.master_socket} | ({"socket": None} if request.param == "alone" else {})
 
 
+@pytest.mark.every_haproxy
 def test_old_workers_sessions_count(farm, master):
     requests = []
     for _ in range(2):
@@ -38,6 +39,7 @@ def test_old_workers_sessions_count(farm, master):
     assert [request.answer() for request in requests] == ["web1", "web1"]
 
 
+@pytest.mark.every_haproxy
 def test_exactly_the_servers_sessions_are_cut_in_old_workers(make_farm):
     farm = make_farm(WWW + "listen www2\n bind {side}\n server web1 {web1}")
     doomed = [farm.request() for _ in range(3)]
@@ -62,6 +64,7 @@ def test_an_old_worker_that_has_statistics_of_other_backends_only(make_farm, fol
         failed(farm.run(**DRAIN, **BRIEF, master_socket=path), "1 in old workers")
 
 
+@pytest.mark.every_haproxy
 def test_a_reload_moves_the_sessions_of_a_server_that_needed_no_change(stateful, folder):
     def meddle(line, forward):
         reply = forward()
@@ -91,6 +94,7 @@ def test_a_reload_during_the_wait_out_of_sight(farm, folder):
     assert (result["reloaded"], result["drained"], result["servers"][0]["sessions_left"]) == (True, False, None)
 
 
+@pytest.mark.every_haproxy
 def test_reloads_during_the_wait_with_the_master(farm, master):
     request = farm.request()
     task = farm.watch(**DRAIN, **master)
@@ -134,6 +138,7 @@ def test_a_master_that_is_briefly_unreachable(farm):
     assert ok(task.result())["drained"]
 
 
+@pytest.mark.every_haproxy
 def test_an_old_worker_that_is_killed(farm, master):
     farm.request()
     old = farm.lb.pid
@@ -145,6 +150,7 @@ def test_an_old_worker_that_is_killed(farm, master):
     assert ok(task.result())["drained"]
 
 
+@pytest.mark.every_haproxy
 def test_a_silent_client_of_an_old_worker_is_no_clean_drain(farm, master):
     with socket.create_connection(farm.front):
         eventually(lambda: farm.lb.sessions("www/FRONTEND") == 1)

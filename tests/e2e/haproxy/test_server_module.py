@@ -5,13 +5,13 @@ import socket
 
 import pytest
 
-from support.farm import Farm
 from support.haproxy import at, saved_state
 from support.load import Load
 from support.modules import failed, ok
-from support.paths import HAPROXIES, RECENT_VERSIONS
 from support.system import eventually, free_address
 from support.web import Request, Web
+
+pytestmark = pytest.mark.needs_haproxy(since="2.5")
 
 POOL = """
 listen www
@@ -25,11 +25,6 @@ listen www
 """
 QUICK = ["inter 100", "rise 2"]
 BRIEFLY = {"wait_retries": 1, "wait_interval": 0.5}
-
-
-@pytest.fixture(params=RECENT_VERSIONS)
-def haproxy(request):
-    return HAPROXIES[request.param]
 
 
 @pytest.fixture
@@ -60,6 +55,7 @@ def hold_on(farm, web):
     return request
 
 
+@pytest.mark.every_haproxy
 def test_it_adds_changes_and_deletes_and_check_mode_foretells_each(farm):
     moved = free_address()
     steps = [
@@ -84,6 +80,7 @@ def test_it_adds_changes_and_deletes_and_check_mode_foretells_each(farm):
         assert not ok(server(farm, **arguments))["changed"]
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("through", ["socket", "master"])
 def test_a_new_server_gets_no_traffic_until_its_checks_pass(farm, through):
     route = {"socket": None, "master_socket": farm.lb.master_socket} if through == "master" else {}
@@ -100,6 +97,7 @@ def test_a_new_server_gets_no_traffic_until_its_checks_pass(farm, through):
     assert load.failures == []
 
 
+@pytest.mark.every_haproxy
 def test_keywords(farm):
     address = at(farm.web3.address)
     options = {"plain": ["no-check"], "follower": ["track www/web1"], "spare": ["backup"], "parked": ["disabled"]}
@@ -112,6 +110,7 @@ def test_keywords(farm):
     assert "keeps its own" in ok(server(farm, server="plain", options=["backup"]))["warnings"][0]
 
 
+@pytest.mark.every_haproxy
 def test_ipv6(farm):
     with socket.create_server(("::1", 0), family=socket.AF_INET6) as listener:
         for address in (f"[::1]:{listener.getsockname()[1]}", at(farm.web3.address), "[::1]:9"):
@@ -119,6 +118,7 @@ def test_ipv6(farm):
             assert farm.lb.stats()["www/six"]["addr"] == address
 
 
+@pytest.mark.every_haproxy
 def test_a_disabled_server_stays_so_and_a_killed_task_is_finished(farm):
     ok(server(farm, **entry(farm.web3, options=QUICK), wait=True))
     farm.lb.cli("disable health www/web3; disable server www/web3")
@@ -129,6 +129,7 @@ def test_a_disabled_server_stays_so_and_a_killed_task_is_finished(farm):
     assert (farm.lb.admin("www/web3"), farm.lb.status("www/half")) == ("maint", "UP")
 
 
+@pytest.mark.every_haproxy
 def test_absent_waits_for_sessions_and_at_the_deadline_spares_them(make_farm):
     farm = make_farm(POOL, options="on-marked-down shutdown-sessions")
     held = hold_on(farm, farm.web1)
@@ -141,6 +142,7 @@ def test_absent_waits_for_sessions_and_at_the_deadline_spares_them(make_farm):
     assert (held.answer(), result["drained"], result["survives_reload"], names(farm)) == ("web1", True, False, ["web2"])
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("waits", [{}, {"wait_connections": True, **BRIEFLY}], ids=["at once", "at the deadline"])
 def test_absent_can_cut_sessions(farm, waits):
     held = hold_on(farm, farm.web1)
@@ -148,6 +150,7 @@ def test_absent_can_cut_sessions(farm, waits):
     assert (held.answer(), names(farm)) == (None, ["web2"])
 
 
+@pytest.mark.every_haproxy
 def test_idle_connections_do_not_keep_a_server(make_farm):
     farm = make_farm(POOL, extra="http-reuse always")
     with Load([farm.front], ["/"] * 4, keep_alive=True) as load:
@@ -156,6 +159,7 @@ def test_idle_connections_do_not_keep_a_server(make_farm):
     assert (names(farm), load.failures) == (["web2"], [])
 
 
+@pytest.mark.every_haproxy
 def test_exclusive_replaces_a_pool_without_losing_a_request(farm):
     with Web("web4") as web4, Load([farm.front]) as load:
         arguments = {"servers": [entry(farm.web3), entry(web4)], "options": QUICK, "exclusive": True}
@@ -170,6 +174,7 @@ def test_exclusive_replaces_a_pool_without_losing_a_request(farm):
     assert load.failures == []
 
 
+@pytest.mark.every_haproxy
 def test_moving_every_server_keeps_the_pool_serving(farm):
     with Web("web4") as web4, Load([farm.front], ["/"] * 3) as load:
         servers = [entry(farm.web3, server="web1"), entry(web4, server="web2")]
@@ -190,6 +195,7 @@ def test_the_floor_refuses_before_any_change(farm):
     assert "no server that takes traffic" in ok(server(farm, servers=[], exclusive=True))["warnings"][0]
 
 
+@pytest.mark.every_haproxy
 def test_bad_input_names_the_cause_and_changes_nothing(farm):
     new, before = entry(farm.web3), farm.lb.cli("show servers state").count("\n")
     addresses = ["127.0.0.1:70000", "127.0.0.1", "localhost:80", "0.0.0.0:80", "127.0.0.1:0", "127.0.0.1:1;a"]
@@ -213,6 +219,7 @@ def test_bad_input_names_the_cause_and_changes_nothing(farm):
     assert (farm.lb.cli("show servers state").count("\n"), farm.lb.admin("www/web1")) == (before, "ready")
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize(
     ("extra", "arguments", "cause"),
     [
@@ -228,6 +235,7 @@ def test_what_haproxy_would_refuse_takes_nobody_out(make_farm, extra, arguments,
     assert farm.lb.status("www/web1") == "UP"
 
 
+@pytest.mark.every_haproxy
 def test_the_state_file_keeps_no_deleted_server(make_farm):
     farm = make_farm(POOL, global_lines="server-state-file {folder}/state", extra="load-server-state-from-file global")
     file = farm.lb.folder / "state"
@@ -239,16 +247,7 @@ def test_the_state_file_keeps_no_deleted_server(make_farm):
     assert (saved_state(file, "www/web1"), saved_state(file, "www/web2")["srv_uweight"]) == ({}, "4")
 
 
-def test_the_oldest_haproxy_changes_servers_and_names_the_version_that_adds_them():
-    oldest = next(iter(HAPROXIES.values()))
-    with Farm(POOL, oldest) as farm:
-        ok(server(farm, server="web1", address=at(farm.web3.address), weight=3, maxconn=9, wait=True))
-        assert (farm.lb.stats()["www/web1"]["slim"], farm.lb.weight("www/web1")) == ("9", 3)
-        for arguments in (entry(farm.web3), {"server": "web2", "state": "absent"}):
-            result = server(farm, **arguments)
-            assert ("2.5 and later can" in result.get("msg", "")) == (farm.lb.version < (2, 5))
-
-
+@pytest.mark.every_haproxy
 def test_parallel_tasks_with_one_list_all_succeed(farm):
     for turn in range(8):
         servers = [entry(farm.web3, server=f"new{turn}_{n}") for n in range(5)]
@@ -265,6 +264,7 @@ def test_parallel_moves_keep_the_floor(farm):
     assert Request(farm.front).answer() in ("web1", "web2")
 
 
+@pytest.mark.every_haproxy
 def test_a_move_warns_where_kept_connections_still_reach_the_old_address(farm):
     farm.lb.cli("disable server www/web2")
     with Load([farm.front], ["/sleep/0.05"] * 3, keep_alive=True):
@@ -286,6 +286,7 @@ def test_survives_reload_minds_weights_and_limits(make_farm):
         assert ok(server(farm, **entry(farm.web1), **arguments))["survives_reload"] == survives
 
 
+@pytest.mark.every_haproxy
 def test_a_host_that_is_held_out_over_a_reload_is_not_enabled(farm):
     ok(farm.run(host="web2", state="disabled", health=True))
     farm.lb.configure(farm.render(POOL).replace("inter 100", "inter 1m"))

@@ -21,6 +21,7 @@ def saved_servers(path):
     return [line.split()[3] for line in path.read_text().splitlines()[2:]]
 
 
+@pytest.mark.every_haproxy
 def test_the_configuration_still_rules_servers_that_nobody_changed(make_farm):
     proxies = f"listen www\n bind {{front}}\n {LOADS} global\n server web1 {{web1}}\n server web2 "
     farm = make_farm(proxies + "localhost:1\n server web3 {web3} backup", global_lines=GLOBAL_FILE)
@@ -30,6 +31,7 @@ def test_the_configuration_still_rules_servers_that_nobody_changed(make_farm):
     assert {Request(farm.front).answer() for _ in range(4)} == {"web2"}
 
 
+@pytest.mark.every_haproxy
 def test_a_server_that_was_down_does_not_start_down_after_a_later_reload(make_farm):
     farm = make_farm(global_lines=GLOBAL_FILE, extra=f"{LOADS} global", options="rise 500")
     farm.web2.stop(), farm.web3.stop()
@@ -40,6 +42,7 @@ def test_a_server_that_was_down_does_not_start_down_after_a_later_reload(make_fa
     assert {Request(farm.front).answer() for _ in range(4)} == {"web2", "web3"}
 
 
+@pytest.mark.every_haproxy
 def test_it_holds_what_anyone_set_until_that_is_undone(stateful):
     farm, task = stateful, {"state_file": str(stateful.state_file)}
     farm.lb.cli("set weight www/web2 3; disable health www/web3")
@@ -54,6 +57,7 @@ def test_it_holds_what_anyone_set_until_that_is_undone(stateful):
     assert "state file" not in farm.lb.log.read_text().split("No such file")[-1]
 
 
+@pytest.mark.every_haproxy
 def test_another_task_keeps_the_line_of_a_server_that_awaits_its_check(stateful):
     farm, task = stateful, {"state_file": str(stateful.state_file)}
     ok(farm.run(state="disabled", **task))
@@ -64,6 +68,7 @@ def test_another_task_keeps_the_line_of_a_server_that_awaits_its_check(stateful)
     assert (saved_servers(farm.state_file), farm.lb.status("www/web1")) == (["web1", "web2"], "DOWN")
 
 
+@pytest.mark.every_haproxy
 def test_a_slot_filled_at_run_time_is_not_enabled_at_its_placeholder(make_farm):
     farm = make_farm(extra=f"{LOADS} global\n server-template s 2 0.0.0.0:80 disabled", global_lines=GLOBAL_FILE)
     farm.lb.cli(f"set server www/s1 addr {at(farm.web3.address).replace(':', ' port ')}")
@@ -72,6 +77,7 @@ def test_a_slot_filled_at_run_time_is_not_enabled_at_its_placeholder(make_farm):
     assert farm.lb.admin("www/s1") == "maint"
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize(
     ("global_lines", "line", "name", "missing"),
     [
@@ -110,6 +116,7 @@ def test_a_configuration_out_of_sight_is_a_warning(folder):
     assert "cannot read HAProxy's configuration" in result["warnings"][0]
 
 
+@pytest.mark.every_haproxy
 def test_the_state_file_carries_each_state_over_a_reload(stateful):
     farm, options = stateful, {"state_file": str(stateful.state_file), "wait": True}
     for state, weight, status in [("drain", 4, "DRAIN"), ("disabled", 5, "MAINT"), ("enabled", 6, "UP")]:

@@ -21,6 +21,7 @@ backend static
 """
 
 
+@pytest.mark.every_haproxy
 def test_each_state_is_set_once(farm):
     for state, admin in [("drain", "drain"), ("disabled", "maint"), ("enabled", "ready")]:
         assert ok(farm.run(state=state))["changed"]
@@ -30,6 +31,7 @@ def test_each_state_is_set_once(farm):
     assert farm.lb.admin("www/web2") == "ready"
 
 
+@pytest.mark.every_haproxy
 def test_result(farm):
     farm.request()
     result = ok(farm.run(state="disabled", backend="www", weight=5))
@@ -75,12 +77,14 @@ def test_traffic_is_never_a_change(farm):
         assert not any(ok(farm.run(state="enabled", wait=True, weight=10))["changed"] for _ in range(24))
 
 
+@pytest.mark.every_haproxy
 def test_drain_leaves_maintenance_alone(farm):
     farm.lb.cli("disable server www/web1")
     assert not ok(farm.run(state="drain", wait_connections=True))["changed"]
     assert farm.lb.admin("www/web1") == "maint"
 
 
+@pytest.mark.every_haproxy
 def test_weights_apply_in_every_state_and_once(farm):
     for state, weight, expected in [
         ("enabled", 0, 0),
@@ -96,6 +100,7 @@ def test_weights_apply_in_every_state_and_once(farm):
     assert not ok(farm.run(state="enabled", weight=""))["changed"]
 
 
+@pytest.mark.every_haproxy
 def test_slowstart_is_not_a_change_of_weight(make_farm):
     farm = make_farm(options="slowstart 10m")
     ok(farm.run(state="disabled"))
@@ -104,6 +109,7 @@ def test_slowstart_is_not_a_change_of_weight(make_farm):
     assert not ok(farm.run(state="enabled", weight=10))["changed"]
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("backend", [None, ["static", "zone"]])
 def test_a_refused_weight_fails_in_haproxys_words_and_undoes_the_others(make_farm, backend):
     farm = make_farm(WWW + MORE + "backend zone\n server web1 {web1} weight 10")
@@ -116,6 +122,7 @@ def test_a_refused_weight_fails_in_haproxys_words_and_undoes_the_others(make_far
     ok(farm.run(state="enabled", backend="static", weight="100%"))
 
 
+@pytest.mark.every_haproxy
 def test_health_and_agent_switch_with_the_server(make_farm, stack):
     host, port = stack.enter_context(fakes.agent("100%"))
     farm = make_farm(
@@ -134,6 +141,7 @@ def test_health_and_agent_switch_with_the_server(make_farm, stack):
     assert enabled() == [True, True]
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("option", ["health", "agent"])
 def test_enabling_a_check_that_is_not_configured_changes_nothing(make_farm, option):
     farm = make_farm(WWW + MORE)
@@ -167,6 +175,7 @@ def test_names_that_match_nothing(make_farm):
     assert farm.lb.admin("www/web1") == "ready"
 
 
+@pytest.mark.every_haproxy
 def test_numbers_as_names(make_farm):
     # `show stat 7 ...` means the proxy that is named 7, before the one that has that number.
     farm = make_farm("""
@@ -189,6 +198,7 @@ backend 7
     assert (farm.lb.admin("8080/1"), farm.lb.admin("7/1")) == ("maint", "ready")
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("option", ["socket", "master_socket"])
 def test_more_changes_than_fit_on_a_line(haproxy, option):
     address = at(free_address())
@@ -211,6 +221,7 @@ def test_a_weight_alone_leaves_the_state(farm):
     failed(farm.run(weight=0, wait_connections=True, wait_retries=0), "1 session left")
 
 
+@pytest.mark.every_haproxy
 def test_servers_are_chosen_by_address(make_farm):
     farm = make_farm(WWW + "backend api\n server-template slot 3 0.0.0.0:80 disabled")
     ip, port = farm.web1.address

@@ -17,6 +17,7 @@ def assert_keeps_secret(text, issued):
     assert not [line for line in issued.key.splitlines()[1:-1] if line in text]
 
 
+@pytest.mark.every_haproxy
 def test_a_renewal(edge):
     new = Issued("www.test", "*.www.test", days=(-1, 89.5))
     edge.pem.chmod(0o640)
@@ -36,6 +37,7 @@ def test_a_renewal(edge):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 def test_no_handshake_fails_across_a_hundred_rotations(edge):
     issued = [Issued("www.test") for _ in range(100)]
     with hammering(edge.served) as seen:
@@ -47,6 +49,7 @@ def test_no_handshake_fails_across_a_hundred_rotations(edge):
     assert set(seen) <= {each.der for each in [edge.www, *issued]}
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_pem_as_people_save_it(edge, on_disk):
     traditional = PrivateFormat.TraditionalOpenSSL
@@ -68,14 +71,15 @@ def test_pem_as_people_save_it(edge, on_disk):
         edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 def test_a_chain_alone_is_a_change(edge):
     edge.pem.write_text(edge.www.pem + root().leaf)
     assert ok(edge.run(CERT))["changed"]
     assert edge.lb.cli(f"show ssl cert {edge.pem}").count("Chain Subject") == 2
 
 
-def test_a_bad_pem_never_reaches_haproxy(make_one_edge):
-    edge, new, other = make_one_edge(), Issued("www.test"), Issued("www.test")
+def test_a_bad_pem_never_reaches_haproxy(make_edge):
+    edge, new, other = make_edge(), Issued("www.test"), Issued("www.test")
     rsa, body = Issued("www.test", kind="rsa"), new.chain.splitlines(keepends=True)
     for content, cause in [
         (new.leaf + other.key, "does not match"),
@@ -102,6 +106,7 @@ def test_a_bad_pem_never_reaches_haproxy(make_one_edge):
     edge.refuses(CERT, "level admin", content=new.pem, socket=f"{edge.lb.folder}/user.sock")
 
 
+@pytest.mark.every_haproxy
 def test_if_haproxy_refuses_the_old_one_stays_and_no_transaction(edge):
     mismatched = Issued("www.test", kind="ed25519").leaf + Issued("www.test", kind="ed25519").key
     edge.refuses(CERT, "refused", content=mismatched)
@@ -109,11 +114,13 @@ def test_if_haproxy_refuses_the_old_one_stays_and_no_transaction(edge):
     assert edge.served() == edge.www.der
 
 
+@pytest.mark.every_haproxy
 def test_a_pem_over_a_small_buffer_is_not_sent(make_edge):
     new = Issued("www.test")
     make_edge(global_lines="tune.bufsize 4096").refuses(CERT, "tune.bufsize", content=new.pem + new.chain * 8)
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("name", ["default.pem", "www.pem"])
 def test_another_transaction_is_left_alone(edge, name):
     assert "created" in edge.lb.cli(f"set ssl cert {edge.files}/{name} <<\n{Issued('theirs.test').pem}")
@@ -121,6 +128,7 @@ def test_another_transaction_is_left_alone(edge, name):
     assert not ok(edge.run(CERT, content=edge.www.pem))["changed"]
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize(("name", "where"), [("shop.pem", "crt.list"), ("certs/shop.crt", "certs/")])
 def test_a_new_one_is_served_renewed_and_removed(edge, name, where):
     path, new = edge.files / name, Issued("shop.test")
@@ -139,6 +147,7 @@ def test_a_new_one_is_served_renewed_and_removed(edge, name, where):
         edge.served("shop.test")
 
 
+@pytest.mark.every_haproxy
 def test_one_that_is_listed_twice_goes_from_both_lines(make_edge):
     lines = "{files}/www.pem\n# shop\n{files}/shop.pem [alpn h2] a.test\n{files}/shop.pem b.test\n"
     edge = make_edge({"crt.list": lines, "shop.pem": Issued("shop.test").pem})
@@ -147,6 +156,7 @@ def test_one_that_is_listed_twice_goes_from_both_lines(make_edge):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 def test_what_a_reload_would_miss_is_not_removed(make_edge):
     edge = make_edge(proxies=PROXIES + "    bind {files}/other.sock ssl crt-list {files}/crt.list\n")
     edge.refuses(CERT, "default certificate", state="absent")
@@ -158,8 +168,8 @@ def test_what_a_reload_would_miss_is_not_removed(make_edge):
         edge.refuses(CERT, "a reload would not load", **task)
 
 
-def test_what_may_surprise_is_a_warning(make_one_edge):
-    edge = make_one_edge()
+def test_what_may_surprise_is_a_warning(make_edge):
+    edge = make_edge()
     task = {"path": f"{edge.files}/certs/a.pem", "crt_list": f"{edge.files}/certs"}
     first, shadowed = ok(edge.run(CERT, content=Issued("www.test").pem, **task))["warnings"]
     assert ("sorts before" in first, "www.pem has www.test too" in shadowed) == (True, True)
@@ -171,6 +181,7 @@ def test_what_may_surprise_is_a_warning(make_one_edge):
     assert (lost.endswith("good for www.test"), expired.endswith("at Old")) == (True, True)
 
 
+@pytest.mark.every_haproxy
 def test_a_key_in_a_file_of_its_own(make_edge):
     old, new, newer = (Issued("www.test") for _ in range(3))
     edge = make_edge({"www.pem": old.leaf + old.chain, "www.pem.key": old.key})
@@ -186,6 +197,7 @@ def test_a_key_in_a_file_of_its_own(make_edge):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("base", ["{files}", "{files}/"])
 def test_names_under_crt_base(make_edge, base):
     edge, new = make_edge({"crt.list": "www.pem\n"}, global_lines=f"crt-base {base}"), Issued("www.test")
@@ -204,6 +216,7 @@ def test_without_persist_no_file_changes(edge):
     assert ok(edge.run(CERT, content=new.pem))["files"] == [str(edge.pem)]
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("job", ["renew", "add", "remove"])
 def test_a_rerun_mends_a_kill_at_any_step(make_edge, job):
     old, new = Issued("shop.test"), Issued("shop.test")
@@ -227,6 +240,7 @@ def test_a_rerun_mends_a_kill_at_any_step(make_edge, job):
     assert len(states) >= 4
 
 
+@pytest.mark.every_haproxy
 def test_the_draft_of_a_killed_task_does_not_spoil_a_folder(edge):
     task = edge.start(
         CERT,
@@ -241,6 +255,7 @@ def test_the_draft_of_a_killed_task_does_not_spoil_a_folder(edge):
     assert len(edge.holdings()[3]) == 3
 
 
+@pytest.mark.every_haproxy
 def test_info_lists_all_three(make_edge):
     edge = make_edge({"map": "a 1\nb 2\n", "acl": "x\n", "certs/old.pem": Issued("old.test", days=(-9, -1.5)).pem})
     assert "maps" not in ok(edge.info())

@@ -13,6 +13,7 @@ def counts(result):
     return [ok(result)[key] for key in ("changed", "added", "updated", "removed", "total")]
 
 
+@pytest.mark.every_haproxy
 def test_entries_come_change_and_go_and_the_file_keeps_its_form(make_edge):
     edge = make_edge({"map": b"# caf\xe9\r\nb\t\t1\r\n\r\n# old\r\nc 2\r\nempty"})
     task = {"entries": {"z": 1, "b": "two words", "a": "3"}}
@@ -30,6 +31,7 @@ def test_entries_come_change_and_go_and_the_file_keeps_its_form(make_edge):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("route", ["socket", "master_socket"])
 def test_text_stays_text(edge, route):
     through = {"socket": None, route: getattr(edge.lb, route)}
@@ -45,6 +47,7 @@ def test_text_stays_text(edge, route):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("persist", [True, False])
 def test_duplicates(make_edge, persist):
     edge = make_edge({"map": "a 1\nb 1\na 2\nb 2\nc 1\nc 2\n", "acl": "x\ny\nx\n"})
@@ -57,6 +60,7 @@ def test_duplicates(make_edge, persist):
     assert edge.answer("a") == ("2" if persist else "1")
 
 
+@pytest.mark.every_haproxy
 def test_order_decides_and_is_kept(make_edge):
     edge = make_edge({"map": "# any\n.* general\n"}, match=("map_reg", "str"))
     ok(edge.run(MAP, entries={"^z": "special", ".*": "general"}, exclusive=True))
@@ -66,6 +70,7 @@ def test_order_decides_and_is_kept(make_edge):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("match", ["str", "ip", "beg"])
 def test_no_request_sees_a_partial_map(make_edge, match):
     def entries(generation):
@@ -86,6 +91,7 @@ def test_no_request_sees_a_partial_map(make_edge, match):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("persist", [True, False])
 def test_what_haproxy_refuses_changes_nothing(make_edge, persist):
     edge = make_edge({"map": "10.0.0.1 1\n", "acl": "10.0.0.9\n"}, match=("map_ip_int", "ip"))
@@ -97,6 +103,7 @@ def test_what_haproxy_refuses_changes_nothing(make_edge, persist):
     assert edge.live() == ["10.0.0.1 5"]
 
 
+@pytest.mark.every_haproxy
 def test_no_payload_exceeds_a_small_buffer(make_edge):
     edge = make_edge(global_lines="tune.bufsize 4096")
     entries = {f"key{number}": "v" * (number % 90 + 1) for number in range(500)} | {"long": "v" * 2600}
@@ -122,6 +129,7 @@ def test_what_only_one_side_has_is_kept_and_a_conflict_stops(make_edge):
     assert edge.live() == ["a 1", "saved 1", "live 1", "b 1"]
 
 
+@pytest.mark.every_haproxy
 def test_without_persist_what_haproxy_learns_meanwhile_stays(make_edge):
     learning = "    http-request set-map({files}/map) %[req.fhdr(key)] learnt\n    http-request return status 403"
     edge = make_edge(proxies=PROXIES.replace("    http-request return status 403", learning))
@@ -133,8 +141,10 @@ def test_without_persist_what_haproxy_learns_meanwhile_stays(make_edge):
     assert edge.map.read_text() == ""
 
 
-def test_a_version_that_someone_left_prepared_is_not_committed(make_one_edge):
-    edge = make_one_edge({"map": "a 1\n"})
+@pytest.mark.every_haproxy
+@pytest.mark.needs_haproxy(since="2.4")
+def test_a_version_that_someone_left_prepared_is_not_committed(make_edge):
+    edge = make_edge({"map": "a 1\n"})
     edge.lb.cli(f"prepare map {edge.map};add map @1 {edge.map} a stale;add map @1 {edge.map} b stale")
     assert ok(edge.run(MAP, entries={"a": 2}, persist=False))["atomic"]
     assert edge.live() == ["a 2"]
@@ -147,6 +157,7 @@ def test_parallel_forks_lose_no_entry(edge):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("exclusive", [True, False])
 def test_a_rerun_mends_a_kill_at_any_step(make_edge, exclusive):
     first = {"a": 1, "b": 1, "c": 1}
@@ -162,8 +173,8 @@ def test_a_rerun_mends_a_kill_at_any_step(make_edge, exclusive):
     assert len(states) >= 3
 
 
-def test_a_source_as_people_save_it(make_one_edge, folder):
-    edge, source = make_one_edge({"acl": "\ufeff# ours\nold\n"}), folder / "list"
+def test_a_source_as_people_save_it(make_edge, folder):
+    edge, source = make_edge({"acl": "\ufeff# ours\nold\n"}), folder / "list"
     source.write_bytes(b"\xef\xbb\xbf# caf\xe9\r\n\r\n  a\t1 \r\n\t# b 2\r\nc  3\r\na 4")
     result = ok(edge.run(MAP, src=str(source), remote_src=True, exclusive=True))
     assert (edge.live(), "several values" in result["warnings"][0]) == (["a 1", "c 3"], True)
@@ -174,8 +185,8 @@ def test_a_source_as_people_save_it(make_one_edge, folder):
         edge.refuses(MAP, cause, src=str(source), remote_src=True)
 
 
-def test_what_a_person_would_not_see_in_a_key_is_named(make_one_edge):
-    edge = make_one_edge()
+def test_what_a_person_would_not_see_in_a_key_is_named(make_edge):
+    edge = make_edge()
     for module, file, text, shown in [
         (ACL, edge.acl, "a\nb \n", '"b "'),
         (ACL, edge.acl, "a\n\ufeffb\n", r'"\u{feff}b"'),
@@ -189,16 +200,16 @@ def test_what_a_person_would_not_see_in_a_key_is_named(make_one_edge):
     assert "warnings" not in ok(edge.run(MAP, content="é 1\xa0€\n", exclusive=True))
 
 
-def test_without_persist_an_entry_in_another_encoding_is_not_sent_back(make_one_edge):
-    edge = make_one_edge({"map": b"a 1\ncaf\xe9 1\n"})
+def test_without_persist_an_entry_in_another_encoding_is_not_sent_back(make_edge):
+    edge = make_edge({"map": b"a 1\ncaf\xe9 1\n"})
     ok(edge.run(MAP, entries={"a": 2}, persist=False))
     edge.refuses(MAP, "not UTF-8", entries={"a": ""}, persist=False)
     edge.lb.cli(f"prepare map {edge.map}")
     edge.refuses(MAP, "not UTF-8", entries={"a": 3}, persist=False)
 
 
-def test_bad_input_is_refused_by_its_cause(make_one_edge):
-    edge = make_one_edge({"map": "a 1\n"})
+def test_bad_input_is_refused_by_its_cause(make_edge):
+    edge = make_edge({"map": "a 1\n"})
     for module, arguments, cause in [
         (MAP, {"entries": {"a b": "1"}}, "cannot have a space"),
         (MAP, {"entries": {"#a": "1"}}, "begins with #"),
@@ -226,6 +237,7 @@ def test_bad_input_is_refused_by_its_cause(make_one_edge):
     failed(edge.run(MAP, entries={"a": 2}), "does not exist", "host_path")
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("exclusive", [True, False])
 def test_the_first_entry_ends_the_misses_that_haproxy_has_cached(make_edge, exclusive):
     edge = make_edge(match=("map_reg", "sub"), global_lines="nbthread 1")
@@ -235,6 +247,7 @@ def test_the_first_entry_ends_the_misses_that_haproxy_has_cached(make_edge, excl
     assert [edge.answer(key) for key in ("key", "bad")] == ["found", "blocked"]
 
 
+@pytest.mark.every_haproxy
 def test_a_host_name_in_a_list_of_addresses_is_no_obstacle(make_edge):
     edge = make_edge({"acl": "localhost\n10.0.0.1\n"}, match=("map_str", "ip"))
     assert ok(edge.run(ACL, entries="10.0.0.2"))["atomic"]
@@ -243,12 +256,14 @@ def test_a_host_name_in_a_list_of_addresses_is_no_obstacle(make_edge):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 def test_a_file_that_too_many_rules_use_for_haproxy_to_list_it(make_edge):
     edge = make_edge(proxies=PROXIES + "    acl again path -m str -f {files}/acl\n" * 500)
     ok(edge.run(ACL, entries=["a"], exclusive=True))
     assert edge.answer("a") == "blocked"
 
 
+@pytest.mark.every_haproxy
 def test_a_map_changes_under_each_of_its_names(make_edge):
     rule = "    http-request set-header a %[path,map_str({files}//map)]\n    http-request return status 403"
     edge = make_edge({"map": "a 1\n"}, proxies=PROXIES.replace("    http-request return status 403", rule))

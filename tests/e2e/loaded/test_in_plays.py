@@ -25,8 +25,8 @@ BLOCKS = re.findall(r"```\w*\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.mark.parametrize("version", VENVS)
-def test_sources_on_the_controller_and_the_order_of_a_dictionary(make_one_edge, folder, version):
-    edge, ansible, new = make_one_edge(), Ansible(folder, VENVS[version]), Issued("www.test")
+def test_sources_on_the_controller_and_the_order_of_a_dictionary(make_edge, folder, version):
+    edge, ansible, new = make_edge(), Ansible(folder, VENVS[version]), Issued("www.test")
     ansible.inventory(lb={"lb": LOCAL})
     (folder / "files").mkdir()
     (folder / "files/list").write_bytes(b"\xef\xbb\xbf# caf\xe9\r\nb\r\na\r\n")
@@ -51,9 +51,9 @@ def test_sources_on_the_controller_and_the_order_of_a_dictionary(make_one_edge, 
     failed(wide, "UTF-16")
 
 
-def test_the_key_shows_nowhere(make_one_edge, ansible, stack):
+def test_the_key_shows_nowhere(make_edge, ansible, stack):
     address, accounts = free_address(), stack.enter_context(Accounts())
-    edge = make_one_edge(global_lines=f"stats socket {at(address)} level admin")
+    edge = make_edge(global_lines=f"stats socket {at(address)} level admin")
     uncached = {"sluice_lb_cache": False, "ansible_pipelining": False}
     ansible.inventory(
         lb={
@@ -79,7 +79,7 @@ def test_the_key_shows_nowhere(make_one_edge, ansible, stack):
 class Site:
     """The page's own configuration."""
 
-    def __init__(self, make_one_edge, stack):
+    def __init__(self, make_edge, stack):
         self.front, self.webs = free_address(), [stack.enter_context(Web(name)) for name in ("blue", "green")]
         proxies = next(block for block in BLOCKS if "frontend" in block).replace("{", "{{").replace("}", "}}")
         proxies = proxies.replace("/etc/haproxy", "{files}").replace(":80\n", f"{at(self.front)}\n")
@@ -87,7 +87,7 @@ class Site:
         for number, web in zip((11, 12), self.webs, strict=True):
             proxies = proxies.replace(f"192.0.2.{number}:8080", at(web.address))
         texts = {"blocked.acl": "", "maintenance.acl": "", "routes.map": "www.example.com blue\n"}
-        self.edge = make_one_edge(texts | {"certs/www.pem": Issued("www.test").pem}, proxies=proxies)
+        self.edge = make_edge(texts | {"certs/www.pem": Issued("www.test").pem}, proxies=proxies)
 
     def recipe(self, start):
         return next(block for block in BLOCKS if block.startswith(start)).replace("/etc/haproxy", str(self.edge.files))
@@ -113,8 +113,8 @@ class Site:
             return response.read().decode() if response.status == 200 else f"status {response.status}"
 
 
-def test_the_recipes(make_one_edge, stack, ansible):
-    site = Site(make_one_edge, stack)
+def test_the_recipes(make_edge, stack, ansible):
+    site = Site(make_edge, stack)
     site.run(ansible, "- name: Send", colour="green")
     assert site.answers() == {"green"}
     site.run(ansible, "- name: Switch", maintenance=True)
@@ -129,8 +129,8 @@ def test_the_recipes(make_one_edge, stack, ansible):
     assert site.edge.served() == new.der
 
 
-def test_the_certbot_hook(make_one_edge, stack, folder):
-    site, new = Site(make_one_edge, stack), Issued("www.test")
+def test_the_certbot_hook(make_edge, stack, folder):
+    site, new = Site(make_edge, stack), Issued("www.test")
     (folder / "fullchain.pem").write_text(new.leaf + new.chain)
     (folder / "privkey.pem").write_text(new.key)
     hook = site.recipe("#!/bin/sh").replace("/run/haproxy/admin.sock", site.edge.lb.socket)

@@ -15,6 +15,7 @@ def assert_served_before_and_after_a_reload(edge, expected):
         edge.lb.reload()
 
 
+@pytest.mark.every_haproxy
 def test_a_renewal_keeps_its_place_among_those_of_the_same_names(make_edge):
     second, third, new = Issued("www.test", "b.test"), Issued("b.test", "c.test"), Issued("www.test")
     lines = "{files}/www.pem\n{files}/second.pem\n"
@@ -31,6 +32,7 @@ def test_a_renewal_keeps_its_place_among_those_of_the_same_names(make_edge):
     edge.refuses(CERT, "second.pem would be served in place of", content=Issued("www.test").pem)
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize(("name", "where"), [("certs/a.pem", "certs"), ("z.pem", "crt.list")])
 def test_a_new_one_gets_the_place_that_a_reload_gives_it(edge, name, where):
     new = Issued("m.test")
@@ -39,6 +41,7 @@ def test_a_new_one_gets_the_place_that_a_reload_gives_it(edge, name, where):
     assert_served_before_and_after_a_reload(edge, {"m.test": new})
 
 
+@pytest.mark.every_haproxy
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_a_file_changes_under_each_of_its_names(edge, on_disk):
     new = Issued("www.test")
@@ -53,6 +56,7 @@ def test_a_file_changes_under_each_of_its_names(edge, on_disk):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 def test_the_lines_that_a_lists_file_has_already_are_the_ones_loaded(edge):
     new, path, listing = Issued("shop.test", "a.test", "b.test"), edge.files / "shop.pem", edge.files / "crt.list"
     text = f"{edge.pem}\n{path} [alpn h2] a.test\n{path} b.test\n"
@@ -63,6 +67,7 @@ def test_the_lines_that_a_lists_file_has_already_are_the_ones_loaded(edge):
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 def test_a_bundle(make_edge):
     parts = {"b.pem.rsa": Issued("b.test", kind="rsa").pem, "b.pem.ecdsa": Issued("b.test").pem}
     edge = make_edge(parts | {"crt.list": "{files}/www.pem\n{files}/b.pem\n"})
@@ -80,8 +85,9 @@ def test_a_bundle(make_edge):
         assert_served_before_and_after_a_reload(edge, {"b.test": new})
 
 
-def test_the_ocsp_files_of_the_old_certificate(make_one_edge):
-    edge, new = make_one_edge(), Issued("www.test")
+@pytest.mark.every_haproxy
+def test_the_ocsp_files_of_the_old_certificate(make_edge):
+    edge, new = make_edge(), Issued("www.test")
     (edge.files / "www.pem.ocsp").write_bytes(b"0")
     (edge.files / "www.pem.issuer").write_text(root().leaf)
     edge.refuses(CERT, "www.pem.issuer is not the issuer", content=new.pem)
@@ -90,6 +96,7 @@ def test_the_ocsp_files_of_the_old_certificate(make_one_edge):
     assert "www.pem.ocsp is the OCSP response of the old" in warning
 
 
+@pytest.mark.every_haproxy
 def test_one_that_a_server_presents_too(make_edge):
     edge = make_edge(proxies=PROXIES + "backend out\n    server one 127.0.0.1:9 ssl verify none crt {files}/www.pem\n")
     warnings = ok(edge.run(CERT, content=Issued("www.test").pem)).get("warnings", [])

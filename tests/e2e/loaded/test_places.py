@@ -9,7 +9,6 @@ from support.certificates import Issued, served
 from support.edge import PROXIES, Edge
 from support.haproxy import ask, at
 from support.modules import failed, ok
-from support.paths import HAPROXIES
 from support.system import free_address
 
 MAP, ACL, CERT = "haproxy_map", "haproxy_acl", "haproxy_cert"
@@ -20,8 +19,8 @@ def mounting(script, *namespaces):
     return ["unshare", "--map-root-user", "--mount", *namespaces, "sh", "-ec", f'{script}\nexec "$@"', "-"]
 
 
-def test_a_link_stays_a_link_and_the_mode_is_kept(make_one_edge, folder):
-    edge, real = make_one_edge(), folder / "real"
+def test_a_link_stays_a_link_and_the_mode_is_kept(make_edge, folder):
+    edge, real = make_edge(), folder / "real"
     real.touch(0o640)
     edge.map.unlink()
     edge.map.symlink_to(real)
@@ -30,8 +29,8 @@ def test_a_link_stays_a_link_and_the_mode_is_kept(make_one_edge, folder):
 
 
 @pytest.mark.parametrize("grant", [["-m", "u:1:r", "www.pem"], ["-dm", "u:1:r", "."]])
-def test_a_files_acl_is_kept_and_none_is_gained(make_one_edge, grant):
-    edge = make_one_edge()
+def test_a_files_acl_is_kept_and_none_is_gained(make_edge, grant):
+    edge = make_edge()
     edge.pem.chmod(0o600)
     subprocess.run(["setfacl", *grant], cwd=edge.files, check=True)
     before = subprocess.check_output(["getfacl", "-p", edge.pem])
@@ -39,15 +38,15 @@ def test_a_files_acl_is_kept_and_none_is_gained(make_one_edge, grant):
     assert subprocess.check_output(["getfacl", "-p", edge.pem]) == before
 
 
-def test_a_relative_name_is_of_haproxys_folder(make_one_edge):
+def test_a_relative_name_is_of_haproxys_folder(make_edge):
     proxies = PROXIES.replace("({files}/map", "(map")
-    edge = make_one_edge(proxies=proxies, wrapper=["env", "-C", "{files}"])
+    edge = make_edge(proxies=proxies, wrapper=["env", "-C", "{files}"])
     ok(edge.run(MAP, path="map", entries={"a": 1}))
     assert (edge.answer("a"), edge.map.read_text()) == ("1", "a 1\n")
 
 
-def test_files_that_are_read_only_to_haproxy_as_under_systemd(make_one_edge):
-    edge = make_one_edge(
+def test_files_that_are_read_only_to_haproxy_as_under_systemd(make_edge):
+    edge = make_edge(
         {"sub/map": ""},
         proxies=INSIDE.replace("/mnt", "{files}/sub"),
         wrapper=mounting("mount --bind -o ro {files}/sub {files}/sub"),
@@ -57,9 +56,9 @@ def test_files_that_are_read_only_to_haproxy_as_under_systemd(make_one_edge):
 
 
 @pytest.mark.parametrize("mode", ["rw", "ro"])
-def test_a_containers_folder(make_one_edge, mode):
+def test_a_containers_folder(make_edge, mode):
     wrapper = mounting(f"mount --bind -o {mode} {{files}}/sub /mnt", "--pid", "--fork", "--mount-proc")
-    edge = make_one_edge({"sub/map": ""}, proxies=INSIDE, wrapper=wrapper)
+    edge = make_edge({"sub/map": ""}, proxies=INSIDE, wrapper=wrapper)
     task, on_host = {"path": "/mnt/map", "entries": {"a": 1}}, edge.files / "sub/map"
     if mode == "ro":
         failed(edge.run(MAP, **task), "cannot write", "Read-only")
@@ -69,17 +68,17 @@ def test_a_containers_folder(make_one_edge, mode):
     assert (on_host.read_text(), edge.lb.cli("show map /mnt/map").split()[1:]) == ("a 1\n", ["a", "1"])
 
 
-def test_a_single_mounted_file_would_go_stale_and_is_refused(make_one_edge):
+def test_a_single_mounted_file_would_go_stale_and_is_refused(make_edge):
     script = "mount -t tmpfs none /mnt; touch /mnt/map; mount --bind {files}/map /mnt/map"
-    edge = make_one_edge(proxies=INSIDE, wrapper=mounting(script))
+    edge = make_edge(proxies=INSIDE, wrapper=mounting(script))
     failed(edge.run(MAP, path="/mnt/map", host_path=str(edge.map), entries={"a": 1}), "Mount its folder")
     failed(edge.run(MAP, path="/mnt/map", entries={"a": 1}), "Mount its folder")
     assert (edge.map.read_text(), edge.lb.cli("show map /mnt/map").strip()) == ("", "")
 
 
-def test_a_file_is_not_guessed_for_an_haproxy_that_is_out_of_sight(make_one_edge):
+def test_a_file_is_not_guessed_for_an_haproxy_that_is_out_of_sight(make_edge):
     address = free_address()
-    edge = make_one_edge(global_lines=f"stats socket {at(address)} level admin")
+    edge = make_edge(global_lines=f"stats socket {at(address)} level admin")
     apart = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
     task = {"socket": f"tcp://{at(address)}", "entries": {"a": 1}, "wrapper": apart}
     edge.refuses(MAP, "cannot tell where", "host_path", **task)
@@ -87,6 +86,7 @@ def test_a_file_is_not_guessed_for_an_haproxy_that_is_out_of_sight(make_one_edge
     edge.assert_a_reload_changes_nothing()
 
 
+@pytest.mark.every_haproxy
 def test_payloads_fit_a_buffer_of_8_kb_that_is_out_of_sight(make_edge):
     address = free_address()
     edge = make_edge(global_lines=f"stats socket {at(address)} level admin\ntune.bufsize 8192")
@@ -96,6 +96,7 @@ def test_payloads_fit_a_buffer_of_8_kb_that_is_out_of_sight(make_edge):
     assert edge.live() == [f"{key} {value}" for key, value in entries.items()]
 
 
+@pytest.mark.every_haproxy
 def test_a_file_that_cannot_be_written_leaves_haproxy_as_it_was(make_edge):
     edge = make_edge({"map": "a 1\nb 1\n"})
     full = ["strace", "-o", "/dev/null", "-e", "inject=fsync:error=ENOSPC"]
@@ -105,6 +106,7 @@ def test_a_file_that_cannot_be_written_leaves_haproxy_as_it_was(make_edge):
     edge.refuses(CERT, "No space left", wrapper=full, **new)
 
 
+@pytest.mark.every_haproxy
 def test_ok_is_true_of_the_process_that_a_reload_in_between_starts(make_edge):
     # A large ACL keeps a reload busy for a while after it has read the map and the certificate.
     edge = make_edge(
@@ -119,33 +121,31 @@ def test_ok_is_true_of_the_process_that_a_reload_in_between_starts(make_edge):
         assert edge.answer("a") == str(number) if number % 2 else edge.served() == new.der
 
 
-# nbproc is gone from 2.5 on, so only Debian's 2.2 can show it.
-if "2.2" in HAPROXIES:
-
-    def test_every_process_changes_or_none():
-        lines = "nbproc 2\n" + "".join(f"stats socket {{folder}}/{n}.sock level admin process {n}\n" for n in (1, 2))
-        with Edge(HAPROXIES["2.2"], global_lines=lines) as edge:
-            sockets, new = [str(edge.lb.folder / f"{n}.sock") for n in (1, 2)], Issued("www.test")
-            edge.refuses(MAP, "nbproc", "master_socket", entries={"a": 1}, socket=sockets[0])
-            ok(edge.run(MAP, entries={"a": 1}, socket=sockets))
-            ok(edge.run(CERT, content=new.pem, socket=None, master_socket=edge.lb.master_socket))
-            for socket in sockets:
-                assert ask(socket, f"show map {edge.map}").split()[1:] == ["a", "1"]
-                assert new.fingerprint in ask(socket, f"show ssl cert {edge.pem}")
+@pytest.mark.needs_haproxy(before="2.5")
+def test_every_process_changes_or_none(haproxy):
+    lines = "nbproc 2\n" + "".join(f"stats socket {{folder}}/{n}.sock level admin process {n}\n" for n in (1, 2))
+    with Edge(haproxy, global_lines=lines) as edge:
+        sockets, new = [str(edge.lb.folder / f"{n}.sock") for n in (1, 2)], Issued("www.test")
+        edge.refuses(MAP, "nbproc", "master_socket", entries={"a": 1}, socket=sockets[0])
+        ok(edge.run(MAP, entries={"a": 1}, socket=sockets))
+        ok(edge.run(CERT, content=new.pem, socket=None, master_socket=edge.lb.master_socket))
+        for socket in sockets:
+            assert ask(socket, f"show map {edge.map}").split()[1:] == ["a", "1"]
+            assert new.fingerprint in ask(socket, f"show ssl cert {edge.pem}")
 
 
-if "3.0" in HAPROXIES:
-
-    def test_names_with_a_prefix():
-        store = "crt-store web\n    load crt {files}/www.pem alias www\n"
-        rule = "    bind {files}/stored.sock ssl crt @web/www\n    acl virtual path -f virt@list\n"
-        with Edge(HAPROXIES["3.0"], proxies=store + PROXIES.replace("({files}", "(opt@{files}") + rule) as edge:
-            ok(edge.run(MAP, path=f"opt@{edge.map}", entries={"a": 1}))
-            assert (edge.answer("a"), edge.map.read_text()) == ("1", "a 1\n")
-            edge.refuses(ACL, "has no file", "persist: false", path="virt@list", entries="/a")
-            ok(edge.run(ACL, path="virt@list", entries="/a", persist=False))
-            new = Issued("www.test")
-            edge.refuses(CERT, "host_path", path="@web/www", content=new.pem)
-            ok(edge.run(CERT, path="@web/www", host_path=str(edge.pem), content=new.pem))
-            assert (served(edge.files / "stored.sock", "www.test"), edge.served()) == (new.der, new.der)
-            edge.assert_a_reload_changes_nothing()
+@pytest.mark.every_haproxy
+@pytest.mark.needs_haproxy(since="3.0")
+def test_names_with_a_prefix(haproxy):
+    store = "crt-store web\n    load crt {files}/www.pem alias www\n"
+    rule = "    bind {files}/stored.sock ssl crt @web/www\n    acl virtual path -f virt@list\n"
+    with Edge(haproxy, proxies=store + PROXIES.replace("({files}", "(opt@{files}") + rule) as edge:
+        ok(edge.run(MAP, path=f"opt@{edge.map}", entries={"a": 1}))
+        assert (edge.answer("a"), edge.map.read_text()) == ("1", "a 1\n")
+        edge.refuses(ACL, "has no file", "persist: false", path="virt@list", entries="/a")
+        ok(edge.run(ACL, path="virt@list", entries="/a", persist=False))
+        new = Issued("www.test")
+        edge.refuses(CERT, "host_path", path="@web/www", content=new.pem)
+        ok(edge.run(CERT, path="@web/www", host_path=str(edge.pem), content=new.pem))
+        assert (served(edge.files / "stored.sock", "www.test"), edge.served()) == (new.der, new.der)
+        edge.assert_a_reload_changes_nothing()

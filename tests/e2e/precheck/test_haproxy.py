@@ -9,7 +9,6 @@ import pytest
 
 from support.haproxy import HAProxy
 from support.modules import failed, ok
-from support.paths import HAPROXIES
 from support.private_host import PEER_ADDRESS
 
 VIP = "127.0.0.10"
@@ -32,10 +31,10 @@ def named(**ports):
     return [{"name": name, "port": port} for name, port in ports.items()]
 
 
-@pytest.mark.parametrize("version", HAPROXIES)
-def test_its_own_ports_pass_and_no_others(host, version):
+@pytest.mark.every_haproxy
+def test_its_own_ports_pass_and_no_others(host, haproxy):
     squatter = host.hold("squatter", {"host": VIP, "port": 8004}, {"host": VIP, "port": 9292})
-    with HAProxy(PROXIES, HAPROXIES[version], wrapper=host.wrapper) as lb:
+    with HAProxy(PROXIES, haproxy, wrapper=host.wrapper) as lb:
         ports = named(heat_api_cfn=8000, renamed=80, horizon=8080, heat_api=8004, glance_api=9292, new=1)
         for level in ("admin", "user"):
             result = failed(host.precheck(host=VIP, ports=ports, haproxy_socket=f"{lb.folder}/{level}.sock"))
@@ -69,15 +68,16 @@ def test_of_two_containers_with_the_same_pids_only_one_is_ours(host, folder):
             assert result["conflicts"][0]["pid"] != other.pid
 
 
-def test_a_build_under_another_name(host, folder):
-    (folder / "balancer").symlink_to(next(iter(HAPROXIES.values())))
+def test_a_build_under_another_name(host, haproxy, folder):
+    (folder / "balancer").symlink_to(haproxy)
     with HAProxy(PROXIES, folder / "balancer", wrapper=[*host.wrapper, *CONTAINER]) as lb:
         failed(host.precheck(host=VIP, ports=[80]), "held by balancer")
         assert statuses(ok(host.precheck(host=VIP, ports=[80], haproxy_socket=lb.socket))) == ["haproxy"]
 
 
-def test_reloads_during_the_check_cause_no_conflict(host):
-    with HAProxy(PROXIES, wrapper=host.wrapper) as lb:
+@pytest.mark.every_haproxy
+def test_reloads_during_the_check_cause_no_conflict(host, haproxy):
+    with HAProxy(PROXIES, haproxy, wrapper=host.wrapper) as lb:
         reloads = threading.Thread(target=lambda: [lb.reload() for _ in range(5)])
         reloads.start()
         results = [host.precheck(host=VIP, ports=[80, 8000], haproxy_socket=lb.socket)]
