@@ -2,6 +2,7 @@
 
 import contextlib
 
+from support.paths import DEFAULT_KEEPALIVED
 from support.system import eventually
 
 FOLDER = "/run/holds"
@@ -39,8 +40,9 @@ def virtual_server(name, *servers, settings="lb_kind NAT\nprotocol TCP"):
 class Keepalived:
     """Its checks ask a server of the `network` for /health."""
 
-    def __init__(self, director, network):
+    def __init__(self, director, network, binary=DEFAULT_KEEPALIVED):
         self._director, self._network, self._pid = director, network, None
+        self.binary = binary.resolve()
         director.run(f"ipvsadm -C; rm -rf {FOLDER}; mkdir -p {FOLDER} /run/dumps")
         self._heal_all()
 
@@ -50,7 +52,7 @@ class Keepalived:
             self._director.run(f"cat >/run/keepalived.conf <<'END'\n{''.join(blocks)}END")
         self._pid = self._director.run(f"""
             : >/run/keepalived.log
-            {wrapper} keepalived -nlGD -f /run/keepalived.conf {options} >>/run/keepalived.log 2>&1 &
+            {wrapper} {self.binary} -nlGD -f /run/keepalived.conf {options} >>/run/keepalived.log 2>&1 &
             echo $!
         """).strip()
         self._await(lambda log: "Startup complete" in log)

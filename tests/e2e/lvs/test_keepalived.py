@@ -19,8 +19,8 @@ DRAIN = {"weight": 0, "wait_connections": True}
 
 
 @pytest.fixture
-def keepalived(director, network):
-    with contextlib.closing(Keepalived(director, network)) as made:
+def keepalived(keepalived, director, network):
+    with contextlib.closing(Keepalived(director, network, keepalived)) as made:
         yield made
 
 
@@ -31,6 +31,7 @@ def server(director):
     )
 
 
+@pytest.mark.every_keepalived
 def test_a_hold_outlasts_checks_and_a_restart_and_only_keepalived_gives_the_weight(director, keepalived, server):
     reals = real_server(WEB1, hold="web1"), real_server(WEB2, hold="web2", hold_weight=-100, inhibit=False)
     keepalived.start(track_file("web1"), track_file("web2"), virtual_server(NAME, *reals))
@@ -74,6 +75,7 @@ def test_a_hold_outlasts_checks_and_a_restart_and_only_keepalived_gives_the_weig
     assert director.run(f"cat {FOLDER}/web1") == "1\n"
 
 
+@pytest.mark.every_keepalived
 def test_each_server_of_a_held_host_tells_the_weight_to_go_back_to(director, keepalived, server):
     raised = "FILE_CHECK {\ntrack_file weight\nweight 1\n}\n"
     director.run("echo 7 >/run/weight")
@@ -93,6 +95,7 @@ def test_each_server_of_a_held_host_tells_the_weight_to_go_back_to(director, kee
         assert (director.rules(), keepalived.holds()) == (rules, [])
 
 
+@pytest.mark.every_keepalived
 def test_a_drain_outlasts_reloads(director, network, keepalived, port):
     # The services after the first prolong the moment for which a reload ends its hold.
     real = real_server(WEB1, 7, hold="web1", check="")
@@ -108,6 +111,7 @@ def test_a_drain_outlasts_reloads(director, network, keepalived, port):
     assert ok(json.loads(task.stdout.readline()))["drained"]
 
 
+@pytest.mark.every_keepalived
 def test_a_hold_that_the_sorry_server_would_cut_is_refused(keepalived, server):
     real = real_server(WEB1, hold="web1", hold_weight=-100, inhibit=False, check="")
     settings = "lb_kind NAT\nprotocol TCP\nsorry_server 198.51.100.99 80"
@@ -116,6 +120,7 @@ def test_a_hold_that_the_sorry_server_would_cut_is_refused(keepalived, server):
     assert keepalived.weights(WEB) == {"web1": 5}
 
 
+@pytest.mark.every_keepalived
 def test_a_server_that_keepalived_removed_is_not_made_again(director, network, keepalived, server):
     # A hold without inhibit_on_failure would cut connections.
     reals = real_server(WEB1, hold="web1", inhibit=False), real_server(WEB2)
@@ -148,6 +153,7 @@ def test_a_server_that_keepalived_removed_is_not_made_again(director, network, k
     assert (result["after"]["packet_forward_method"], result.get("warnings")) == ("dr", None)
 
 
+@pytest.mark.every_keepalived
 def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived, server):
     keepalived.start(track_file("late/web1"), virtual_server(NAME, real_server(WEB1, hold="late/web1")))
     director.run(f"mkdir {FOLDER}/late")
@@ -162,6 +168,7 @@ def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived,
     assert "Printing" not in keepalived.log()
 
 
+@pytest.mark.every_keepalived
 @pytest.mark.parametrize(
     ("before", "path"),
     [
@@ -180,10 +187,14 @@ def test_a_missing_folder_is_seen_through_includes_and_variables(director, keepa
     assert ok(server(WEB1, weight=0))["held"]
 
 
+@pytest.mark.every_keepalived
 def test_groups_marks_and_ipv6_under_an_instance_with_a_private_tmp(director, keepalived, server):
     def held(address, name, port=80):
         return real_server(address, port, hold=name, check="")
 
+    # The program itself may be unpacked under /tmp, so its folder is mounted again.
+    unpacked = keepalived.binary.parents[2]
+    private_tmp = f"cd {unpacked}; mount -t tmpfs private /tmp; mkdir -p {unpacked}; mount -c --bind . {unpacked}"
     direct = "lb_kind DR\nprotocol UDP"
     keepalived.start(
         "global_defs {\ninstance blue\ndata_use_instance\nprocess_names\n}\n",
@@ -198,7 +209,7 @@ def test_groups_marks_and_ipv6_under_an_instance_with_a_private_tmp(director, ke
             real_server(WEB2, check=""),
             settings="lb_kind NAT\nprotocol TCP\nquorum 6\nsorry_server 198.51.100.99 80",
         ),
-        wrapper="""unshare -m sh -c 'mount -t tmpfs private /tmp; exec "$@"' sh""",
+        wrapper=f"""unshare -m sh -ec '{private_tmp}; cd /; exec "$@"' sh""",
     )
     rules = director.rules()
     for protocol, service, address, services in [
@@ -253,6 +264,7 @@ def test_only_the_keepalived_of_this_namespace_is_signalled(director, keepalived
         director.run(f"kill {impostor}; ip netns delete other")
 
 
+@pytest.mark.every_keepalived
 def test_track_file_holds_where_keepalived_cannot_be_found(director, keepalived, server):
     keepalived.start(track_file("web1"), virtual_server(NAME, real_server(WEB1, hold="web1"), real_server(WEB2)))
     director.run("rm /run/checkers.pid")
