@@ -11,9 +11,13 @@ UNIT_TESTS := unit-rust unit-python
 .PHONY: test test-haproxy-next check lint unit $(LINTERS) $(UNIT_TESTS) sanity integration e2e bench soak fuzz
 
 # $(call together,TARGETS,DONE) makes the targets side by side, since few of them can keep two cores busy alone.
-# Each line of output starts with its target's name. The targets in DONE are not made again.
-together = @printf '%s\n' $(1) | xargs -P0 -I% bash -o pipefail -c \
-  '$(MAKE) --no-print-directory $(addprefix -o ,$(2)) % 2>&1 | sed -u "s/^/%: /"'
+# Each line of output starts with its target's name, and the last tells its cost. Those in DONE are not made again.
+define together
+	@exec 3>&1; export TIMEFORMAT='took %0R s, and %0U + %0S s of CPU'; \
+	failed=$$(printf '%s\n' $(1) | xargs -P0 -I{} bash -o pipefail -c \
+	  '{ time $(MAKE) --no-print-directory $(addprefix -o ,$(2)) {} 3>&-; } 2>&1 | sed -u "s/^/{}: /" >&3 || echo {}'); \
+	[[ -z $$failed ]] || { echo Failed: $$failed; exit 1; }
+endef
 
 # The end-to-end tests run alone, because a compiler beside them would starve the emulated machines. For that reason
 # the other architecture is built before them, although only the release test needs it.
@@ -22,7 +26,7 @@ test: packages ## Run the linters and every test
 	$(call together,check cross-binaries,binaries)
 	$(MAKE) -o binaries install
 	$(call together,sanity integration,setup install)
-	$(MAKE) -o setup -o install e2e
+	time $(MAKE) -o setup -o install e2e
 
 # The files of tests/e2e/lvs are slow, and few of them start HAProxy.
 HAPROXY_TESTS = $(filter-out tests/e2e/lvs/,$(wildcard tests/e2e/*/ tests/e2e/test_*.py)) \
