@@ -83,9 +83,10 @@ impl Program {
         }
     }
 
-    /// The whole of a module's `main`, given what follows its name on the command line.
+    /// The whole of a module's `main`, given what follows its name on the command line: a JSON file, or the JSON itself.
     pub fn run(&self, arguments: &[OsString]) -> ExitCode {
         let input = || match arguments {
+            [json] if json.as_encoded_bytes().starts_with(b"{") => Input::parse(json.as_encoded_bytes()),
             [path] => Input::read(Path::new(path)),
             _ => bail!(
                 "this is the Ansible module sluice.lb.{}; it takes the path of a JSON file",

@@ -37,6 +37,12 @@ fn files_as_people_save_them_are_read() {
 }
 
 #[test]
+fn the_arguments_may_stand_in_place_of_their_file() {
+    assert_eq!(refusal(&[r#"{"wait": true}"#], b""), "missing required option state");
+    assert!(refusal(&[r#"{"wait""#], b"").contains("not valid JSON"));
+}
+
+#[test]
 fn what_is_not_arguments_is_named() {
     assert!(refusal(&[], b"").contains("takes the path of a JSON file"));
     assert!(refusal(&["/no/such/file"], b"").contains("/no/such/file"));

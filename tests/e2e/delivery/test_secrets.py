@@ -88,7 +88,7 @@ def test_only_short_public_arguments_without_become_take_the_command_line_by_cho
 def test_the_output_of_a_module_that_dies_is_withheld(collection, folder, sshd, version):
     # The real binary masks its secrets, so a stand-in spills its arguments. The NUL makes it a binary to Ansible.
     spill = """#!/bin/sh
-        for file; do :; done; given=$(cat "$file"); echo "x$given"; echo "x$given" >&2
+        for file; do :; done; given=$(cat "$file" || echo "$file"); echo "x$given"; echo "x$given" >&2
         [ -z "$KILL" ] || kill -9 $PPID
         exit 1
     \0"""

@@ -56,6 +56,8 @@ def test_from_an_empty_cache_to_a_result(module, shell, tmp_path):
     lines = shell(run, b'{"wait": true}')
     assert lines[-1] == "sluice.lb: ran 1"
     assert wire.decode("\n".join(lines)) == {"changed": False, "words": "haproxy -", "input": {"wait": True}}
+    lines = shell(scripts.with_arguments(run, "a  '*'"), b"unread")
+    assert """{"changed": false, "words": "haproxy a  '*'", "input": }""" in lines
     found = shell(scripts.survey(["/proc", "$HOME/tmp"], 10, True))[-1]
     assert found == f"sluice.lb: found {module.platform}:{tmp_path}/tmp"
 
@@ -90,6 +92,7 @@ def test_a_disk_that_fills_during_the_upload_leaves_nothing(module, shell, tmp_p
 def test_the_scripts_are_posix_and_fit_any_login_shell(module):
     for script in (
         scripts.run("/cache", "haproxy", [module], "A=b"),
+        scripts.with_arguments(scripts.run("/cache", "haproxy", [module], ""), "{}"),
         scripts.prepare("/cache", module),
         scripts.store("/cache", module),
         scripts.verify("/cache", [module]),

@@ -55,7 +55,10 @@ _HOLDS = """
 
 
 def run(cache: str, module: str, binaries: list[Binary], environment: str) -> str:
-    """Run a module of the cached binary on standard input, in a frame. Says `ran STATUS`, or `missing PLATFORM`."""
+    """Run a module of the cached binary, in a frame. Says `ran STATUS`, or `missing PLATFORM`.
+
+    The module's arguments are on standard input, unless `with_arguments` has put them in the script.
+    """
     choices = " ".join(f'"{binary.platform}") name={binary.name} size={binary.size};;' for binary in binaries)
     # Each process costs every task time. So one subshell gives both the real folder and its lineage, which has no
     # slash, and `uname` runs only where the kernel's own word (since Linux 6.1) leads to no copy.
@@ -74,11 +77,16 @@ def run(cache: str, module: str, binaries: list[Binary], environment: str) -> st
     """
     # The shell gives these two statuses for what it could not start, and no module does.
     start = f"""
-        "${{file}}" {module} -; status=${{?}};
+        "${{file}}" {module} "${{1:--}}"; status=${{?}};
         case ${{status}} in 126|127) quit missing "${{platform}}";; esac;
         say ran "${{status}}"
     """
     return f"cache={_path(cache)}; {_line(_SAY, _TRUST, find)} {environment} {_line(start)}"
+
+
+def with_arguments(script: str, arguments: str) -> str:
+    """A script of `run` that needs no input. A pipe from `printf` would cost the target two processes."""
+    return f"set -- {quote(arguments)}; exec </dev/null; {script}"
 
 
 def prepare(cache: str, binary: Binary) -> str:

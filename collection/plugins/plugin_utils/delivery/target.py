@@ -68,7 +68,7 @@ class TargetAction(ActionBase):
         command = f"/bin/sh -c {quote(script)}"
         if inline is not None and len(inline) <= MAX_SHORTCUT_BYTES and self._is_quicker_inline():
             # `exit` skips the `sleep 0` that Ansible appends. A sudoable command without input would get a terminal.
-            line = f"printf %s {quote(inline)} | {{ {script}; }}; exit"
+            line = f"{scripts.with_arguments(script, inline)}; exit"
             return self._execute_once(line, sudoable=False, executable="/bin/sh")
         if data is None:
             # Without input Ansible asks for a terminal, which only `become` can need.
