@@ -8,6 +8,7 @@ import yaml
 from support.haproxy import HAProxy, at
 from support.modules import failed, ok, run
 from support.paths import ROOT
+from support.rollouts import OWNER
 from support.system import free_address
 
 KEYS = {
@@ -34,13 +35,13 @@ backend www
  server a {address}
 """
     with HAProxy(proxies) as lb:
-        arguments = {
+        arguments = OWNER | {
             "balancer": {"socket": lb.socket, "record_dir": str(folder / "record")},
             "servers": [{"host": "a", "server": "a", "probe_path": "/", "probe_https": True}],
             "min_available": 0,
         }
-        ok(run("rolling_step", arguments | {"step": "drain"}))
-        return run("rolling_step", arguments | {"step": "restore", "timeout": 0})
+        ok(run("internal_rolling_step", arguments | {"step": "drain"}))
+        return run("internal_rolling_step", arguments | {"step": "restore", "timeout": 0})
 
 
 @pytest.mark.parametrize(
