@@ -6,7 +6,7 @@ import time
 
 from support.ansible import Ansible
 from support.bench import report
-from support.fleet import Fleet
+from support.fleet import STEADY_CHECK, Fleet
 from support.load import paced
 from support.rollouts import REPORT, SEQUENTIAL, states
 from support.system import scratch
@@ -30,7 +30,7 @@ def failing(share, seed):
 
 def bad_canary(balancers, seed):
     """The seconds from its first request to its last, and how many it failed."""
-    with scratch() as folder, Fleet(hosts(4), balancers) as fleet, traffic(fleet, 100):
+    with scratch() as folder, Fleet(hosts(4), balancers, check=STEADY_CHECK) as fleet, traffic(fleet, 100):
         ansible, fault, served = Ansible(folder), failing(0.5, seed), []
         fleet.write_inventory(ansible, **SEQUENTIAL)
         for name, web in fleet.webs.items():
@@ -56,7 +56,7 @@ def bad_canaries(balancers, runs=10):
 
 def healthy_canaries(count=200):
     """Five of ten at a time, to save minutes. Each gets as many requests a second as a bad canary does."""
-    with scratch() as folder, Fleet(hosts(10)) as fleet, traffic(fleet, 250):
+    with scratch() as folder, Fleet(hosts(10), check=STEADY_CHECK) as fleet, traffic(fleet, 250):
         ansible, outcomes = Ansible(folder), []
         fleet.write_inventory(ansible, patching_batch_size=5)
         for name, web in fleet.webs.items():

@@ -11,7 +11,7 @@ import time
 
 from support.ansible import LOCAL, Ansible
 from support.bench import medians, report
-from support.fleet import BACKENDS, Fleet
+from support.fleet import BACKENDS, STEADY_CHECK, Fleet
 from support.load import Load
 from support.paths import COLLECTIONS
 from support.sshd import Sshd
@@ -69,7 +69,7 @@ def waits_alone(fleet):
 
 
 def rollouts():
-    with scratch() as folder, Sshd() as sshd, Fleet(HOSTS) as fleet:
+    with scratch() as folder, Sshd() as sshd, Fleet(HOSTS, check=STEADY_CHECK) as fleet:
         ansible = Ansible(folder)
         addresses = {name: {"address": web.address} for name, web in fleet.webs.items()}
         fleet.write_inventory(ansible, addresses, sshd.variables(), patching_order_strategy="sequential")
@@ -124,7 +124,7 @@ def rollouts():
 
 def batch_seconds(count):
     """From one deploy to the next, in the first batches of `count` hosts. Also the time until the first."""
-    with scratch() as folder, Fleet(HOSTS) as fleet:
+    with scratch() as folder, Fleet(HOSTS, check=STEADY_CHECK) as fleet:
         ansible, deploys = Ansible(folder), []
 
         def deploy(host):

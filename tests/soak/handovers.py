@@ -10,7 +10,7 @@ from support.system import scratch
 
 
 def roll(site, ansible):
-    with site.load() as load:
+    with site.load(clients=8) as load:
         files = {"rolling_tasks": "deploy.yml", "rolling_report": "report.json"}
         ansible.playbook("sluice.lb.rolling", variables=files)
     hosts = json.loads((ansible.folder / "report.json").read_text())["hosts"]

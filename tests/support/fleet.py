@@ -12,7 +12,10 @@ from support.system import eventually, free_address
 from support.web import Web
 
 BACKENDS = ("www", "api")
-CHECK = "check inter 100ms rise 2 fall 3"
+# Answering checks is much of a test's work, so they are frequent only while a server is down or changing.
+CHECK = "check inter 400ms fastinter 50ms downinter 100ms rise 2 fall 3"
+# For measurements, which must not depend on where in an interval a server returns.
+STEADY_CHECK = "check inter 100ms rise 2 fall 3"
 
 
 class Deploys(socketserver.ThreadingTCPServer):

@@ -13,6 +13,7 @@ from support import modules
 from support.ansible import LOCAL
 from support.fleet import Deploys
 from support.haproxy import HAProxy
+from support.paths import DEFAULT_HAPROXY_VERSION, DEFAULT_KEEPALIVED, HAPROXIES
 from support.private_host import PrivateHost
 from support.rollouts import OWNER
 from support.site_traffic import SERVERS
@@ -61,7 +62,7 @@ class Router(contextlib.ExitStack):
             ip link set eth0 up
             ip address add {self.address}/24 dev eth0
             ip address add 2001:db8::{self.number}/64 dev eth0""")
-        self.haproxy = self.enter_context(HAProxy(PROXIES, wrapper=self.host.wrapper))
+        self.haproxy = self.enter_context(HAProxy(self._site.proxies, self._site.haproxy, wrapper=self.host.wrapper))
         self.shell = self.folder / "sh"
         self.shell.write_text(f'#!/bin/sh\nexec {shlex.join(self.host.wrapper)} /bin/sh "$@"\n')
         self.shell.chmod(0o755)
@@ -78,7 +79,8 @@ class Router(contextlib.ExitStack):
         (self.folder / "keepalived.conf").write_text(declared + "".join(blocks))
 
     def start(self):
-        command = ["env", f"TMPDIR={self.folder}", "keepalived", "-nlGD", "-f", self.folder / "keepalived.conf"]
+        configuration = self.folder / "keepalived.conf"
+        command = ["env", f"TMPDIR={self.folder}", self._site.keepalived, "-nlGD", "-f", configuration]
         self.log.write_text("")
         self._keepalived = self.enter_context(daemon([*self.host.wrapper, *command], self.log))
         eventually(self.states, self.log)
@@ -127,8 +129,11 @@ class Router(contextlib.ExitStack):
 class Site(contextlib.ExitStack):
     """lb1 has the highest priority. Configure the routers, if need be, and then `start()`."""
 
-    def __init__(self, size=2):
+    def __init__(self, size=2, haproxy_version=DEFAULT_HAPROXY_VERSION, keepalived=DEFAULT_KEEPALIVED):
         super().__init__()
+        self.haproxy, self.keepalived = HAPROXIES[haproxy_version], keepalived
+        # 2.2 has no such option, and always behaves so.
+        self.proxies = PROXIES.replace("option idle-close-on-response", "") if haproxy_version == "2.2" else PROXIES
         self._size, self._turn = size, threading.Lock()
 
     def __enter__(self):
@@ -171,10 +176,10 @@ class Site(contextlib.ExitStack):
             return json.loads(self._traffic.stdout.readline())
 
     @contextlib.contextmanager
-    def load(self, *addresses):
+    def load(self, *addresses, clients=2):
         """Gives a dictionary, which has `sent` and `failures` afterwards."""
         outcome = {}
-        self.traffic("start", *(addresses or [VIP]))
+        self.traffic("start", clients, *(addresses or [VIP]))
         try:
             yield outcome
         finally:

@@ -10,9 +10,10 @@ from support.web import Request, Web
 SERVERS = "192.0.2.10"
 
 
-def mixed_load(addresses):
-    """Eight clients with new connections, eight with keep-alive, and four slow ones."""
-    return [Load(addresses, ["/"] * 8), Load(addresses, ["/"] * 8, keep_alive=True), Load(addresses, ["/sleep/2"] * 4)]
+def mixed_load(addresses, clients):
+    """So many clients with new connections, as many with keep-alive, and half as many slow ones."""
+    fast, slow = ["/"] * clients, ["/sleep/2"] * (clients // 2)
+    return [Load(addresses, fast), Load(addresses, fast, keep_alive=True), Load(addresses, slow)]
 
 
 def answer(address):
@@ -25,10 +26,11 @@ def main():
     web.address = (SERVERS, 8080)
     web.start()
     running = contextlib.ExitStack()
-    for command, *hosts in map(str.split, sys.stdin):
-        addresses, reply = [(host, 80) for host in hosts], None
+    for command, *words in map(str.split, sys.stdin):
+        addresses, reply = [(host, 80) for host in words], None
         if command == "start":
-            loads = [running.enter_context(load) for load in mixed_load(addresses)]
+            clients, addresses = int(words[0]), addresses[1:]
+            loads = [running.enter_context(load) for load in mixed_load(addresses, clients)]
         elif command == "stop":
             running.close()
             reply = [sum(load.sent for load in loads), [failure for load in loads for failure in load.failures]]

@@ -5,10 +5,12 @@ import pytest
 from support.balancers import WEIGHTS
 from support.director import Network, boot
 from support.fleet import Fleet
+from support.routers import Site
 
 
 @pytest.fixture
 def fleet():
+    """Four hosts behind two balancers. A batch then takes three times the calls, so prefer `four` or `pair`."""
     with Fleet(["web1", "web2", "web3", "web4"]) as started:
         yield started
 
@@ -44,10 +46,23 @@ def rules(director, network):
 
 
 @pytest.fixture
+def four():
+    with Fleet(["web1", "web2", "web3", "web4"], balancers=["lb"]) as started:
+        yield started
+
+
+@pytest.fixture
 def pair():
     """The least that can be rolled: most tests need no more, and Ansible is slow."""
     with Fleet(["web1", "web2"], balancers=["lb"]) as started:
         yield started
+
+
+@pytest.fixture
+def site(haproxy_version, keepalived):
+    """Two machines that share an address over VRRP."""
+    with Site(2, haproxy_version, keepalived) as made:
+        yield made
 
 
 class Rolling:

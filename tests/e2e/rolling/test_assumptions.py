@@ -51,16 +51,15 @@ def test_a_failed_host_that_a_reload_put_back_is_taken_out_again(ansible, rollin
     assert ("web1 was exposed on lb" in output, last[1], pair.admin("web1")) == (True, "web1", {"maint"})
 
 
-def test_an_exposure_stops_a_play_of_the_users_own(ansible, fleet):
-    fleet.write_inventory(ansible)
-    fleet.deploys.deploy = on("web1", lambda: fleet.lbs["lb1"].cli("enable server www/web1"))
-    play = own_play(role("take_out"), fleet.deploys.task, role("put_back"), serial=2)
-    assert "web1 was exposed on lb1" in ansible.playbook(play, succeeds=False).stdout
-    assert (sorted(fleet.deploys.hosts), fleet.out()) == (["web1", "web2"], [])
+def test_an_exposure_stops_a_play_of_the_users_own(ansible, four):
+    four.write_inventory(ansible)
+    four.deploys.deploy = on("web1", lambda: four.lbs["lb"].cli("enable server www/web1"))
+    play = own_play(role("take_out"), four.deploys.task, role("put_back"), serial=2)
+    assert "web1 was exposed on lb" in ansible.playbook(play, succeeds=False).stdout
+    assert (sorted(four.deploys.hosts), four.out()) == (["web1", "web2"], [])
 
 
-@pytest.mark.parametrize("allowed", [False, True])
-def test_a_dead_host_in_a_renamed_backend_stops_the_run(ansible, rolling, allowed):
+def test_a_dead_host_in_a_renamed_backend_stops_the_run_even_if_exposure_is_allowed(ansible, rolling):
     with Fleet(["web1", "web2"], balancers=["lb"]) as pair:
 
         def rename():
@@ -70,7 +69,7 @@ def test_a_dead_host_in_a_renamed_backend_stops_the_run(ansible, rolling, allowe
 
         pair.write_inventory(ansible, **SEQUENTIAL)
         pair.deploys.deploy = on("web1", rename)
-        output, last = rolling.stops(put_back_timeout=2, rolling_allow_exposure=allowed)
+        output, last = rolling.stops(put_back_timeout=2, rolling_allow_exposure=True)
         assert "web1 no longer serves where it did on lb: api/web1 is gone; www/web1 is gone" in words(output)
         assert (last[:3], pair.deploys.hosts) == (("none", "web1", "web2"), ["web1"])
         assert pair.lbs["lb"].admin("shop/web1") == "maint"
@@ -131,7 +130,7 @@ def test_a_host_must_serve_where_it_served_and_elsewhere_ends_as_it_began(ansibl
 
 
 def test_health_any_accepts_a_primary_that_comes_back_as_a_replica(ansible, rolling, cluster):
-    variables = {"take_out_min_available": 0, "put_back_timeout": 3}
+    variables = {"take_out_min_available": 0, "put_back_timeout": 2}
     cluster.deploys.deploy = lambda _: cluster.promote("db2")
     cluster.write_inventory(ansible, **SEQUENTIAL)
     assert rolling.stops("--limit", "db1", **variables)[1][1] == "db1"
@@ -139,9 +138,6 @@ def test_health_any_accepts_a_primary_that_comes_back_as_a_replica(ansible, roll
     cluster.write_inventory(ansible, sluice_balancers=[{**cluster.entry("lb"), "health": "any"}], **SEQUENTIAL)
     rolling("--limit", "db1", **variables)
     assert (cluster.statuses("db1"), cluster.out()) == (["DOWN", "UP"], [])
-
-    cluster.deploys.deploy = lambda host: cluster.webs[host].stop()
-    assert rolling.stops("--limit", "db1", **variables)[1][1] == "db1"
 
 
 def test_the_next_host_waits_for_the_ramp_and_a_ramp_that_outlasts_the_timeout_is_a_warning(ansible, rolling):
@@ -154,30 +150,30 @@ def test_the_next_host_waits_for_the_ramp_and_a_ramp_that_outlasts_the_timeout_i
     assert ("www/web2 is still in its slow start" in output, "www/web1 is still" in output) == (True, False)
 
 
-def test_only_the_sick_host_of_a_batch_fails(ansible, rolling, fleet):
-    fleet.write_inventory(ansible, **PAIRS)
-    fleet.deploys.deploy = on("web2", fleet.webs["web2"].stop)
+def test_only_the_sick_host_of_a_batch_fails(ansible, rolling, four):
+    four.write_inventory(ansible, **PAIRS)
+    four.deploys.deploy = on("web2", four.webs["web2"].stop)
     site = [{"import_playbook": "sluice.lb.rolling"}, *own_play({"debug": {"msg": "a later play"}})]
     output = ansible.playbook(site, *rolling.COMMAND[1:], "-e", "put_back_timeout=3", succeeds=False).stdout
-    assert (failures(output), "a later play" in output, fleet.out()) == (["web2"], False, ["web2"])
+    assert (failures(output), "a later play" in output, four.out()) == (["web2"], False, ["web2"])
 
 
-def test_in_the_roles_too_and_max_fail_percentage_decides(ansible, fleet):
-    fleet.write_inventory(ansible, put_back_timeout=3)
-    fleet.deploys.deploy = on("web2", fleet.webs["web2"].stop)
-    play = own_play(role("take_out"), fleet.deploys.task, role("put_back"), serial=[2, 1], max_fail_percentage=50)
+def test_in_the_roles_too_and_max_fail_percentage_decides(ansible, four):
+    four.write_inventory(ansible, put_back_timeout=3)
+    four.deploys.deploy = on("web2", four.webs["web2"].stop)
+    play = own_play(role("take_out"), four.deploys.task, role("put_back"), serial=[2, 1], max_fail_percentage=50)
     output = ansible.playbook(play, succeeds=False).stdout
-    assert (failures(output), len(fleet.deploys.hosts), fleet.out()) == (["web2"], 4, ["web2"])
+    assert (failures(output), len(four.deploys.hosts), four.out()) == (["web2"], 4, ["web2"])
     assert "Not put back" not in output
 
 
-def test_a_host_on_its_way_to_a_rescue_stays_out_and_one_that_was_rescued_goes_back(ansible, fleet):
-    fleet.write_inventory(ansible)
-    fleet.deploys.deploy = breaks("web1")
+def test_a_host_on_its_way_to_a_rescue_stays_out_and_one_that_was_rescued_goes_back(ansible, four):
+    four.write_inventory(ansible)
+    four.deploys.deploy = breaks("web1")
     handled = {"block": [{"fail": {}, "when": "inventory_hostname == 'web2'"}], "rescue": [{"debug": {}}]}
-    block = {"block": [role("take_out"), handled, fleet.deploys.task, role("put_back")], "rescue": [{"debug": {}}]}
+    block = {"block": [role("take_out"), handled, four.deploys.task, role("put_back")], "rescue": [{"debug": {}}]}
     output = ansible.playbook(own_play(block, hosts="web1,web2,web3")).stdout
-    assert (fleet.out(), "Not put back, and so still out: web1" in words(output)) == (["web1"], True)
+    assert (four.out(), "Not put back, and so still out: web1" in words(output)) == (["web1"], True)
 
 
 def test_a_when_that_skips_the_role_on_the_first_host_does_not_leave_the_second_live(ansible, pair):

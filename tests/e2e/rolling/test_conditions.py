@@ -25,11 +25,11 @@ def fails(ansible, fleet, **variables):
     return written["message"]
 
 
-def test_a_condition_on_the_import_is_each_hosts_own(ansible, fleet):
-    fleet.write_inventory(ansible, **PAIRS)
+def test_a_condition_on_the_import_is_each_hosts_own(ansible, four):
+    four.write_inventory(ansible, **PAIRS)
     output = ansible.playbook(imported(when="inventory_hostname not in ['web1', 'web3']")).stdout
     assert "Batch 1 (no order, parallel): web2, web4" in output
-    assert sorted(fleet.deploys.hosts) == ["web2", "web4"]
+    assert sorted(four.deploys.hosts) == ["web2", "web4"]
 
 
 @pytest.mark.parametrize(
@@ -45,11 +45,11 @@ def test_a_host_whose_tasks_make_it_false_is_not_done(ansible, pair, size, turne
 
 
 @pytest.mark.parametrize("venv", VENVS.values(), ids=VENVS)
-def test_a_batch_that_it_comes_to_skip_fails_the_run(folder, fleet, venv):
+def test_a_batch_that_it_comes_to_skip_fails_the_run(folder, four, venv):
     ansible = Ansible(folder, venv)
-    fleet.write_inventory(ansible, **PAIRS)
-    ansible.write("deploy.yml", [fleet.deploys.task, turns("web3")])
-    assert "web3, web4: not rolled" in fails(ansible, fleet)
+    four.write_inventory(ansible, **PAIRS)
+    ansible.write("deploy.yml", [four.deploys.task, turns("web3")])
+    assert "web3, web4: not rolled" in fails(ansible, four)
     assert states(ansible) == "done done untouched untouched"
 
 

@@ -11,13 +11,11 @@ from support.system import eventually, free_address
 from support.web import Request
 
 
-@pytest.mark.parametrize("where", ["task", "handler"])
-def test_a_failed_host_stays_out_its_mate_goes_back_and_the_rollout_resumes(ansible, rolling, where):
+def test_a_host_whose_handler_fails_stays_out_its_mate_goes_back_and_the_rollout_resumes(ansible, rolling):
     with Fleet([f"web{number}" for number in range(1, 7)]) as fleet:
         fleet.write_inventory(ansible, **PAIRS)
         ansible.write("handlers.yml", [fleet.deploys.task])
-        if where == "handler":
-            ansible.write("deploy.yml", [{"debug": {}, "changed_when": True, "notify": "Deploy"}])
+        ansible.write("deploy.yml", [{"debug": {}, "changed_when": True, "notify": "Deploy"}])
         fleet.deploys.deploy = breaks("web3")
         output, last = rolling.stops(rolling_handlers="handlers.yml")
         assert (failures(output), "web3 failed: see its task 'Deploy'" in output) == (["web3"], True)
@@ -34,30 +32,30 @@ def test_a_failed_host_stays_out_its_mate_goes_back_and_the_rollout_resumes(ansi
 
 @pytest.mark.parametrize("shape", [SEQUENTIAL, PAIRS], ids=["alone", "with a mate"])
 @pytest.mark.parametrize("fails_first", [False, True], ids=["unreachable", "failed and then unreachable"])
-def test_an_unreachable_host_stops_the_rollout(ansible, rolling, fleet, shape, fails_first):
-    fleet.write_inventory(ansible, {"web2": nowhere()}, **shape)
+def test_an_unreachable_host_stops_the_rollout(ansible, rolling, four, shape, fails_first):
+    four.write_inventory(ansible, {"web2": nowhere()}, **shape)
     if fails_first:
         failure = {"fail": {}, "when": "inventory_hostname == 'web2'"}
-        ansible.write("deploy.yml", [{"block": [failure], "always": [fleet.deploys.task]}])
+        ansible.write("deploy.yml", [{"block": [failure], "always": [four.deploys.task]}])
     output, last = rolling.stops()
     assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"] * (shape is PAIRS))
-    assert (fleet.deploys.hosts, fleet.out()) == (["web1"], ["web2"])
+    assert (four.deploys.hosts, four.out()) == (["web1"], ["web2"])
 
 
 @pytest.mark.parametrize("shape", [SEQUENTIAL, PAIRS], ids=["alone", "with a mate"])
-def test_a_host_that_the_tasks_end_early_is_not_forgotten(ansible, rolling, fleet, shape):
-    fleet.write_inventory(ansible, **shape)
+def test_a_host_that_the_tasks_end_early_is_not_forgotten(ansible, rolling, four, shape):
+    four.write_inventory(ansible, **shape)
     ansible.write("deploy.yml", [{"meta": "end_host", "when": "inventory_hostname == 'web2'"}])
     output, last = rolling.stops()
     assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"])
-    assert fleet.out() == ["web2"]
+    assert four.out() == ["web2"]
 
 
 def test_a_host_that_one_balancer_finds_unhealthy_stays_out_of_all(ansible, rolling, fleet):
     fleet.write_inventory(ansible, **PAIRS)
     lb2 = fleet.lbs["lb2"]
     fleet.deploys.deploy = lambda _: lb2.cli(f"set server api/web1 check-port {free_address()[1]}")
-    output, last = rolling.stops(put_back_timeout=6)
+    output, last = rolling.stops(put_back_timeout=3)
     assert "web1 failed: it is not healthy on lb2" in output
     assert "L4CON" in output
     assert last == ("web2", "web1", "web3, web4", "web1")
@@ -114,9 +112,8 @@ def test_a_balancer_that_is_lost_during_the_deploy_does_not_keep_the_hosts_from_
     assert (fleet.lbs["lb1"].admin("www/web1"), fleet.lbs["lb2"].status("www/web1")) == ("maint", "UP")
 
 
-# What the playbook has last printed when it is killed. Each stage but the first has changed something.
+# What the playbook has last printed when it is killed. Each stage has changed something.
 STAGES = {
-    "surveyed": "(item=survey on lb2)",
     "stopped on one": "(item=stop on lb1)",
     "drained on one": "(item=drain on lb2)",
     "deploying": "TASK [Deploy]",

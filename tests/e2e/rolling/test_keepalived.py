@@ -22,8 +22,8 @@ ALL_IN = {"web1": 5, "web2": 5, "web3": 5}
 
 
 class Site(Keepalived):
-    def __init__(self, director, network):
-        super().__init__(director, network)
+    def __init__(self, director, network, keepalived):
+        super().__init__(director, network, keepalived)
         self.director, self.addresses = director, network.addresses
         director.run(f"rm -f {RECORD}")
 
@@ -57,12 +57,13 @@ class Site(Keepalived):
 
 
 @pytest.fixture
-def site(director, network):
-    with contextlib.closing(Site(director, network)) as made:
+def site(director, network, keepalived):
+    with contextlib.closing(Site(director, network, keepalived)) as made:
         yield made
     director.run(f"rm -f {RECORD}")
 
 
+@pytest.mark.every_keepalived
 def test_no_request_is_lost_across_restarts_of_the_application_and_of_keepalived(site, network):
     service = site.service(WEB, web1={"hold": "web1"}, web2={}, web3={})
     # Without this option, keepalived empties the table when it stops.
@@ -85,6 +86,7 @@ def test_no_request_is_lost_across_restarts_of_the_application_and_of_keepalived
     assert len(answers) > 10
 
 
+@pytest.mark.every_keepalived
 def test_without_a_hold_it_warns_first_and_leaves_the_weight_to_keepalived(site, director):
     site.start(site.service(WEB, web1={}, web2={"inhibit": True}, web3={}))
     rules = director.rules()

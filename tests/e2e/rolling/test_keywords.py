@@ -18,12 +18,12 @@ def lists(*hosts):
     [({"run_once": True}, {"hosts": "web1,web2"}), ({}, {"hosts": "web1", "vars": lists("web1", "web2")})],
     ids=["run_once", "companion"],
 )
-def test_a_sick_host_that_does_not_run_the_role_fails_those_that_do(ansible, fleet, on_roles, on_play):
-    fleet.write_inventory(ansible, put_back_timeout=3)
-    fleet.deploys.deploy = lambda _: fleet.webs["web2"].stop()
-    play = own_play(role("take_out", **on_roles), fleet.deploys.task, role("put_back", **on_roles), **on_play)
+def test_a_sick_host_that_does_not_run_the_role_fails_those_that_do(ansible, four, on_roles, on_play):
+    four.write_inventory(ansible, put_back_timeout=3)
+    four.deploys.deploy = lambda _: four.webs["web2"].stop()
+    play = own_play(role("take_out", **on_roles), four.deploys.task, role("put_back", **on_roles), **on_play)
     assert "web2 failed: it is not healthy" in ansible.playbook(play, succeeds=False).stdout
-    assert fleet.out() == ["web2"]
+    assert four.out() == ["web2"]
 
 
 def test_a_run_that_was_refused_a_host_cannot_put_it_back(ansible, pair):
@@ -40,20 +40,20 @@ def test_a_run_that_was_refused_a_host_cannot_put_it_back(ansible, pair):
 
 
 @pytest.mark.parametrize("strategy", ["linear", "free"])
-def test_each_host_may_name_itself(ansible, fleet, strategy):
-    fleet.write_inventory(ansible)
+def test_each_host_may_name_itself(ansible, four, strategy):
+    four.write_inventory(ansible)
     seen = []
-    fleet.deploys.deploy = lambda host: seen.append(fleet.admin(host))
-    tasks = role("take_out"), fleet.deploys.task, role("put_back")
+    four.deploys.deploy = lambda host: seen.append(four.admin(host))
+    tasks = role("take_out"), four.deploys.task, role("put_back")
     ansible.playbook(own_play(*tasks, hosts="web1,web2", strategy=strategy, vars=lists("{{ inventory_hostname }}")))
-    assert (seen, fleet.out()) == ([{"maint"}] * 2, [])
+    assert (seen, four.out()) == ([{"maint"}] * 2, [])
 
 
-def test_hosts_that_do_not_keep_step_cannot_be_one_batch(ansible, fleet):
-    fleet.write_inventory(ansible)
-    play = own_play(role("take_out"), fleet.deploys.task, hosts="web1,web2", strategy="free")
+def test_hosts_that_do_not_keep_step_cannot_be_one_batch(ansible, four):
+    four.write_inventory(ansible)
+    play = own_play(role("take_out"), four.deploys.task, hosts="web1,web2", strategy="free")
     assert "needs the linear strategy" in ansible.playbook(play, succeeds=False).stdout
-    assert (fleet.deploys.hosts, fleet.out()) == ([], [])
+    assert (four.deploys.hosts, four.out()) == ([], [])
 
 
 def test_an_exposure_between_two_plays_on_the_controller_is_told(ansible, pair):
@@ -131,41 +131,41 @@ def test_balancers_among_a_plays_variables_do_not_pass_for_the_inventorys(ansibl
     assert "must be set in the inventory" in ansible.playbook(play, succeeds=False).stdout
 
 
-def test_under_run_once_a_host_that_was_rescued_goes_back_after_its_handlers(ansible, fleet):
-    fleet.write_inventory(ansible)
+def test_under_run_once_a_host_that_was_rescued_goes_back_after_its_handlers(ansible, four):
+    four.write_inventory(ansible)
     seen = []
-    fleet.deploys.deploy = lambda host: seen.append(fleet.admin(host))
+    four.deploys.deploy = lambda host: seen.append(four.admin(host))
     handled = {"block": [{"fail": {}, "when": "inventory_hostname == 'web2'"}], "rescue": [{"debug": {}}]}
     notify = {"debug": {}, "changed_when": True, "notify": "Deploy"}
     tasks = role("take_out", run_once=True), handled, notify, role("put_back", run_once=True)
-    output = ansible.playbook(own_play(*tasks, hosts="web1,web2", handlers=[fleet.deploys.task])).stdout
-    assert (seen, fleet.out(), "pending handlers" in words(output)) == ([{"maint"}] * 2, [], False)
+    output = ansible.playbook(own_play(*tasks, hosts="web1,web2", handlers=[four.deploys.task])).stdout
+    assert (seen, four.out(), "pending handlers" in words(output)) == ([{"maint"}] * 2, [], False)
 
     back = {"include_role": {"name": "sluice.lb.put_back"}, "run_once": True}
     output = ansible.playbook(own_play(role("take_out"), back, hosts="web1,web2")).stdout
-    assert (fleet.out(), "web2: did not run put_back, so any pending handlers" in words(output)) == ([], True)
+    assert (four.out(), "web2: did not run put_back, so any pending handlers" in words(output)) == ([], True)
 
 
-def test_the_playbook_takes_companions_out_with_a_batch(ansible, rolling, fleet):
+def test_the_playbook_takes_companions_out_with_a_batch(ansible, rolling, four):
     both = dict.fromkeys(lists(), "{{ ansible_play_batch + ['web2'] }}")
-    fleet.write_inventory(ansible, {"web1": both, "web3": {"take_out_hosts": ["web4"]}}, **SEQUENTIAL)
+    four.write_inventory(ansible, {"web1": both, "web3": {"take_out_hosts": ["web4"]}}, **SEQUENTIAL)
     seen = []
-    fleet.deploys.deploy = lambda _: seen.append(fleet.out())
+    four.deploys.deploy = lambda _: seen.append(four.out())
     output, last = rolling.stops("--limit", "web1,web2,web3")
-    assert (seen, last[:3], fleet.out()) == ([["web1", "web2"], ["web2"]], ("web1, web2", "none", "web3"), [])
+    assert (seen, last[:3], four.out()) == ([["web1", "web2"], ["web2"]], ("web1, web2", "none", "web3"), [])
     assert "must be the same, and hold the whole batch" in output
 
 
-def test_a_canary_import_and_then_the_fleet_can_resume(ansible, fleet):
-    fleet.write_inventory(ansible, take_out_min_available=2, **PAIRS)
+def test_a_canary_import_and_then_the_fleet_can_resume(ansible, four):
+    four.write_inventory(ansible, take_out_min_available=2, **PAIRS)
     site = imported({"rolling_hosts": "web3"}) + imported({"rolling_hosts": "web1,web2,web3"})
-    fleet.deploys.deploy = lambda host: {"web3": None}[host]
+    four.deploys.deploy = lambda host: {"web3": None}[host]
     assert "rolling_from=web1,web2" in ansible.playbook(site, succeeds=False).stdout
-    fleet.deploys.deploy = breaks(None)
+    four.deploys.deploy = breaks(None)
     assert "with --limit web1,web2" in ansible.playbook(site, succeeds=False).stdout
     site = imported({"rolling_hosts": "web1"}) + site[1:]
     ansible.playbook(site, "-e", "rolling_from=web1,web2")
-    assert fleet.out() == []
+    assert four.out() == []
 
 
 def test_start_at_task_before_an_import_that_has_no_hosts(ansible, pair):

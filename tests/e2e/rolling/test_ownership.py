@@ -9,7 +9,6 @@ import pytest
 from support.fleet import Fleet
 from support.haproxy import HAProxy, at
 from support.modules import ok, run
-from support.paths import HAPROXIES
 from support.rollouts import OWNER, SEQUENTIAL, breaks, own_play, paused_at, role, words
 from support.system import free_address
 
@@ -22,12 +21,10 @@ def move_to_another_controller(fleet):
         fleet.record(lb).write_text(json.dumps({"version": 2, "servers": entries}))
 
 
-@pytest.fixture(params=HAPROXIES)
-def haproxy_with_tcp(request):
+@pytest.fixture
+def haproxy_with_tcp(haproxy):
     tcp = at(free_address())
-    with HAProxy(
-        "backend www\n server a 127.0.0.1:1", HAPROXIES[request.param], f"stats socket {tcp} level admin"
-    ) as lb:
+    with HAProxy("backend www\n server a 127.0.0.1:1", haproxy, f"stats socket {tcp} level admin") as lb:
         yield lb, f"tcp://{tcp}"
 
 
@@ -115,6 +112,7 @@ def test_a_rollout_goes_on_from_a_record_of_version_1(ansible, rolling, pair):
     assert (pair.deploys.hosts, lb.status("www/web2"), lb.admin("api/web2")) == (["web2", "web1"], "UP", "drain")
 
 
+@pytest.mark.every_haproxy
 def test_the_record_names_a_balancer_the_same_however_it_is_reached(haproxy_with_tcp):
     lb, tcp = haproxy_with_tcp
     ways = [{"socket": lb.socket}, {"socket": tcp}, {"master_socket": lb.master_socket}]

@@ -90,19 +90,19 @@ def test_patching_with_a_reboot(ansible, pair):
     assert (seen, load.failures) == ([("--download-only", [])] * 2 + patched, [])
 
 
-def test_blue_and_green(ansible, fleet):
-    fleet.write_inventory(ansible)
+def test_blue_and_green(ansible, four):
+    four.write_inventory(ansible)
     colours = {"blue": ["web1", "web2"], "green": ["web3", "web4"]}
     regroup(ansible, **colours)
     playbook = save(ansible, "switch.yml")
-    with Load(fleet.fronts.values()) as load:
+    with Load(four.fronts.values()) as load:
         for new, old in [("blue", "green"), ("green", "blue")]:
             ansible.playbook(playbook, variables={"new": new, "old": old, **BRIEFLY})
-            assert (fleet.out(), load.failures) == (colours[old], [])
+            assert (four.out(), load.failures) == (colours[old], [])
         for name in colours["blue"]:
-            fleet.webs[name].fault = every(2)
+            four.webs[name].fault = every(2)
         ansible.playbook(playbook, variables={"new": "blue", "old": "green", "rolling_watch": 3000}, succeeds=False)
-    assert fleet.out() == colours["blue"]
+    assert four.out() == colours["blue"]
 
 
 def test_a_database_cluster(ansible):
@@ -129,10 +129,10 @@ def test_a_database_cluster(ansible):
         assert fleet.out() == []
 
 
-def test_an_approval(ansible, fleet):
-    fleet.write_inventory(ansible, **SEQUENTIAL)
+def test_an_approval(ansible, pair):
+    pair.write_inventory(ansible, **SEQUENTIAL)
     ansible.environment["ANSIBLE_SHOW_CUSTOM_STATS"] = "true"
     output = ansible.playbook(save(ansible, "awx.yml"), variables={"rolling_stop_after": 1}).stdout
-    assert fleet.deploys.hosts == ["web1"]
+    assert pair.deploys.hosts == ["web1"]
     ansible.playbook("awx.yml", variables=json.loads(re.search(r"RUN: (.*)", output)[1]))
-    assert (fleet.deploys.hosts, fleet.out()) == (list(fleet.webs), [])
+    assert (pair.deploys.hosts, pair.out()) == (list(pair.webs), [])

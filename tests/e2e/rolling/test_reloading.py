@@ -1,13 +1,16 @@
 """haproxy_reload while a rollout has hosts out."""
 
+import pytest
+
 from support.fleet import Fleet
 from support.load import Load
 from support.modules import ok, run
 from support.rollouts import SEQUENTIAL
 
 
-def test_with_a_state_file_a_rollout_never_notices(ansible, rolling):
-    with Fleet(["web1", "web2"], ["lb"], global_lines="server-state-file {folder}/state") as fleet:
+@pytest.mark.every_haproxy
+def test_with_a_state_file_a_rollout_never_notices(ansible, rolling, haproxy):
+    with Fleet(["web1", "web2"], ["lb"], binary=haproxy, global_lines="server-state-file {folder}/state") as fleet:
         fleet.reconfigure("lb", "option httpchk", "load-server-state-from-file global\n    option httpchk")
         fleet.write_inventory(ansible, **SEQUENTIAL)
         lb = fleet.lbs["lb"]
@@ -22,7 +25,7 @@ def test_with_a_state_file_a_rollout_never_notices(ansible, rolling):
 
         fleet.deploys.deploy = deploy
         with Load(fleet.fronts.values()) as load:
-            rolling()
+            rolling("--limit", "web1")
         assert (fleet.out(), fleet.entries("lb"), load.failures) == ([], [], [])
         ok(run("haproxy_reload", {"socket": lb.socket, "state_file": f"{lb.folder}/state"}))
         assert fleet.out() == []

@@ -14,14 +14,14 @@ def on_localhost(*tasks, **play):
     return [{"hosts": "localhost", "gather_facts": False, "tasks": list(tasks), **play}]
 
 
-def test_another_hosts_play_takes_hosts_out_without_contacting_them(ansible, fleet):
+def test_another_hosts_play_takes_hosts_out_without_contacting_them(ansible, four):
     host, port = free_address()
     gone = {"ansible_connection": "ssh", "ansible_host": host, "ansible_port": port}
-    fleet.write_inventory(ansible, dict.fromkeys(fleet.webs, gone))
+    four.write_inventory(ansible, dict.fromkeys(four.webs, gone))
     ansible.playbook(on_localhost(role("take_out", take_out_hosts="{{ groups.web }}", take_out_min_available=0)))
-    assert set(fleet.statuses(*fleet.webs)) == {"MAINT"}
+    assert set(four.statuses(*four.webs)) == {"MAINT"}
     ansible.playbook(on_localhost(role("put_back", put_back_hosts=[]), role("put_back", put_back_hosts="web1,web3")))
-    assert fleet.out() == ["web2", "web4"]
+    assert four.out() == ["web2", "web4"]
 
 
 @pytest.mark.parametrize(

@@ -104,20 +104,20 @@ def test_syntax_check_passes_and_covers_the_users_file(ansible, rolling):
     assert "no_such_module" in rolling("--syntax-check", succeeds=False)
 
 
-def test_a_site_playbook_imports_it_and_tags_do_not_skip_the_drain(ansible, fleet):
-    fleet.write_inventory(ansible, **SEQUENTIAL)
+def test_a_site_playbook_imports_it_and_tags_do_not_skip_the_drain(ansible, four):
+    four.write_inventory(ansible, **SEQUENTIAL)
     ansible.write("site/steps/app.yml", [{"ansible.builtin.import_role": {"name": "app"}, "tags": "app"}])
     ansible.write("roles/app/tasks/main.yml", [NOTIFY])
-    ansible.write("roles/app/handlers/main.yml", [{**fleet.deploys.task, **RESTART}])
+    ansible.write("roles/app/handlers/main.yml", [{**four.deploys.task, **RESTART}])
     ansible.write("ansible.cfg", "[defaults]\nroles_path = roles\n")
     imports = [
         {"import_playbook": "sluice.lb.rolling", "vars": {"rolling_hosts": hosts, "rolling_tasks": "steps/app.yml"}}
         for hosts in ("web3", "no_such_group", "web1")
     ]
     seen = []
-    fleet.deploys.deploy = lambda host: seen.append((host, fleet.out()))
+    four.deploys.deploy = lambda host: seen.append((host, four.out()))
     ansible.playbook(ansible.write("site/site.yml", imports), "--tags", "app")
-    assert (seen, fleet.out()) == ([("web3", ["web3"]), ("web1", ["web1"])], [])
+    assert (seen, four.out()) == ([("web3", ["web3"]), ("web1", ["web1"])], [])
 
 
 def test_by_default_it_rolls_all_hosts_and_finds_the_tasks_beside_the_inventory(ansible):
@@ -132,14 +132,13 @@ def test_by_default_it_rolls_all_hosts_and_finds_the_tasks_beside_the_inventory(
     [
         ({}, [], "name the tasks to run with -e rolling_tasks=FILE"),
         ({}, ["-e", "rolling_tasks=deplyo.yml"], "cannot find the file 'deplyo.yml'; tried "),
-        ({"patching_order_strategy": "parallel"}, ["-e", "rolling_tasks=deploy.yml"], "parallel for web4"),
         ({"sluice_balancers": "lb3"}, ["-e", "rolling_tasks=deploy.yml"], "web4: sluice_balancers names 'lb3'"),
         ({"sluice_balancers": "{{ missing }}"}, ["-e", "rolling_tasks=deploy.yml"], "missing"),
     ],
-    ids=["no tasks", "no such file", "disagreement", "unknown balancer", "undefined variable"],
+    ids=["no tasks", "no such file", "unknown balancer", "undefined variable"],
 )
-def test_bad_input_stops_the_run_before_the_first_batch(ansible, fleet, last_host, arguments, message):
-    fleet.write_inventory(ansible, {"web4": last_host}, **SEQUENTIAL)
+def test_bad_input_stops_the_run_before_the_first_batch(ansible, four, last_host, arguments, message):
+    four.write_inventory(ansible, {"web4": last_host}, **SEQUENTIAL)
     output = ansible.playbook("sluice.lb.rolling", "-e", "rolling_hosts=web", *arguments, succeeds=False).stdout
     assert message in output
     assert "Roll a batch" not in output

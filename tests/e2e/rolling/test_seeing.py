@@ -57,18 +57,18 @@ def test_a_wait_prints_who_where_and_what_is_left(ansible, rolling, pair, connec
     assert min(float(web1[2][:-2]), float(web1[4][:-2])) >= 7
 
 
-def test_a_watch_prints_too_and_leaves_standard_output_to_the_callback(ansible, rolling, fleet):
-    fleet.write_inventory(ansible)
+def test_a_watch_prints_too_and_leaves_standard_output_to_the_callback(ansible, rolling, pair):
+    pair.write_inventory(ansible)
     assert re.search(
-        r"^Batch 1 of 1: watching web1 on lb\d: 0 of 0 requests failed, \d s left$",
-        rolling("-l", "web1", rolling_watch=10),
+        r"^Batch 1 of 1: watching web1 on lb: 0 of 0 requests failed, \d s left$",
+        rolling("-l", "web1", rolling_watch=8),
         re.M,
     )
 
 
-def test_the_report_and_the_stats_say_the_same(ansible, rolling, fleet):
-    fleet.write_inventory(ansible, **SEQUENTIAL)
-    fleet.deploys.deploy = breaks("web2")
+def test_the_report_and_the_stats_say_the_same(ansible, rolling, four):
+    four.write_inventory(ansible, **SEQUENTIAL)
+    four.deploys.deploy = breaks("web2")
     ansible.environment["ANSIBLE_SHOW_CUSTOM_STATS"] = "true"
     output, _last = rolling.stops(rolling_report="new/folder/report.json")
     written = json.loads((ansible.folder / "new/folder/report.json").read_text())
@@ -107,10 +107,9 @@ def test_a_run_that_is_killed_leaves_no_older_report(ansible, rolling, pair):
         assert not older.exists()
 
 
-@pytest.mark.parametrize("path", [".", "deploy.yml/report.json"])
-def test_a_report_that_cannot_be_written_stops_the_run_before_any_change(ansible, rolling, pair, path):
+def test_a_report_that_cannot_be_written_stops_the_run_before_any_change(ansible, rolling, pair):
     pair.write_inventory(ansible, **SEQUENTIAL)
-    assert "rolling_report cannot be written" in rolling(succeeds=False, rolling_report=path)
+    assert "rolling_report cannot be written" in rolling(succeeds=False, rolling_report="deploy.yml/report.json")
     assert pair.deploys.hosts == []
 
 

@@ -21,19 +21,19 @@ def imports(*hosts, **keywords):
 
 
 @pytest.mark.parametrize("meta", ["end_batch", "end_play"])
-def test_a_second_import_that_ends_a_batch_early_fails(ansible, fleet, meta):
-    fleet.write_inventory(ansible, patching_batch_size=2)
+def test_a_second_import_that_ends_a_batch_early_fails(ansible, four, meta):
+    four.write_inventory(ansible, patching_batch_size=2)
     ansible.write("early.yml", [{"meta": meta}])
     site = imports("web1,web2", "web")
     site[1]["vars"]["rolling_tasks"] = "early.yml"
     assert "Done: none. Out: web1, web2. Untouched: web3, web4" in ansible.playbook(site, succeeds=False).stdout
-    assert fleet.out() == ["web1", "web2"]
+    assert four.out() == ["web1", "web2"]
 
 
-def test_rolling_from_is_a_place_in_all_the_imports(ansible, fleet):
-    fleet.write_inventory(ansible, **SEQUENTIAL)
+def test_rolling_from_is_a_place_in_all_the_imports(ansible, four):
+    four.write_inventory(ansible, **SEQUENTIAL)
     ansible.playbook(imports("web1", "web2,web3", "web4"), "-e", "rolling_from=web3")
-    assert fleet.deploys.hosts == ["web3", "web4"]
+    assert four.deploys.hosts == ["web3", "web4"]
     output = ansible.playbook(imports("web1", "no_such_group"), "-e", "rolling_from=web3", succeeds=False).stdout
     assert "web3: cannot resume from a host that is not in the plan" in output
 
@@ -74,13 +74,13 @@ def test_group_vars_beside_the_importing_playbook_stop_the_run_if_they_are_ours(
     assert ("Your tasks will not see app_version" in output, "web1; balancers: lb" in output) == (True, True)
 
 
-def test_every_setting_is_checked_before_the_first_change(ansible, rolling, fleet):
+def test_every_setting_is_checked_before_the_first_change(ansible, rolling, four):
     hosts = {
         "web2": {"put_back_timeout": "2 fortnights"},
         "web3": {"take_out_min_available": "{{ nothing }}"},
         "web4": {"take_out_shutdown_sessions": "perhaps"},
     }
-    fleet.write_inventory(ansible, hosts, **SEQUENTIAL)
+    four.write_inventory(ansible, hosts, **SEQUENTIAL)
     output = rolling(succeeds=False)
     for problem in (
         "web2: put_back_timeout must be",
@@ -88,15 +88,15 @@ def test_every_setting_is_checked_before_the_first_change(ansible, rolling, flee
         "web4: take_out_shutdown_sessions must be",
     ):
         assert problem in output
-    fleet.write_inventory(
-        ansible, {"web4": {"sluice_balancers": [{**fleet.entry("lb1"), "probe_port": "http"}]}}, **SEQUENTIAL
+    four.write_inventory(
+        ansible, {"web4": {"sluice_balancers": [{**four.entry("lb"), "probe_port": "http"}]}}, **SEQUENTIAL
     )
     assert "probe_port must be a whole number" in rolling(succeeds=False)
     play = own_play(
-        role("take_out"), fleet.deploys.task, role("put_back"), hosts="web1", vars={"put_back_timeout": "soon"}
+        role("take_out"), four.deploys.task, role("put_back"), hosts="web1", vars={"put_back_timeout": "soon"}
     )
     assert "put_back_timeout must be" in ansible.playbook(play, succeeds=False).stdout
-    assert (fleet.deploys.hosts, fleet.out()) == ([], [])
+    assert (four.deploys.hosts, four.out()) == ([], [])
 
 
 def test_durations_work_and_slips_are_pointed_out(ansible, rolling, pair):

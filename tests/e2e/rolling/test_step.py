@@ -9,7 +9,6 @@ import pytest
 from support.fleet import Fleet
 from support.haproxy import HAProxy, at
 from support.modules import Running, failed, ok, run
-from support.paths import HAPROXIES
 from support.rollouts import OWNER
 from support.system import eventually
 from support.waiting import Watched
@@ -37,12 +36,12 @@ def lb(fleet):
     return fleet.lbs["lb"]
 
 
-@pytest.mark.parametrize("version", HAPROXIES)
-def test_tracking_servers_go_out_and_come_back_and_an_operators_choice_stays(version):
+@pytest.mark.every_haproxy
+def test_tracking_servers_go_out_and_come_back_and_an_operators_choice_stays(haproxy):
     with Web("a") as a, Web("b") as b:
         checked = "".join(f"    server {web.name} {at(web.address)} check inter 100ms\n" for web in (a, b))
         tracking = "".join(f"    server {web.name} {at(web.address)} track www/{web.name}\n" for web in (a, b))
-        with HAProxy(f"backend api\n{tracking}backend www\n{checked}", HAPROXIES[version]) as lb:
+        with HAProxy(f"backend api\n{tracking}backend www\n{checked}", haproxy) as lb:
             lb.cli("disable server www/b")
             ok(step(lb, "drain", "a", "b", min_available=0))
             assert {lb.admin(server) for server in ("www/a", "api/a", "api/b")} == {"maint"}
@@ -109,9 +108,10 @@ def test_the_record_is_found_under_another_spelling_of_the_socket(fleet, lb):
     assert fleet.out() == []
 
 
-def test_a_reload_during_the_deploy_keeps_the_server_out():
+@pytest.mark.every_haproxy
+def test_a_reload_during_the_deploy_keeps_the_server_out(haproxy):
     options = {"global_lines": "server-state-file {folder}/state"}
-    with Fleet(["web1", "web2"], balancers=["lb"], **options) as fleet:
+    with Fleet(["web1", "web2"], balancers=["lb"], binary=haproxy, **options) as fleet:
         lb = fleet.lbs["lb"]
         config = lb.folder / "haproxy.cfg"
         config.write_text(config.read_text().replace("defaults\n", "defaults\n load-server-state-from-file global\n"))
@@ -214,3 +214,9 @@ def test_an_operators_drain_of_a_tracked_server_is_not_taken_for_maintenance(tra
 def test_a_new_record_follows_the_umask(fleet, lb):
     ok(step(lb, "stop", "web1", wrapper=["sh", "-c", 'umask 077; exec "$@"', "sh"]))
     assert fleet.record("lb").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("algorithm", ["first", "static-rr"])
+def test_an_algorithm_that_ignores_new_weights_cannot_ramp(algorithm):
+    with HAProxy(f"backend www\n balance {algorithm}\n server a 127.0.0.1:1 weight 100") as lb:
+        failed(step(lb, "survey", "a", share=10), "cannot ramp www/a", algorithm)

@@ -48,13 +48,13 @@ def test_a_server_that_leaves_the_configuration_does_not_keep_its_mate_out(ansib
         assert (last[0], failures(output), fleet.admin("web1")) == ("web1", ["web2"], {"ready"})
 
 
-def test_a_host_that_died_before_its_turn_is_not_put_back_dead_by_the_rerun(ansible, rolling, fleet):
+def test_a_host_that_died_before_its_turn_is_not_put_back_dead_by_the_rerun(ansible, rolling, four):
     def deploy(_):
-        fleet.webs["web2"].stop()
-        eventually(lambda: "UP" not in " ".join(fleet.statuses("web2")))
+        four.webs["web2"].stop()
+        eventually(lambda: "UP" not in " ".join(four.statuses("web2")))
 
-    fleet.write_inventory(ansible, {"web2": {"put_back_timeout": 1}}, **SEQUENTIAL)
-    fleet.deploys.deploy = deploy
+    four.write_inventory(ansible, {"web2": {"put_back_timeout": 1}}, **SEQUENTIAL)
+    four.deploys.deploy = deploy
     assert [rolling.stops("--limit", "web1,web2")[1][1] for _ in range(2)] == ["web2", "web2"]
 
 

@@ -119,10 +119,7 @@ def test_a_canary_that_fails_without_a_rollback_stays_out(driven, rolling):
 @pytest.mark.parametrize(
     ("entry", "shared", "message"),
     [
-        ({"put_back": None}, {}, "needs the name of a file of tasks as put_back"),
         ({"put_back": "missing.yml"}, {}, "cannot find the file 'missing.yml'"),
-        ({"put_back": "inventory.json"}, {}, "is not a list of tasks"),
-        ({"server": "web", "probe_path": "/"}, {}, "needs a probe_port"),
         ({"probe_host": "www"}, {}, "need a probe_path"),
         ({}, {"rolling_watch": 5, "rolling_ramp": "10%"}, "rolling_ramp needs weights"),
         ({}, {"patching_batch_size": None}, "would all go out at once"),

@@ -6,7 +6,7 @@ import pytest
 
 from support.ansible import Ansible
 from support.paths import BUILD
-from support.rollouts import PAIRS, REPORT, SEQUENTIAL, breaks, failures, nowhere, report, states
+from support.rollouts import REPORT, SEQUENTIAL, breaks, failures, nowhere, report, states
 
 STEPS = {"rolling_prepare": "prepare.yml", "rolling_verify": "verify.yml", "rolling_rollback": "back.yml", **REPORT}
 
@@ -62,11 +62,10 @@ def test_only_the_planned_hosts_are_prepared(ansible, rolling, pair):
     assert pair.deploys.log == ["Prepare web2", "Deploy web2"]
 
 
-@pytest.mark.parametrize("failing", ["deploy", "restart", "verify", "health"])
-@pytest.mark.parametrize("shape", [SEQUENTIAL, PAIRS], ids=["alone", "with a mate"])
-def test_a_failed_host_is_rolled_back_while_it_is_out(ansible, rolling, fleet, failing, shape):
-    fleet.write_inventory(ansible, **shape)
-    web1, mended = fleet.webs["web1"], []
+@pytest.mark.parametrize(("failing", "size"), [("deploy", 2), ("restart", 1), ("verify", 1), ("health", 2)])
+def test_a_failed_host_is_rolled_back_while_it_is_out(ansible, rolling, four, failing, size):
+    four.write_inventory(ansible, patching_batch_size=size)
+    web1, mended = four.webs["web1"], []
 
     def fail(host):
         if host == "web1" and not mended:
@@ -74,16 +73,16 @@ def test_a_failed_host_is_rolled_back_while_it_is_out(ansible, rolling, fleet, f
             assert failing == "health"
 
     def mend(host):
-        assert fleet.admin(host) == {"maint"}
+        assert four.admin(host) == {"maint"}
         web1.healthy = True
         mended.append(host)
 
-    seen = write_steps(ansible, fleet, back=mend, **{"deploy" if failing == "health" else failing: fail})
-    output, last = rolling.stops(rolling_handlers="handlers.yml", put_back_timeout=8, **STEPS)
-    mate = "done" if shape is PAIRS else "untouched"
+    seen = write_steps(ansible, four, back=mend, **{"deploy" if failing == "health" else failing: fail})
+    output, last = rolling.stops(rolling_handlers="handlers.yml", put_back_timeout=3, **STEPS)
+    mate = "done" if size == 2 else "untouched"
     assert (states(ansible), failures(output)) == (f"rolled_back {mate} untouched untouched", ["web1"])
     assert (seen[-2:], last[1], last[3]) == (["back web1: web1", "restart web1: web1"], "none", "web1")
-    assert (fleet.out(), fleet.entries("lb1"), "web1 was rolled back" in output) == ([], [], True)
+    assert (four.out(), four.entries("lb"), "web1 was rolled back" in output) == ([], [], True)
 
 
 @pytest.mark.parametrize("how", ["fails", "does not cure"])
@@ -98,9 +97,9 @@ def test_a_host_whose_rollback_does_not_work_stays_out(ansible, rolling, pair, h
 
 
 @pytest.mark.parametrize("venv", ["venv-oldest", "venv", "venv-newest"])
-def test_a_rollback_that_imports_the_same_role_does_not_change_the_deploy(folder, fleet, venv):
+def test_a_rollback_that_imports_the_same_role_does_not_change_the_deploy(folder, pair, venv):
     ansible = Ansible(folder, venv=BUILD / venv, ANSIBLE_ROLES_PATH=str(folder / "roles"))
-    fleet.write_inventory(ansible, build="new", **SEQUENTIAL)
+    pair.write_inventory(ansible, build="new", **SEQUENTIAL)
     say = "{} {{{{ build }}}} on {{{{ inventory_hostname }}}}".format
     ansible.write("roles/app/tasks/main.yml", [{"debug": {"msg": say("install")}, "changed_when": True, "notify": "r"}])
     ansible.write("roles/app/handlers/main.yml", [{"name": "r", "debug": {"msg": say("restart")}}])
@@ -135,7 +134,7 @@ def test_check_mode_changes_nothing_and_verifies_nothing(ansible, rolling, pair)
     assert (states(ansible), report(ansible)["check_mode"]) == ("untouched untouched", True)
 
 
-@pytest.mark.parametrize("name", ["rolling_prepare", "rolling_verify", "rolling_rollback", "rolling_vars_files"])
+@pytest.mark.parametrize("name", ["rolling_prepare", "rolling_vars_files"])
 def test_a_missing_file_stops_the_run_before_any_change(ansible, rolling, pair, name):
     pair.write_inventory(ansible, **SEQUENTIAL)
     output = rolling(succeeds=False, **{name: "absent.yml"})

@@ -15,7 +15,7 @@ def ansible(folder, request):
 
 
 def test_a_rollout_stops_in_every_way_and_resumes(ansible, rolling):
-    with Fleet([f"web{number}" for number in range(1, 8)]) as fleet:
+    with Fleet([f"web{number}" for number in range(1, 8)], balancers=["lb"]) as fleet:
         host, port = free_address()
         unreachable = {"ansible_connection": "ssh", "ansible_host": host, "ansible_port": port}
         fleet.write_inventory(ansible, {"web7": unreachable}, patching_batch_size=2)
@@ -32,7 +32,7 @@ def test_a_rollout_stops_in_every_way_and_resumes(ansible, rolling):
         assert fleet.out() == ["web1"]
 
         fleet.deploys.deploy = lambda _: fleet.webs["web4"].stop()
-        assert stops("web1", put_back_timeout=6) == ("web1, web3", "web4", "web5, web6, web7", "web4")
+        assert stops("web1", put_back_timeout=3) == ("web1, web3", "web4", "web5, web6, web7", "web4")
         assert fleet.out() == ["web4"]
 
         fleet.deploys.deploy = lambda host: host == "web4" and fleet.webs[host].start()
@@ -66,20 +66,20 @@ def test_vaulted_and_omitted_settings_and_forced_handlers(ansible, rolling, pair
     assert (last[1], pair.deploys.hosts) == ("web1", ["web1"])
 
 
-def test_the_roles_handlers_imports_and_bad_input(ansible, rolling, fleet):
-    fleet.write_inventory(ansible, {"web4": {"sluice_balancers": [{"host": "lb1", "server": "{{ nothing }}"}]}})
+def test_the_roles_handlers_imports_and_bad_input(ansible, rolling, four):
+    four.write_inventory(ansible, {"web4": {"sluice_balancers": [{"host": "lb", "server": "{{ nothing }}"}]}})
     assert "web4: sluice_balancers cannot be read" in rolling(succeeds=False)
 
-    fleet.write_inventory(ansible, {"web4": nowhere()}, put_back_timeout="4s", **PAIRS)
+    four.write_inventory(ansible, {"web4": nowhere()}, put_back_timeout="4s", **PAIRS)
     seen, notify = [], {"debug": {}, "changed_when": True}
-    handlers = [fleet.deploys.task, {**notify, "name": "Configure", "notify": "Deploy"}]
-    fleet.deploys.deploy = lambda host: (seen.append(fleet.admin(host)), host == "web2" and fleet.webs[host].stop())
+    handlers = [four.deploys.task, {**notify, "name": "Configure", "notify": "Deploy"}]
+    four.deploys.deploy = lambda host: (seen.append(four.admin(host)), host == "web2" and four.webs[host].stop())
     play = own_play(
         role("take_out"), {**notify, "notify": "Configure"}, role("put_back"), hosts="web1,web2", handlers=handlers
     )
     output = ansible.playbook(play, succeeds=False).stdout
-    assert (failures(output), seen, fleet.out()) == (["web2"], [{"maint"}] * 2, ["web2"]), output
+    assert (failures(output), seen, four.out()) == (["web2"], [{"maint"}] * 2, ["web2"]), output
 
     site = [{"import_playbook": "sluice.lb.rolling"}, *own_play({"debug": {"msg": "a later play"}})]
     output = ansible.playbook(site, "-e", "rolling_hosts=web3,web4 rolling_tasks=deploy.yml", succeeds=False).stdout
-    assert (failures(output), "a later play" in output, fleet.out()) == (["web4"], False, ["web2", "web4"])
+    assert (failures(output), "a later play" in output, four.out()) == (["web4"], False, ["web2", "web4"])

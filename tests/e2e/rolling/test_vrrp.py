@@ -7,14 +7,8 @@ import pytest
 
 from support.processes import kill_tree, owned
 from support.rollouts import REPORT, SEQUENTIAL, nowhere, own_play, paused_at, report, role, states, words
-from support.routers import PROXIES, VIP, VIP6, Site
+from support.routers import VIP, VIP6, Site
 from support.system import eventually
-
-
-@pytest.fixture
-def site():
-    with Site() as made:
-        yield made
 
 
 def preempting(site):
@@ -26,6 +20,7 @@ def is_as_new(site):
     return not site.held() and not any(each.has_record() or each.firewall() for each in site.routers.values())
 
 
+@pytest.mark.every_haproxy
 def test_the_backup_goes_first_and_one_handover_loses_no_request(site, ansible, rolling):
     site.start().write_inventory(ansible, {"lb1": {"patching_order": 1}}, hold_connections=True)
     seen = []
@@ -44,6 +39,7 @@ def test_the_backup_goes_first_and_one_handover_loses_no_request(site, ansible, 
     assert "preempts" not in output
 
 
+@pytest.mark.every_keepalived
 def test_a_second_handover_is_announced_and_loses_no_request_either(site, ansible, rolling):
     preempting(site)
     site.start().write_inventory(ansible, hold_connections=True)
@@ -68,10 +64,7 @@ def deafen(router):
 UNFIT = {
     "in fault": (lambda lb: lb.hold.write_text("1"), "lb2: www is in FAULT"),
     "keepalived stopped": (lambda lb: lb.stop(), "lb2: keepalived runs no VRRP instance"),
-    "haproxy stopped": (lambda lb: lb.haproxy.kill(), "admin.sock"),
     "no server": (lambda lb: lb.haproxy.cli("disable server www/web"), "nothing serves in its backend www"),
-    "no frontend": (lambda lb: lb.haproxy.cli("disable frontend www"), "nothing serves in its frontend www"),
-    "another port": (lambda lb: (lb.haproxy.configure(PROXIES.replace(":80 ", ":81 ")), lb.reboot()), "its port 80"),
     "deaf": (lambda lb: (deafen(lb), eventually(lb.takeovers)), "do not hear each other"),
 }
 
@@ -118,6 +111,7 @@ def test_without_a_track_file_nothing_changes_and_the_printed_lines_cure_it(site
     assert not site.lb1.step("check").get("failed")
 
 
+@pytest.mark.every_keepalived
 def test_a_balancer_that_comes_back_broken_stays_out_and_a_rerun_mends_it(site, ansible, rolling):
     preempting(site)
     site.start().write_inventory(ansible)

@@ -4,18 +4,13 @@ import pytest
 
 from support import modules
 from support.modules import failed, ok
-from support.routers import TRACKING, VIP, Site
+from support.routers import PROXIES, TRACKING, VIP
 from support.system import eventually
 
 HOLDING = {"hold_connections": True, "hold_timeout": 1}
 
 
-@pytest.fixture
-def site():
-    with Site() as made:
-        yield made
-
-
+@pytest.mark.every_keepalived
 def test_info_tells_master_backup_and_hold(site):
     site.start()
     master, backup = (ok(router.run("keepalived_info")) for router in (site.lb1, site.lb2))
@@ -60,6 +55,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.every_keepalived
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_address_is_handed_over_in_each_layout(site, layout):
     for router in site.routers.values():
@@ -72,6 +68,7 @@ def test_the_address_is_handed_over_in_each_layout(site, layout):
     assert (site.owners(), site.held()) == (["lb2"], [])
 
 
+@pytest.mark.every_keepalived
 def test_a_keepalived_that_would_crash_is_not_asked(site):
     missing = f"track_file gone {{\n file {site.lb1.folder}/missing/file\n}}\n"
     site.lb1.configure(missing, group("gone"), *LAYOUTS["sync group"](site.lb1)[1:])
@@ -80,6 +77,7 @@ def test_a_keepalived_that_would_crash_is_not_asked(site):
     assert "died" not in site.lb1.log.read_text()
 
 
+@pytest.mark.every_keepalived
 def test_the_hold_ends_again_if_nobody_takes_over(site):
     site.start().lb2.stop()
     failed(site.lb1.step("drain"), "no other machine was heard to be the master of www")
@@ -103,6 +101,7 @@ def test_a_broken_configuration_is_not_loaded_to_end_connections(site):
     assert (site.lb1.haproxy.pid, site.traffic("release")) == (worker, ["web"])
 
 
+@pytest.mark.every_keepalived
 def test_a_hold_that_would_not_last_or_is_not_ours_to_choose_is_named(site):
     lb = site.lb1
     lb.configure(lb.instance(), init="init_file 0 overwrite")
@@ -133,3 +132,20 @@ def test_another_service_is_judged_by_its_probe(site):
     assert "neither HAProxy nor IPVS" in unfit()
     assert "cannot connect" in unfit(probe_port=81)
     assert (unfit(probe_port=80, probe_path="/health"), unfit(probe=False)) == (None, None)
+
+
+def test_a_machine_is_unfit_unless_all_serves_there_that_serves_on_its_peer(site):
+    lb, pools = site.start().lb2, ok(site.lb1.step("inspect", timeout=20))["vrrp"]["pools"]
+
+    def unfit(timeout=0):
+        result = lb.step("inspect", pools=pools, timeout=timeout)
+        return result["msg"] if result.get("failed") else result["vrrp"]["unfit"]
+
+    assert unfit(timeout=20) is None
+    lb.haproxy.cli("disable frontend www")
+    assert "nothing serves in its frontend www" in unfit()
+    lb.haproxy.configure(PROXIES.replace(":80 ", ":81 "))
+    lb.haproxy.restart()
+    assert "its port 80" in unfit()
+    lb.haproxy.kill()
+    assert "admin.sock" in unfit()

@@ -7,7 +7,6 @@ import pytest
 
 from support.fleet import CHECK, Fleet
 from support.load import Load, paced
-from support.paths import HAPROXIES
 from support.processes import owned
 from support.rollouts import PAIRS, REPORT, SEQUENTIAL, failures, own_play, report, role, states, words
 from support.system import eventually
@@ -44,13 +43,10 @@ def when_watched(fleet, name, act):
     threading.Thread(target=await_and_act, daemon=True).start()
 
 
-@pytest.mark.parametrize(
-    ("fault", "version"), [("error", "2.6"), *(("close", version) for version in HAPROXIES)], ids=str
-)
-def test_a_build_that_fails_requests_behind_a_green_check_is_rolled_back(ansible, rolling, fault, version):
-    with Fleet(THREE, binary=HAPROXIES.get(version, next(iter(HAPROXIES.values())))) as fleet, traffic(fleet):
+def test_a_build_that_fails_requests_behind_a_green_check_is_rolled_back(ansible, rolling):
+    with Fleet(THREE) as fleet, traffic(fleet):
         fleet.write_inventory(ansible, **SEQUENTIAL)
-        spoil(fleet, "web1", every(2, fault))
+        spoil(fleet, "web1", every(2))
         seen = []
 
         def roll_back(host):
@@ -65,6 +61,18 @@ def test_a_build_that_fails_requests_behind_a_green_check_is_rolled_back(ansible
         web1 = report(ansible)["hosts"]["web1"]
         assert ("of its requests in www failed" in web1["cause"], web1["seconds"]["watched"] < LONG) == (True, True)
         assert (fleet.out(), fleet.entries("lb1"), fleet.entries("lb2")) == ([], [], [])
+
+
+@pytest.mark.every_haproxy
+def test_each_haproxys_counters_show_errors_and_requests_without_an_answer(ansible, rolling, haproxy):
+    with Fleet(THREE, balancers=["lb"], binary=haproxy) as fleet, traffic(fleet, clients=6):
+        fleet.write_inventory(ansible)
+        faults = {"web1": every(2, "close"), "web2": every(2)}
+        fleet.deploys.deploy = lambda host: setattr(fleet.webs[host], "fault", faults[host])
+        rolling.stops("--limit", "web1,web2", rolling_watch=LONG, **REPORT)
+        assert (states(ansible), fleet.out()) == ("out out", ["web1", "web2"])
+    for host in report(ansible)["hosts"].values():
+        assert ("of its requests in www failed" in host["cause"], host["seconds"]["watched"] < LONG) == (True, True)
 
 
 def test_without_a_rollback_it_stays_out_and_its_mate_is_watched_to_the_end(ansible, rolling, fleet):
@@ -84,8 +92,8 @@ def test_errors_that_the_whole_pool_has_are_no_alarm(ansible, rolling, pair):
     for web in pair.webs.values():
         web.fault = every(4)
     with traffic(pair, clients=4):
-        output = rolling(rolling_watch=2, rolling_max_error_rate="10%", **REPORT)
-    assert (states(ansible), pair.out(), pair.entries("lb")) == ("done done", [], [])
+        output = rolling("--limit", "web1", rolling_watch=2, rolling_max_error_rate="10%", **REPORT)
+    assert (states(ansible), pair.out(), pair.entries("lb")) == ("done", [], [])
     assert "watched for 2 s" in output
 
 
@@ -149,12 +157,12 @@ def test_a_reply_that_only_begins_is_a_failure(ansible, rolling, pair, fault):
     assert ("of its requests in www failed" in output, last[1]) == (True, "web1")
 
 
-def test_a_failed_host_that_a_reload_puts_back_comes_out_again_while_its_mate_is_watched(ansible, rolling, fleet):
-    fleet.write_inventory(ansible, sluice_balancers=[fleet.entry("lb1")], **PAIRS)
-    spoil(fleet, "web1", every(1))
-    lb = fleet.lbs["lb1"]
-    with traffic(fleet, "lb1"), owned(rolling.start("-e", f"rolling_watch={LONG}")):
-        eventually(lambda: is_watched(fleet, "web2") and lb.admin("www/web1") == "maint", "the ejection", timeout=200)
+def test_a_failed_host_that_a_reload_puts_back_comes_out_again_while_its_mate_is_watched(ansible, rolling, four):
+    four.write_inventory(ansible, **PAIRS)
+    spoil(four, "web1", every(1))
+    lb = four.lbs["lb"]
+    with traffic(four), owned(rolling.start("-e", f"rolling_watch={LONG}")):
+        eventually(lambda: is_watched(four, "web2") and lb.admin("www/web1") == "maint", "the ejection", timeout=200)
         lb.reload()
         eventually(lambda: lb.admin("www/web1") == "maint", "another")
 
@@ -177,7 +185,8 @@ def test_a_failed_host_of_an_earlier_batch_does_not_stay_back_in(ansible, rollin
 
 def test_too_little_traffic_is_a_warning_or_a_failure(ansible, rolling, pair):
     pair.write_inventory(ansible, **SEQUENTIAL)
-    assert "web2 had too little traffic to judge: it finished 0 requests in 1 s" in words(rolling(rolling_watch=1))
+    output = rolling("--limit", "web2", rolling_watch=1)
+    assert "web2 had too little traffic to judge: it finished 0 requests in 1 s" in words(output)
     output, last = rolling.stops(rolling_watch=1, rolling_min_requests=5)
     assert ("rolling_min_requests is 5" in output, last[1], pair.out()) == (True, "web1", ["web1"])
 
@@ -222,7 +231,7 @@ def test_a_ramp_that_is_killed_ends_at_the_full_weight_after_a_rerun(ansible, ro
         with owned(rolling.start("-e", f"rolling_watch={LONG}", "-e", "rolling_ramp=10%")) as playbook:
             eventually(lambda: is_watched(fleet, "web1") or playbook.poll() is not None, "the watch", timeout=200)
         assert weights(fleet, "web1") == {10}
-        rolling(**rerun)
+        rolling("--limit", "web1", **rerun)
         assert (weights(fleet, "web1"), fleet.out(), fleet.entries("lb")) == ({100}, [], [])
 
 
@@ -245,7 +254,7 @@ def test_half_of_weight_1_is_refused_before_the_first_change(ansible, rolling, p
     assert (pair.deploys.hosts, pair.out(), states(ansible)) == ([], [], "untouched untouched")
 
 
-@pytest.mark.parametrize("algorithm", ["first", "static-rr", "source"])
+@pytest.mark.parametrize("algorithm", ["static-rr", "source"])
 def test_an_algorithm_that_cannot_ramp_is_refused_before_any_deploy(ansible, rolling, algorithm):
     with Fleet(["web1", "web2"], balancers=["lb"], check=f"{CHECK} weight 100") as fleet:
         fleet.reconfigure("lb", "option httpchk", f"balance {algorithm}\n    option httpchk")

@@ -85,3 +85,21 @@ def test_nonsense_in_the_balancers_names_the_host(value, message):
     hostvars = {"lb": {}, "web1": {"sluice_balancers": value, "groups": {"empty": []}}}
     with pytest.raises(Exception, match=f"web1: sluice_balancers {message}"):
         balancers(["web1"], hostvars)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"put_back": None}, "needs the name of a file of tasks as put_back"),
+        ({"put_back": "missing.yml"}, "cannot find the file 'missing.yml'"),
+        ({"put_back": "variables.yml"}, "is not a list of tasks"),
+        ({"probe_path": "/"}, "needs a probe_port"),
+    ],
+)
+def test_a_mistake_in_an_entry_of_the_type_tasks_is_named(tmp_path, monkeypatch, keys, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tasks.yml").write_text("- debug:")
+    (tmp_path / "variables.yml").write_text("colour: blue")
+    entry = {"type": "tasks", "take_out": "tasks.yml", "put_back": "tasks.yml"} | keys
+    with pytest.raises(Exception, match=f"web1: sluice_balancers .*{message}"):
+        balancers(["web1"], {"web1": {"sluice_balancers": entry, "groups": {}}})

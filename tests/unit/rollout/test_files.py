@@ -1,4 +1,4 @@
-"""Inventory files, as people save them."""
+"""The user's files: inventories as people save them, and tasks."""
 
 import pytest
 from ansible.parsing.dataloader import DataLoader
@@ -33,3 +33,9 @@ def test_one_that_ansible_cannot_parse_is_named(check, name, content):
 @pytest.mark.parametrize(("name", "content"), [("hosts.ini", b"[web]\r\n"), ("hosts.yml", b"web: {hosts: }\n")])
 def test_one_that_only_has_no_hosts_is_no_fault(check, name, content):
     check(name, content)
+
+
+def test_a_missing_file_of_tasks_is_named_with_the_places_that_were_tried(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Exception, match=f"cannot find the file 'absent.yml'; tried {tmp_path}/absent.yml"):
+        files.find_tasks("rolling_verify", "absent.yml")

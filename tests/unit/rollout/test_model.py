@@ -31,9 +31,7 @@ from support.simulation import IN, OUT, App
 
 Phase, Stage = state.Phase, state.Stage
 
-HISTORIES = 2000
-# Each part is a test of its own, so that they can run side by side.
-PARTS = 4
+HISTORIES = 1000
 
 
 class BrokenPromiseError(AssertionError):
@@ -142,7 +140,7 @@ class Rollout:
     def __init__(self, world, name, controller, take_over=False):
         owner = {"id": name, "user": "u", "controller": controller, "by": "playbook", "pid": 1, "reason": ""}
         self.world, self.run = world, state.Run(owner, take_over=take_over, **world.policy)
-        self.run.allowance = 1 if world.happens(0.05) else None
+        self.run.allowance = 1 if world.happens(0.15) else None
         self.alive, self.succeeded, self.working, self.rolled = True, False, [], set()
         self.exposed, self.last_heard, self.drained_at, self.served = set(), {}, {}, set()
         self.rolled_back, self.buggy = set(), set()
@@ -217,7 +215,7 @@ class Rollout:
             world.seen["refused"] += 1
             return
         for batch in batches:
-            for name in [name for name in batch.hosts if world.happens(0.005)]:
+            for name in [name for name in batch.hosts if world.happens(0.02)]:
                 world.seen["preparation fails"] += 1
                 failures.drop(run, batch, name, "its preparation failed")
         last = None
@@ -389,10 +387,9 @@ def live_through(seed, seen):
         promise(4, not balancer.record.keys() & balancer.servers, f"after the rerun {name} records {balancer.record}")
 
 
-@pytest.mark.parametrize("part", range(PARTS))
-def test_the_four_promises_hold(part):
+def test_the_four_promises_hold():
     seen = collections.Counter()
-    for seed in range(part, HISTORIES, PARTS):
+    for seed in range(HISTORIES):
         try:
             live_through(seed, seen)
         except BrokenPromiseError as broken:
@@ -410,7 +407,7 @@ def test_the_four_promises_hold(part):
         *("bug caught", "preparation fails", "went on", "pause", "rollback works", "reported rolled_back"),
         "chore fails",
     ]
-    assert {name: seen[name] for name in faults + outcomes if seen[name] < 50 / PARTS} == {}
+    assert {name: seen[name] for name in faults + outcomes if seen[name] < HISTORIES / 40} == {}
 
 
 def ignoring(key):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+
 from support.fleet import Fleet
+from support.rollouts import nowhere
 from support.system import eventually
 from support.teardown import Environment, archived, examples
 from support.web import Request
@@ -28,7 +31,11 @@ def test_the_manuals_example_drains_its_hosts_before_it_destroys_the_cluster(aws
         assert aws.exists(env.stack)
         assert aws.state(node) == "running"
 
-        fleet.write_inventory(teardown)
+        # A standby that is gone must not keep the other balancers' records from being cleared.
+        entries = [{"host": "far", "optional": True}, *map(fleet.entry, fleet.lbs)]
+        fleet.write_inventory(teardown, sluice_balancers=entries)
+        inventory = json.loads((teardown.folder / "inventory.json").read_text())
+        teardown.write("inventory.json", inventory | {"standbys": {"hosts": {"far": nowhere()}}})
         request = Request(fleet.fronts["lb1", "www"], "/hold")
         eventually(lambda: sum(web.requests for web in fleet.webs.values()), "the request to arrive")
         with teardown.start(*teardown.command(arguments)) as run:

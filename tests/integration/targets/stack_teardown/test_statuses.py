@@ -10,12 +10,12 @@ from support.aws import REGION, error
 from support.paths import COLLECTIONS
 from support.teardown import Teardown
 
-DELETE_ONLY = ["CREATE_FAILED", "ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "REVIEW_IN_PROGRESS", "DELETE_FAILED"]
 CLUSTER = {"cluster_tag": "cluster=a", "cluster_dir": "cluster", "destroy_command": "true", "owner": "ops"}
 
 
 def test_a_stack_that_was_never_built_or_failed_to_delete_is_only_deleted(aws, teardown):
-    stacks = [aws.stack(status) for status in DELETE_ONLY]
+    # The unit tests have every status. These two could be taken for a busy stack, or for a delete that has failed.
+    stacks = [aws.stack(status) for status in ["REVIEW_IN_PROGRESS", "DELETE_FAILED"]]
     outcomes = teardown.each([{"name": f" {stack.name} ", **CLUSTER} for stack in stacks])
     assert [outcome.error for outcome in outcomes] == [""] * len(stacks)
     assert not any(aws.exists(stack) for stack in stacks)
@@ -121,7 +121,7 @@ def test_a_delete_that_did_not_happen_is_a_failure(aws, teardown):
 
     aws.hooks["DeleteStack"] = accept
     cases = [{"name": blind.name}, *({"name": stack.name} for stack, status in stacks.values())]
-    cases[-1]["timeout"] = 5
+    cases[-1]["timeout"] = 3
     unseen, cancelled, failed, endless = teardown.each(cases)
     assert "ExpiredToken" in unseen.error
     assert "was not deleted: it is UPDATE_COMPLETE (It is in use)" in cancelled.error

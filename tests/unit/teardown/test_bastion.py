@@ -1,16 +1,24 @@
 """The script that runs on the bastion, called directly for the faults that need no Ansible."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import time
 
 import pytest
 
-from support.teardown import ROLE, archived
+from support.paths import ROOT
+from support.system import scratch
+from support.teardown import archived
 
 NOBODY = 65534
+SCRIPT = (ROOT / "collection/roles/stack_teardown/files/bastion.sh").read_text()
+
+
+@pytest.fixture
+def folder():
+    """Not pytest's own, which another user cannot reach."""
+    with scratch() as path:
+        yield path
 
 
 @pytest.fixture(name="bastion")
@@ -23,7 +31,7 @@ def bastion_script(folder):
     def run(*arguments, seconds=100):
         return subprocess.run(
             ["bash", "-s", "--", "state", str(seconds), *arguments],
-            input=(ROLE / "files/bastion.sh").read_text(),
+            input=SCRIPT,
             env={"HOME": str(folder), "PATH": "/usr/bin:/bin"},
             cwd="/",
             user=NOBODY if os.geteuid() == 0 else None,
