@@ -10,7 +10,7 @@ const SAMPLES: [&str; 4] = [
     "1\n# be_name srv_name srv_addr srv_op_state srv_admin_state srv_uweight srv_iweight srv_check_state \
      srv_agent_state srv_port srv_fqdn\nwww web1 ::1 2 8 10 10 6 0 80 -\n",
     "0x7f65a2adc000: proto=tcpv4 fe=fe be=www srv=web1 age=1m2s calls=2\n",
-    "#<PID> <type>\n5 master\n# workers\n7 worker\n# old workers\n6 worker\n",
+    "#<PID> <type>\n5 master 0\n# workers\n7 worker\n# old workers\n6 worker\n",
 ];
 
 fn stat_table(sessions: u64, detail: &[u8]) -> Vec<u8> {

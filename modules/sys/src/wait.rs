@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 /// A pause is this part of the time waited so far, so that it adds little to a wait of any length.
 const PAUSES_PER_WAIT: u32 = 10;
-/// Short enough that a task ends as its last session does, long enough to cost the balancer nothing.
-const LONGEST_PAUSE: Duration = Duration::from_millis(80);
+/// Short enough that nobody notices it, long enough to cost the balancer nothing.
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(80);
 
 pub trait Clock {
     fn now(&self) -> Instant;
@@ -63,7 +63,16 @@ impl<'a> Deadline<'a> {
     ///
     /// It gives up only on a probe begun at or after the deadline, so there is always at least
     /// one. A probe's error ends the wait: it is never taken for an answer.
-    pub fn until<E>(&self, mut probe: impl FnMut() -> Result<bool, E>) -> Result<bool, E> {
+    pub fn until<E>(&self, probe: impl FnMut() -> Result<bool, E>) -> Result<bool, E> {
+        self.until_paced(|| LONGEST_PAUSE, probe)
+    }
+
+    /// The same, where `longest_pause` says after each probe how soon the next is worth its cost.
+    pub fn until_paced<E>(
+        &self,
+        longest_pause: impl Fn() -> Duration,
+        mut probe: impl FnMut() -> Result<bool, E>,
+    ) -> Result<bool, E> {
         let first = self.elapsed();
         loop {
             let began = self.elapsed();
@@ -75,7 +84,7 @@ impl<'a> Deadline<'a> {
             }
             // A slow probe means a busy peer: leave it at least half of the time.
             let cost = self.elapsed() - began;
-            let pause = ((began - first) / PAUSES_PER_WAIT).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            let pause = ((began - first) / PAUSES_PER_WAIT).min(longest_pause()).max(SHORTEST_PAUSE);
             self.clock.sleep(pause.max(cost).min(self.remaining()));
         }
     }

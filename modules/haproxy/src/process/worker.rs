@@ -16,7 +16,8 @@ pub struct Worker {
     pub info: Info,
     /// `None` if it is on another host, or cannot be told from here.
     pub running: Option<Running>,
-    master: OnceCell<Option<Client>>,
+    /// With the socket's level, if that is below admin.
+    master: OnceCell<Option<(Client, Option<&'static str>)>>,
     files: OnceCell<Known<Files>>,
 }
 
@@ -26,10 +27,20 @@ impl Worker {
         Ok(Worker { info: info.clone(), running, master: OnceCell::new(), files: OnceCell::new() })
     }
 
-    /// The socket of its master, of any level, if the command line names one that can be reached from here.
+    /// Its master's socket, if the command line names one that can be reached from here and that lists the workers.
     pub(crate) fn master(&self) -> Result<Option<&Client>, Fault> {
+        Ok(self.find_master()?.filter(|(_, level)| *level != Some("user")).map(|(client, _)| client))
+    }
+
+    /// The same, if it takes changes too.
+    pub(crate) fn admin_master(&self) -> Result<Option<&Client>, Fault> {
+        Ok(self.find_master()?.filter(|(_, level)| level.is_none()).map(|(client, _)| client))
+    }
+
+    fn find_master(&self) -> Result<Option<&(Client, Option<&'static str>)>, Fault> {
         if let (None, Some(running)) = (self.master.get(), &self.running) {
             let found = running.master_socket()?.map(Client::new);
+            let found = found.map(|client| client.lower_level().map(|level| (client, level))).transpose()?;
             self.master.get_or_init(|| found);
         }
         Ok(self.master.get().and_then(Option::as_ref))

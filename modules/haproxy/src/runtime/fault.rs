@@ -56,10 +56,22 @@ impl Cause {
 }
 
 impl Fault {
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self.cause, Cause::Unreadable(_))
+    }
+
     /// Whether a reload in progress could be the reason.
     pub fn is_transient(&self) -> bool {
         use Cause::*;
         matches!(self.cause, Missing | Stale | Truncated | Stopping | WorkerGone | OtherMaster)
+    }
+}
+
+/// For a question that may go unanswered. Only an answer that cannot be parsed stays an error.
+pub fn if_answered<T>(outcome: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    match outcome {
+        Err(fault) if fault.is_unreadable() => Err(fault),
+        outcome => Ok(outcome.ok()),
     }
 }
 

@@ -114,7 +114,7 @@ impl States {
 
 /// The cheapest `show stat` commands that cover these servers. They go by number, as a name could
 /// be a frontend's. One host usually has the same number in all its backends.
-pub(crate) fn stat_commands(servers: &[&Stat]) -> Vec<Command> {
+pub fn stat_commands(servers: &[&Stat]) -> Vec<Command> {
     let mut proxies_by_server = BTreeMap::<i64, BTreeSet<i64>>::new();
     for &Stat { numbers: (proxy, server), .. } in servers.iter().copied() {
         proxies_by_server.entry(server).or_default().insert(proxy);

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::bundle::cover;
 use super::files::{self, Files, List, Write};
@@ -58,6 +58,14 @@ impl Install {
             found.push((live, list.as_ref().map(|list| store.list(&list.name)).transpose()?));
         }
         let needs_files = target.persist || !given.is_some_and(Pem::has_key);
+        if let Some(key) =
+            found.iter().find_map(|(live, _)| live.as_ref()?.named_key.as_ref()).filter(|_| needs_files)
+        {
+            bail!(
+                "HAProxy loads the key of {name} from {key}, and a reload would mix that with a new certificate. Put \
+                 the key into the PEM, and drop `key` from its line in the crt-store or the crt-list"
+            );
+        }
         let files = needs_files.then(|| Files::read(processes, target, given.is_some())).transpose()?;
         let on_disk = files.as_ref().and_then(Files::pem);
         let pem = given.or(on_disk).expect("a file that is the source has been read").clone();

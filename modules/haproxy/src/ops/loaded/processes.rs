@@ -11,7 +11,7 @@ use super::{Obstacle, Place};
 use crate::config::Configuration;
 use crate::lock::{Held, Purpose};
 use crate::reply::{self, Info};
-use crate::runtime::{MASTER_PATIENCE, MAX_COMMAND_BYTES};
+use crate::runtime::{MASTER_PATIENCE, MAX_COMMAND_BYTES, if_answered};
 use crate::{Address, Cause, Client, Command, Fault, Session, Worker, first_contact, patiently};
 
 /// Every fork of a play may be waiting for its turn.
@@ -78,7 +78,7 @@ impl Processes {
     /// Says whether other processes have taken over.
     fn follow_reload(&mut self) -> Result<bool> {
         // A master that is reading the files says nothing until their process runs.
-        let old_workers = patiently(MASTER_PATIENCE, || self.old_workers()).unwrap_or_default();
+        let old_workers = if_answered(patiently(MASTER_PATIENCE, || self.old_workers()))?.unwrap_or_default();
         let infos = patiently(MASTER_PATIENCE, || {
             let infos = self.infos()?;
             match infos.iter().position(|info| old_workers.contains(&info.pid)) {

@@ -1,6 +1,7 @@
 //! An HAProxy's master: finding it, telling it to reload, and learning how that went.
 
 use std::cell::Cell;
+use std::iter::repeat_n;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use sluice_sys::wait::Deadline;
 use super::validation::complaints;
 use crate::lock::{Held, Purpose, short_name};
 use crate::reply::{self, Workers};
-use crate::runtime::{MASTER_PATIENCE, PATIENCE};
+use crate::runtime::{MASTER_PATIENCE, PATIENCE, if_answered};
 use crate::{
     Access, Cause, Client, Command, Fault, Refusal, Running, Session, Worker, first_contact, patiently,
 };
@@ -67,7 +68,11 @@ impl Instance {
         let infos =
             clients.iter().map(|client| first_contact(|| client.info())).collect::<Result<Vec<_>, _>>()?;
         let worker = session.worker(0, &infos[0])?;
-        let control = match master.or_else(|| admin_socket(&worker)) {
+        let master = match master {
+            None => if_answered(first_contact(|| worker.admin_master()))?.flatten().cloned(),
+            given => given,
+        };
+        let control = match master {
             Some(master) => {
                 master.require_admin()?;
                 let Workers { current, old, .. } = processes(&master)?;
@@ -131,12 +136,12 @@ impl Instance {
     /// Until an old worker has acted on its signal, it takes clients and commands too, and a change sent to it is lost.
     pub(super) fn await_handover(&self, old: &[Client], old_pids: &[u32]) -> Result<()> {
         let has_let_go = |client: &Client| match client.info() {
-            Ok(info) => info.stopping || !old_pids.contains(&info.pid),
-            Err(fault) => matches!(fault.cause, Cause::WorkerGone),
+            Err(Fault { cause: Cause::WorkerGone, .. }) => Ok(true),
+            info => Ok(if_answered(info)?.is_some_and(|info| info.stopping || !old_pids.contains(&info.pid))),
         };
         // Without the master, it is chance which process takes a connection.
         let tries = if matches!(self.control, Control::Signal(..)) { TRIES_FOR_CERTAINTY } else { 1 };
-        let have_let_go = || anyhow::Ok(old.iter().all(|client| (0..tries).all(|_| has_let_go(client))));
+        let have_let_go = || all(old.iter().flat_map(|client| repeat_n(client, tries)), has_let_go);
         ensure!(
             Deadline::after(PATIENCE).until(have_let_go)?,
             "HAProxy has reloaded, but after {PATIENCE:?} the old worker has not stopped taking clients"
@@ -173,11 +178,6 @@ impl Instance {
 /// The new workers or the reason why there are none. `None` while neither is known.
 type Verdict = Option<Result<Vec<Client>, String>>;
 
-fn admin_socket(worker: &Worker) -> Option<Client> {
-    let master = first_contact(|| worker.master()).ok()??;
-    first_contact(|| master.lower_level()).ok()?.is_none().then(|| master.clone())
-}
-
 fn processes(master: &Client) -> Result<Workers, Fault> {
     patiently(MASTER_PATIENCE, || master.query(Command::new("show proc"), reply::workers))
 }
@@ -185,11 +185,11 @@ fn processes(master: &Client) -> Result<Workers, Fault> {
 /// After a reload that failed, HAProxy 2.2 lists them as old.
 fn serving(master: &Client) -> Result<Vec<Client>, Fault> {
     let Workers { current, old, .. } = processes(master)?;
-    let serves = |worker: &Client| worker.info().is_ok_and(|it| !it.stopping);
-    let workers = match current.is_empty() {
-        true => Vec::from_iter(old.into_iter().map(|pid| master.worker(pid)).filter(serves)),
-        false => current.into_iter().map(|pid| master.worker(pid)).collect(),
-    };
+    let is_failed = current.is_empty();
+    let mut workers = Vec::from_iter(current.into_iter().map(|pid| master.worker(pid)));
+    for worker in old.into_iter().filter(|_| is_failed).map(|pid| master.worker(pid)) {
+        workers.extend(if_answered(worker.info())?.filter(|info| !info.stopping).map(|_| worker));
+    }
     if workers.is_empty() { Err(master.fault(Cause::WorkerGone)) } else { Ok(workers) }
 }
 
@@ -228,7 +228,9 @@ fn by_command(
             Err(fault) if fault.is_transient() || matches!(fault.cause, Cause::Silent(_)) => {
                 return Ok(false);
             }
-            now => now?,
+            now => {
+                now.context("HAProxy was told to reload, and a new worker would lack the servers' state")?
+            }
         };
         let is_new = |pid: &u32| !before.current.contains(pid) && !before.old.contains(pid);
         if !now.current.is_empty() && now.current.iter().all(is_new) {
@@ -262,8 +264,9 @@ fn by_signal(
     let (mut verdict, mut busy_at) = (None, deadline.elapsed());
     deadline.until(|| {
         ensure!(master.started().is_some(), "no new worker has started");
-        let answers_anew = |client: &Client| client.info().is_ok_and(|info| !before.contains(&info.pid));
-        if clients.iter().all(answers_anew) {
+        let answers_anew =
+            |client: &Client| Ok(if_answered(client.info())?.is_some_and(|info| !before.contains(&info.pid)));
+        if all(clients, answers_anew)? {
             verdict = Some(Ok(clients.to_vec()));
         } else if !is_idle() || children(master).any(|pid| !before.contains(&pid)) {
             busy_at = deadline.elapsed();
@@ -273,6 +276,13 @@ fn by_signal(
         anyhow::Ok(verdict.is_some())
     })?;
     Ok(verdict)
+}
+
+fn all<'a>(
+    clients: impl IntoIterator<Item = &'a Client>,
+    holds: impl Fn(&Client) -> Result<bool, Fault>,
+) -> Result<bool, Fault> {
+    clients.into_iter().try_fold(true, |so_far, client| Ok(so_far && holds(client)?))
 }
 
 fn children(master: &Process) -> impl Iterator<Item = u32> {

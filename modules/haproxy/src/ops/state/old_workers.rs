@@ -13,7 +13,7 @@ use super::old_connections::OldConnections;
 use super::process::Process;
 use super::progress::Progress;
 use crate::reply::State;
-use crate::runtime::Master;
+use crate::runtime::{Master, if_answered};
 use crate::{Cause, Client, Fault, Running, Server, ServerId, Worker, patiently};
 
 /// For a master that was found, and is still busy with the reload that made the old workers.
@@ -103,7 +103,7 @@ impl OldWorkers {
                 match patiently(patience, || usable_master(&worker)) {
                     // It does not answer during a reload, so the next observation tries again.
                     Err(fault) if fault.is_transient() => {}
-                    master => _ = self.found.insert(running.worker.master, master.ok().flatten()),
+                    master => _ = self.found.insert(running.worker.master, if_answered(master)?.flatten()),
                 }
             }
         }
@@ -137,9 +137,10 @@ impl OldWorkers {
         self.addressless &= !self.connections.counted.is_empty();
     }
 
-    /// Gives up the master that caused this fault, if nobody asked for it. Says whether it did.
+    /// Stops using a master that no longer answers, if the user has not named it. Says whether it did.
     pub fn do_without(&mut self, fault: &Fault) -> bool {
-        let is_at_fault = |master: &Master| *master.client().address() == fault.address;
+        let is_at_fault =
+            |master: &Master| *master.client().address() == fault.address && !fault.is_unreadable();
         self.found.values_mut().any(|master| master.take_if(|master| is_at_fault(master)).is_some())
     }
 
@@ -191,9 +192,9 @@ fn count(
 }
 
 fn usable_master(worker: &Worker) -> Result<Option<Master>, Fault> {
-    let Some(master) = worker.master()?.cloned().map(Master::new) else { return Ok(None) };
+    let Some(master) = worker.admin_master()?.cloned().map(Master::new) else { return Ok(None) };
     if !master.workers()?.current.contains(&worker.info.pid) {
         return Err(master.client().fault(Cause::OtherMaster));
     }
-    Ok(master.client().lower_level()?.is_none().then_some(master))
+    Ok(Some(master))
 }

@@ -10,7 +10,7 @@ use super::member::Member;
 use super::proof::Leader;
 use super::{Desired, Wait};
 use crate::reply::{self, Info, Stat};
-use crate::runtime::Tracking;
+use crate::runtime::{Tracking, stat_commands};
 use crate::{Admin, Client, Command, Fault, Selection, Server, ServerId, Session, Snapshot, Worker};
 
 /// `show sess` is costly on a busy balancer, so it gets a small share of the time.
@@ -158,6 +158,19 @@ impl Process {
         }
         self.members = members;
         self.reloads += 1;
+    }
+
+    /// Whether a member still has sessions, and nothing else has happened to it. This costs HAProxy less than observing.
+    pub fn is_still_busy(&self, id: &ServerId) -> Result<bool, Fault> {
+        let member =
+            self.members.get(id).filter(|it| it.server.stat.sessions > 0 && it.sticky_since().is_none());
+        let Some(was) = member.map(|member| &member.server.stat) else { return Ok(false) };
+        let is_alike =
+            |now: &Stat| (&now.id, &now.status, now.total_sessions) == (id, &was.status, was.total_sessions);
+        match self.client().query(stat_commands(&[was]).remove(0), reply::stat) {
+            Err(fault) if fault.is_transient() => Ok(false),
+            rows => Ok(rows?.iter().any(|now| now.sessions > 0 && is_alike(now))),
+        }
     }
 
     /// Lets members go on to MAINT once only sticky clients keep them busy.

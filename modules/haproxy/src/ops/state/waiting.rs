@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use sluice_sys::wait::Deadline;
+use sluice_sys::wait::{Deadline, LONGEST_PAUSE};
 
 use super::instances::{Instances, tolerate_reload};
 use super::member::Member;
-use super::{End, Hidden, Leftovers, Notice, Survivors};
-use crate::{Admin, Server, ServerId};
+use super::{End, Hidden, Leftovers, Notice, Survivors, Wait};
+use crate::{Admin, Fault, Server, ServerId};
 
 /// Several intervals of any usual check.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,6 +23,11 @@ const STICKY_MARGIN: Duration = Duration::from_secs(5);
 const UNDECIDED_GRACE: Duration = Duration::from_secs(1);
 /// A new process asks DNS at once, and again after a second by default.
 const SLOT_GRACE: Duration = Duration::from_secs(3);
+
+/// While a server is busy, a cheap question at this pace tells when its last session ends, or HAProxy reloads.
+const BUSY_PAUSE: Duration = Duration::from_millis(40);
+/// All else is then observed only at this one.
+const BUSY_OBSERVATION_PAUSE: Duration = Duration::from_millis(400);
 
 /// For a caller that does not wait: stays only until HAProxy can do the rest by itself.
 pub fn until_left_to_haproxy(instances: &mut Instances) -> Result<End> {
@@ -223,24 +228,41 @@ fn until(
     if pending.is_empty() {
         return Ok(pending);
     }
-    deadline.until(|| {
-        turn += 1;
-        let is_last = deadline.remaining().is_zero();
-        if !is_last && pending.len() > 1 && !poll(instances, &[pending[turn % pending.len()].clone()])? {
-            return Ok(false);
-        }
-        if !poll(instances, &pending)? && !is_last {
-            return Ok(false);
-        }
-        let asked = pending.len();
-        pending = take_stock(instances);
-        // Those that were done earlier must still be, and a reload may have changed them all.
-        if (pending.is_empty() || is_last) && asked < instances.progress.entries.len() {
-            poll(instances, &instances.progress.ids())?;
+    let (pause, mut observed_at) = (Cell::new(LONGEST_PAUSE), deadline.elapsed());
+    deadline.until_paced(
+        || pause.get(),
+        || {
+            let is_last = deadline.remaining().is_zero();
+            let is_busy = !is_last && is_still_busy(instances, &pending[turn % pending.len()])?;
+            pause.set(if is_busy { BUSY_PAUSE } else { LONGEST_PAUSE });
+            if is_busy && deadline.elapsed() < observed_at + BUSY_OBSERVATION_PAUSE {
+                return Ok(false);
+            }
+            (turn, observed_at) = (turn + 1, deadline.elapsed());
+            if !is_last
+                && pending.len() > 1
+                && !poll(instances, &[pending[(turn - 1) % pending.len()].clone()])?
+            {
+                return Ok(false);
+            }
+            if !poll(instances, &pending)? && !is_last {
+                return Ok(false);
+            }
+            let asked = pending.len();
             pending = take_stock(instances);
-        }
-        anyhow::Ok(pending.is_empty() || is_hopeless.get())
-    })?;
+            // Those that were done earlier must still be, and a reload may have changed them all.
+            if (pending.is_empty() || is_last) && asked < instances.progress.entries.len() {
+                poll(instances, &instances.progress.ids())?;
+                pending = take_stock(instances);
+            }
+            anyhow::Ok(pending.is_empty() || is_hopeless.get())
+        },
+    )?;
     pending.iter().for_each(|id| instances.progress.entry_mut(id).waited = Some(deadline.elapsed()));
     Ok(pending)
+}
+
+fn is_still_busy(instances: &Instances, id: &ServerId) -> Result<bool, Fault> {
+    let mut processes = instances.processes.iter().filter(|_| instances.desired.wait == Wait::Empty);
+    processes.try_fold(false, |is_busy, process| Ok(is_busy || process.is_still_busy(id)?))
 }

@@ -52,6 +52,8 @@ pub struct Certificate {
     pub chain: Vec<[String; 2]>,
     /// The chain comes from `issuers-chain-path`.
     pub borrows_chain: bool,
+    /// The file of its key, if a line of the configuration or of a crt-list names one. HAProxy tells from 3.2.
+    pub named_key: Option<String>,
 }
 
 impl Certificate {
@@ -77,7 +79,11 @@ pub fn certificate(reply: &[u8]) -> Result<Certificate> {
     if names.is_empty() {
         names.extend(field("Subject").split('/').find_map(|part| part.strip_prefix("CN=")).map(String::from));
     }
+    let (own, key) = (field("Crt filename"), field("Key filename"));
+    let is_found_unasked = |stem| [own, own.trim_end_matches(".crt")].contains(&stem);
+    let is_named = !key.is_empty() && key != own && !key.strip_suffix(".key").is_some_and(is_found_unasked);
     Ok(Certificate {
+        named_key: is_named.then(|| key.into()),
         is_used: status == "Used",
         serial: field("Serial").into(),
         fingerprint: field("SHA1 FingerPrint").into(),

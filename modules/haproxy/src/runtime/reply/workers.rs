@@ -1,4 +1,4 @@
-use super::{Result, number, unexpected};
+use super::{Result, unexpected};
 
 /// The master's `show proc`.
 #[derive(Debug, Default)]
@@ -17,7 +17,12 @@ pub fn workers(reply: &[u8]) -> Result<Workers> {
     let text = super::text(reply);
     // From HAProxy 3.1 the reply ends with an empty line.
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        let pid = || number("a worker's pid", line.split(' ').next().unwrap_or_default());
+        let pid = || {
+            line.split(' ')
+                .next()
+                .and_then(|pid| pid.parse().ok())
+                .ok_or_else(|| unexpected("show proc", line.as_bytes()))
+        };
         match section {
             _ if line.starts_with('#') => section = line,
             "# workers" => workers.current.push(pid()?),
@@ -25,7 +30,7 @@ pub fn workers(reply: &[u8]) -> Result<Workers> {
             // The count stands last before the uptime, but for `[failed: N]`.
             _ if line.contains(" master ") => {
                 let numbers = line.split_whitespace().skip(2).map_while(|word| word.parse().ok());
-                workers.reloads = numbers.last().unwrap_or_default();
+                workers.reloads = numbers.last().ok_or_else(|| unexpected("show proc", line.as_bytes()))?;
             }
             _ => {}
         }
