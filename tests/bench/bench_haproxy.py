@@ -1,5 +1,6 @@
 """The haproxy module beside community.general.haproxy, and beside HAProxy's own cost."""
 
+import functools
 import random
 import statistics
 import subprocess
@@ -74,6 +75,44 @@ def end_of_the_last_session(ansible):
     report("From the last session's end to the task's end", figures, "at most 150 ms", ours <= 0.15)
 
 
+def end_of_the_binary(rounds=31):
+    with Farm() as farm:
+        times = []
+        for _ in range(rounds):
+            farm.web1.released.clear()
+            request = farm.request()
+            task = farm.start(state="disabled", wait_connections=True)
+            time.sleep(1 + random.random() / 2)
+            farm.web1.release()
+            assert request.answer() == "web1"
+            times.append(seconds(task.process.wait))
+            assert modules.ok(task.result())["drained"]
+            farm.lb.cli("enable server www/web1")
+    median = statistics.median(times)
+    figures = f"{median * 1000:.0f} ms (worst {max(times) * 1000:.0f})"
+    report("From the last session's end to the binary's", figures, "at most 25 ms", median <= 0.025)
+
+
+def large_configuration(web):
+    """A task reads the files that HAProxy was started with as they are now, so only they need to grow."""
+    with HAProxy(fleet(1, web)) as lb:
+        arguments = {"socket": lb.socket, "backend": "b0", "server": "web1"}
+        files = {"small": lb.folder / "small", "large": lb.folder / "large"}
+        for backends, name in [(1, "small"), (7000, "large")]:
+            lb.configure(fleet(backends, web, "check inter 2s rise 2 fall 3 weight 100 maxconn 500"))
+            (lb.folder / "haproxy.cfg").rename(files[name])
+
+        def task(name):
+            (lb.folder / "haproxy.cfg").unlink(missing_ok=True)
+            (lb.folder / "haproxy.cfg").symlink_to(files[name])
+            assert modules.ok(modules.run("haproxy_server", arguments))["survives_reload"]
+
+        times = medians({name: functools.partial(task, name) for name in files}, 15)
+        megabytes, more = files["large"].stat().st_size / 1e6, times["large"] - times["small"]
+    figures = f"{more * 1000:.0f} ms; the task takes {times['large'] / times['small']:.1f}x as long as with 1 kB"
+    report(f"Reading a configuration of {megabytes:.1f} MB", figures, "under 50 ms", more < 0.05)
+
+
 def many_backends(ansible, web):
     with HAProxy(fleet(200, web, "check inter 1h")) as lb:
         task = {"state": "disabled", "host": "web1", "socket": lb.socket, "wait": True}
@@ -118,7 +157,7 @@ def binary_alone(web, backends):
 def scale(web):
     ours, floor, megabytes = binary_alone(web, 1000)
     figures = f"{ours * 1000:.0f} ms; one show stat and one batch {floor * 1000:.0f} ms; {ours / floor:.2f}x"
-    report("The binary alone, 1,000 backends of 10 servers", figures, "at most 2x", ours <= 2 * floor)
+    report("The binary alone, 1,000 backends of 10 servers", figures, "at most 1.5x", ours <= 1.5 * floor)
     report("Its peak memory", f"{megabytes:.0f} MB", "under 32 MB", megabytes < 32)
     large, large_floor, _ = binary_alone(web, 10_000)
     figures = f"{large:.2f} s; {large / ours:.1f}x (HAProxy's own share grows {large_floor / floor:.1f}x)"
@@ -126,8 +165,8 @@ def scale(web):
 
 
 def long_wait(web):
-    def cpu(pid):
-        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+    def cpu(*pids):
+        return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e9
 
     with Farm("frontend in\n bind {front}\n use_backend %[req.hdr(x-backend)]\n" + fleet(1000, web)) as farm:
         held = [Request(farm.front, "/hold", {"x-backend": f"b{n * 10}"}) for n in range(100)]
@@ -135,14 +174,14 @@ def long_wait(web):
         task = farm.start(state="disabled", host="web0", wait_connections=True)
         farm.await_admin("maint", "b999/web0")
         time.sleep(1)
-        pid = farm.lb.pid
-        before = cpu(pid)
+        pids = farm.lb.pid, farm.lb.master.pid
+        before = cpu(*pids)
         elapsed = seconds(lambda: time.sleep(10))
-        share = (cpu(pid) - before) / elapsed
+        share = (cpu(*pids) - before) / elapsed
         assert not task.done
         web.release()
         assert modules.ok(task.result())["drained"]
-    report("HAProxy's CPU in a long wait, 1,000 backends", f"{share:.1%} of a core", "under 2%", share < 0.02)
+    report("HAProxy's CPU in a long wait, 1,000 backends", f"{share:.2%} of a core", "under 1%", share < 0.01)
 
 
 def adding(web, count=1000):
@@ -179,6 +218,8 @@ def main():
         scale(web)
         adding(web)
         long_wait(web)
+        large_configuration(web)
+        end_of_the_binary()
         end_of_the_last_session(ansible)
         many_backends(ansible, web)
 

@@ -99,15 +99,19 @@ def test_it_works_or_the_missing_line_is_named(make_farm, global_lines, line, na
 
 
 @pytest.mark.parametrize(
-    ("global_lines", "line"),
-    [(GLOBAL_FILE, f".if defined(UNSET)\n{LOADS} global\n.endif"), ('server-state-file "${PWD}/x"', f"{LOADS} global")],
+    ("global_lines", "line", "warning"),
+    [
+        (GLOBAL_FILE, f".if defined(UNSET)\n{LOADS} global\n.endif", f"add `{LOADS} global`"),
+        (GLOBAL_FILE, f".if feature(UNKNOWN)\n{LOADS} global\n.endif", "only HAProxy can decide the condition at"),
+        ('server-state-file "${OTHER-/nowhere}/x"', f"{LOADS} global", "which loads /nowhere/x"),
+    ],
 )
-def test_a_file_that_may_not_be_loaded_is_a_warning(global_lines, line):
+def test_a_file_that_a_condition_or_a_variable_leaves_out_is_a_warning(global_lines, line, warning):
     with Farm(global_lines=global_lines, extra=line) as farm:
         result = ok(farm.run(state="disabled", state_file=str(farm.lb.folder / "state")))
         farm.lb.reload()
         assert farm.lb.admin("www/web1") == "ready"
-    assert "a variable or an `.if`" in result["warnings"][0]
+    assert warning in result["warnings"][0]
 
 
 def test_a_configuration_out_of_sight_is_a_warning(folder):

@@ -8,13 +8,13 @@ from support.modules import failed
 STRANGE = "something new"
 
 
-def strange_workers(reply):
-    return reply.replace("# workers\n", f"# workers\n{STRANGE}\n")
+def strange_workers(forward):
+    return forward().replace("# workers\n", f"# workers\n{STRANGE}\n")
 
 
 def test_before_a_reload_nothing_is_reloaded(farm):
     before = farm.lb.pid
-    with fakes.relay(farm.lb.folder / "relay", farm.lb.master_socket, lambda _, ask: strange_workers(ask())) as master:
+    with fakes.relay(farm.lb.folder / "relay", farm.lb.master_socket, lambda _, ask: strange_workers(ask)) as master:
         result = failed(farm.run("haproxy_reload", master_socket=master), "cannot understand", STRANGE)
     assert (result["changed"], farm.lb.pid) == (False, before)
 
@@ -30,7 +30,7 @@ def test_after_a_reload_the_question_is_not_repeated(farm, command, spoil):
         if "reload" not in lines or not line.endswith(command):
             return forward()
         spoilt.append(line)
-        return spoil(forward())
+        return spoil(forward)
 
     with fakes.relay(farm.lb.folder / "relay", farm.lb.master_socket, meddle) as master:
         result = failed(farm.run("haproxy_reload", master_socket=master), "cannot understand", STRANGE)

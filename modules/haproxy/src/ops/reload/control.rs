@@ -107,6 +107,11 @@ impl Instance {
             .is_some_and(|it| it.master().and_then(|master| master.started()).is_none())
     }
 
+    fn is_serving(&self) -> bool {
+        let serves = |worker: &Client| first_contact(|| worker.info()).map(|info| !info.stopping);
+        self.workers().and_then(|workers| all(&workers, serves)).unwrap_or(false)
+    }
+
     /// Of whichever processes are current, without the state file.
     pub fn session(&self) -> Result<Session> {
         match &self.control {
@@ -162,6 +167,12 @@ impl Instance {
         };
         match verdict {
             Some(Ok(workers)) => Ok(workers),
+            // On 2.2, a new worker that dies at once looks like one that never started, but takes the others with it.
+            Some(Err(why)) if !self.is_serving() => {
+                Deadline::after(MASTER_PATIENCE)
+                    .until(|| anyhow::Ok(self.has_ended() || self.is_serving()))?;
+                bail!("the reload failed, and the old worker has stopped taking clients:\n{why}")
+            }
             Some(Err(why)) => {
                 *may_have = false;
                 bail!("the reload failed, and the old configuration is still in use:\n{why}")
