@@ -16,9 +16,6 @@ import pytest
 
 MODULES = Path(__file__).resolve().parents[2] / "modules"
 CRATES = sorted(manifest.parent.name for manifest in MODULES.glob("*/Cargo.toml"))
-# Temporary: these have yet to be put in order.
-WITH_CIRCLES = ("haproxy", "rollout")
-WITH_PROC = ("haproxy",)
 
 COMMENT = r"//[^\n]*|/\*.*?\*/"
 LITERAL = r"""\bb?r(?P<hashes>#*)".*?"(?P=hashes)|"(?:\\.|[^"\\])*"|'(?:\\.[^']*|[^'\\])\'"""
@@ -161,13 +158,13 @@ def write_crate(folder: Path, files: dict[str, str]) -> Path:
     return folder
 
 
-@pytest.mark.parametrize("crate", [crate for crate in CRATES if crate not in WITH_CIRCLES])
+@pytest.mark.parametrize("crate", CRATES)
 def test_no_files_import_each_other_in_a_circle(crate: str) -> None:
     circle = circle_in(MODULES / crate)
     assert not circle, " imports ".join(circle)
 
 
-@pytest.mark.parametrize("crate", [crate for crate in CRATES if crate not in ("sys", *WITH_PROC)])
+@pytest.mark.parametrize("crate", [crate for crate in CRATES if crate != "sys"])
 def test_only_sys_names_a_path_in_proc(crate: str) -> None:
     assert not proc_paths_in(MODULES / crate)
 

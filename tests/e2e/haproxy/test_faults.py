@@ -210,9 +210,14 @@ def test_a_blank_line_in_a_checks_text(make_farm):
     farm.web2.healthy = False
     eventually(lambda: farm.lb.status("www/web2") == "DOWN")
     assert ok(farm.run(**DRAIN))["drained"]
-    rows = ok(farm.run("haproxy_info", socket=None, master_socket=farm.lb.master_socket))["servers"]
-    assert [row["status"] for row in rows] == ["MAINT", "DOWN", "UP"]
-    assert rows[1]["last_check"]["detail"].split()[-2:] == ["one", "two"]
+
+    def detail():
+        rows = ok(farm.run("haproxy_info", socket=None, master_socket=farm.lb.master_socket))["servers"]
+        assert [row["status"] for row in rows] == ["MAINT", "DOWN", "UP"]
+        return rows[1]["last_check"]["detail"]
+
+    # HAProxy has no text while the next check is under way.
+    eventually(lambda: detail().split()[-2:] == ["one", "two"], "the check's text")
 
 
 @pytest.mark.every_haproxy
