@@ -67,6 +67,21 @@ proptest! {
     }
 
     #[test]
+    fn a_table_in_parts_has_each_row_once(details in prop::collection::vec("[a\n\",]{0,8}", 0..9), part in 1..600_usize, size in 1..900_usize) {
+        let rows = (0..).zip(&details).flat_map(|(sessions, it)| stat_table(sessions, it.as_bytes()).split_off(STAT_HEADER.len()));
+        let table = Vec::from_iter(STAT_HEADER.bytes().chain(rows));
+        let (mut framer, mut found) = (Framer::in_parts_of(part), Vec::new());
+        for chunk in [&table[..], b"\n", &table, b"\n"].concat().chunks(size) {
+            framer.feed(chunk, 2);
+            for (number, part) in framer.take_parts() {
+                found.extend(reply::stat(&part).unwrap().iter().map(|row| (number, row.sessions)));
+            }
+        }
+        let expected = (0..2).flat_map(|number| (0..details.len() as u64).map(move |sessions| (number, sessions)));
+        prop_assert_eq!(found, Vec::from_iter(expected));
+    }
+
+    #[test]
     fn a_damaged_reply_is_never_taken_for_another_kind(sample: Index, edits: Vec<(Index, u8)>, kept in 1..4_usize) {
         let mut samples: Vec<Vec<u8>> = SAMPLES.map(Vec::from).into();
         samples.push(stat_table(1, b"ok"));

@@ -17,6 +17,8 @@ use crate::{Address, Cause, Command, Fault, first_contact};
 
 const LONGEST_EXCHANGE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 128 << 20;
+/// A part is parsed before HAProxy has filled the socket's buffer.
+const PART_BYTES: usize = 96 << 10;
 /// HAProxy 3 runs nothing of a line that overflows its buffer, which is often tuned down to 8 kB.
 pub const MAX_LINE_BYTES: usize = 4000;
 
@@ -98,10 +100,11 @@ impl Client {
     pub fn change(&self, groups: &[Vec<Command>], mut accepted: impl FnMut(&Command)) -> Result<(), Fault> {
         for commands in self.lines(groups) {
             let socket = self.connect().map_err(|cause| self.fault(cause))?;
-            let (replies, outcome) = self.converse(socket, &commands);
+            let mut framer = Framer::default();
+            let outcome = self.converse(socket, &commands, &mut framer, |_| Ok(()));
             let mut refusal = None;
             for (i, command) in commands.iter().enumerate() {
-                match replies.get(i) {
+                match framer.replies.get(i) {
                     None if refusal.is_some() => {}
                     Some(reply) if !command.succeeded(reply) => {
                         refusal.get_or_insert_with(|| Cause::refusal(command, reply));
@@ -185,9 +188,26 @@ impl Client {
 
     /// Runs commands on one connection, so on one process, and returns one reply for each.
     pub(crate) fn exchange(&self, commands: &[Command]) -> Result<Vec<Vec<u8>>, Fault> {
-        let socket = self.connect().map_err(|cause| self.fault(cause))?;
-        let (replies, outcome) = self.converse(socket, commands);
-        outcome.map(|()| replies).map_err(|cause| self.fault(cause))
+        let mut framer = Framer::default();
+        let outcome =
+            self.connect().and_then(|socket| self.converse(socket, commands, &mut framer, |_| Ok(())));
+        outcome.map(|()| framer.replies).map_err(|cause| self.fault(cause))
+    }
+
+    /// The same for tables that may be long. `take` gets each reply's number and its rows in parts, so that parsing
+    /// goes on while HAProxy writes the rest.
+    pub(crate) fn exchange_tables(
+        &self,
+        commands: &[Command],
+        mut take: impl FnMut(usize, &[u8]) -> Result<(), Cause>,
+    ) -> Result<(), Fault> {
+        let hand_on = |framer: &mut Framer| {
+            framer.take_parts().iter().try_for_each(|(number, part)| take(*number, part))
+        };
+        let outcome = self.connect().and_then(|socket| {
+            self.converse(socket, commands, &mut Framer::in_parts_of(PART_BYTES), hand_on)
+        });
+        outcome.map_err(|cause| self.fault(cause))
     }
 
     /// Connects, and sends nothing.
@@ -235,42 +255,42 @@ impl Client {
         }
     }
 
-    /// Returns the replies that came whole, also when the rest did not.
-    fn converse(&self, mut socket: Socket, commands: &[Command]) -> (Vec<Vec<u8>>, Result<(), Cause>) {
-        let mut framer = Framer::default();
-        let mut talk = || {
-            socket.write_all(self.line(commands).as_bytes())?;
-            if !self.route.is_empty() {
-                // The master keeps a connection open until the client has finished with it.
-                socket.shutdown(Shutdown::Write)?;
-            }
-            let deadline = Deadline::after(LONGEST_EXCHANGE);
-            let (mut chunk, mut received) = (vec![0; 64 << 10], 0);
-            while framer.replies.len() < commands.len() {
-                let size = match socket.read(&mut chunk) {
-                    Ok(0) if commands[0].goes_alone() && framer.finish() => break,
-                    Ok(0) => return Err(Cause::Truncated),
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                    size => size?,
-                };
-                received += size;
-                if received > MAX_REPLY_BYTES {
-                    return Err(Cause::TooLarge(MAX_REPLY_BYTES));
-                }
-                framer.feed(&chunk[..size], commands.len());
-                if framer.worker_is_gone() {
-                    return Err(Cause::WorkerGone);
-                }
-                if deadline.remaining().is_zero() {
-                    return Err(Cause::Silent(LONGEST_EXCHANGE));
-                }
-            }
-            Ok(())
-        };
-        let outcome = talk();
-        if matches!(outcome, Err(Cause::WorkerGone)) {
-            framer.replies.clear();
+    /// Leaves the replies that came whole in the framer, also when the rest did not.
+    fn converse(
+        &self,
+        mut socket: Socket,
+        commands: &[Command],
+        framer: &mut Framer,
+        mut after_reading: impl FnMut(&mut Framer) -> Result<(), Cause>,
+    ) -> Result<(), Cause> {
+        socket.write_all(self.line(commands).as_bytes())?;
+        if !self.route.is_empty() {
+            // The master keeps a connection open until the client has finished with it.
+            socket.shutdown(Shutdown::Write)?;
         }
-        (framer.replies, outcome)
+        let deadline = Deadline::after(LONGEST_EXCHANGE);
+        let (mut chunk, mut received) = (vec![0; 64 << 10], 0);
+        while framer.replies.len() < commands.len() {
+            let size = match socket.read(&mut chunk) {
+                Ok(0) if commands[0].goes_alone() && framer.finish() => return after_reading(framer),
+                Ok(0) => return Err(Cause::Truncated),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                size => size?,
+            };
+            received += size;
+            if received > MAX_REPLY_BYTES {
+                return Err(Cause::TooLarge(MAX_REPLY_BYTES));
+            }
+            framer.feed(&chunk[..size], commands.len());
+            if framer.worker_is_gone() {
+                framer.replies.clear();
+                return Err(Cause::WorkerGone);
+            }
+            if deadline.remaining().is_zero() {
+                return Err(Cause::Silent(LONGEST_EXCHANGE));
+            }
+            after_reading(framer)?;
+        }
+        Ok(())
     }
 }

@@ -28,6 +28,12 @@ impl Snapshot {
         )
     }
 
+    /// Without the rows of frontends and backends, which are a sixth of HAProxy's work.
+    pub(crate) fn take_servers(client: &Client) -> Result<Self, Fault> {
+        let (states, stats) = ([Command::new("show servers state")], [Command::new("show stat -1 4 -1")]);
+        Self::ask(client, &states, None, &stats, reply::stat)
+    }
+
     pub fn take_with_counters(client: &Client) -> Result<Self, Fault> {
         let (states, stats) = ([Command::new("show servers state")], [Command::new("show stat")]);
         Self::ask(client, &states, None, &stats, reply::stat_with_counters)
@@ -54,30 +60,30 @@ impl Snapshot {
         parse: fn(&[u8]) -> reply::Result<Vec<Stat>>,
     ) -> Result<Self, Fault> {
         let commands: Vec<Command> = [&[Command::new("show info")], states, stats].concat();
-        let unreadable = |reason| client.unreadable(reason);
-        let mut replies = client.exchange(&commands)?.into_iter();
-        let info = reply::info(&replies.next().unwrap_or_default()).map_err(unreadable)?;
-        if info.stopping {
-            return Err(client.fault(Cause::Stopping));
-        }
-        let mut known = States::default();
-        for reply in
-            replies.by_ref().take(states.len()).filter(|reply| !reply.starts_with(b"Can't find backend"))
-        {
-            known.rows.extend(reply::state_of(&reply, names).map_err(unreadable)?.into_iter().map(Some));
-        }
-        let (mut proxies, mut servers) = (Vec::new(), Vec::with_capacity(known.rows.len()));
-        for reply in replies {
-            let rows = parse(&reply).map_err(unreadable)?;
-            drop(reply);
-            for stat in rows {
-                match stat.kind {
-                    Kind::Server => servers.extend(known.take(&stat.id).map(|state| Server { stat, state })),
-                    _ => proxies.push(stat),
+        let (mut info, mut known, mut proxies, mut servers) =
+            (None, States::default(), Vec::new(), Vec::new());
+        client.exchange_tables(&commands, |number, part| {
+            if number == 0 {
+                let info = info.insert(reply::info(part).map_err(Cause::Unreadable)?);
+                return if info.stopping { Err(Cause::Stopping) } else { Ok(()) };
+            } else if number > states.len() {
+                servers.reserve_exact(known.rows.len() - servers.len());
+                for stat in parse(part).map_err(Cause::Unreadable)? {
+                    match stat.kind {
+                        Kind::Server => {
+                            servers.extend(known.take(&stat.id).map(|state| Server { stat, state }))
+                        }
+                        _ => proxies.push(stat),
+                    }
                 }
+            } else if !part.starts_with(b"Can't find backend") {
+                known
+                    .rows
+                    .extend(reply::state_of(part, names).map_err(Cause::Unreadable)?.into_iter().map(Some));
             }
-        }
-        Ok(Snapshot { info, proxies, servers })
+            Ok(())
+        })?;
+        Ok(Snapshot { info: info.expect("every command has had a reply"), proxies, servers })
     }
 
     /// Each backend's servers.

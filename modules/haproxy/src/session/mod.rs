@@ -124,7 +124,14 @@ impl Session {
 
     /// One of each process, once no task is reloading it.
     pub fn snapshots(&self) -> Result<Vec<Snapshot>, Fault> {
+        self.snapshots_by(Snapshot::take)
+    }
+
+    pub(crate) fn snapshots_by(
+        &self,
+        take: fn(&Client) -> Result<Snapshot, Fault>,
+    ) -> Result<Vec<Snapshot>, Fault> {
         self.await_reload()?;
-        self.clients().iter().map(|client| first_contact(|| Snapshot::take(client))).collect()
+        self.clients().iter().map(|client| first_contact(|| take(client))).collect()
     }
 }

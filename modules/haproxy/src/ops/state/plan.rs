@@ -40,7 +40,7 @@ impl<'a> Plan<'a> {
             session.await_reload()?;
             lock = Some(session.locks()?.acquire(Purpose::Floor)?);
         }
-        let snapshots = session.snapshots()?;
+        let snapshots = session.snapshots_by(Snapshot::take_servers)?;
         notices.extend(preflight::stranded_slots(&snapshots, &selection, &desired));
         // DNS can take an address out of its slot, and then no check says that it is back.
         let awaits_address = desired.wait == Wait::Healthy && matches!(selection, Selection::At(..));
@@ -187,7 +187,7 @@ impl<'a> Plan<'a> {
         for (process, loss) in
             self.instances.processes.iter().zip(&self.losses).filter(|(_, loss)| !loss.is_empty())
         {
-            let snapshot = patiently(PATIENCE, || Snapshot::take(process.client()))?;
+            let snapshot = patiently(PATIENCE, || Snapshot::take_servers(process.client()))?;
             if let Err(shortfall) = loss.check(&snapshot, self.instances.desired.floor) {
                 self.instances
                     .undo()

@@ -104,7 +104,7 @@ impl Process {
             || !self.unplaced.is_empty()
             || asked.iter().any(|stat| !answered.contains(&stat.id))
         {
-            snapshot = Snapshot::take(self.client())?;
+            snapshot = Snapshot::take_servers(self.client())?;
         }
         if snapshot.info.is_same_process_as(&self.info) {
             self.update(ids, &snapshot);

@@ -9,9 +9,39 @@ pub struct Framer {
     unfinished: Vec<u8>,
     /// Inside a quoted field of `show stat`, where HAProxy 2 leaves a check's line breaks as they are.
     in_quotes: bool,
+    /// The size from which a table is handed on in parts.
+    part_bytes: Option<usize>,
+    /// Each with the number of its reply.
+    parts: Vec<(usize, Vec<u8>)>,
+    handed_on: usize,
 }
 
 impl Framer {
+    pub fn in_parts_of(bytes: usize) -> Self {
+        Framer { part_bytes: Some(bytes), ..Self::default() }
+    }
+
+    /// Takes what has come whole so far, each with the number of its reply. A long table comes as several
+    /// short ones with the same header.
+    pub fn take_parts(&mut self) -> Vec<(usize, Vec<u8>)> {
+        let mut parts = mem::take(&mut self.parts);
+        parts.extend((self.handed_on..).zip(self.replies[self.handed_on..].iter_mut().map(mem::take)));
+        self.handed_on = self.replies.len();
+        parts.sort_by_key(|(number, _)| *number);
+        parts
+    }
+
+    fn end_part(&mut self) {
+        let mut header = Vec::new();
+        // `show servers state` has a line with its version first.
+        for line in self.unfinished.split_inclusive(|byte| *byte == b'\n').take(2) {
+            header.extend(line);
+            if line.starts_with(b"# ") {
+                return self.parts.push((self.replies.len(), mem::replace(&mut self.unfinished, header)));
+            }
+        }
+    }
+
     /// Takes more of the stream, up to the end of reply number `expected`.
     pub fn feed(&mut self, mut bytes: &[u8], expected: usize) {
         while !bytes.is_empty() && self.replies.len() < expected {
@@ -23,6 +53,12 @@ impl Framer {
                 self.unfinished.extend_from_slice(line);
                 if self.unfinished.starts_with(b"# ") && memchr::memchr(b'"', line).is_some() {
                     self.in_quotes ^= line.iter().filter(|byte| **byte == b'"').count() % 2 == 1;
+                }
+                if line.ends_with(b"\n")
+                    && !self.in_quotes
+                    && self.part_bytes.is_some_and(|it| self.unfinished.len() >= it)
+                {
+                    self.end_part();
                 }
             }
         }
