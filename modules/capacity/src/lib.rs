@@ -5,9 +5,12 @@ use std::fmt;
 use serde::Deserialize;
 
 /// How many of a pool's servers must stay able to take traffic.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum MinAvailable {
+    /// One, unless the pool has no other member.
+    #[default]
+    OneOfSeveral,
     Count(usize),
     /// Of all the pool's servers, rounded up.
     Percent(usize),
@@ -39,7 +42,7 @@ pub struct LastServer(pub String);
 impl MinAvailable {
     pub const NONE: Self = Self::Count(0);
 
-    /// False for the default, which refuses nothing and so needs no lock.
+    /// False for a floor that refuses nothing, and so needs no lock.
     pub fn guards(self) -> bool {
         !matches!(self, Self::Count(0) | Self::Percent(0))
     }
@@ -50,6 +53,7 @@ impl MinAvailable {
             return Ok(None);
         }
         let needed = match self {
+            Self::OneOfSeveral => usize::from(servers > 1),
             Self::Count(count) => count,
             Self::Percent(percent) => (servers * percent).div_ceil(100),
         };
@@ -85,6 +89,7 @@ impl TryFrom<String> for MinAvailable {
 impl fmt::Display for MinAvailable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            Self::OneOfSeveral => f.write_str("not set"),
             Self::Count(count) => write!(f, "{count}"),
             Self::Percent(percent) => write!(f, "{percent}%"),
         }
@@ -117,7 +122,17 @@ mod tests {
     }
 
     #[test]
-    fn the_default_warns_only_of_the_last_server() {
+    fn the_default_keeps_the_last_server_of_several() {
+        let check = |servers, serving_before, serving_after| {
+            MinAvailable::default().check(&Pool { name: "www", servers, serving_before, serving_after })
+        };
+        assert_eq!(check(2, 2, 1), Ok(None));
+        assert!(check(2, 1, 0).is_err() && check(2, 2, 0).is_err());
+        assert_eq!(check(1, 1, 0), Ok(Some(LastServer("www".into()))));
+    }
+
+    #[test]
+    fn no_floor_warns_only_of_the_last_server() {
         assert_eq!(check("0", 3, 2, 1).unwrap(), None);
         assert_eq!(check("0", 3, 1, 0), Ok(Some(LastServer("www".into()))));
     }

@@ -118,7 +118,7 @@ impl Options {
             agent: (self.agent && self.state.is_some()).then_some(enables),
             prove_health: wait == Wait::Healthy,
             wait,
-            timeout: shared::timeout(self.wait_retries, self.wait_interval),
+            timeout: shared::timeout(Some(self.wait_retries), Some(self.wait_interval), true),
             outwait_doubt: false,
             leftovers: match wait {
                 _ if empties && self.shutdown_sessions => Leftovers::Cut,

@@ -130,7 +130,7 @@ impl Module for HaproxyReload {
 
 impl Options {
     fn timeout(&self) -> Duration {
-        shared::timeout(self.wait_retries, self.wait_interval)
+        shared::timeout(Some(self.wait_retries), Some(self.wait_interval), true)
     }
 }
 

@@ -169,7 +169,7 @@ impl Options {
                 (false, true) => Leftovers::Spare,
                 (false, false) => Leftovers::Ignore,
             },
-            timeout: shared::timeout(self.wait_retries, self.wait_interval),
+            timeout: shared::timeout(Some(self.wait_retries), Some(self.wait_interval), true),
         })
     }
 }

@@ -120,7 +120,7 @@ impl From<ServerOptions> for DesiredServer {
 
 impl Draining {
     pub fn budget(&self) -> Duration {
-        super::timeout(self.wait_retries, self.wait_interval)
+        super::timeout(Some(self.wait_retries), Some(self.wait_interval), true)
     }
 
     pub fn wait(&self) -> Option<Wait> {

@@ -18,9 +18,15 @@ use sluice_capacity::Shortfall;
 
 pub use self::attended::Attended;
 
-/// The longest wait that `wait_retries` and `wait_interval` allow.
-pub fn timeout(wait_retries: u32, wait_interval: f64) -> Duration {
-    Duration::from_secs_f64(f64::from(wait_retries) * wait_interval)
+/// The longest wait that `wait_retries` and `wait_interval` allow. Without either, one that no option asked for
+/// is shorter.
+pub fn timeout(wait_retries: Option<u32>, wait_interval: Option<f64>, is_asked_for: bool) -> Duration {
+    match (wait_retries, wait_interval) {
+        (None, None) if !is_asked_for => Duration::from_secs(30),
+        (retries, interval) => {
+            Duration::from_secs_f64(f64::from(retries.unwrap_or(25)) * interval.unwrap_or(5.0))
+        }
+    }
 }
 
 /// Words any engine's error, with its cure.
