@@ -78,7 +78,7 @@ def test_no_request_is_lost_across_restarts_of_the_application_and_of_keepalived
             assert site.weights(WEB) == ALL_IN | {"web1": 0}
             disturb()
             assert site.weights(WEB) == ALL_IN | {"web1": 0}
-        assert not ok(site.step("drain", "web1"))["changed"]
+        assert not ok(site.step("drain", "web1", _ansible_diff=True)).get("diff"), "it only renews the record"
         ok(site.step("restore", "web1"))
         assert (site.weights(WEB), site.holds(), site.recorded()) == (ALL_IN, [], [])
         eventually(lambda: "web1" in network.ask(8080, 3))
@@ -144,8 +144,8 @@ def test_holds_are_released_only_for_whom_they_were_taken(site, director):
 
     # A hold as a released version left it.
     ok(site.step("drain", "web1"))
-    claims = (f"held by sluice.lb for 198.51.100.11, as the server 198.51.100.11:80 of {each}" for each in (WEB, OTHER))
-    assert director.run(f"cat {FOLDER}/web1").splitlines() == ["1", *claims]
+    claim = "held by sluice.lb for 198.51.100.11, as the server 198.51.100.11:80 of tcp"
+    assert director.run(f"cat {FOLDER}/web1") == f"1\n{claim} {WEB}\n{claim} {OTHER}\n"
     ok(site.step("restore", "web1"))
     assert (site.weights(WEB)["web1"], site.holds()) == (5, [])
 
