@@ -42,12 +42,14 @@ cross-binaries: binaries
 	rust=$$($(CROSS_RUST)); PATH=$$rust:$$PATH $(call compile,$(FOREIGN)) \
 	  --config 'target.$(FOREIGN)-unknown-linux-gnu.linker="$(FOREIGN)-linux-gnu-gcc"'
 
-# $(call pack,ARCHITECTURES) writes the tarball with those architectures' binaries, and a link to each for every module.
+# $(call pack,ARCHITECTURES) writes the tarball with those architectures' binaries. Each has a link for every
+# module, and a compressed copy for uploads.
 define pack
 	rm -rf $(BUILD)/stage && mkdir -p $(BUILD)/stage
 	cp -R collection/. playbooks docs README.md LICENSE $(BUILD)/stage
 	modules=$$($(call output,$(NATIVE))/sluice --list); for arch in $(1); do \
 	  install -D $(call output,$$arch)/sluice $(BUILD)/stage/plugins/bin/$$arch/sluice; \
+	  gzip -n <$(call output,$$arch)/sluice >$(BUILD)/stage/plugins/bin/$$arch/$$(sha256sum <$(call output,$$arch)/sluice | cut -c-64).gz; \
 	  for name in $$modules; do ln -s sluice $(BUILD)/stage/plugins/bin/$$arch/sluice_lb_$$name; done; \
 	done
 	ansible-galaxy collection build --force --output-path $(DIST) $(BUILD)/stage </dev/null 2>&1 | cat

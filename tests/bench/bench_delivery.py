@@ -90,7 +90,7 @@ def main():
                 f"at least {factor}x faster, at most 1.15x raw",
                 faster >= factor and over_raw <= 1.15,
             )
-        # Ansible's default `ssh_args` have -C, which compresses the upload.
+        # Ansible's default `ssh_args` have -C, which costs time for each byte of the upload.
         for (link, (round_trip, _)), option in itertools.product(LINKS.items(), ("", " -C")):
             times = measure(ansible, first_tasks(lb), round_trip, option)
             report(

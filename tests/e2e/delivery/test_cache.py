@@ -10,6 +10,7 @@ from support.ansible import Ansible
 from support.delivery import MODULES, Balancer, changed, copy_of_the_collection, play, results
 from support.modules import failed, run
 from support.paths import INSTALLED, PROGRAM
+from support.sshd import Sshd
 
 CACHE = ".cache/sluice.lb"
 NO_PYTHON = {"ansible_python_interpreter": "/no/python/here"}
@@ -41,6 +42,20 @@ def test_after_the_first_task_each_is_one_command_even_in_a_later_run(ansible, s
     assert only_copy(sshd.home / CACHE).stat().st_ino == copy.st_ino
     assert (sshd.home / CACHE).stat().st_mode & 0o777 == 0o700
     assert os.listdir(sshd.home) == [".cache"], "no temporary folder"
+
+
+@pytest.mark.parametrize("has_gunzip", [True, False])
+def test_the_upload_is_compressed_for_a_target_that_can_unpack_it(ansible, folder, has_gunzip):
+    tools = folder / "tools"
+    tools.mkdir()
+    subprocess.run(["busybox", "--install", "-s", tools], check=True)
+    if not has_gunzip:
+        (tools / "gunzip").unlink()
+    with Sshd(path=tools) as sshd, Balancer(["web1"]) as lb:
+        ansible.inventory(lb={"web1": sshd.variables()})
+        output = ansible.playbook(play(lb.task()), "-vvv").stdout
+        only_copy(sshd.home / CACHE)
+    assert ("gunzip -c" in output) == has_gunzip
 
 
 def test_forks_that_race_for_an_empty_cache_all_succeed(ansible, sshd):

@@ -1,5 +1,6 @@
 """The target's scripts on their own: under each shell, and with faults that a connection will not produce."""
 
+import gzip
 import os
 import platform
 import random
@@ -44,7 +45,7 @@ def test_from_an_empty_cache_to_a_result(module, shell, tmp_path):
     cache = "~/a cache"
     run = scripts.run(cache, "haproxy", [module], "")
     assert shell(run, b" " * 1_000_000)[-1] == f"sluice.lb: missing {module.platform}"
-    assert shell(scripts.prepare(cache, module))[-1] == "sluice.lb: ready"
+    assert shell(scripts.prepare(cache, module))[-1] == "sluice.lb: ready gunzip"
 
     content = module.path.read_bytes()
     for damaged in (content[:-1], content[:-1] + bytes([content[-1] ^ 1]), b""):
@@ -62,6 +63,16 @@ def test_from_an_empty_cache_to_a_result(module, shell, tmp_path):
     assert found == f"sluice.lb: found {module.platform}:{tmp_path}/tmp"
 
 
+def test_a_compressed_upload_is_checked_like_a_plain_one(module, shell, tmp_path):
+    shell(scripts.prepare("~/cache", module))
+    store, content = scripts.store("~/cache", module, gzipped=True), gzip.compress(STAND_IN)
+    for damaged in (content[:-9], gzip.compress(STAND_IN[1:]), STAND_IN, b""):
+        assert shell(store, damaged)[-1].startswith("sluice.lb: unusable")
+        assert os.listdir(tmp_path / "cache") == []
+    assert shell(store, content)[-1] == "sluice.lb: stored"
+    assert (tmp_path / "cache" / module.name).read_bytes() == STAND_IN
+
+
 @pytest.mark.parametrize(("days_later", "idle_stay"), [(29, True), (31, False)])
 def test_an_upload_clears_idle_versions(module, shell, tmp_path, days_later, idle_stay):
     cache, digest = tmp_path / "a cache", "0123456789abcdef" * 2
@@ -75,13 +86,13 @@ def test_an_upload_clears_idle_versions(module, shell, tmp_path, days_later, idl
         os.utime(cache / name, (then - 3600 if name == in_use else scripts.SEAL_SECONDS, scripts.SEAL_SECONDS))
 
     # No call sets a file's time of status change, so the clock moves instead.
-    assert shell(f"date() {{ echo {then}; }}; {scripts.prepare(str(cache), module)}")[-1] == "sluice.lb: ready"
+    assert shell(f"date() {{ echo {then}; }}; {scripts.prepare(str(cache), module)}")[-1] == "sluice.lb: ready gunzip"
 
     assert set(os.listdir(cache)) == {in_use} | not_ours | (idle if idle_stay else set())
 
 
 def test_a_disk_that_fills_during_the_upload_leaves_nothing(module, shell, tmp_path):
-    assert shell(scripts.prepare("~/cache", module))[-1] == "sluice.lb: ready"
+    assert shell(scripts.prepare("~/cache", module))[-1] == "sluice.lb: ready gunzip"
     # A limit on file size fails the write midway, as a full disk does.
     reply = shell(f"trap '' XFSZ; ulimit -f 100; {scripts.store('~/cache', module)}", STAND_IN)[-1]
     assert reply.startswith("sluice.lb: unusable")
@@ -95,6 +106,7 @@ def test_the_scripts_are_posix_and_fit_any_login_shell(module):
         scripts.with_arguments(scripts.run("/cache", "haproxy", [module], ""), "{}"),
         scripts.prepare("/cache", module),
         scripts.store("/cache", module),
+        scripts.store("/cache", module, gzipped=True),
         scripts.verify("/cache", [module]),
         scripts.survey(["/tmp"], 10, True),
     ):

@@ -120,7 +120,10 @@ class BinaryAction(TargetAction):
     def _upload(self, cache: str, binary: Binary) -> None:
         reply = self._script(scripts.prepare(cache, binary))
         if reply.word == "ready":
-            reply = self._script(scripts.store(cache, binary), binary.path.read_bytes())
+            # Ansible's default is `ssh -C`, which would take longer to compress the binary than all else takes.
+            gzipped = reply.detail == "gunzip" and binary.gzipped.is_file()
+            content = (binary.gzipped if gzipped else binary.path).read_bytes()
+            reply = self._script(scripts.store(cache, binary, gzipped), content)
         if reply.word != "stored":
             raise CacheUnusableError(reply.detail)
 

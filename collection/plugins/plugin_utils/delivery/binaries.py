@@ -37,6 +37,11 @@ class Binary(NamedTuple):
         """Its name in a target's cache. Machines of both kinds may share a home."""
         return f"{PROGRAM}-{ARCHITECTURES[self.platform]}-{self.sha256[:32]}"
 
+    @property
+    def gzipped(self) -> Path:
+        """The tarball has this copy. It is named by the hash, so that it never passes for another build's."""
+        return self.path.with_name(f"{self.sha256}.gz")
+
     def name_as(self, module: str) -> str:
         """A file name under which it is that module. Ansible's loader remembers a module by its name alone."""
         return f"sluice_lb_{ARCHITECTURES[self.platform]}_{self.sha256[:32]}_{module}"

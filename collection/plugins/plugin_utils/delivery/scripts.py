@@ -90,7 +90,10 @@ def with_arguments(script: str, arguments: str) -> str:
 
 
 def prepare(cache: str, binary: Binary) -> str:
-    """Make the cache and clear it of what is no longer used. Says `ready`, or else `unusable REASON`."""
+    """Make the cache and clear it of what is no longer used.
+
+    Says `ready`, then `gunzip` if the target has that; or else `unusable REASON`.
+    """
     steps = f"""
         umask 077; me=$(id -u); base=${{cache}};
         command -v sha256sum >/dev/null || say unusable "sha256sum is missing";
@@ -103,6 +106,7 @@ def prepare(cache: str, binary: Binary) -> str:
             say unusable "it belongs to another user, or another user can write to it";
         {_sweep()}
         error=$(holds "${{cache}}" {binary.size} command 2>&1) || say unusable ${{error}};
+        command -v gunzip >/dev/null && say ready gunzip;
         say ready
     """
     return f"cache={_path(cache)}; {_line(_SAY, _TRUST, _HOLDS, steps)}"
@@ -126,13 +130,13 @@ def _sweep() -> str:
     """
 
 
-def store(cache: str, binary: Binary) -> str:
+def store(cache: str, binary: Binary, gzipped: bool = False) -> str:
     """Move standard input into the cache if it is the binary. Says `stored`, or else `unusable REASON`."""
     steps = f"""
         cache=$(cd -P "${{cache}}" && pwd) && private "$(id -u)" $(lineage "${{cache}}") &&
             part=$(mktemp "${{cache}}/.sluice_lb_part.XXXXXX") || quit unusable "it changed during the upload";
         fail() {{ rm -f "${{part}}"; quit unusable "${{@}}"; }};
-        error=$(cat 2>&1 >"${{part}}") || fail ${{error}};
+        error=$({"gunzip -c" if gzipped else "cat"} 2>&1 >"${{part}}") || fail ${{error}};
         [ "$(sha256sum <"${{part}}")" = "{binary.sha256}  -" ] || fail "the upload arrived damaged";
         chmod 500 "${{part}}" && TZ=UTC0 touch -t {SEAL_DATE} "${{part}}" &&
             mv -f "${{part}}" "${{cache}}/{binary.name}" || fail "the upload could not be put in place";
