@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ring::digest::{SHA256, digest};
-use sluice_sys::lock::Lock;
+use sluice_sys::lock::{Lock, TIMEOUT};
 
 use crate::Address;
 
@@ -42,6 +42,11 @@ impl Locks {
         self.0.extend(sockets.is_empty().then(|| short_name(reached.canonical())));
     }
 
+    /// By the paths that tasks use, which can be told without asking HAProxy.
+    pub fn of_addresses<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> Self {
+        Locks(addresses.into_iter().map(|address| short_name(("address", address.canonical()))).collect())
+    }
+
     pub fn acquire(&self, purpose: Purpose) -> Result<Held> {
         Ok(Held { _locks: self.subjects(purpose).map(|it| Lock::acquire(&it)).collect::<Result<_>>()? })
     }
@@ -55,9 +60,13 @@ impl Locks {
         })
     }
 
+    pub fn await_turn(&self, timeout: Duration) {
+        Lock::await_free(self.subjects(Purpose::Turn), timeout);
+    }
+
     /// Takes nothing, so tasks that only wait never hold up each other.
     pub fn await_reload(&self) {
-        Lock::await_free(self.subjects(Purpose::Reload));
+        Lock::await_free(self.subjects(Purpose::Reload), TIMEOUT);
     }
 
     fn subjects(&self, purpose: Purpose) -> impl Iterator<Item = String> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::wait::Deadline;
 use anyhow::{Context, Result, ensure};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes "count the servers, then take one out" a single step among the tasks on this machine.
 ///
@@ -43,9 +43,9 @@ impl Lock {
         })
     }
 
-    /// Waits, for as long as `acquire` would, until nobody holds any of these. Takes nothing, and so delays nobody.
-    pub fn await_free(subjects: impl Iterator<Item = String>) {
-        let deadline = Deadline::after(TIMEOUT);
+    /// Waits until nobody holds any of these. Takes nothing, and so delays nobody.
+    pub fn await_free(subjects: impl Iterator<Item = String>, timeout: Duration) {
+        let deadline = Deadline::after(timeout);
         for subject in subjects {
             let _ = deadline.until(|| {
                 let address = SocketAddr::from_abstract_name(name(&subject))?;

@@ -1,5 +1,7 @@
 """Several HAProxies on one machine, one of them in the middle of a reload."""
 
+import os
+import signal
 import threading
 
 import pytest
@@ -9,6 +11,7 @@ from support.edge import PROXIES, Edge
 from support.farm import Farm
 from support.haproxy import at
 from support.modules import ok
+from support.system import eventually
 
 
 @pytest.fixture
@@ -76,3 +79,34 @@ def test_two_haproxies_that_load_one_map_lose_no_entry_of_its_file(haproxy, stac
     for task in tasks:
         ok(task.result())
     assert sorted(one.map.read_text().splitlines()) == sorted(f"{key} 1" for key in keys)
+
+
+def test_a_second_reload_awaits_its_turn_without_asking_the_master(farm, folder):
+    """The master does not answer while it reads a large configuration."""
+    os.mkfifo(folder / "gate")
+    first = farm.start("haproxy_reload", validate=f"cat {folder}/gate")
+    with (folder / "gate").open("w"):
+        os.kill(farm.lb.master.pid, signal.SIGSTOP)
+        try:
+            second = farm.watch(module="haproxy_reload", socket=None, master_socket=farm.lb.master_socket)
+            second.still_waiting()
+        finally:
+            os.kill(farm.lb.master.pid, signal.SIGCONT)
+    assert ok(first.result())["workers"] != ok(second.result())["workers"]
+
+
+def test_a_reload_of_one_is_seen_while_the_server_is_busy_on_another(farm, make_farm):
+    def note(line, forward):
+        lines.append(line)
+        return forward()
+
+    other, lines = make_farm(), []
+    farm.request()
+    with fakes.relay(other.lb.folder / "relay", other.lb.socket, note) as socket:
+        sockets = {"socket": [farm.lb.socket, socket], "master_socket": [farm.lb.master_socket, other.lb.master_socket]}
+        task = farm.start(state="disabled", wait_connections=True, **sockets)
+        eventually(lambda: any(line.startswith("show stat") for line in lines), "the cheap question")
+        other.lb.reload()
+        other.await_admin("maint")
+        farm.web1.release()
+        assert ok(task.result())["drained"]

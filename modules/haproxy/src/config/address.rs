@@ -17,11 +17,8 @@ impl Target {
         let Some(Inet { host, ports, .. }) = inet(address) else {
             return Ok(Target { host: address.into(), port: 0 });
         };
-        // With a sign, it is an offset from the client's port.
-        let port = match ports {
-            "" => Some(0),
-            ports => ports.parse().ok().filter(|_| !ports.starts_with('+')),
-        };
+        // HAProxy keeps an offset such as `+1000` as the port 1000.
+        let port = if ports.is_empty() { Some(0) } else { ports.parse().ok() };
         Ok(Target { host: host.into(), port: port.ok_or_else(|| Unknown::Value(address.into()))? })
     }
 

@@ -142,6 +142,7 @@ fn reads_each_way_to_write_a_listening_address() {
     for (line, expected) in [
         ("bind :80,*:81,[::1]:82-83 ssl", " 80|* 81|::1 82-83"),
         ("bind :::80 v6only", ":: 80"),
+        ("bind *:$PORT,h:${PORT}", "* 81|h 81"),
         ("bind ipv6@:80,quic4@192.0.2.1:443\r", ":: 80|192.0.2.1 443 udp"),
         ("bind \":${PORT}\",\"a:$PORT\",\":${OTHER-82}\",\":$OTHER\"", " 81|a 81| 82"),
         ("global\npresetenv PORT 1\nsetenv HOST h\nlisten l\nbind \"$HOST:$PORT\"", "h 81"),
@@ -164,7 +165,7 @@ fn reads_each_way_to_write_a_listening_address() {
 fn reads_the_servers_of_backends() {
     let text = format!(
         "listen a\n server s \"h:${{PORT}}\"\n server-template t 2-3 _http._tcp.a\n server u /run/u\n\
-         server v h:+1\n{UNDECIDED}\n server w h:1\n.endif\npeers p\n server x h:1\nring r\n server y h:1\n\
+         server v h:-1\n{UNDECIDED}\n server w h:1\n.endif\npeers p\n server x h:1\nring r\n server y h:1\n\
          backend off\n disabled\n server z h:1"
     );
     let configuration = parse(&text);

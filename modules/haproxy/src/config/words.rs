@@ -16,6 +16,7 @@ pub fn known(word: &str) -> Known<&str> {
 /// Whether the line's words are simply what stands between its blanks, up to any `#`. Most lines' are.
 pub fn is_plain(line: &str) -> bool {
     memchr::memchr3(b'"', b'\'', b'\\', line.as_bytes()).is_none()
+        && memchr::memchr(b'$', line.as_bytes()).is_none()
 }
 
 #[derive(Default)]
@@ -60,7 +61,30 @@ pub fn split(line: &str, variables: &Variables) -> Result<Vec<String>, &'static 
         }
     }
     words.end_word();
-    if quote.is_some() { Err("a quote that is not closed") } else { Ok(words.ended) }
+    if quote.is_some() {
+        return Err("a quote that is not closed");
+    }
+    let mut words = words.ended;
+    let address = match Vec::from_iter(words.iter().map(String::as_str))[..] {
+        ["bind" | "dgram-bind", _, ..] => 1,
+        ["server" | "peer", _, _, ..] | ["stats", "socket", _, ..] => 2,
+        ["server-template", _, _, _, ..] => 3,
+        _ => return Ok(words),
+    };
+    words[address] = expand_address(&words[address], variables)?;
+    Ok(words)
+}
+
+/// In an address, HAProxy fills in variables even without quotes.
+fn expand_address(address: &str, variables: &Variables) -> Result<String, &'static str> {
+    let (mut filled, mut rest) = (Words::default(), address.chars());
+    while let Some(letter) = rest.next() {
+        match letter {
+            '$' => _ = expand(&mut rest, variables, &mut filled)?,
+            _ => filled.word().push(letter),
+        }
+    }
+    Ok(filled.open.unwrap_or_default())
 }
 
 /// What a backslash makes of what follows it. Before any other letter it is itself, as in a regular expression.
@@ -120,6 +144,7 @@ mod tests {
         for (line, expected) in [
             ("a\t b # c", "a|b"),
             ("a\r", "a"),
+            ("server $A h$A:${A}0 $A", "server|$A|h1:10|$A"),
             (r#"a" #b"c 'd "e' "f'g""#, r#"a #bc|d "e|f'g"#),
             (r"a\ b \#c \x41\1 '\t'", r"a b|#c|A\1|\t"),
             (r#"a "" b"#, "a||b"),

@@ -24,7 +24,8 @@ backend plain # backend other
     default-server maxconn 6
     server	'quo'"ted" 127.0.0.1:80 cookie 'a #b' weight "$WEIGHT"
     server \x41 127.0.0.1:80 cookie a\ weight\ 1
-    server-template slot 2-3 127.0.0.3:82 weight 2
+    server-template slot 2-3 $HOST:${PORT} weight 2
+    server offset 127.0.0.1:+1000
 peers p
     peer "$HAPROXY_LOCALPEER" 127.0.0.1:1
 backend off
@@ -90,7 +91,7 @@ fn it_declares_the_servers_that_haproxy_runs() {
             format!("{id} {}:{} {} {}", target.host, target.port, line.weight.unwrap(), line.maxconn.unwrap())
         }));
         assert_eq!(declared, running_servers(&haproxy));
-        assert_eq!(declared.len(), if is_recent { 8 } else { 5 });
+        assert_eq!(declared.len(), if is_recent { 9 } else { 6 });
     }
 }
 

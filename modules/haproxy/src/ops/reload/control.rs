@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use sluice_sys::lock::Lock;
+
 use sluice_sys::process::Process;
 use sluice_sys::wait::Deadline;
 
 use super::validation::complaints;
-use crate::lock::{Held, Purpose, short_name};
+use crate::lock::{Held, Locks, Purpose};
 use crate::reply::{self, Workers};
 use crate::runtime::{MASTER_PATIENCE, PATIENCE, if_answered};
 use crate::{
@@ -35,7 +35,7 @@ pub struct Instance {
     /// The first of those that are to be replaced.
     pub worker: Rc<Worker>,
     /// Another task's reload would replace the processes that were found.
-    turn: Cell<Option<(Lock, Held)>>,
+    turn: Cell<Option<[Held; 2]>>,
 }
 
 enum Control {
@@ -48,9 +48,8 @@ impl Instance {
     /// `patience` is for other tasks' reloads of this HAProxy. Only the first master counts.
     pub fn find(Access { sockets, masters, state_file }: Access, patience: Duration) -> Result<Self> {
         let master = masters.into_iter().flatten().next().map(Client::new);
-        // A master cannot tell its name while it reloads, so the forks of one task queue up by their options first.
-        let queue =
-            Lock::acquire_within(&format!("haproxy-queue-{}", short_name((&sockets, &master))), patience)?;
+        // A master does not answer while it reloads, so the task that has the turn also locks its address.
+        Locks::of_addresses(master.iter().map(Client::address)).await_turn(patience);
         let stats = (sockets.is_some() || master.is_none())
             .then(|| Session::open(Access { sockets, ..Access::default() }));
         let stats = stats.transpose()?;
@@ -61,7 +60,7 @@ impl Instance {
             };
             Ok(Session::of(clients, Vec::new(), state_file.clone()))
         };
-        let turn = Cell::new(Some((queue, open()?.locks()?.acquire_within(Purpose::Turn, patience)?)));
+        let turn = open()?.locks()?.acquire_within(Purpose::Turn, patience)?;
         // The task that had the turn before may have replaced the workers.
         let session = open()?;
         let clients = session.clients();
@@ -72,6 +71,8 @@ impl Instance {
             None => if_answered(first_contact(|| worker.admin_master()))?.flatten().cloned(),
             given => given,
         };
+        let by_address = Locks::of_addresses(master.iter().map(Client::address));
+        let turn = Cell::new(Some([turn, by_address.acquire_within(Purpose::Turn, patience)?]));
         let control = match master {
             Some(master) => {
                 master.require_admin()?;

@@ -160,16 +160,15 @@ impl Process {
         self.reloads += 1;
     }
 
-    /// Whether a member still has sessions, and nothing else has happened to it. This costs HAProxy less than observing.
-    pub fn is_still_busy(&self, id: &ServerId) -> Result<bool, Fault> {
-        let member =
-            self.members.get(id).filter(|it| it.server.stat.sessions > 0 && it.sticky_since().is_none());
-        let Some(was) = member.map(|member| &member.server.stat) else { return Ok(false) };
+    /// A member's sessions, if nothing else has happened to it. This costs HAProxy less than observing.
+    pub fn sessions_if_unchanged(&self, id: &ServerId) -> Result<Option<u64>, Fault> {
+        let member = self.members.get(id).filter(|member| member.sticky_since().is_none());
+        let Some(was) = member.map(|member| &member.server.stat) else { return Ok(None) };
         let is_alike =
-            |now: &Stat| (&now.id, &now.status, now.total_sessions) == (id, &was.status, was.total_sessions);
+            |now: &&Stat| (&now.id, &now.status, now.total_sessions) == (id, &was.status, was.total_sessions);
         match self.client().query(stat_commands(&[was]).remove(0), reply::stat) {
-            Err(fault) if fault.is_transient() => Ok(false),
-            rows => Ok(rows?.iter().any(|now| now.sessions > 0 && is_alike(now))),
+            Err(fault) if fault.is_transient() => Ok(None),
+            rows => Ok(rows?.iter().find(is_alike).map(|now| now.sessions)),
         }
     }
 

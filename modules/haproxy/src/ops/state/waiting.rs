@@ -232,17 +232,15 @@ fn until(
     deadline.until_paced(
         || pause.get(),
         || {
+            turn += 1;
             let is_last = deadline.remaining().is_zero();
             let is_busy = !is_last && is_still_busy(instances, &pending[turn % pending.len()])?;
             pause.set(if is_busy { BUSY_PAUSE } else { LONGEST_PAUSE });
             if is_busy && deadline.elapsed() < observed_at + BUSY_OBSERVATION_PAUSE {
                 return Ok(false);
             }
-            (turn, observed_at) = (turn + 1, deadline.elapsed());
-            if !is_last
-                && pending.len() > 1
-                && !poll(instances, &[pending[(turn - 1) % pending.len()].clone()])?
-            {
+            observed_at = deadline.elapsed();
+            if !is_last && pending.len() > 1 && !poll(instances, &[pending[turn % pending.len()].clone()])? {
                 return Ok(false);
             }
             if !poll(instances, &pending)? && !is_last {
@@ -262,7 +260,11 @@ fn until(
     Ok(pending)
 }
 
+/// Whether a server still has sessions, and is as it was in every process.
 fn is_still_busy(instances: &Instances, id: &ServerId) -> Result<bool, Fault> {
-    let mut processes = instances.processes.iter().filter(|_| instances.desired.wait == Wait::Empty);
-    processes.try_fold(false, |is_busy, process| Ok(is_busy || process.is_still_busy(id)?))
+    if instances.desired.wait != Wait::Empty || instances.members(id).all(|it| it.server.stat.sessions == 0) {
+        return Ok(false);
+    }
+    let sessions = instances.processes.iter().map(|process| process.sessions_if_unchanged(id));
+    Ok(sessions.sum::<Result<Option<u64>, _>>()? > Some(0))
 }
