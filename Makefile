@@ -24,7 +24,7 @@ include tests/rules.mk
 .PHONY: help binaries cross-binaries collection release install docs links demo clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 19
 
 # $(call compile,ARCHITECTURE). Naming the target keeps the static flags away from build scripts and macros.
 # An install from git has the same flags in delivery/sources.py.

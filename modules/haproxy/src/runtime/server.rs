@@ -65,9 +65,14 @@ impl Server {
         matches!(self.state.operational, Operational::Up | Operational::Starting)
     }
 
+    /// Whatever its weight: `use-server` and sticky clients reach a server of weight 0.
+    pub fn takes_clients(&self) -> bool {
+        self.is_up() && self.effective_admin() == Admin::Ready
+    }
+
     /// Whether the balancing algorithm may pick it.
     pub fn is_usable(&self) -> bool {
-        self.is_up() && self.effective_admin() == Admin::Ready && self.state.weight > 0
+        self.takes_clients() && self.state.weight > 0
     }
 
     pub fn has_running_check(&self) -> bool {

@@ -27,7 +27,7 @@ backend plain # backend other
     server-template slot 2-3 $HOST:${PORT} weight 2
     server offset 127.0.0.1:+1000
 peers p
-    peer "$HAPROXY_LOCALPEER" 127.0.0.1:1
+    peer "$HAPROXY_LOCALPEER" @/peer
 backend off
     disabled
     server s 127.0.0.1:80

@@ -115,7 +115,7 @@ impl Haproxy {
         Ok(Member {
             fixed_weight: (copies[0].0.proxies.iter().any(is_fixed))
                 .then_some("`balance first` and `static-rr` do not share clients out by a weight that is set at run time"),
-            serving: servers().any(serves),
+            serving: servers().any(Server::takes_clients),
             ramping: servers().any(|server| server.state.operational == Operational::Starting),
             agent: has_agent.then_some(server.state.agent == Switch::Enabled),
             arrivals: Arrivals {
@@ -127,11 +127,6 @@ impl Haproxy {
             ..host.member(key, setting)
         })
     }
-}
-
-/// Whatever its weight: `use-server` and sticky clients reach a server of weight 0.
-pub(crate) fn serves(server: &Server) -> bool {
-    server.is_up() && server.effective_admin() == Admin::Ready
 }
 
 fn admin(setting: Setting) -> Result<Admin> {

@@ -5,7 +5,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use sluice_haproxy::{Server, Snapshot};
 
-use super::serves;
 use crate::member::Member;
 use crate::watch::Count;
 
@@ -38,7 +37,7 @@ fn add(count: &mut Count, server: &Server) {
     let sum = |figures: &[Option<u64>]| figures.iter().flatten().sum::<u64>();
     let (attempts, refusals) =
         (server.stat.total_sessions, sum(&[it.connection_errors, it.retries, it.redispatches]));
-    count.serving += u64::from(serves(server));
+    count.serving += u64::from(server.takes_clients());
     count.attempts += attempts;
     count.downs += it.downs.unwrap_or(0);
     count.faults += refusals;

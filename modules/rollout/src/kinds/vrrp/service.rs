@@ -12,7 +12,6 @@ use sluice_haproxy::{Access, Refusal, Session};
 use sluice_ipvs::Ipvs;
 use sluice_sys::text::listed;
 
-use crate::kinds::haproxy::serves;
 use crate::probe::Probe;
 
 const RELOAD_PATIENCE: Duration = Duration::from_secs(20);
@@ -111,7 +110,7 @@ impl Service {
                 // An HAProxy that has just started takes every server to be up.
                 let is_proven = server.stat.check.status.is_empty() || server.stat.check_passed();
                 let pool = Pool(PoolKind::Backend, server.id().backend.to_string());
-                *pools.entry(pool).or_default() |= serves(server) && server.is_usable() && is_proven;
+                *pools.entry(pool).or_default() |= server.is_usable() && is_proven;
             }
         }
         if let Some(mut ipvs) = Ipvs::if_loaded()? {
