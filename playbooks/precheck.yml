@@ -16,6 +16,7 @@
         probe: "{{ precheck_probe | default(true) }}"
         allow_ipvs: "{{ precheck_allow_ipvs | default(false) }}"
         allow_nat: "{{ precheck_allow_nat | default(false) }}"
+        allow_unchecked: "{{ precheck_allow_unchecked | default(false) }}"
         ports:
           - name: barbican_api
             port: "{{ barbican_api_port | default(9311) }}"

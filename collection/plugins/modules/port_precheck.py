@@ -69,15 +69,24 @@ options:
   allow_ipvs:
     description:
       - >-
-        Whether an IPVS service may take the ports' clients. Such a port is then V(allowed).
+        Whether an IPVS service may take the ports' clients. A port that one takes, or might take, is then
+        V(allowed).
     type: bool
     version_added: 1.1.0
     default: false
   allow_nat:
     description:
       - >-
-        Whether a DNAT or redirect rule may take the ports' clients. Such a port is then V(allowed), and rules
-        that cannot be read give no warning.
+        Whether a DNAT, redirect or TPROXY rule may take the ports' clients. A port that one takes, or might
+        take, is then V(allowed).
+    type: bool
+    version_added: 1.1.0
+    default: false
+  allow_unchecked:
+    description:
+      - >-
+        Whether the task passes with ports that it could not check, as without root. They are V(unchecked)
+        either way, and a conflict that was found still fails.
     type: bool
     version_added: 1.1.0
     default: false
@@ -102,12 +111,10 @@ options:
     default: 0
 notes:
   - >-
-    Without root, NAT rules cannot be read, which gives a warning, and other users' processes cannot be named.
-    They then match neither O(allowed_processes) nor HAProxy, except that an entry named as a proxy passes
-    with a warning.
+    A port that cannot be checked fails the task too, unless O(allow_unchecked) is set. It takes root to read
+    NAT rules and to recognise other users' processes, so use C(become).
   - >-
-    IPVS services that go by a firewall mark, and NAT rules that depend on a mark or an ipset of destinations,
-    give a warning and no conflict. TPROXY and eBPF are not seen.
+    What an eBPF program does with a port is not seen.
   - >-
     Host names are resolved with the host's C(getent), within 10 seconds. Without it, only C(/etc/hosts) is
     read.
@@ -115,6 +122,7 @@ notes:
 
 EXAMPLES = r"""
 - name: Check a few ports on every IPv4 address
+  become: true
   sluice.lb.port_precheck:
     ports: [80, 443, 8000-8010, 53/udp]
 
@@ -129,6 +137,7 @@ EXAMPLES = r"""
       - {name: horizon, host: "{{ external_vip }}", port: 80}
 
 - name: Wait for a stopped service to let go of its port
+  become: true
   sluice.lb.port_precheck:
     ports: ["[::]:8080"]
     timeout: 30
@@ -142,7 +151,7 @@ ports:
       status.
   type: list
   elements: dict
-  returned: success, and failure by a conflict
+  returned: success, and failure by a conflict or an unchecked port
   contains:
     name:
       description:
@@ -171,7 +180,7 @@ ports:
     status:
       description:
         - >-
-          V(free), V(haproxy), V(allowed), V(conflict) or V(skipped).
+          V(free), V(haproxy), V(allowed), V(unchecked), V(conflict) or V(skipped).
       type: str
       returned: success
 conflicts:
@@ -180,7 +189,7 @@ conflicts:
       Every conflict, in the order of the entries. A port with several causes has an item for each.
   type: list
   elements: dict
-  returned: success, and failure by a conflict
+  returned: success, and failure by a conflict or an unchecked port
   contains:
     name:
       description:
@@ -248,11 +257,11 @@ haproxy_running:
     - >-
       Whether an HAProxy answered on O(haproxy_socket).
   type: bool
-  returned: success, and failure by a conflict
+  returned: success, and failure by a conflict or an unchecked port
 elapsed:
   description:
     - >-
       Seconds spent on checking and waiting.
   type: float
-  returned: success, and failure by a conflict
+  returned: success, and failure by a conflict or an unchecked port
 """

@@ -1,6 +1,6 @@
 //! Finds out which addresses answer a TCP connection, many at a time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
@@ -22,7 +22,7 @@ const AT_ONCE: usize = 4096;
 pub struct Probed {
     pub answered: BTreeSet<SocketAddr>,
     /// Addresses to which this host could not even send, and why.
-    pub unsent: Vec<(SocketAddr, Errno)>,
+    pub unsent: BTreeMap<SocketAddr, Errno>,
 }
 
 /// Gives every address at least `timeout` to answer.
@@ -43,7 +43,11 @@ pub fn all(addresses: BTreeSet<SocketAddr>, timeout: Duration) -> Result<Probed>
             Err(cause @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::ENOBUFS)) => {
                 return Err(cause).with_context(|| format!("cannot probe {address}"));
             }
-            Err(cause) => probed.unsent.push((address, cause)),
+            // Only this host could answer for a wildcard, and its sockets have been read.
+            Err(_) if address.ip().is_unspecified() => {}
+            Err(cause) => {
+                probed.unsent.insert(address, cause);
+            }
         }
         if pending.len() == AT_ONCE {
             probed.finish(&mut pending, timeout)?;

@@ -10,7 +10,7 @@ use sluice_sys::process::Process;
 use crate::address::{Binding, Protocol};
 use crate::claim::Claim;
 use crate::entry::Entry;
-use crate::forwarding::{Allowed, Diversion, Kind};
+use crate::forwarding::{Allowed, Diversion, Gap, Kind};
 use crate::haproxy::Haproxy;
 use crate::sockets::{Socket, State};
 use crate::survey::Survey;
@@ -23,14 +23,35 @@ pub enum Status {
     Free,
     Haproxy,
     Allowed,
+    Unchecked,
     Conflict,
 }
 
 pub struct Verdict {
     pub status: Status,
     pub conflicts: Vec<Conflict>,
-    /// Taken for HAProxy's by its name alone, because the owner of its socket cannot be seen.
-    pub unverified: bool,
+    /// Empty if there is a conflict, which settles the matter.
+    pub doubts: BTreeSet<Doubt>,
+}
+
+/// Why a port cannot be called free.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    Forwarding(Kind, String),
+    /// The entry is named as a proxy, but the owner of its socket cannot be seen.
+    Owner,
+    /// The probe could not be sent, for this reason.
+    Probe(&'static str),
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Doubt::Forwarding(_, why) => out.write_str(why),
+            Doubt::Owner => out.write_str("cannot see whether the process that holds it is HAProxy"),
+            Doubt::Probe(why) => write!(out, "cannot send a probe: {why}"),
+        }
+    }
 }
 
 pub struct Conflict {
@@ -88,17 +109,20 @@ impl Judge<'_> {
     /// One verdict for each claim.
     pub fn verdicts(&self, claims: &[Claim]) -> Vec<Verdict> {
         let rivals = Rivals::among(claims);
-        let diversions = |index| self.survey.forwarding.of(index);
+        let forwarding = &self.survey.forwarding;
         claims
             .iter()
             .enumerate()
-            .map(|(index, claim)| self.verdict(claim, &rivals, diversions(index)))
+            .map(|(index, claim)| {
+                self.verdict(claim, &rivals, forwarding.of(index), forwarding.gaps_of(index))
+            })
             .collect()
     }
 
-    fn verdict(&self, claim: &Claim, rivals: &Rivals, diversions: &[Diversion]) -> Verdict {
+    fn verdict(&self, claim: &Claim, rivals: &Rivals, diversions: &[Diversion], gaps: &[Gap]) -> Verdict {
         let served = self.haproxy.serves(claim.entry);
-        let (mut status, mut unverified) = (if served { Status::Haproxy } else { Status::Free }, false);
+        let mut status = if served { Status::Haproxy } else { Status::Free };
+        let mut doubts = BTreeSet::new();
         let mut conflicts = Vec::from_iter(rivals.duplicate(claim));
         // A server's workers may each have a socket, and a wildcard blocks each address of a name.
         let mut listed = BTreeSet::new();
@@ -111,17 +135,24 @@ impl Judge<'_> {
                     status = status.max(expected);
                     is_allowed |= expected == Status::Allowed;
                 } else if served && holders.is_empty() && self.survey.haproxy_masters.is_empty() {
-                    unverified = true;
+                    doubts.insert(Doubt::Owner);
                 } else if listed.insert(holders.first().map_or(0, |process| process.master)) {
                     conflicts.push(Conflict { address, cause: Cause::Held(*socket, self.owner(holders)) });
+                }
+            }
+            // Docker holds a port that it publishes by NAT. A proxy with no socket here is reached through it.
+            let is_owners = |kind| (is_allowed && kind == Kind::Nat) || (served && !is_held);
+            for gap in gaps.iter().filter(|gap| gap.claimed == address && !is_owners(gap.kind)) {
+                if self.allowed_forwarding.covers(gap.kind) {
+                    status = status.max(Status::Allowed);
+                } else {
+                    doubts.insert(Doubt::Forwarding(gap.kind, gap.why.clone()));
                 }
             }
             let mut is_diverted = false;
             for diversion in diversions.iter().filter(|diversion| diversion.claimed == address) {
                 is_diverted = true;
-                // Docker holds a port that it publishes by NAT. A proxy with no socket here is reached through it.
-                let is_owners = (is_allowed && diversion.kind == Kind::Nat) || (served && !is_held);
-                if diversion.leads_back || is_owners {
+                if diversion.leads_back || is_owners(diversion.kind) {
                     continue;
                 }
                 if self.allowed_forwarding.covers(diversion.kind) {
@@ -130,18 +161,21 @@ impl Judge<'_> {
                     conflicts.push(Conflict { address, cause: Cause::Diverted(diversion.clone()) });
                 }
             }
-            if !is_diverted
-                && claim.protocol == Protocol::Tcp
-                && self.survey.probed.answered.contains(&address)
-            {
-                conflicts.push(Conflict { address, cause: Cause::Answers });
+            if !is_diverted && claim.protocol == Protocol::Tcp {
+                if self.survey.probed.answered.contains(&address) {
+                    conflicts.push(Conflict { address, cause: Cause::Answers });
+                }
+                doubts
+                    .extend(self.survey.probed.unsent.get(&address).map(|cause| Doubt::Probe(cause.desc())));
             }
         }
-        Verdict {
-            status: if conflicts.is_empty() { status } else { Status::Conflict },
-            conflicts,
-            unverified,
+        if !conflicts.is_empty() {
+            status = Status::Conflict;
+            doubts.clear();
+        } else if !doubts.is_empty() {
+            status = Status::Unchecked;
         }
+        Verdict { status, conflicts, doubts }
     }
 
     fn expected(&self, holders: &[Process]) -> Option<Status> {

@@ -60,12 +60,11 @@ def test_families_protocols_wildcards_and_marks(director, network):
     free = [f"{network.VIP}:53", f"{network.VIP}:82", "127.0.0.1:84", f"[{network.VIP6}]:82"]
 
     result = failed(precheck(director, *taken, *free))
-    assert statuses(result) == ["conflict"] * 4 + ["free"] * 4
-    assert result["warnings"] == ["IPVS services that go by a firewall mark were not checked"]
+    assert statuses(result) == ["conflict"] * 4 + ["unchecked", "unchecked", "free", "unchecked"]
+    failed(result, "an IPVS service goes by a firewall mark")
 
     result = ok(precheck(director, *taken, *free, allow_ipvs=True))
-    assert statuses(result) == ["allowed"] * 4 + ["free"] * 4
-    assert "warnings" not in result
+    assert statuses(result) == ["allowed"] * 6 + ["free", "allowed"]
 
 
 def test_kube_proxys_addresses_are_not_the_wildcards_and_no_root_is_needed(director):
@@ -74,7 +73,8 @@ def test_kube_proxys_addresses_are_not_the_wildcards_and_no_root_is_needed(direc
     try:
         # The capability only lets the user reach the binary, wherever the repository is.
         user = f"{NOBODY} --inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
-        assert statuses(failed(precheck(director, 443, 30080, wrapper=user))) == ["free", "conflict"]
+        result = failed(precheck(director, 443, 30080, wrapper=user))
+        assert [conflict["port"] for conflict in result["conflicts"]] == [30080]
     finally:
         director.run("ip link delete kube-ipvs0")
 
@@ -88,7 +88,6 @@ def test_looking_loads_no_module_and_finds_rules_once_they_are_loaded(director):
         before = director.run(modules)
         result = precheck(director, "192.0.2.1:80", wrapper=inside)
         assert director.run(modules) == before
-        assert "warnings" not in result
         return statuses(result)
 
     director.run("ip netns add rules; rmmod ip_vs; ! test -e /sys/module/nf_tables || rmmod nf_tables")

@@ -86,11 +86,11 @@ def test_reloads_during_the_check_cause_no_conflict(host, haproxy):
     assert all(statuses(ok(result)) == ["haproxy", "haproxy"] for result in results)
 
 
-def test_without_root_a_proxys_name_passes_with_a_warning(host, unprivileged):
+def test_without_root_a_proxys_name_does_not_excuse_a_held_port(host, unprivileged):
     with HAProxy(PROXIES, wrapper=host.wrapper) as lb:
         result = host.precheck(unprivileged, host=VIP, ports=named(horizon=80, renamed=8000), haproxy_socket=lb.socket)
-    assert statuses(failed(result, "needs root to see")) == ["haproxy", "conflict"]
-    assert "horizon for HAProxy's by name alone" in result["warnings"][0]
+    assert statuses(failed(result, "needs root to see")) == ["unchecked", "conflict"]
+    failed(result, "horizon: cannot see whether the process that holds it is HAProxy. Set become: true")
 
 
 def test_no_haproxy_is_normal(host, folder):

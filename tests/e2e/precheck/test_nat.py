@@ -94,6 +94,10 @@ def peer(host):
     return made
 
 
+def statuses(result):
+    return [port["status"] for port in result["ports"]]
+
+
 def nft(host, rules, flags=""):
     chain = f"chain pre {{ type nat hook prerouting priority -100; {rules}\n}}"
     host.sh(f"nft -f - <<'END'\ntable inet t {{ {flags}{NFT_CHAINS}{chain}\n}}\nEND")
@@ -119,7 +123,7 @@ def lost(host, peer):
 def reported(host, *addresses):
     places = itertools.product(addresses, ["tcp", "udp"])
     result = host.precheck(ports=[{"host": at, "port": "80-89", "protocol": protocol} for at, protocol in places])
-    assert "warnings" not in result
+    assert "unchecked" not in statuses(result)
     assert {conflict["reason"] for conflict in result["conflicts"]} <= {"nat"}
     return {(conflict["host"], conflict["port"], conflict["protocol"]) for conflict in result["conflicts"]}
 
@@ -161,6 +165,18 @@ def test_a_redirect_to_the_same_port_takes_all_but_the_first_address(host, peer,
     assert reported(host, "0.0.0.0") == set()
 
 
+@pytest.mark.usefixtures("peer")
+@pytest.mark.parametrize("program", ["nft", "iptables-nft", "iptables-legacy"])
+def test_tproxy_takes_a_port_too(host, program):
+    if program == "nft":
+        chain = "type filter hook prerouting priority -150; tcp dport 80 tproxy ip to :999; udp dport 81 counter;"
+        host.sh(f"nft 'table inet t {{ chain p {{ {chain} }}; }}'")
+    else:
+        rule = "-A PREROUTING -p tcp --dport 80 -j TPROXY --on-port 999"
+        host.sh(f"XTABLES_LOCKFILE=/dev/null {program} -t mangle {rule}")
+    assert reported(host, OWN, SECOND, OWN_6) == {(OWN, 80, "tcp"), (SECOND, 80, "tcp")}
+
+
 def test_a_dormant_table_takes_nothing(host, peer):
     nft(host, NFT["plain"], flags="flags dormant;")
     assert reported(host, OWN, SECOND, OWN_6) == lost(host, peer) == set()
@@ -189,27 +205,45 @@ def test_a_rule_is_its_owners_when_an_allowed_process_or_only_a_proxys_name_has_
 
 @pytest.mark.usefixtures("peer")
 @pytest.mark.parametrize("program", ["iptables-nft", "iptables-legacy"])
-def test_a_condition_that_cannot_be_read_gives_a_warning(host, program):
+def test_a_condition_that_cannot_be_read_leaves_its_port_unchecked(host, program):
     restore(host, program, "-A PREROUTING -p tcp --dport 80 -m mark --mark 1 -j REDIRECT --to-ports 999")
-    [warning] = ok(host.precheck(host=OWN, ports=[80]))["warnings"]
-    assert "cannot read a condition of a NAT rule in chain PREROUTING" in warning
-    assert "warnings" not in ok(host.precheck(host=OWN, ports=[81]))
+    result = host.precheck(host=OWN, ports=[80, 81])
+    failed(result, "cannot read a condition of a NAT rule in chain PREROUTING", "set allow_unchecked: true")
+    assert statuses(result) == ["unchecked", "free"]
 
 
 @pytest.mark.usefixtures("peer")
-def test_without_root_a_warning_says_that_rules_were_not_read(host, unprivileged):
+def test_without_root_no_port_that_clients_can_reach_is_free(host, unprivileged):
     nft(host, "tcp dport 80 redirect to :999")
-    result = ok(host.precheck(unprivileged, host=OWN, ports=[80]))
-    assert result["warnings"] == ["NAT rules were not all checked: reading them takes root"]
-    assert "warnings" not in ok(host.precheck(unprivileged, host=OWN, ports=[80], allow_nat=True))
+    task = {"host": OWN, "ports": [80, 81, "127.0.0.1:80"]}
+
+    result = failed(host.precheck(unprivileged, **task))
+
+    assert f"```text\n{result['msg']}\n```" in (ROOT / "docs/precheck.md").read_text()
+    assert statuses(result) == ["unchecked", "unchecked", "free"]
+    assert statuses(ok(host.precheck(unprivileged, **task, allow_unchecked=True))) == statuses(result)
+    assert statuses(ok(host.precheck(unprivileged, **task, allow_nat=True))) == ["allowed", "allowed", "free"]
+    failed(host.precheck(**task, allow_unchecked=True), "is taken by a NAT rule")
 
 
 @pytest.mark.usefixtures("peer")
-def test_a_legacy_table_that_cannot_be_listed_gives_a_warning(host):
+def test_a_legacy_table_that_cannot_be_listed_leaves_ports_unchecked(host):
     restore(host, "iptables-legacy", "-A PREROUTING -p tcp --dport 80 -j REDIRECT --to-ports 999")
     host.sh("mount --bind /bin/false $(command -v xtables-legacy-multi)")
-    [warning] = ok(host.precheck(host=OWN, ports=[80]))["warnings"]
-    assert warning.endswith("iptables-save failed")
+    assert statuses(failed(host.precheck(host=OWN, ports=[80]), "iptables-save failed")) == ["unchecked"]
+
+
+@pytest.mark.usefixtures("peer")
+def test_rules_are_read_where_no_list_says_that_nftables_is_built_in(host):
+    """As in a container, on a kernel that has modules but not these."""
+    nft(host, "tcp dport 80 redirect to :999")
+    script = """
+        mount -t tmpfs none /proc; : >/proc/modules
+        [ ! -d /lib/modules ] || mount -t tmpfs none /lib/modules
+        exec "$@"
+    """
+    container = ["unshare", "--mount", "sh", "-ec", script, "sh"]
+    failed(host.precheck(container, host=OWN, ports=[80]), "is taken by a NAT rule")
 
 
 @pytest.mark.usefixtures("peer")

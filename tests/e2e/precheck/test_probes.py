@@ -37,8 +37,16 @@ def test_a_probe_that_connects_to_itself_is_no_answer(host):
     assert host.sh("ss -Htan") == ""
 
 
-def test_an_address_without_a_route_gives_one_warning(host):
-    result = ok(host.precheck(host=PEER_ADDRESS, ports=["80-90"]))
-    assert result["warnings"] == [
-        f"cannot probe {PEER_ADDRESS}:80 (Network is unreachable) and 10 more; only local sockets were checked there"
+def test_an_address_without_a_route_is_unchecked_unless_probes_are_off(host):
+    result = failed(host.precheck(host=PEER_ADDRESS, ports=["80-90"]))
+    assert result["msg"].splitlines() == [
+        "11 ports could not be checked:",
+        f"- {PEER_ADDRESS}:80 and 10 more: cannot send a probe: Network is unreachable. "
+        "To do without probes, set probe: false",
     ]
+    ok(host.precheck(host=PEER_ADDRESS, ports=["80-90"], probe=False))
+
+
+def test_a_wildcard_needs_no_loopback_address(host):
+    host.sh("ip address delete ::1/128 dev lo")
+    assert ok(host.precheck(ports=["[::]:80"]))["ports"][0]["status"] == "free"

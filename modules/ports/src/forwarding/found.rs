@@ -2,7 +2,10 @@
 
 use std::net::SocketAddr;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+use crate::address::Binding;
+use crate::claim::Claim;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Ipvs,
     Nat,
@@ -32,22 +35,56 @@ pub struct Diversion {
     pub leads_back: bool,
 }
 
+/// Why it is not known whether something takes an address's clients.
+#[derive(Clone)]
+pub struct Gap {
+    pub claimed: SocketAddr,
+    pub kind: Kind,
+    pub why: String,
+}
+
 #[derive(Default)]
 pub struct Forwarding {
-    /// A list for each claim.
+    /// Both have a list for each claim.
     diversions: Vec<Vec<Diversion>>,
-    /// What could not be checked, and why.
-    pub gaps: Vec<(Kind, String)>,
+    gaps: Vec<Vec<Gap>>,
 }
 
 impl Forwarding {
     pub(super) fn new(claims: usize) -> Self {
-        Forwarding { diversions: vec![Vec::new(); claims], gaps: Vec::new() }
+        Forwarding { diversions: vec![Vec::new(); claims], gaps: vec![Vec::new(); claims] }
     }
 
     /// By the claim's place in the list.
     pub fn of(&self, claim: usize) -> &[Diversion] {
         self.diversions.get(claim).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn gaps_of(&self, claim: usize) -> &[Gap] {
+        self.gaps.get(claim).map_or(&[], Vec::as_slice)
+    }
+
+    /// Keeps the first of each kind for an address.
+    pub(super) fn add_gap(&mut self, claim: usize, new: Gap) {
+        let known = &mut self.gaps[claim];
+        if !known.iter().any(|old| (old.claimed, old.kind) == (new.claimed, new.kind)) {
+            known.push(new);
+        }
+    }
+
+    /// Gives the same gap to every binding that it affects.
+    pub(super) fn add_gaps(
+        &mut self,
+        claims: &[Claim],
+        kind: Kind,
+        why: &str,
+        affects: impl Fn(&Binding) -> bool,
+    ) {
+        for (index, claim) in claims.iter().enumerate() {
+            for binding in claim.bindings.iter().filter(|binding| affects(binding)) {
+                self.add_gap(index, Gap { claimed: binding.address, kind, why: why.into() });
+            }
+        }
     }
 
     /// Keeps one of each kind for an address: the first that takes clients away, if any does.

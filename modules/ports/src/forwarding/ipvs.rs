@@ -32,7 +32,8 @@ pub(super) fn search(claims: &[Claim], own: &Addresses, all: &mut Forwarding) ->
     };
     let table = Table::parse(&text).context("its table has an unknown format")?;
     if table.has_marks {
-        all.gaps.push((Kind::Ipvs, "IPVS services that go by a firewall mark were not checked".into()));
+        let why = "an IPVS service goes by a firewall mark, which any port's packets may get";
+        all.add_gaps(claims, Kind::Ipvs, why, |binding| !binding.address.ip().is_loopback());
     }
     for (index, claim) in claims.iter().enumerate() {
         for binding in &claim.bindings {

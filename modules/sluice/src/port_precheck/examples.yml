@@ -1,4 +1,5 @@
 - name: Check a few ports on every IPv4 address
+  become: true
   sluice.lb.port_precheck:
     ports: [80, 443, 8000-8010, 53/udp]
 
@@ -13,6 +14,7 @@
       - {name: horizon, host: "{{ external_vip }}", port: 80}
 
 - name: Wait for a stopped service to let go of its port
+  become: true
   sluice.lb.port_precheck:
     ports: ["[::]:8080"]
     timeout: 30

@@ -31,11 +31,9 @@ const SPEC: Spec = Spec {
     ],
     version_added: "1.0.0",
     notes: &[
-        "Without root, NAT rules cannot be read, which gives a warning, and other users' processes cannot be named. \
-         They then match neither O(allowed_processes) nor HAProxy, except that an entry named as a proxy passes \
-         with a warning.",
-        "IPVS services that go by a firewall mark, and NAT rules that depend on a mark or an ipset of destinations, \
-         give a warning and no conflict. TPROXY and eBPF are not seen.",
+        "A port that cannot be checked fails the task too, unless O(allow_unchecked) is set. It takes root to read \
+         NAT rules and to recognise other users' processes, so use C(become).",
+        "What an eBPF program does with a port is not seen.",
         "Host names are resolved with the host's C(getent), within 10 seconds. Without it, only C(/etc/hosts) is read.",
     ],
     makes_changes: false,
@@ -82,9 +80,12 @@ impl Module for PortPrecheck {
 
         report.set("haproxy_running", haproxy.is_running());
         report.set("elapsed", sluice_sys::wait::seconds(deadline.elapsed()));
-        result::warn_of_unsent(&survey.probed, report);
-        result::warn_of_gaps(&survey.forwarding, allowed_forwarding, report);
-        result::report(&entries, &claims, &verdicts, report).map(|()| PortPrecheck)
+        let conflicts = result::report(&entries, &claims, &verdicts, report);
+        let unchecked =
+            result::unchecked(&claims, &verdicts, survey.as_root).filter(|_| !options.allow_unchecked);
+        let faults: Vec<_> = conflicts.into_iter().chain(unchecked).collect();
+        ensure!(faults.is_empty(), "{}", faults.join("\n"));
+        Ok(PortPrecheck)
     }
 
     fn explain(error: &(dyn Error + 'static)) -> Option<String> {

@@ -27,11 +27,14 @@ options! {
         haproxy_socket: Option<Address> = opt::path(),
         /// Names of other processes that may hold the ports, as C(ps -e) shows them.
         allowed_processes: Option<Vec<String>> = opt::list(opt::string()),
-        /// Whether an IPVS service may take the ports' clients. Such a port is then V(allowed).
+        /// Whether an IPVS service may take the ports' clients. A port that one takes, or might take, is then V(allowed).
         allow_ipvs: bool = opt::boolean().default("false").added("1.1.0"),
-        /// Whether a DNAT or redirect rule may take the ports' clients. Such a port is then V(allowed), and rules
-        /// that cannot be read give no warning.
+        /// Whether a DNAT, redirect or TPROXY rule may take the ports' clients. A port that one takes, or might take,
+        /// is then V(allowed).
         allow_nat: bool = opt::boolean().default("false").added("1.1.0"),
+        /// Whether the task passes with ports that it could not check, as without root. They are V(unchecked) either
+        /// way, and a conflict that was found still fails.
+        allow_unchecked: bool = opt::boolean().default("false").added("1.1.0"),
         /// Whether to try a TCP connection to each port that no local socket holds. Turn it off on a standby
         /// whose peer holds the address.
         probe: bool = opt::boolean().default("true"),

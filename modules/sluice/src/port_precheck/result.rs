@@ -1,20 +1,18 @@
-//! Verdicts as the task's result: its keys, its warnings and its failure.
+//! Verdicts as the task's result: its keys, and the words for what is in the way.
 
-use std::fmt::Write;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use anyhow::{Result, bail};
 use serde::Serialize;
 use sluice_ports::address::Protocol;
 use sluice_ports::claim::Claim;
 use sluice_ports::entry::Entry;
-use sluice_ports::forwarding::{Allowed, Forwarding, Kind};
-use sluice_ports::probe::Probed;
-use sluice_ports::verdict::{Cause, Conflict, Owner, Status, Verdict};
+use sluice_ports::forwarding::Kind;
+use sluice_ports::verdict::{Cause, Conflict, Doubt, Owner, Status, Verdict};
 use sluice_protocol::Shape::{Bool, Float, Int, Str};
 use sluice_protocol::{Report, Returned};
 
-const WHEN: &str = "success, and failure by a conflict";
+const WHEN: &str = "success, and failure by a conflict or an unchecked port";
 const NAME: Returned = Returned::new("name", Str, "The entry's name, or else its C(host:port).");
 const HOST: Returned = Returned::new("host", Str, "The entry's host.");
 const PORT: Returned = Returned::new("port", Int, "The port.");
@@ -24,7 +22,7 @@ pub const RETURNS: &[Returned] = &[
     Returned::dicts(
         "ports",
         "Every entry, in order. A range gives one item for each port, and a disabled entry only its name and status.",
-        &[NAME, HOST, PORT, PROTOCOL, Returned::new("status", Str, "V(free), V(haproxy), V(allowed), V(conflict) or V(skipped).")],
+        &[NAME, HOST, PORT, PROTOCOL, Returned::new("status", Str, "V(free), V(haproxy), V(allowed), V(unchecked), V(conflict) or V(skipped).")],
     )
     .when(WHEN),
     Returned::dicts(
@@ -109,8 +107,13 @@ impl<'a> ConflictItem<'a> {
     }
 }
 
-/// Fills in `ports` and `conflicts`, and fails if there is a conflict.
-pub fn report(entries: &[Entry], claims: &[Claim], verdicts: &[Verdict], report: &mut Report) -> Result<()> {
+/// Fills in `ports` and `conflicts`, and returns the message for the conflicts, if there are any.
+pub fn report(
+    entries: &[Entry],
+    claims: &[Claim],
+    verdicts: &[Verdict],
+    report: &mut Report,
+) -> Option<String> {
     let mut judged = claims.iter().zip(verdicts);
     let mut ports = Vec::new();
     for entry in entries {
@@ -128,43 +131,34 @@ pub fn report(entries: &[Entry], claims: &[Claim], verdicts: &[Verdict], report:
     report.set("ports", ports);
 
     let judged = claims.iter().zip(verdicts);
-    let mut unverified: Vec<_> =
-        judged.clone().filter(|(_, v)| v.unverified).map(|(c, _)| c.name()).collect();
-    unverified.dedup();
-    if !unverified.is_empty() {
-        report.warn(format!(
-            "took the ports of {} for HAProxy's by name alone: it takes root on the host to see their owners",
-            unverified.join(", ")
-        ));
-    }
-
     let conflicts: Vec<_> =
         judged.flat_map(|(claim, v)| v.conflicts.iter().map(|c| ConflictItem::new(claim, c))).collect();
     report.set("conflicts", &conflicts);
-    if !conflicts.is_empty() {
-        let mut message =
-            format!("{} port conflict{}:", conflicts.len(), if conflicts.len() == 1 { "" } else { "s" });
-        conflicts.iter().try_for_each(|conflict| write!(message, "\n- {}", conflict.msg))?;
-        bail!(message);
-    }
-    Ok(())
+    let lines: Vec<_> = conflicts.iter().map(|conflict| conflict.msg.as_str()).collect();
+    (!lines.is_empty())
+        .then(|| format!("{}:\n- {}", counted(lines.len(), "port conflict"), lines.join("\n- ")))
 }
 
-pub fn warn_of_gaps(forwarding: &Forwarding, allowed: Allowed, report: &mut Report) {
-    for (_, gap) in forwarding.gaps.iter().filter(|(kind, _)| !allowed.covers(*kind)) {
-        report.warn(gap.clone());
+/// The message for the ports that could not be checked, with a line for each cause and its cure.
+pub fn unchecked(claims: &[Claim], verdicts: &[Verdict], as_root: bool) -> Option<String> {
+    let mut causes: BTreeMap<&Doubt, Vec<&Claim>> = BTreeMap::new();
+    for (claim, verdict) in claims.iter().zip(verdicts) {
+        verdict.doubts.iter().for_each(|doubt| causes.entry(doubt).or_default().push(claim));
     }
-}
-
-pub fn warn_of_unsent(probed: &Probed, report: &mut Report) {
-    if let Some((first, cause)) = probed.unsent.first() {
-        let others = match probed.unsent.len() - 1 {
-            0 => String::new(),
-            count => format!(" and {count} more"),
+    let line = |(doubt, claims): (&Doubt, Vec<&Claim>)| {
+        let others = if claims.len() > 1 { format!(" and {} more", claims.len() - 1) } else { String::new() };
+        let cure = match doubt {
+            Doubt::Forwarding(Kind::Nat, _) | Doubt::Owner if !as_root => "Set become: true",
+            Doubt::Probe(_) => "To do without probes, set probe: false",
+            _ => "To go on without knowing, set allow_unchecked: true",
         };
-        report.warn(format!(
-            "cannot probe {first} ({}){others}; only local sockets were checked there",
-            cause.desc()
-        ));
-    }
+        format!("{}{others}: {doubt}. {cure}", claims[0].name())
+    };
+    let lines: Vec<_> = causes.into_iter().map(line).collect();
+    let count = verdicts.iter().filter(|verdict| verdict.status == Status::Unchecked).count();
+    (count > 0).then(|| format!("{} could not be checked:\n- {}", counted(count, "port"), lines.join("\n- ")))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

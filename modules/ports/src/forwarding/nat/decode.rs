@@ -143,6 +143,12 @@ fn expression(name: &str, fields: &Attributes, steps: &mut Rule) -> Result<()> {
             Step::Do(Action::Nat { address: optional(3)?, port: optional(5)? })
         }
         "redir" => Step::Do(Action::Redirect { port: optional(1)? }),
+        "tproxy" => {
+            if let family @ (rule::IPV4 | rule::IPV6) = number(1)? as u8 {
+                steps.push(Step::equals(rule::FAMILY, family, false));
+            }
+            Step::Do(rule::TRANSPARENT_PROXY)
+        }
         // It may be a condition, or load any register.
         _ => {
             steps.push(Step::depends_on(rule::UNKNOWN));

@@ -1,4 +1,4 @@
-//! The `nat` table of iptables-legacy, through the host's own program.
+//! The tables of iptables-legacy, through the host's own program.
 
 use std::io::{self, ErrorKind};
 use std::process::Command;
@@ -17,12 +17,12 @@ const PROGRAMS: [&str; 2] = ["xtables-legacy-multi", "xtables-multi"];
 const MAX_NAMES_BYTES: usize = 4096;
 
 /// `None` if there is no such table. Listing it would make one.
-pub fn read(is_ipv6: bool, deadline: &Deadline) -> Result<Option<Saved>> {
+pub fn read(table: &str, is_ipv6: bool, deadline: &Deadline) -> Result<Option<Saved>> {
     let (tables, save) =
         if is_ipv6 { ("ip6_tables_names", "ip6tables-save") } else { ("ip_tables_names", "iptables-save") };
     let is_denied = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
     match NetTable(tables).read(MAX_NAMES_BYTES) {
-        Ok(Some(names)) if names.lines().any(|name| name == "nat") => {}
+        Ok(Some(names)) if names.lines().any(|name| name == table) => {}
         Err(error) if error.downcast_ref().is_some_and(is_denied) => bail!(NEEDS_ROOT),
         Err(error) => return Err(error),
         _ => return Ok(None),
@@ -33,7 +33,7 @@ pub fn read(is_ipv6: bool, deadline: &Deadline) -> Result<Option<Saved>> {
             let program = format!("{folder}/{program}");
             if fs::metadata(&program).is_ok() {
                 let mut command = Command::new(&program);
-                command.args([save, "-t", "nat"]);
+                command.args([save, "-t", table]);
                 let mut child = Child::start(command, Errors::Dropped).context(save)?;
                 let output = child.output(save, deadline)?;
                 ensure!(child.succeeds(deadline)?, "{program} {save} failed");
@@ -41,5 +41,5 @@ pub fn read(is_ipv6: bool, deadline: &Deadline) -> Result<Option<Saved>> {
             }
         }
     }
-    bail!("iptables-legacy has a nat table, but is not installed")
+    bail!("iptables-legacy has a {table} table, but is not installed")
 }

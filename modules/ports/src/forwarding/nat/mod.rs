@@ -1,4 +1,4 @@
-//! DNAT and redirect rules at the prerouting hook. No probe from the host itself passes them.
+//! DNAT, redirect and TPROXY rules at the prerouting hook. No probe from the host itself passes them.
 //!
 //! `nftables` and `legacy` fetch rules, [`decode`] and [`saved`] give them the form of [`rule`],
 //! and [`walk`] follows a connection through them.
@@ -20,7 +20,7 @@ use sluice_sys::wait::Deadline;
 
 use self::nftables::Nftables;
 use self::walk::{Source, Walker};
-use super::{Addresses, Diversion, Forwarding, Kind};
+use super::{Addresses, Diversion, Forwarding, Gap, Kind};
 use crate::address::Binding;
 use crate::claim::Claim;
 
@@ -32,13 +32,13 @@ struct Search<'a> {
     own: &'a Addresses,
     deadline: Deadline<'a>,
     found: Vec<(usize, Diversion)>,
-    /// The first rule that may or may not take a port.
-    doubt: Option<String>,
+    /// Rules that may or may not take a port.
+    gaps: Vec<(usize, Gap)>,
 }
 
 pub(super) fn search(claims: &[Claim], own: &Addresses, all: &mut Forwarding) {
     let mut search =
-        Search { claims, own, deadline: Deadline::after(TIMEOUT), found: Vec::new(), doubt: None };
+        Search { claims, own, deadline: Deadline::after(TIMEOUT), found: Vec::new(), gaps: Vec::new() };
     let is_wanted = |is_ipv6| {
         claims.iter().flat_map(|claim| &claim.bindings).any(|it| !destinations(it, own, is_ipv6).is_empty())
     };
@@ -50,10 +50,13 @@ pub(super) fn search(claims: &[Claim], own: &Addresses, all: &mut Forwarding) {
         }
     }
     if let Err(error) = outcome {
-        all.gaps.push((Kind::Nat, format!("NAT rules were not all checked: {error:#}")));
+        let is_reachable = |binding: &Binding| {
+            [false, true].iter().any(|is_ipv6| !destinations(binding, own, *is_ipv6).is_empty())
+        };
+        all.add_gaps(claims, Kind::Nat, &format!("cannot read the NAT rules: {error:#}"), is_reachable);
     }
-    if let Some(doubt) = search.doubt {
-        all.gaps.push((Kind::Nat, doubt));
+    for (claim, gap) in search.gaps {
+        all.add_gap(claim, gap);
     }
     for (claim, diversion) in search.found {
         all.add(claim, diversion);
@@ -72,12 +75,12 @@ fn destinations(binding: &Binding, own: &Addresses, is_ipv6: bool) -> Vec<IpAddr
 
 impl Search<'_> {
     fn nftables(&mut self) -> Result<()> {
-        if !nftables::is_loaded() {
+        if !nftables::may_be_loaded() {
             return Ok(());
         }
         let Some(mut client) = Nftables::open()? else { return Ok(()) };
         for _ in 0..ATTEMPTS {
-            (self.found, self.doubt) = (Vec::new(), None);
+            (self.found, self.gaps) = (Vec::new(), Vec::new());
             let generation = client.generation()?;
             for hook in &client.hooks()? {
                 let families = [hook.sees(false), hook.sees(true)];
@@ -91,9 +94,13 @@ impl Search<'_> {
     }
 
     fn legacy(&mut self, is_ipv6: bool) -> Result<()> {
-        let Some(mut saved) = legacy::read(is_ipv6, &self.deadline)? else { return Ok(()) };
-        let table = if is_ipv6 { "ip6tables-legacy" } else { "iptables-legacy" };
-        self.follow(&mut saved, table, "PREROUTING", [!is_ipv6, is_ipv6])
+        let program = if is_ipv6 { "ip6tables-legacy" } else { "iptables-legacy" };
+        for table in ["mangle", "nat"] {
+            if let Some(mut saved) = legacy::read(table, is_ipv6, &self.deadline)? {
+                self.follow(&mut saved, program, "PREROUTING", [!is_ipv6, is_ipv6])?;
+            }
+        }
+        Ok(())
     }
 
     /// `families` says whether the chain sees IPv4, and IPv6.
@@ -126,14 +133,21 @@ impl Search<'_> {
                         };
                         let by =
                             format!("a NAT rule in chain {} of {table}, which sends {from} {to}", hit.chain);
+                        let claimed = binding.address;
                         if hit.is_certain {
-                            let claimed = binding.address;
                             self.found
                                 .push((index, Diversion { claimed, kind: Kind::Nat, by, leads_back: false }));
                             break 'binding;
                         }
-                        self.doubt
-                            .get_or_insert_with(|| format!("cannot read a condition of {by} if it holds"));
+                        // One for each address is enough, and a rule can be reached in very many ways.
+                        if self.gaps.last().is_none_or(|(last, gap)| (*last, gap.claimed) != (index, claimed))
+                        {
+                            let why = format!(
+                                "cannot read a condition of a NAT rule in chain {} of {table}",
+                                hit.chain
+                            );
+                            self.gaps.push((index, Gap { claimed, kind: Kind::Nat, why }));
+                        }
                     }
                 }
             }

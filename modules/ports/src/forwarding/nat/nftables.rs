@@ -24,20 +24,22 @@ const BOTH_FAMILIES: u8 = 1;
 const PREROUTING: u32 = 0;
 const MAX_LIST_BYTES: usize = 1 << 20;
 
-/// Whether the kernel has NAT and nftables now. Asking nftables itself would load it.
-pub fn is_loaded() -> bool {
+/// Whether the kernel may have nftables now, and NAT or TPROXY. Asking nftables itself would load it.
+pub fn may_be_loaded() -> bool {
     // A kernel without modules has nothing to load.
     let Some(loaded) = proc::modules() else { return true };
     let list =
         format!("/lib/modules/{}/modules.builtin", proc::setting("kernel.osrelease").unwrap_or_default());
-    let built_in = file::read(Path::new(&list), MAX_LIST_BYTES).ok().flatten().unwrap_or_default();
-    ["nf_tables", "nf_nat"].iter().all(|module| {
+    // Without the list, as in a container, they may be built in, and only asking tells.
+    let Ok(Some(built_in)) = file::read(Path::new(&list), MAX_LIST_BYTES) else { return true };
+    let has = |module: &str| {
         loaded.iter().any(|name| name == module)
             || built_in.split(|byte| b"\n/.".contains(byte)).any(|word| word == module.as_bytes())
-    })
+    };
+    has("nf_tables") && ["nf_nat", "nft_tproxy", "xt_TPROXY"].into_iter().any(has)
 }
 
-/// A chain of the type `nat` at the prerouting hook.
+/// A chain at the prerouting hook. One of the type `filter` may have TPROXY rules.
 pub struct Hook {
     family: u8,
     table: String,
@@ -89,7 +91,7 @@ impl Nftables {
         let mut hooks = Vec::new();
         self.ask(GET_CHAIN, Expect::Dump, 0, &[], &mut |family, chain| {
             if [BOTH_FAMILIES, rule::IPV4, rule::IPV6].contains(&family)
-                && chain.get(7) == Some(b"nat\0")
+                && chain.get(7).is_some()
                 && number(&chain.nested(4)?, 1)? == PREROUTING
             {
                 hooks.push(Hook { family, table: chain.text(1)?, chain: chain.text(3)? });

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 /// Why neither nftables nor iptables gave its rules.
-pub(super) const NEEDS_ROOT: &str = "reading them takes root";
+pub(super) const NEEDS_ROOT: &str = "that takes root, with CAP_NET_ADMIN";
 
 /// A place in that memory. The kernel's registers come first, at the kernel's own offsets.
 pub type At = u8;
@@ -91,6 +91,9 @@ pub enum Action {
         port: Option<At>,
     },
 }
+
+/// TPROXY hands clients to another socket without rewriting them. An ordinary server never gets them.
+pub const TRANSPARENT_PROXY: Action = Action::Nat { address: Some(VARIES), port: None };
 
 impl Step {
     pub fn equals(at: At, value: u8, negated: bool) -> Self {

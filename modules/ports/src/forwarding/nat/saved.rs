@@ -103,6 +103,7 @@ fn target(name: &str, options: &[&str], steps: &mut Rule) {
     let action = match name {
         "ACCEPT" | "DROP" => Action::Stop,
         "RETURN" => Action::Return,
+        "TPROXY" => rule::TRANSPARENT_PROXY,
         "DNAT" | "REDIRECT" | "NETMAP" => {
             let to = options
                 .iter()

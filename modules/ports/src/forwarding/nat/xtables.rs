@@ -63,6 +63,7 @@ pub fn condition(name: &str, revision: u32, info: &[u8], steps: &mut Rule) -> Re
 pub fn target(name: &str, info: &[u8], steps: &mut Rule) -> Result<()> {
     match name {
         "NETMAP" => nat_to_many(steps),
+        "TPROXY" => steps.push(Step::Do(rule::TRANSPARENT_PROXY)),
         "DNAT" | "REDIRECT" => {
             // An `nf_nat_range`, or the shorter form that only IPv4 has.
             let (flags, address, port) = if info.len() >= 40 { (0, 4..20, 36) } else { (4, 8..12, 16) };
