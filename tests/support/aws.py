@@ -72,7 +72,7 @@ class Aws:
         elastic_network_interfaces.random_public_ip = lambda: self.next_public_address
         instances.random_private_ip = lambda *_, **__: free_address()[0]
         self.calls, self.hooks, self.events, self.keys = [], {}, [], set()
-        self.roots, self.last_region = {}, None
+        self.roots, self.last_region, self._doomed = {}, None, []
         self.next_public_address = free_address()[0]
         return self
 
@@ -95,6 +95,8 @@ class Aws:
             action = parameters["Action"]
         key, _, region = request.headers["Authorization"].partition("Credential=")[2].split("/")[:3]
         if key != FIXTURE_KEY:
+            for node in (node for is_destroyed, nodes in self._doomed if is_destroyed() for node in nodes):
+                self.set_state(node, "shutting-down")
             self.keys.add(key)
             self.calls.append((action, parameters))
             self.last_region = region
@@ -158,6 +160,10 @@ class Aws:
     def set_state(instance, state):
         """moto itself skips pending and stopping."""
         instance._state.name = state
+
+    def terminate_when(self, is_destroyed, *nodes):
+        """Stand in for the installer's own calls: the instances end once `is_destroyed()` is true."""
+        self._doomed.append((is_destroyed, nodes))
 
     def state(self, instance):
         return self.ec2.describe_instances(InstanceIds=[instance.id])["Reservations"][0]["Instances"][0]["State"][

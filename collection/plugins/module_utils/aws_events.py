@@ -33,10 +33,13 @@ def window(created: datetime, now: datetime) -> tuple[datetime, list[str]]:
     ]
 
 
-def save(clients: list[Any], user: str, since: datetime, dest: str, timeout: int) -> tuple[int, list[str]]:
+def save(
+    clients: list[Any], user: str, since: datetime, dest: str, timeout: int, allow_missing: bool
+) -> tuple[int, list[str]]:
     """Write one event a line, and return their number and any warnings. `dest` appears only once it has every page.
 
-    The first client is that of the stack's region. Many accounts are shut out of all others, which is no failure.
+    The first client is that of the stack's region. Many accounts are shut out of all others, which `allow_missing`
+    excuses.
     """
     deadline = time.monotonic() + timeout
     partial, warnings = f"{dest}.partial", []
@@ -52,7 +55,13 @@ def save(clients: list[Any], user: str, since: datetime, dest: str, timeout: int
             except ERRORS as error:
                 if client is clients[0] or not is_denied(error):
                     raise AwsError(f"in {region}, after {len(saved)} events: {error}") from error
-                warnings.append(f"The evidence lacks IAM's and other global events, which are in {region}: {error}")
+                lack = f"The evidence lacks IAM's and other global events, which are in {region}: {error}"
+                if not allow_missing:
+                    raise AwsError(
+                        f"{lack}. Allow cloudtrail:LookupEvents there, "
+                        "or set stack_teardown_allow_missing_evidence=true to go on without them."
+                    ) from error
+                warnings.append(lack)
         file.flush()
         os.fsync(file.fileno())
     os.rename(partial, dest)

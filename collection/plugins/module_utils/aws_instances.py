@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from ansible_collections.sluice.lb.plugins.module_utils.aws_client import ERRORS, AwsError, code_of
-from ansible_collections.sluice.lb.plugins.module_utils.instance_plan import Instance, is_refusal, plan
+from ansible_collections.sluice.lb.plugins.module_utils.instance_plan import Instance, is_refusal, outside, plan
 
 Filters = dict[str, list[str]]
 
@@ -36,6 +36,16 @@ def find(client: Any, filters: Filters) -> list[Instance]:
         if page.get("NextToken") and (len(found) >= MAX_INSTANCES or time.monotonic() > deadline):
             raise AwsError(f"EC2's list had not ended after {len(found)} instances")
     return found
+
+
+def await_end(client: Any, filters: Filters, stack: str, timeout: int, interval: int) -> list[str]:
+    """The instances outside the stack that are left at the deadline. One that is shutting down has ended."""
+    deadline = time.monotonic() + timeout
+    while True:
+        left, seconds = outside(find(client, filters), stack), deadline - time.monotonic()
+        if not left or seconds <= 0:
+            return left
+        time.sleep(min(interval, seconds))
 
 
 def _instance(described: dict[str, Any]) -> Instance:

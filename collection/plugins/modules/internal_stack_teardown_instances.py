@@ -20,20 +20,27 @@ requirements:
   - The collection amazon.aws
   - boto3
 options:
+  step:
+    description:
+      - V(look) finds the cluster and the bastion.
+      - V(start) starts the bastion and then the cluster.
+      - V(await_end) waits until the cluster has no instances, and returns those that are left at the timeout.
+    type: str
+    required: true
+    choices: [look, start, await_end]
   stack_id:
     description: The stack's ID.
     type: str
     required: true
   cluster_tag:
-    description: The key of the cluster's tag, and then its value if that counts.
+    description: The key of the cluster's tag, and then its value if that counts. Only V(look) takes an empty list.
     type: list
     elements: str
     required: true
   bastion_resource:
-    description:
-      - The bastion's logical ID. With it, the bastion and then the cluster are started, except in check mode.
-      - Without it the cluster is only looked for, and having no right to look is a warning.
+    description: The bastion's logical ID.
     type: str
+    default: Bastion
   region:
     description: The AWS region. Otherwise C(AWS_REGION), then boto3's own choice.
     type: str
@@ -44,7 +51,7 @@ options:
     description: An endpoint to use in place of AWS's. Otherwise C(AWS_URL), then boto3's own choice.
     type: str
   timeout:
-    description: Seconds allowed for the bastion to start, and again for the cluster.
+    description: Seconds allowed for the bastion to start, and again for the cluster to start or to end.
     type: int
     default: 3600
   poll_interval:
@@ -56,6 +63,7 @@ options:
 EXAMPLES = r"""
 - name: Look for a cluster
   sluice.lb.internal_stack_teardown_instances:
+    step: look
     stack_id: "{{ stack.id }}"
     cluster_tag: [kubernetes.io/cluster/demo, owned]
 """
@@ -66,6 +74,15 @@ cluster:
   returned: success
   type: list
   elements: str
+bastions:
+  description: The IDs of the stack's instances that have the bastion's logical ID.
+  returned: by V(look)
+  type: list
+  elements: str
+denied:
+  description: EC2's answer if there is no right to look, and then the lists say nothing. Otherwise empty.
+  returned: by V(look) and V(await_end)
+  type: str
 bastion_id:
   description: The bastion's instance ID.
   returned: once it runs
@@ -85,14 +102,22 @@ from ansible_collections.sluice.lb.plugins.module_utils.instance_plan import Ins
 
 
 def look(module: AnsibleModule, client: Any) -> dict[str, Any]:
+    params, tag = module.params, module.params["cluster_tag"]
+    stack = params["stack_id"]
+    result: dict[str, Any] = {"cluster": [], "bastions": [], "denied": ""}
     try:
-        found = aws_instances.find(client, aws_instances.with_tag(*module.params["cluster_tag"]))
+        if tag:
+            patience = params["timeout"] if params["step"] == "await_end" else 0
+            filters = aws_instances.with_tag(*tag)
+            result["cluster"] = aws_instances.await_end(client, filters, stack, patience, params["poll_interval"])
+        if params["step"] == "look":
+            found = aws_instances.find(client, aws_instances.of_resource(stack, params["bastion_resource"]))
+            result["bastions"] = [instance.id for instance in found]
     except aws_client.ERRORS as error:
         if not aws_client.is_denied(error):
             raise
-        module.warn(f"There is no right to look for the cluster's instances, so any that exist will stay: {error}")
-        found = []
-    return {"cluster": instance_plan.outside(found, module.params["stack_id"])}
+        result["denied"] = str(error)
+    return result
 
 
 def the_bastion(found: list[Instance], logical_id: str) -> Instance:
@@ -124,20 +149,21 @@ def start(module: AnsibleModule, client: Any, starter: aws_instances.Starter) ->
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
+            "step": {"type": "str", "required": True, "choices": ["look", "start", "await_end"]},
             "stack_id": {"type": "str", "required": True},
             "cluster_tag": {"type": "list", "elements": "str", "required": True},
-            "bastion_resource": {"type": "str"},
+            "bastion_resource": {"type": "str", "default": "Bastion"},
             **aws_client.OPTIONS,
         },
         supports_check_mode=True,
     )
-    if len(module.params["cluster_tag"]) not in (1, 2):
+    if len(module.params["cluster_tag"]) not in ((0, 1, 2) if module.params["step"] == "look" else (1, 2)):
         module.fail_json(msg="cluster_tag takes a key, or a key and a value")
     aws_client.require_libraries(module)
     # The adaptive mode slows down to the rate that EC2 allows.
     client = aws_client.connect(module, "ec2", retries={"mode": "adaptive"})
     starter = aws_instances.Starter(client)
-    starts = module.params["bastion_resource"] and not module.check_mode
+    starts = module.params["step"] == "start" and not module.check_mode
     try:
         result = start(module, client, starter) if starts else look(module, client)
     except aws_client.ERRORS as error:

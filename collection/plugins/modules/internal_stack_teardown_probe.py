@@ -55,6 +55,11 @@ options:
       - A new file for that user's events since the stack's creation, one JSON object a line.
       - They are those of the last 90 days, in the stack's region and in the one that records global events.
     type: str
+  allow_missing_evidence:
+    description: Whether to go on when there is no right to read the global events.
+    type: bool
+    default: false
+    version_added: 1.1.0
 """
 
 EXAMPLES = r"""
@@ -114,7 +119,8 @@ def save_events(module: AnsibleModule, stack: dict[str, Any], regions: list[str]
     # CloudTrail allows two lookups a second; the adaptive mode slows down to that.
     retries = {"mode": "adaptive", "max_attempts": 10}
     trails = [aws_client.connect(module, "cloudtrail", region, retries=dict(retries)) for region in regions]
-    count, denied = aws_events.save(trails, user, since, params["events_dest"], params["timeout"])
+    dest, allow_missing = params["events_dest"], params["allow_missing_evidence"]
+    count, denied = aws_events.save(trails, user, since, dest, params["timeout"], allow_missing)
     for warning in (*too_old, *denied):
         module.warn(warning)
     return count
@@ -147,6 +153,7 @@ def main() -> None:
             "wait_while": {"type": "list", "elements": "str", "default": []},
             "user_output": {"type": "str"},
             "events_dest": {"type": "str"},
+            "allow_missing_evidence": {"type": "bool", "default": False},
             **aws_client.OPTIONS,
         },
         required_together=[("user_output", "events_dest")],

@@ -79,7 +79,9 @@ def test_an_archive_follows_a_named_link_and_may_hold_the_home_folder(bastion, f
     (folder / "link").symlink_to("cluster")
     for path in ["link", "~"]:
         assert bastion("archive", path).returncode == 0
-        assert archived(folder / "state/archive.tar.gz") == {f"{folder}/cluster/log": "text"}
+        files = archived(folder / "state/archive.tar.gz")
+        files.pop(f"{folder}/state/archived", None)
+        assert files == {f"{folder}/cluster/log": "text"}
     assert bastion("archive", "absent").stdout.splitlines()[1:] == ["absent"]
     assert archived(folder / "state/archive.tar.gz") == {}
 
@@ -96,3 +98,21 @@ def test_a_success_is_remembered_only_for_that_folder_as_it_was(bastion, folder)
     assert bastion("destroy", "other", "false").stdout == "exit status 1\n"
     os.utime(folder / "cluster", (time.time() + 1,) * 2)
     assert bastion("destroy", "cluster", "exit 3").stdout == "exit status 3\n"
+
+
+def test_a_command_that_succeeded_is_repeated_on_request_and_its_success_stands(bastion, folder):
+    assert bastion("destroy", "cluster", "false", "again").stdout == "exit status 1\n"
+    assert bastion("destroy", "cluster", "true").stdout == "destroyed\n"
+    assert bastion("destroy", "cluster", "touch ran; false", "again").stdout == "destroyed\n"
+    assert (folder / "cluster/ran").exists()
+    assert bastion("destroy", "cluster", "false", "once").stdout == "destroyed before\n"
+
+
+def test_a_path_that_has_gone_is_missing_unless_it_was_archived_before_the_command_ran(bastion, folder):
+    for name in ["early", "late"]:
+        (folder / name).touch()
+    bastion("archive", "early", "late")
+    (folder / "early").unlink()
+    assert bastion("archive", "early", "late").stdout.splitlines()[1:] == ["early"]
+    assert bastion("destroy", "cluster", "rm ../late").stdout == "destroyed\n"
+    assert bastion("missing", "early", "late", "cluster", "lat").stdout == "early\nlat\n"

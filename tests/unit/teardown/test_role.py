@@ -4,11 +4,11 @@ import re
 
 import botocore.session
 import yaml
+from ansible_collections.sluice.lb.plugins.plugin_utils.teardown import PATHS as TABLE
 
 from support.paths import ROOT
 
 ROLE, MANUAL = ROOT / "collection/roles/stack_teardown", ROOT / "docs/teardown.md"
-TABLE = yaml.safe_load((ROLE / "vars/main.yml").read_text())["_stack_teardown_statuses"]
 DELETE_ONLY = ["CREATE_FAILED", "ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "REVIEW_IN_PROGRESS", "DELETE_FAILED"]
 
 

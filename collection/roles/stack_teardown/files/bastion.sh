@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs on the bastion. Relative paths, and those that begin with ~/, start at the home folder.
-#   STATE SECONDS archive PATH...         prints the archive's path, then each PATH that does not exist
-#   STATE SECONDS destroy FOLDER COMMAND  prints the outcome
+#   STATE SECONDS missing PATH...              prints each PATH that is missing
+#   STATE SECONDS archive PATH...              prints the archive's path, then each PATH that is missing
+#   STATE SECONDS destroy FOLDER COMMAND MODE  prints the outcome; the MODE "again" repeats a command that succeeded
 set -euo pipefail
 
 give_up() {
@@ -26,13 +27,27 @@ exists() {
   return 1
 }
 
+# The destroy command may remove a path. One that was archived before it ran is not missing in a rerun.
+missing() {
+  local given
+  for given; do
+    exists "$(absolute "$given")" || grep -qsxF -- "$given" "$state/saved" || printf '%s\n' "$given"
+  done
+}
+
 archive() {
   local given path archive members=() status=0
   archive=$(realpath -- "$state")/archive.tar.gz
   echo "$archive"
+  : >"$state/archived"
   for given; do
     path=$(absolute "$given")
-    if exists "$path"; then members+=(".$(realpath -- "$path")"); else printf '%s\n' "$given"; fi
+    if exists "$path"; then
+      members+=(".$(realpath -- "$path")")
+      printf '%s\n' "$given" >>"$state/archived"
+    else
+      missing "$given"
+    fi
   done
   umask 077
   timeout "$seconds" tar --create --gzip --file "$archive" --directory / --no-unquote \
@@ -43,20 +58,28 @@ archive() {
 }
 
 destroy() {
-  local folder mark=$state/destroyed status=0
+  local folder mark=$state/destroyed mode=${3:-once} succeeded=false status=0
   folder=$(absolute "$1")
+  # The instances that were seen before an earlier command had ended say nothing about its success.
+  [[ -e $mark ]] || mode=once
   exec 9>"$state/lock" 2>>"$state/destroy.log"
   command -v flock >/dev/null || give_up "flock is not installed"
   flock --timeout "$seconds" 9 || give_up "an earlier run's command is still running"
   # An installer removes what it needs to run again. A folder written to since may hold a new cluster.
   if [[ -e $mark && $(<"$mark") == "$folder" && -z $(find -H "$folder" -newer "$mark" -print -quit 2>/dev/null) ]]; then
+    succeeded=true
+  fi
+  if $succeeded && { [[ $mode == once ]] || ! exists "$folder"; }; then
     echo "destroyed before"
   elif ! exists "$folder"; then
     echo "no folder"
   else
     # Written first, so that a full disk cannot lose the record of a success.
     printf %s "$folder" >"$mark.new" || give_up "cannot write in $state"
+    [[ ! -e $state/archived ]] || cat "$state/archived" >>"$state/saved" || give_up "cannot write in $state"
     (cd -- "$folder" && exec timeout --kill-after 10 "$seconds" sh -c "$2") </dev/null >&2 9>&- || status=$?
+    # A repeat may fail only because the first run removed its files. The instances that are left decide then.
+    if $succeeded && ((status != 124)); then status=0; fi
     case $status in
       0) touch "$mark.new" && mv "$mark.new" "$mark" && echo destroyed ;;
       124) give_up "stopped after $seconds s" ;;
@@ -68,6 +91,7 @@ destroy() {
 state=$(absolute "$1") seconds=$2
 (umask 077 && mkdir -p -- "$state")
 case $3 in
+  missing) missing "${@:4}" ;;
   archive) archive "${@:4}" ;;
   destroy) destroy "${@:4}" ;;
 esac

@@ -4,7 +4,7 @@ argument_specs:
     short_description: Retire a CloudFormation stack, and the cluster that was built from its bastion
     description:
       - A stack that was built has its evidence saved and its cluster destroyed, and only then is it deleted.
-        A stack whose creation failed is only deleted, unless its cluster has instances.
+        A stack whose creation failed is only deleted, once it is known that its cluster has no instances.
       - Run it on localhost. It needs the collection amazon.aws and boto3, and finds credentials as boto3 does.
     author: The sluice.lb authors
     options:
@@ -14,7 +14,8 @@ argument_specs:
         required: true
       stack_teardown_cluster_tag:
         description:
-          - The tag of the cluster's instances, as C(KEY) or C(KEY=VALUE). Needed for a built stack.
+          - The tag of the cluster's instances, as C(KEY) or C(KEY=VALUE).
+          - Needed for a built stack, and for a failed one unless O(stack_teardown_leave_cluster) is set.
           - An empty part, C(*), C(?) and a backslash are refused.
         type: str
       stack_teardown_cluster_dir:
@@ -26,7 +27,13 @@ argument_specs:
           - A list of words, which stay text, or a string, which is a line for C(sh).
         type: raw
       stack_teardown_leave_cluster:
-        description: Delete a stack that would only be deleted even if instances have the cluster's tag, and leave them.
+        description: Delete the stack even if instances have the cluster's tag, or cannot be looked for. They stay.
+        type: bool
+        default: false
+        version_added: 1.1.0
+      stack_teardown_allow_missing_evidence:
+        description: Go on when an archive path is missing or would not be fetched, or when there is no right to read
+          CloudTrail's global events.
         type: bool
         default: false
         version_added: 1.1.0
@@ -67,7 +74,8 @@ argument_specs:
         elements: str
         default: []
       stack_teardown_archive_paths:
-        description: Files and folders on the bastion to fetch before the cluster is destroyed.
+        description: Files and folders on the bastion to fetch, with the cluster's folder, before the cluster is destroyed.
+          Each must exist.
         type: list
         elements: str
         default: []
@@ -81,7 +89,8 @@ argument_specs:
         type: int
         default: 3600
       stack_teardown_start_timeout:
-        description: Seconds allowed for each of the bastion's start, the cluster's start and the bastion's first answer.
+        description: Seconds allowed for each of the bastion's start, the cluster's start, the bastion's first answer,
+          and the end of the cluster's instances after the destroy command.
         type: int
         default: 600
       stack_teardown_poll_interval:

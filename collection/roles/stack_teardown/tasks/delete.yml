@@ -27,9 +27,9 @@
       register: _stack_teardown_after
 
     - name: Stop unless the stack is gone
-      ansible.builtin.fail:
-        msg: >-
-          Stack {{ _stack_teardown_name }} was not deleted: it is {{ _stack_teardown_after.status }}
-          ({{ _stack_teardown_after.reason if 'output' in _stack_teardown_delete else _stack_teardown_delete.msg }}).
-          Mend the cause and run again.
-      when: _stack_teardown_after.status != 'DELETE_COMPLETE'
+      sluice.lb.internal_stack_teardown_gate:
+        gate: deleted
+        given:
+          settings: "{{ _stack_teardown_settings }}"
+          stack: "{{ _stack_teardown_after }}"
+          delete: "{{ _stack_teardown_delete }}"

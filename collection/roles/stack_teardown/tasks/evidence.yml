@@ -21,4 +21,5 @@
         name: "{{ _stack_teardown_stack.id }}"
         user_output: "{{ stack_teardown_user_output | string | trim }}"
         events_dest: "{{ _stack_teardown_evidence.stdout }}/cloudtrail.jsonl"
+        allow_missing_evidence: "{{ stack_teardown_allow_missing_evidence }}"
       when: stack_teardown_owner | default('', true) | string | trim | length > 0

@@ -1,12 +1,9 @@
 ---
 - name: Start the bastion and the cluster
   sluice.lb.internal_stack_teardown_instances:
-    stack_id: "{{ _stack_teardown_stack.id }}"
-    cluster_tag: "{{ _stack_teardown_tag }}"
-    bastion_resource: "{{ stack_teardown_bastion_resource | string | trim }}"
-    timeout: "{{ stack_teardown_start_timeout }}"
+    step: start
   module_defaults:
-    sluice.lb.internal_stack_teardown_instances: "{{ _stack_teardown_probe }}"
+    sluice.lb.internal_stack_teardown_instances: "{{ _stack_teardown_ec2 }}"
   delegate_to: localhost
   become: false
   register: _stack_teardown_instances

@@ -1,19 +1,18 @@
 ---
 # With rollback disabled, a stack whose creation failed keeps its bastion, which may have built a cluster.
-- name: Look for a cluster that the delete would leave behind
+- name: Look for a cluster and a bastion
   sluice.lb.internal_stack_teardown_instances:
-    stack_id: "{{ _stack_teardown_stack.id }}"
-    cluster_tag: "{{ _stack_teardown_tag }}"
+    step: look
   module_defaults:
-    sluice.lb.internal_stack_teardown_instances: "{{ _stack_teardown_probe }}"
+    sluice.lb.internal_stack_teardown_instances: "{{ _stack_teardown_ec2 }}"
   delegate_to: localhost
   become: false
   register: _stack_teardown_instances
 
-- name: Stop rather than leave a cluster behind
-  ansible.builtin.fail:
-    msg: >-
-      Stack {{ _stack_teardown_name }} is {{ _stack_teardown_stack.status }} and would only be deleted, but its cluster
-      has instances: {{ _stack_teardown_instances.cluster | join(', ') }}. Nothing was changed. Destroy the cluster
-      first, or set stack_teardown_leave_cluster=true to delete the stack and leave them.
-  when: _stack_teardown_instances.cluster | length > 0
+- name: Stop rather than leave a cluster behind or lose evidence
+  sluice.lb.internal_stack_teardown_gate:
+    gate: only_delete
+    given:
+      settings: "{{ _stack_teardown_settings }}"
+      stack: "{{ _stack_teardown_stack }}"
+      instances: "{{ _stack_teardown_instances }}"

@@ -1,39 +1,13 @@
 ---
-# Every status that CloudFormation defines, by the path it takes. Any other stops the run.
-_stack_teardown_statuses:
-  CREATE_FAILED: delete
-  ROLLBACK_COMPLETE: delete
-  ROLLBACK_FAILED: delete
-  REVIEW_IN_PROGRESS: delete # A change set that was never run: it would stay so for ever.
-  DELETE_FAILED: delete
-  CREATE_COMPLETE: full
-  UPDATE_COMPLETE: full
-  UPDATE_FAILED: full
-  UPDATE_ROLLBACK_COMPLETE: full
-  UPDATE_ROLLBACK_FAILED: full
-  IMPORT_COMPLETE: full
-  IMPORT_ROLLBACK_COMPLETE: full
-  IMPORT_ROLLBACK_FAILED: full
-  CREATE_IN_PROGRESS: wait
-  ROLLBACK_IN_PROGRESS: wait
-  DELETE_IN_PROGRESS: wait
-  UPDATE_IN_PROGRESS: wait
-  UPDATE_COMPLETE_CLEANUP_IN_PROGRESS: wait
-  UPDATE_ROLLBACK_IN_PROGRESS: wait
-  UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS: wait
-  IMPORT_IN_PROGRESS: wait
-  IMPORT_ROLLBACK_IN_PROGRESS: wait
-  DELETE_COMPLETE: none
-
-_stack_teardown_plans:
-  delete: only delete the stack
-  full: save the evidence, destroy the cluster, then delete the stack
-  wait: wait for it to settle, then decide
-  none: nothing to do
-
-_stack_teardown_busy: "{{ _stack_teardown_statuses | dict2items | selectattr('value', 'eq', 'wait') | map(attribute='key') | list }}"
 _stack_teardown_name: "{{ stack_teardown_name | default('', true) | string | trim }}"
-_stack_teardown_tag: "{{ (stack_teardown_cluster_tag | default('', true) | string).split('=', 1) | map('trim') | list }}"
+_stack_teardown_tag: >-
+  {{ (stack_teardown_cluster_tag | default('', true) | string).split('=', 1) | map('trim') | list
+     if stack_teardown_cluster_tag is defined else [] }}
+_stack_teardown_dir: "{{ stack_teardown_cluster_dir | default('', true) | string | trim }}"
+_stack_teardown_paths: >-
+  {{ (stack_teardown_archive_paths.split(',') if stack_teardown_archive_paths is string
+      else [stack_teardown_archive_paths] | flatten) | map('string') | map('trim') | select | list }}
+_stack_teardown_saved: "{{ _stack_teardown_paths | reject('eq', _stack_teardown_dir | string) | list + [_stack_teardown_dir | string] }}"
 _stack_teardown_patterns: >-
   {{ (stack_teardown_hosts.split(',') if stack_teardown_hosts is string else [stack_teardown_hosts] | flatten)
      | map('string') | map('trim') | select | list }}
@@ -41,12 +15,36 @@ _stack_teardown_retired: >-
   {{ query('ansible.builtin.inventory_hostnames', _stack_teardown_patterns | join(','))
      if _stack_teardown_patterns | length > 0 else [] }}
 
+# What the gates decide by. They get only whether there is a command, since it may hold credentials.
+_stack_teardown_settings:
+  name: "{{ _stack_teardown_name }}"
+  cluster_tag: "{{ _stack_teardown_tag }}"
+  cluster_dir: "{{ _stack_teardown_dir }}"
+  destroy_command: "{{ _stack_teardown_command | trim | length > 0 }}"
+  archive_paths: "{{ _stack_teardown_paths }}"
+  bastion_resource: "{{ stack_teardown_bastion_resource | string | trim }}"
+  leave_cluster: "{{ stack_teardown_leave_cluster | bool }}"
+  allow_missing_evidence: "{{ stack_teardown_allow_missing_evidence | bool }}"
+  timeout: "{{ stack_teardown_timeout | int }}"
+  start_timeout: "{{ stack_teardown_start_timeout | int }}"
+  poll_interval: "{{ stack_teardown_poll_interval | int }}"
+
 _stack_teardown_probe:
   region: "{{ stack_teardown_region | default(omit, true) }}"
   profile: "{{ stack_teardown_profile | default(omit, true) }}"
   endpoint_url: "{{ stack_teardown_endpoint_url | default(omit, true) }}"
   timeout: "{{ stack_teardown_timeout }}"
   poll_interval: "{{ stack_teardown_poll_interval }}"
+
+_stack_teardown_ec2:
+  region: "{{ stack_teardown_region | default(omit, true) }}"
+  profile: "{{ stack_teardown_profile | default(omit, true) }}"
+  endpoint_url: "{{ stack_teardown_endpoint_url | default(omit, true) }}"
+  poll_interval: "{{ stack_teardown_poll_interval }}"
+  timeout: "{{ stack_teardown_start_timeout }}"
+  stack_id: "{{ _stack_teardown_stack.id }}"
+  cluster_tag: "{{ _stack_teardown_tag }}"
+  bastion_resource: "{{ _stack_teardown_settings.bastion_resource }}"
 
 # amazon.aws goes where the probe went. Empty keys leave the credentials to boto3, and so out of Ansible's output.
 _stack_teardown_aws:

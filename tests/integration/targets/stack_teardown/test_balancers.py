@@ -17,6 +17,7 @@ def test_the_manuals_example_drains_its_hosts_before_it_destroys_the_cluster(aws
     env = Environment(aws, sshd, cluster_dir="staging")
     (env.home / ".bash_history").write_text("ls")
     node = aws.instance(*arguments["cluster_tag"].split("="), "stopped")
+    aws.terminate_when(env.runs, node)
     arguments["name"] = env.stack.name
     arguments["bastion_vars"].update(env.arguments["bastion_vars"])
     arguments["profile"] = "lab"

@@ -1,4 +1,4 @@
-"""A stack that was built: the six steps, their faults, and reruns."""
+"""A stack that was built: its steps, their faults, and reruns."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ def test_every_step_runs_in_order_with_names_as_text_and_no_credential_logged(aw
     others = [aws.instance(env.tag, "shared", "stopped"), aws.instance(f"{env.tag}-2", value, "stopped")]
     aws.instance(env.tag, value, "terminated")
 
+    aws.terminate_when(env.runs, *nodes)
     seen = {}
 
     def settle(parameters):
@@ -46,6 +47,7 @@ def test_every_step_runs_in_order_with_names_as_text_and_no_credential_logged(aw
             if seen["looks"] == 4:
                 seen["runs while booting"] = env.runs()
                 aws.set_state(pending, "running")
+                seen["states"] = [aws.state(each) for each in nodes + others]
 
     def note(step):
         def hook(parameters):
@@ -67,7 +69,7 @@ def test_every_step_runs_in_order_with_names_as_text_and_no_credential_logged(aw
         "owner": "ops@example.org",
         "bastion_vars": {**env.arguments["bastion_vars"], "ansible_become_password": "dummy-sudo-password"},
         "cluster_tag": f" {env.tag} = {value} ",
-        "archive_paths": [notes.name, f"~/{AWKWARD}", "/no/such/path"],
+        "archive_paths": [notes.name, f"~/{AWKWARD}"],
         "destroy_command": ["env", "INSTALLER_TOKEN=dummy-installer-token", str(env.installer), AWKWARD],
     }
     output = teardown.retire(arguments, "-vvv", "--diff", "--connection=local")
@@ -75,18 +77,17 @@ def test_every_step_runs_in_order_with_names_as_text_and_no_credential_logged(aw
     assert not aws.exists(env.stack)
     assert seen == {
         "start": ["cloudtrail.jsonl"],
-        "looks": 4,
+        "looks": 5,
+        "states": ["running"] * 4 + ["stopped"] * 2,
         "runs while booting": [],
         "delete": ["bastion.tar.gz", "cloudtrail.jsonl", "cluster.tar.gz"],
     }
-    assert [aws.state(each) for each in nodes + others] == ["running"] * 4 + ["stopped"] * 2
     assert env.runs() == [AWKWARD]
     assert not list(env.home.rglob("oops"))
     (run,) = teardown.evidence()
     assert run.stat().st_mode & 0o777 == 0o700
     assert saved_events(run) == events
     assert archived(run / "bastion.tar.gz") == {str(notes): "notes", f"{env.cluster_dir}/metadata.json": "{}"}
-    assert "not in bastion.tar.gz: /no/such/path" in output
     assert {path.rpartition("/")[2] for path in archived(run / "cluster.tar.gz")} == {"installer.log", "destroy.log"}
     for secret in [*CREDENTIALS.values(), OUTPUT_SECRET, "dummy-installer-token", "dummy-sudo-password"]:
         assert secret not in output
@@ -101,6 +102,7 @@ def test_a_rerun_resumes_after_each_failure_and_keeps_the_evidence(aws, teardown
     env = Environment(aws, sshd, "UPDATE_ROLLBACK_COMPLETE")
     spot = aws.instance(env.tag, "owned", "stopped")
     arguments = {**env.arguments, "owner": "ops", "destroy_command": "~/openshift-install destroy"}
+    arguments["archive_paths"] = ["cluster/metadata.json"]  # The installer removes it.
     events = aws.record_events("student", 60)
 
     aws.hooks["LookupEvents"] = lambda call: "NextToken" in call and error("LookupEvents", "AccessDenied", "No")
@@ -114,14 +116,16 @@ def test_a_rerun_resumes_after_each_failure_and_keeps_the_evidence(aws, teardown
 
     (env.home / "broken").unlink()
     del aws.events[1:]  # CloudTrail forgets
+    aws.set_state(spot, "stopped")
+    aws.terminate_when(lambda: len(env.runs()) == 2, spot)
+    aws.hooks["StartInstances"] = lambda call: error("StartInstances", "IncorrectSpotRequestState", "Interrupted")
     aws.hooks["DeleteStack"] = lambda call: error("DeleteStack", "AccessDenied", "Not yours", 403)
     output = teardown.retire(arguments, succeeds=False)
+    assert f"Going on without {spot.id}, which cannot start" in output
     assert "was not deleted: it is UPDATE_ROLLBACK_COMPLETE (An error occurred (AccessDenied)" in output
 
     aws.hooks.clear()
-    aws.set_state(spot, "stopped")
-    aws.hooks["StartInstances"] = lambda call: error("StartInstances", "IncorrectSpotRequestState", "Interrupted")
-    assert f"Going on without {spot.id}, which cannot start" in teardown.retire({**arguments, "owner": ""})
+    teardown.retire({**arguments, "owner": ""})
     assert not aws.exists(env.stack)
     assert env.runs() == ["destroy"] * 2
 
@@ -130,7 +134,27 @@ def test_a_rerun_resumes_after_each_failure_and_keeps_the_evidence(aws, teardown
     assert (saved_events(failed), saved_events(destroyed)) == (events, events[:1])
     assert f"{env.cluster_dir}/metadata.json" in archived(failed / "cluster.tar.gz")
     assert f"{env.cluster_dir}/installer.log" in archived(failed / "cluster.tar.gz")
-    assert [path.name for path in last.iterdir()] == ["cluster.tar.gz"]
+    assert sorted(path.name for path in last.iterdir()) == ["bastion.tar.gz", "cluster.tar.gz"]
+
+
+def test_a_missing_path_and_then_instances_that_outlive_the_command_keep_the_stack(aws, teardown, sshd):
+    env = Environment(aws, sshd)
+    node = aws.instance(env.tag, "owned")
+    arguments = {**env.arguments, "archive_paths": ["~/ntoes"]}
+
+    assert "The bastion lacks ~/ntoes, so cluster and stack were kept" in teardown.retire(arguments, succeeds=False)
+    assert env.runs() == []
+
+    arguments |= {"allow_missing_evidence": True, "start_timeout": 1}
+    output = teardown.retire(arguments, succeeds=False)
+    assert f"so the stack and its bastion were kept: {node.id}." in output
+    assert "not in bastion.tar.gz: ~/ntoes" in output
+    assert "DeleteStack" not in aws.actions()
+    assert archived(teardown.evidence()[-1] / "bastion.tar.gz") == {f"{env.cluster_dir}/metadata.json": "{}"}
+
+    aws.terminate_when(lambda: len(env.runs()) == 2, node)
+    teardown.retire(arguments)
+    assert not aws.exists(env.stack)
 
 
 def test_the_destroy_command_outlasts_a_killed_run_and_is_not_run_twice(aws, teardown, sshd):

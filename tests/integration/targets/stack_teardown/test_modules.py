@@ -47,7 +47,7 @@ def test_more_instances_than_a_filter_takes_start_around_those_that_cannot(aws, 
         aws.ec2.stop_instances(InstanceIds=ids)
         aws.hooks["StartInstances"] = refusing({ids[7]}, "IncorrectSpotRequestState")
 
-        result = ok(run("instances", stack_id=stack.stack_id, cluster_tag=[tag], bastion_resource="Bastion"))
+        result = ok(run("instances", step="start", stack_id=stack.stack_id, cluster_tag=[tag]))
 
         filters = [{"Name": "tag-key", "Values": [tag]}, {"Name": "instance-state-name", "Values": ["stopped"]}]
         (reservation,) = aws.ec2.describe_instances(Filters=filters)["Reservations"]
@@ -64,7 +64,7 @@ def test_an_instance_that_appears_meanwhile_is_not_waited_for(aws, run):
     stack = aws.stack(user="student")
     nodes = [aws.instance(stack.name, "owned", "stopped")]
     aws.hooks["StartInstances"] = lambda call: nodes.append(aws.instance(stack.name, "owned", "pending"))
-    result = ok(run("instances", stack_id=stack.stack_id, cluster_tag=[stack.name], bastion_resource="Bastion"))
+    result = ok(run("instances", step="start", stack_id=stack.stack_id, cluster_tag=[stack.name]))
     assert [aws.state(node) for node in nodes] == ["running", "pending"]
     assert result["cluster"] == [node.id for node in nodes]
 
@@ -73,7 +73,7 @@ def test_a_bastion_that_cannot_start_and_a_missing_right_are_failures(aws, run):
     stack = aws.stack(user="student")
     bastion, node = stack.resource_map["Bastion"], aws.instance(stack.name, "owned", "stopped")
     aws.ec2.stop_instances(InstanceIds=[bastion.id])
-    arguments = {"stack_id": stack.stack_id, "cluster_tag": [stack.name], "bastion_resource": "Bastion"}
+    arguments = {"stack_id": stack.stack_id, "cluster_tag": [stack.name], "step": "start"}
 
     aws.hooks["StartInstances"] = refusing({bastion.id}, "InsufficientInstanceCapacity", 500)
     assert not failed(run("instances", **arguments), f"the bastion {bastion.id} cannot start")["changed"]
@@ -83,12 +83,18 @@ def test_a_bastion_that_cannot_start_and_a_missing_right_are_failures(aws, run):
     assert failed(run("instances", **arguments), "UnauthorizedOperation")["changed"]
 
 
-def test_only_a_missing_right_excuses_the_look_for_a_cluster(aws, run):
+def test_a_missing_right_to_look_is_told_from_other_errors(aws, run):
     aws.hooks["DescribeInstances"] = lambda call: error("DescribeInstances", call["Filter.1.Value.1"], "No", 403)
-    denied = ok(run("instances", stack_id="any", cluster_tag=["UnauthorizedOperation"]))
-    assert denied["cluster"] == []
-    assert "no right to look" in str(denied["warnings"])
-    failed(run("instances", stack_id="any", cluster_tag=["RequestExpired"]), "Could not look for the cluster")
+    look = {"step": "look", "stack_id": "any"}
+    assert "UnauthorizedOperation" in ok(run("instances", **look, cluster_tag=["UnauthorizedOperation"]))["denied"]
+    failed(run("instances", **look, cluster_tag=["RequestExpired"]), "Could not look for the cluster")
+
+
+def test_instances_that_end_after_the_destroy_command_are_waited_for(aws, run):
+    tag = uuid.uuid4().hex
+    aws.terminate_when(lambda: aws.actions()["DescribeInstances"], aws.instance(tag, "owned"))
+    assert ok(run("instances", step="await_end", stack_id="any", cluster_tag=[tag]))["cluster"] == []
+    assert aws.actions()["DescribeInstances"] == 2
 
 
 def test_what_the_evidence_lacks_is_named(aws, run, folder):
@@ -97,14 +103,15 @@ def test_what_the_evidence_lacks_is_named(aws, run, folder):
     events = aws.record_events("student", 1, age=89 * DAY)
     aws.record_events("student", 1, age=91 * DAY)
 
-    def probe(code):
+    def probe(code, **more):
         aws.hooks["LookupEvents"] = lambda call: aws.last_region != REGION and error("LookupEvents", code, "No")
-        return run("probe", name=stack.name, user_output="UserName", events_dest=str(folder / code))
+        return run("probe", name=stack.name, user_output="UserName", events_dest=str(folder / code), **more)
 
-    too_old, denied = ok(probe("AccessDeniedException"))["warnings"]
+    failed(probe("AccessDenied"), "set stack_teardown_allow_missing_evidence=true")
+    too_old, denied = ok(probe("AccessDeniedException", allow_missing_evidence=True))["warnings"]
     assert "covers 90 days" in str(too_old)
     assert "global events, which are in us-east-1" in str(denied)
     assert [json.loads((folder / "AccessDeniedException").read_text())["EventId"]] == events
 
-    failed(probe("UnrecognizedClientException"), "in us-east-1, after 1 events")
+    failed(probe("UnrecognizedClientException", allow_missing_evidence=True), "in us-east-1, after 1 events")
     assert not (folder / "UnrecognizedClientException").exists()

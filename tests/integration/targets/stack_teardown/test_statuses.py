@@ -40,6 +40,22 @@ def test_a_stack_that_would_only_be_deleted_is_kept_while_its_cluster_has_instan
     assert (aws.exists(kept), aws.exists(left), aws.state(node)) == (True, False, "stopped")
 
 
+def test_a_stack_is_not_only_deleted_while_its_cluster_or_its_evidence_is_in_doubt(aws, teardown):
+    stack = aws.stack("CREATE_FAILED", user="student")
+    aws.hooks["DescribeInstances"] = lambda call: (
+        "denied" in call.values() and error("DescribeInstances", "UnauthorizedOperation", "No", 403)
+    )
+    cases = {
+        "its bastion may have built a cluster": {},
+        "there is no right to look": {"cluster_tag": "denied"},
+        "its bastion may still hold notes": {"leave_cluster": True, "archive_paths": ["notes"]},
+    }
+    outcomes = teardown.each([{"name": stack.name, **case} for case in cases.values()])
+    for cause, outcome in zip(cases, outcomes, strict=True):
+        assert cause in outcome.error
+    assert set(aws.actions()) == {"DescribeStacks", "DescribeInstances"}
+
+
 def test_a_busy_stack_is_waited_for_and_then_decided_on(aws, teardown):
     failing, vanishing, stuck = map(aws.stack, ["CREATE_IN_PROGRESS", "DELETE_IN_PROGRESS", "UPDATE_IN_PROGRESS"])
     statuses = iter(["CREATE_IN_PROGRESS", "ROLLBACK_IN_PROGRESS", "ROLLBACK_COMPLETE"])
@@ -53,7 +69,7 @@ def test_a_busy_stack_is_waited_for_and_then_decided_on(aws, teardown):
 
     aws.hooks["DescribeStacks"] = advance
     failed, vanished, timed_out = teardown.each(
-        [{"name": failing.name}, {"name": vanishing.name}, {"name": stuck.name, "timeout": 1}]
+        [{"name": failing.name, **CLUSTER}, {"name": vanishing.name}, {"name": stuck.name, "timeout": 1}]
     )
     assert "is ROLLBACK_COMPLETE: only delete" in failed.output
     assert not aws.exists(failing)
@@ -120,7 +136,8 @@ def test_a_delete_that_did_not_happen_is_a_failure(aws, teardown):
         return parameters["StackName"] == blind.stack_id and error("DescribeStacks", "ExpiredToken", "Expired", 403)
 
     aws.hooks["DeleteStack"] = accept
-    cases = [{"name": blind.name}, *({"name": stack.name} for stack, status in stacks.values())]
+    names = [blind.name, *(stack.name for stack, status in stacks.values())]
+    cases = [{"name": name, "leave_cluster": True} for name in names]
     cases[-1]["timeout"] = 3
     unseen, cancelled, failed, endless = teardown.each(cases)
     assert "ExpiredToken" in unseen.error
@@ -142,15 +159,15 @@ def test_check_mode_names_the_path_and_only_reads(aws, teardown):
         assert f"in {REGION} is {status}: {plan}." in outcome.output
     assert "is absent: nothing to do." in absent.output
     assert re.search(r"changed=3 .*failed=0 .*rescued=0", absent.output)
-    assert aws.actions() == {"DescribeStacks": 4, "DescribeInstances": 1}
+    assert aws.actions() == {"DescribeStacks": 4, "DescribeInstances": 2}
     assert not (teardown.folder / "teardown-evidence").exists()
 
 
 def test_bad_input_is_refused_before_any_call(aws, teardown):
-    tags = ["", " ", "*", "cluster=*", "cluster/?", "cluster=", "=owned", "cluster\\"]
+    tags = ["", "cluster=*", "=owned"]  # The unit tests have more.
     cases = [
         *(("stack_teardown_cluster_tag must be", {"name": "a", "cluster_tag": tag}) for tag in tags),
-        *(("stack_teardown_name is not", {"name": name}) for name in ["", "a; b", "a*", "a\nb", 7]),
+        *(("stack_teardown_name is not", {"name": name}) for name in ["", 7]),
         ("stack_teardown_bastion_resource is not", {"name": "a", "bastion_resource": "*"}),
         ("has wbe, which matches no host", {"name": "a", "hosts": ["wbe"]}),
         ("must be at least 1", {"name": "a", "poll_interval": 0}),

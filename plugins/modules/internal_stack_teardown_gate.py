@@ -1,0 +1,1 @@
+../../collection/plugins/modules/internal_stack_teardown_gate.py

@@ -1,0 +1,1 @@
+../../../collection/roles/stack_teardown/tasks/remains.yml
