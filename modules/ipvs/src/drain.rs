@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use sluice_sys::wait::Deadline;
 
-use crate::Notice;
 use crate::address::{Protocol, ServiceKey};
 use crate::keepalived::Keepalived;
 use crate::kernel::{Ipvs, Servers, host};
@@ -154,17 +153,6 @@ pub(crate) fn revived(key: ServiceKey, Server { address, weight, .. }: &Server) 
         "the server {address} of {key} got weight {weight} while it was draining: something else, such as \
          keepalived, manages it. Take it out there"
     )
-}
-
-/// For a service whose scheduler turns away the clients of a server of weight 0.
-pub fn clients_refused(service: &Service) -> Option<Notice> {
-    let [fallback, ..] = service.scheduler_flags.0;
-    let has_fallback = match service.scheduler.name() {
-        "sh" | "mh" if !fallback => true,
-        "dh" => false,
-        _ => return None,
-    };
-    Some(Notice::ClientsRefused { service: service.key, scheduler: service.scheduler.clone(), has_fallback })
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@
 
 pub mod address;
 pub mod converge;
+mod cure;
 pub mod drain;
 pub mod keepalived;
 pub mod kernel;
@@ -19,5 +20,6 @@ pub mod rules;
 pub mod table;
 
 pub use address::{Place, named};
+pub use cure::Cure;
 pub use kernel::Ipvs;
 pub use notice::{Notice, Refusal};

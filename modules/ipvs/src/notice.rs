@@ -8,12 +8,17 @@ use sluice_capacity::LastServer;
 use sluice_keepalived::track_file::Holders;
 
 use crate::address::{Endpoint, Place, ServiceKey, named};
+use crate::cure::Cure;
 use crate::table::Scheduler;
 
-/// What is worth knowing, and does not stop the work.
+/// What is worth knowing. Only one that casts doubt on a drain may stop the work.
 #[derive(Debug, PartialEq)]
 pub enum Notice {
     LastServer(LastServer),
+    /// The task turns this on before it takes a server out.
+    Cured(Cure),
+    /// Why `expire_nodest_conn` could not be turned on.
+    Uncured(String),
     /// Only nat can change the port. `others` more servers were taken likewise.
     PortIgnored {
         given: Endpoint,
@@ -46,6 +51,8 @@ pub enum Notice {
     },
     /// keepalived gives the server its weight back when a check recovers.
     NoHold(Place),
+    /// keepalived adds the removed server again when a check recovers.
+    KeepalivedWillAdd(Place),
     /// The change departs from keepalived's configuration.
     KeepalivedMayUndo(Place),
     /// keepalived has removed the server, and it was not added.
@@ -66,9 +73,18 @@ pub enum Notice {
 }
 
 impl Notice {
-    /// Whether new connections may reach a server even after a drain that came to its end.
+    /// Whether requests may be lost even after a drain that came to its end.
     pub fn casts_doubt_on_drain(&self) -> bool {
-        matches!(self, Self::ReusedPorts { .. } | Self::KeepalivedUnread { .. } | Self::NoHold(_))
+        matches!(
+            self,
+            Self::Uncured(_)
+                | Self::ClientsRefused { .. }
+                | Self::ReusedPorts { .. }
+                | Self::PersistentClients(_)
+                | Self::KeepalivedUnread { .. }
+                | Self::NoHold(_)
+                | Self::KeepalivedWillAdd(_)
+        )
     }
 }
 
@@ -78,6 +94,14 @@ pub enum Refusal {
     NotRoot,
     #[error("the service {0} does not exist")]
     MissingService(ServiceKey),
+    /// What was to be taken out is not there. Without a `server`, its service is not.
+    #[error("unable to find {}", server.map_or(format!("the service {service}"), |it| named(&(*service, it))))]
+    NotFound { service: ServiceKey, server: Option<SocketAddr>, nearest: Vec<String> },
+    /// The notice tells how.
+    #[error("taking the server out could lose requests")]
+    Exposure(Box<Notice>),
+    #[error("{} accepts no connection after {waited:?}, so it gets no weight: {why}", named(place))]
+    NotListening { place: Place, why: String, waited: Duration },
     /// A new server would be dr, in a service of keepalived's whose servers are not.
     #[error("keepalived manages {} and has no server {}; a new one would be dr, unlike the others", (.0).0, (.0).1)]
     MethodUnknown(Place),

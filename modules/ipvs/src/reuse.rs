@@ -13,6 +13,8 @@ pub struct Sysctls {
     pub conn_reuse_mode: u32,
     pub expire_nodest_conn: bool,
     pub expire_quiescent_template: bool,
+    /// Before Linux 5.16, `conn_reuse_mode=0` turns `expire_nodest_conn` off too.
+    pub expires_in_every_mode: bool,
 }
 
 impl Sysctls {
@@ -21,8 +23,8 @@ impl Sysctls {
         let (mode, is_persistent) = (self.conn_reuse_mode, service.persistence.is_some());
         // Without the replies, the kernel never sees a connection's end, and only bit 2 covers that.
         let is_rescheduled = !is_persistent && (method == Method::Nat || mode & 2 != 0);
-        // Before Linux 5.16, and wherever that fix is missing, mode 0 turns `expire_nodest_conn` off too.
-        let is_protected = mode != 0 && (self.expire_nodest_conn || is_rescheduled);
+        let expires = self.expire_nodest_conn && (mode != 0 || self.expires_in_every_mode);
+        let is_protected = expires || (mode != 0 && is_rescheduled);
         // A persistent client counts as a session until the kernel has forgotten all its connections.
         let are_forgotten = waited && self.keeps_clients(service);
         let cure = match mode {
@@ -68,6 +70,7 @@ mod tests {
                 conn_reuse_mode: mode,
                 expire_nodest_conn: nodest == 1,
                 expire_quiescent_template: template == 1,
+                expires_in_every_mode: false,
             };
             let notice = sysctls.reused_ports(&service, method, waited);
             assert_eq!(

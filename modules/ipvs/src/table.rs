@@ -170,6 +170,15 @@ pub struct SchedulerFlags(pub [bool; 3]);
 impl SchedulerFlags {
     const GENERIC: [&str; 3] = ["flag-1", "flag-2", "flag-3"];
 
+    /// For `sh` and `mh`, the first flag passes over a server of weight 0.
+    pub fn has_fallback(self) -> bool {
+        self.0[0]
+    }
+
+    pub fn set_fallback(&mut self) {
+        self.0[0] = true;
+    }
+
     fn names_for(scheduler: &Scheduler) -> [&'static str; 3] {
         match scheduler.name() {
             "sh" => ["sh-fallback", "sh-port", "flag-3"],

@@ -8,11 +8,10 @@ use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use sluice_capacity::MinAvailable;
 use sluice_ipvs::address::{Endpoint, Netmask, Protocol, ServiceKey};
 use sluice_ipvs::kernel::flows::{Flow, scan_table};
 use sluice_ipvs::kernel::{Servers, codec};
-use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService, Plan, State};
+use sluice_ipvs::plan::{Desired, DesiredServer, Plan, State};
 use sluice_ipvs::table::{Live, Method, SchedulerFlags, Server, Service, Tunnel};
 use sluice_sys::netlink::{Attributes, Writer};
 use sluice_sys::wait::Deadline;
@@ -177,8 +176,7 @@ proptest! {
         let key = ServiceKey::parse(Protocol::Tcp, "192.0.2.1:80").unwrap();
         let mut table = Servers::new();
         for (server, exclusive) in requests {
-            let (service, floor) = (DesiredService::Untouched, MinAvailable::Count(0));
-            let request = Desired { key, service, servers: vec![server], exclusive, floor, patience: None };
+            let request = Desired { exclusive, ..Desired::servers(key, vec![server]) };
             let Ok(plan) = Plan::new(&request, Some(Service::new(key)), &table, &Default::default()) else { continue };
             for (address, step) in plan.servers {
                 prop_assert!(step.after.is_none_or(|server| server.method == Method::Nat || address.port() == 80));

@@ -27,11 +27,7 @@ pub fn track_files(text: &str, id: &str) -> Vec<Declared> {
     let (mut files, mut checked, mut grouped) = (Vec::<Declared>::new(), BTreeSet::new(), BTreeSet::new());
     let (mut in_file, mut in_check, mut group_depth) = (false, false, None);
     for line in text.lines().filter_map(|line| applying(line, id)) {
-        let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        let value = match rest.trim_start().strip_prefix('"') {
-            Some(quoted) => quoted.split('"').next(),
-            None => rest.split_whitespace().next(),
-        };
+        let (keyword, value) = setting(line);
         let code = line.split(['#', '!']).next().unwrap_or("");
         if let Some(depth) = group_depth.or((keyword == "vrrp_sync_group").then_some(0)) {
             grouped.extend(code.split([' ', '\t', '{', '}', '"']));
@@ -62,6 +58,27 @@ pub fn track_files(text: &str, id: &str) -> Vec<Declared> {
         (file.checked, file.grouped) = (is_among(&checked, &file.name), is_among(&grouped, &file.name));
     }
     files
+}
+
+/// The value of `state_dump_file`, by which 2.3 moves its dumps.
+pub fn state_dump_file(text: &str, id: &str) -> Option<String> {
+    let text = expanded(text, id);
+    let settings = text.lines().filter_map(|line| applying(line, id)).map(setting);
+    settings
+        .filter(|(keyword, _)| *keyword == "state_dump_file")
+        .filter_map(|(_, value)| value)
+        .next_back()
+        .map(Into::into)
+}
+
+/// A line's keyword, and its first value.
+fn setting(line: &str) -> (&str, Option<&str>) {
+    let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let value = match rest.trim_start().strip_prefix('"') {
+        Some(quoted) => quoted.split('"').next(),
+        None => rest.split_whitespace().next(),
+    };
+    (keyword, value)
 }
 
 /// The line without its condition or its loops, unless it is for another machine.

@@ -45,12 +45,38 @@ impl Job {
             Job::Vrrp => ("-r", "--vrrp_pid", "vrrp"),
         }
     }
+}
 
-    fn dump_name(self) -> &'static str {
-        match self {
-            Job::Checker => "keepalived_check.",
-            Job::Vrrp => "keepalived.",
+/// Where a child writes its dumps.
+struct DumpFile {
+    folder: PathBuf,
+    stem: String,
+    /// With its dot.
+    extension: String,
+}
+
+impl DumpFile {
+    /// `configured` is the value of `state_dump_file`: a folder, a name, or both.
+    fn new(job: Job, temporary: Option<&Path>, configured: &str) -> Self {
+        let (folder, name) = configured.split_at(configured.rfind('/').map_or(0, |slash| slash + 1));
+        let folder = [Some(Path::new(folder)), temporary].into_iter().flatten().find(|it| it.is_absolute());
+        let name = if name.is_empty() { "keepalived.data" } else { name };
+        let (stem, extension) = name.split_at(name.rfind('.').unwrap_or(name.len()));
+        DumpFile {
+            folder: folder.unwrap_or(Path::new("/tmp")).into(),
+            stem: format!("{stem}{}", if job == Job::Checker { "_check" } else { "" }),
+            extension: extension.into(),
         }
+    }
+
+    /// An instance or a namespace may add its name.
+    fn matches(&self, name: &str) -> bool {
+        let added = name.strip_prefix(&self.stem).and_then(|rest| rest.strip_suffix(&self.extension));
+        added.is_some_and(|added| added.is_empty() || added.starts_with('.'))
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.join(format!("{}{}", self.stem, self.extension))
     }
 }
 
@@ -92,17 +118,19 @@ impl Child {
 
     /// A whole dump, begun after this call was.
     pub fn dump(&self) -> Result<String> {
-        let (pid, named) =
-            (self.process.pid, temporary_folder(self.process.environment().get("TMPDIR").map(Path::new)));
-        let folder = self.process.locate(&named);
+        let configured = self.configuration().and_then(|(text, id)| config::state_dump_file(&text, &id));
+        let environment = self.process.environment();
+        let temporary = environment.get("TMPDIR").map(Path::new);
+        let file = DumpFile::new(self.job, temporary, &configured.unwrap_or_default());
+        let (pid, folder) = (self.process.pid, self.process.locate(&file.folder));
         self.ensure_unharmed()?;
         // Every task, and every instance of keepalived, may use the same file.
         let _turn = FileLock::acquire(&folder)?;
-        let old = dumps(&folder, self.job).with_context(|| format!("cannot list {}", named.display()))?;
+        let old = dumps(&folder, &file).with_context(|| format!("cannot list {}", file.folder.display()))?;
         let old = Vec::from_iter(old.iter().map(|(_, metadata)| identity(metadata)));
         let (deadline, mut asked, mut text) = (Deadline::after(TIMEOUT), None, None);
         deadline.until(|| -> Result<bool> {
-            let new = dumps(&folder, self.job).unwrap_or_default();
+            let new = dumps(&folder, &file).unwrap_or_default();
             if let Some((path, _)) =
                 new.iter().find(|(_, new)| asked.is_some() && !old.contains(&identity(new)))
             {
@@ -121,11 +149,7 @@ impl Child {
         match text {
             Some(text) => Ok(text),
             None if asked.is_none() => bail!("its process {pid} does not take SIGUSR1"),
-            None => bail!(
-                "its process {pid} wrote no {}data in {} within {TIMEOUT:?}",
-                self.job.dump_name(),
-                named.display()
-            ),
+            None => bail!("its process {pid} wrote no {} within {TIMEOUT:?}", file.path().display()),
         }
     }
 
@@ -165,8 +189,13 @@ impl Child {
         unknown.into_values().nth(unexplained.len())
     }
 
-    /// By keepalived's copy of all its configuration. Before 2.2 it kept none, and the main file must do.
     pub fn declared_files(&self) -> Option<Vec<Declared>> {
+        self.configuration().map(|(text, id)| config::track_files(&text, &id))
+    }
+
+    /// keepalived's copy of all its configuration, and this machine's id in it. Before 2.2 it kept no copy, and
+    /// the main file must do.
+    fn configuration(&self) -> Option<(String, String)> {
         let copy = self.process.open_files().ok()?.into_iter().find(|file| {
             let target = file.target.to_string_lossy();
             // Under SELinux, or with `tmp_config_directory`, the copy is a file that never had a name.
@@ -178,7 +207,7 @@ impl Child {
         let text = file::read(&copy.map_or_else(main, |copy| copy.path), MAX_DUMP_BYTES).ok()??;
         let host = || proc::setting("kernel.hostname")?.split('.').next().map(String::from);
         let id = self.option("-i", "--config-id").or_else(host);
-        Some(config::track_files(&String::from_utf8_lossy(&text), &id.unwrap_or_default()))
+        Some((String::from_utf8_lossy(&text).into(), id.unwrap_or_default()))
     }
 
     /// A dump has no last line to know it by: it is whole once keepalived has closed it.
@@ -212,9 +241,9 @@ fn is_keepalived(program: &Path) -> bool {
     program.ends_with("keepalived") || program.ends_with("keepalived (deleted)")
 }
 
-/// Only root's: anybody can write in /tmp. An instance or a namespace may add its name.
-fn dumps(folder: &Path, job: Job) -> Result<Vec<(PathBuf, Metadata)>> {
-    let is_dump = |name: &str| name.starts_with(job.dump_name()) && name.ends_with(".data");
+/// Only root's: anybody can write in /tmp.
+fn dumps(folder: &Path, file: &DumpFile) -> Result<Vec<(PathBuf, Metadata)>> {
+    let is_dump = |name: &str| file.matches(name);
     let named =
         fs::read_dir(folder)?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_dump));
     let found = named.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)));
@@ -233,10 +262,6 @@ fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
 /// Until keepalived has blocked SIGUSR1, to read it from a descriptor, the signal kills it.
 fn takes_signal(signals: Signals) -> bool {
     (signals.blocked || signals.caught) && !signals.ignored
-}
-
-fn temporary_folder(named: Option<&Path>) -> PathBuf {
-    named.filter(|path| path.is_absolute()).unwrap_or(Path::new("/tmp")).into()
 }
 
 fn option<'a>(command: &'a [String], short: &str, long: &str) -> Option<&'a str> {
@@ -265,9 +290,22 @@ mod tests {
 
     #[test]
     fn its_files_are_where_it_was_told_to_put_them() {
-        for (named, expected) in [(None, "/tmp"), (Some("/x"), "/x"), (Some("x"), "/tmp")] {
-            assert_eq!(temporary_folder(named.map(Path::new)), Path::new(expected));
+        for (temporary, configured, expected) in [
+            (None, "", "/tmp/keepalived_check.data"),
+            (Some("/x"), "", "/x/keepalived_check.data"),
+            (Some("x"), "", "/tmp/keepalived_check.data"),
+            (Some("/x"), "/run/", "/run/keepalived_check.data"),
+            (Some("/x"), "/run/a.b.txt", "/run/a.b_check.txt"),
+            (Some("/x"), "ignored/state", "/x/state_check"),
+        ] {
+            let file = DumpFile::new(Job::Checker, temporary.map(Path::new), configured);
+            assert_eq!(file.path(), Path::new(expected));
         }
+        let names = ["keepalived.data", "keepalived.blue.data", "keepalived_check.data", "keepalived.json"];
+        assert_eq!(
+            names.map(|it| DumpFile::new(Job::Vrrp, None, "").matches(it)),
+            [true, true, false, false]
+        );
         for (options, expected) in [
             ("-c /p", Some("/p")),
             ("-c/p", Some("/p")),

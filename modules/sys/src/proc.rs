@@ -20,6 +20,11 @@ pub fn setting(name: &str) -> Option<String> {
     Some(text.trim().into())
 }
 
+/// Changes a setting of the kernel, until the next boot.
+pub fn set(name: &str, value: &str) -> io::Result<()> {
+    fs::write(format!("{ROOT}/sys/{}", name.replace('.', "/")), value)
+}
+
 /// The names of the loaded modules. `None` if the kernel is built without modules.
 pub fn modules() -> Option<Vec<String>> {
     Some(procfs::modules().ok()?.into_keys().collect())

@@ -11,11 +11,15 @@ use sluice_keepalived::dump::{Section, sections};
 /// A weight that takes this much off a priority is a fault too.
 const FAULT_WEIGHT: i32 = -254;
 /// 2.3 has renamed the first.
-const FAULT_COUNTS: [&str; 3] = [
+const FAULT_COUNTS: [&str; 4] = [
     "Number of interface and track script faults = ",
     "Number of tracker faults = ",
     "Number of track scripts init = ",
+    "Number of config faults = ",
 ];
+/// 2.3 gives an interface's faults a line each, and no longer counts them with the others.
+const INTERFACE_FAULTS: [&str; 5] =
+    ["i/f down", "base i/f down", "duplicate VRID", "no source IP address", "config error"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -94,7 +98,10 @@ pub fn parse(text: &str) -> Result<Vec<Instance>> {
     let instances = parts("VRRP Topology", "VRRP Instance = ").map(|part| instance(&part));
     let mut instances = instances.collect::<Result<Vec<_>>>().context("cannot understand its dump")?;
     // Unlike an instance's own list, a file's has the members of a sync group too.
-    for file in parts("VRRP Track files", "Track file = ") {
+    // 2.0 has the longer title.
+    for file in
+        ["Track file = ", "VRRP Track file = "].into_iter().flat_map(|it| parts("VRRP Track files", it))
+    {
         let path = file.need("File = ")?;
         for (name, weight) in file.lines.iter().filter_map(|line| line.rsplit_once(", weight ")) {
             let faults = weight.parse().is_ok_and(|weight: i32| weight == 0 || weight <= FAULT_WEIGHT);
@@ -124,6 +131,11 @@ fn instance(part: &Section) -> Result<Instance> {
         if part.need("Advert interval = ")?.ends_with("milli-sec") { interval / 1000.0 } else { interval };
     // keepalived's own figure is what is left of the timer.
     let missed = number("Down timer adverts = ").unwrap_or(3.0) + 1.0;
+    // Under version 3 a backup goes by its master's interval. Some versions give that in seconds.
+    let masters_interval =
+        number("Master advert interval = ").map(|it| it / 1000.0).or(number("Master advert int = "));
+    let slowest = advert_interval.max(masters_interval.unwrap_or(0.0));
+    let interface_faults = INTERFACE_FAULTS.iter().map(|line| part.lines.contains(line).into());
     let master_address = address("Master router = ");
     Ok(Instance {
         name: part.title.into(),
@@ -141,11 +153,11 @@ fn instance(part: &Section) -> Result<Instance> {
         master_address,
         master_priority: master_address.and(byte("Master priority = ")),
         hears_adverts: false,
-        faults: FAULT_COUNTS.into_iter().filter_map(byte).fold(0, u8::saturating_add),
+        faults: FAULT_COUNTS.into_iter().filter_map(byte).chain(interface_faults).fold(0, u8::saturating_add),
         holds: Vec::new(),
         takes_over_at: number("Read timeout = "),
         wants_to_be_master: part.get("Wantstate = ") == Some("MASTER"),
-        down_timer: Duration::from_secs_f64((advert_interval * missed).clamp(0.0, 3600.0)),
+        down_timer: Duration::from_secs_f64((slowest * missed).clamp(0.0, 3600.0)),
         uses_ah: part.get("Authentication type = ") == Some("IPSEC_AH"),
     })
 }
@@ -224,6 +236,22 @@ mod tests {
         ] {
             assert_eq!(read(lines).has_heard_since(&read("")), expected, "{lines}");
         }
+    }
+
+    #[test]
+    fn each_version_words_faults_and_the_masters_interval_in_its_own_way() {
+        for (lines, faults, seconds) in [
+            ("Number of interface and track script faults = 2", 2, 0.8),
+            ("Number of tracker faults = 1\nFlags of interface faults:\n unspecified\n i/f down", 2, 0.8),
+            ("Number of tracker faults = 1\nFlags of interface faults - (none)", 1, 0.8),
+            ("Master advert interval = 2000 milli-sec", 0, 8.0),
+            ("Master advert int = 2.00 sec", 0, 8.0),
+        ] {
+            let read = parse(&dump(lines, "")).unwrap().remove(0);
+            assert_eq!((read.faults, read.down_timer), (faults, Duration::from_secs_f64(seconds)), "{lines}");
+        }
+        let old = dump("", "www, weight 0").replace(" Track file = ", " VRRP Track file = ");
+        assert_eq!(parse(&old).unwrap()[0].holds.len(), 1);
     }
 
     #[test]

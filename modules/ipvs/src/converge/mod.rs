@@ -1,9 +1,10 @@
 //! Brings a service to a desired state: lock, read, plan, change, wait, read back.
 
 mod holds;
+mod needs;
 mod order;
+mod safeguards;
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -109,27 +110,13 @@ impl Job {
         }
         let mut plan = Plan::new(desired, service.clone(), &table, &keepalived)?;
         plan.notices.extend(keepalived.notice());
-        for other in plan
-            .handover
-            .along
-            .iter()
-            .map(|place| place.0)
-            .filter(|other| *other != key)
-            .collect::<BTreeSet<_>>()
-        {
-            let pool = with_removed(&ipvs.all_servers(other)?, other, &keepalived);
-            plan.notices.extend(plan.guard_other(desired.floor, other, &pool)?.map(Notice::LastServer));
-        }
         let scheduler = plan.service.after.as_ref().map(|service| &service.scheduler);
         if scheduler != service.as_ref().map(|service| &service.scheduler) {
             scheduler.map_or(Ok(()), host::find_scheduler)?;
         }
-        if wait.is_some() && plan.servers.iter().any(|(_, step)| is_removal(step)) {
-            plan.notices.extend(plan.service.after.as_ref().and_then(drain::clients_refused));
-        }
         let progress =
             plan.servers.iter().map(|(_, step)| Progress { entry: step.before, ..Default::default() });
-        Ok(Job {
+        let mut job = Job {
             progress: progress.collect(),
             plan,
             zero_counters: false,
@@ -142,24 +129,20 @@ impl Job {
             first_plan: None,
             wrote_files: false,
             locks,
-        })
+        };
+        job.ensure_found()?;
+        job.safeguard()?;
+        Ok(job)
     }
 
     pub fn wait(&self) -> Option<Wait> {
         self.wait
     }
 
-    /// What applying it would have to say.
-    pub fn forewarn(mut self) -> Vec<Notice> {
-        self.warn_of_stragglers();
-        self.plan.notices
-    }
-
     /// The outcome if all went well, with the sessions that there are now.
     pub fn predict(mut self) -> Outcome {
         let end = self.count_sessions().map(|()| End::Reached);
         self.service = self.plan.service.after.clone();
-        self.warn_of_stragglers();
         for (progress, (_, step)) in self.progress.iter_mut().zip(&self.plan.servers) {
             progress.entry = step.after;
             if is_removal(step) && self.wait.is_none() {
@@ -196,9 +179,10 @@ impl Job {
 
     fn carry_out(&mut self, clock: &dyn Clock) -> Result<End> {
         ensure!(!self.plan.lacks_service(), Refusal::MissingService(self.plan.key));
+        self.await_listening(clock)?;
         self.release(clock)?;
+        self.cure()?;
         self.configure()?;
-        self.warn_of_stragglers();
         let stuck = self.drain(clock)?;
         if !stuck.is_empty() {
             return Ok(End::NotDrained(stuck));
@@ -226,33 +210,10 @@ impl Job {
         self.count_sessions()
     }
 
-    /// Says which new connections will still reach the servers that end at weight 0.
-    fn warn_of_stragglers(&mut self) {
-        let (out, waits) = (self.out(), self.wait.is_some());
-        let Some(service) = self.service.as_ref().filter(|_| !out.is_empty()) else { return };
-        let sysctls = host::sysctls();
-        for index in out {
-            let (address, step) = &self.plan.servers[index];
-            let server = &self.table[address];
-            // Without a wait nothing is promised, so a server that no client knows needs no warning.
-            let is_known = service.persistence.is_some() || server.connections != Default::default();
-            if waits || (is_known && step.changes() && step.after.is_some()) {
-                let clients = (!waits && sysctls.keeps_clients(service))
-                    .then_some(Notice::PersistentClients(service.key));
-                for notice in
-                    clients.into_iter().chain(sysctls.reused_ports(service, server.entry.method, waits))
-                {
-                    if !self.plan.notices.contains(&notice) {
-                        self.plan.notices.push(notice);
-                    }
-                }
-            }
-        }
-    }
-
     /// Gives the indexes of the servers whose sessions stand in the way.
     fn drain(&mut self, clock: &dyn Clock) -> Result<Vec<usize>> {
-        let (out, mut stuck) = (self.out(), Vec::new());
+        let (mut out, mut stuck) = (self.out(), Vec::new());
+        out.retain(|index| self.takes_out(*index) || self.wait.is_some_and(|wait| wait.is_required));
         let Some((wait, service)) = self.wait.zip(self.service.as_ref()).filter(|_| !out.is_empty()) else {
             return Ok(stuck);
         };
@@ -266,9 +227,10 @@ impl Job {
             let may_return = self.plan.notices.contains(&Notice::NoHold((service.key, *server)))
                 || (self.keepalived.unread.is_some() && !self.plan.handover.held.contains(server));
             let is_in_doubt = (may_return && step.after.is_some())
+                || self.plan.notices.contains(&Notice::KeepalivedWillAdd((service.key, *server)))
                 || sysctls.reused_ports(service, self.table[server].entry.method, true).is_some();
             self.progress[index].drained = drained.left.total() == 0 && !drained.vanished && !is_in_doubt;
-            match Fate::of(step, drained, wait) {
+            match Fate::of(step, drained, wait, self.desired.allow_exposure) {
                 Fate::GoesOn => {}
                 Fate::Stuck => stuck.push(index),
                 Fate::GoneEarly => {

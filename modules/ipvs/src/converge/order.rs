@@ -13,6 +13,8 @@ pub struct Wait {
     pub budget: Duration,
     /// At the deadline, remove those that are to go all the same.
     pub shutdown_sessions: bool,
+    /// A server that stays fails the task too, if it has sessions at the deadline.
+    pub is_required: bool,
 }
 
 /// All of a plan but its removals.
@@ -58,10 +60,13 @@ pub enum Fate {
 }
 
 impl Fate {
-    pub fn of(step: &Step<Server>, drained: Drained, wait: Wait) -> Self {
+    pub fn of(step: &Step<Server>, drained: Drained, wait: Wait, allow_exposure: bool) -> Self {
+        // A persistent client would go on bringing new requests.
+        let is_exposed = drained.left.persistent_clients > 0 && !allow_exposure;
         match (drained.vanished, step.after.is_some()) {
             (true, true) => Fate::Lost,
             (true, false) => Fate::GoneEarly,
+            (false, true) if !wait.is_required && !is_exposed => Fate::GoesOn,
             // Removal is the only way that IPVS has of cutting sessions.
             (false, stays) if drained.left.total() > 0 && (stays || !wait.shutdown_sessions) => Fate::Stuck,
             (false, _) => Fate::GoesOn,
@@ -134,8 +139,23 @@ mod tests {
                 vanished,
                 ..Default::default()
             };
-            let wait = Wait { budget: Duration::ZERO, shutdown_sessions };
-            assert_eq!(Fate::of(&step(1, Some(1), after).1, drained, wait), expected);
+            let wait = Wait { budget: Duration::ZERO, shutdown_sessions, is_required: true };
+            assert_eq!(Fate::of(&step(1, Some(1), after).1, drained, wait, false), expected);
+        }
+    }
+
+    #[test]
+    fn a_wait_that_nobody_asked_for_fails_only_where_requests_would_be_lost() {
+        let wait = Wait { budget: Duration::ZERO, shutdown_sessions: false, is_required: false };
+        for (after, persistent_clients, allow_exposure, expected) in [
+            (Some(0), 0, false, Fate::GoesOn),
+            (Some(0), 1, false, Fate::Stuck),
+            (Some(0), 1, true, Fate::GoesOn),
+            (None, 0, true, Fate::Stuck),
+        ] {
+            let left = Sessions { connections: 1, udp_flows: 0, persistent_clients };
+            let drained = Drained { left, ..Default::default() };
+            assert_eq!(Fate::of(&step(1, Some(1), after).1, drained, wait, allow_exposure), expected);
         }
     }
 }

@@ -52,7 +52,10 @@ pub fn sysctls() -> Sysctls {
         let text = proc::setting(&format!("net.ipv4.vs.{name}")).unwrap_or_default();
         text.parse::<i32>().unwrap_or(0).cast_unsigned()
     };
+    let release = proc::setting("kernel.osrelease").unwrap_or_default();
+    let version = release.split(['.', '-']).take(2).map(|number| number.parse::<u32>().unwrap_or(0));
     Sysctls {
+        expires_in_every_mode: version.ge([5, 16]),
         conn_reuse_mode: read("conn_reuse_mode"),
         expire_nodest_conn: read("expire_nodest_conn") != 0,
         expire_quiescent_template: read("expire_quiescent_template") != 0,

@@ -106,6 +106,9 @@ impl Planner<'_> {
                 step.after = step.after.filter(|_| !is_down).map(|server| Server { weight: given, ..server });
                 self.notices.extend(is_down.then_some(Notice::LeftToKeepalived(place)));
             }
+            _ if step.before.is_some() && step.after.is_none() => {
+                self.notices.push(Notice::KeepalivedWillAdd(place));
+            }
             weight => {
                 let is_its_own = |after: Server| {
                     keepalived.real(place).is_some_and(|real| {
@@ -219,12 +222,11 @@ impl Planner<'_> {
 mod tests {
     use std::time::Duration;
 
-    use sluice_capacity::MinAvailable;
     use sluice_keepalived::track_file::TrackFile;
 
     use super::*;
     use crate::keepalived::{Real, Track, Virtual};
-    use crate::plan::{Desired, DesiredService, Plan};
+    use crate::plan::{Desired, Plan};
     use crate::table::Service;
 
     /// One server, configured with weight 5. `file` is its hold's content, if it has one. Gives the weight
@@ -243,14 +245,8 @@ mod tests {
         };
         let mut servers = with_removed(&Servers::new(), key, &keepalived);
         servers.retain(|_, server| table.inspect(|weight| server.entry.weight = *weight).is_some());
-        let desired = Desired {
-            key,
-            service: DesiredService::Untouched,
-            servers: vec![DesiredServer { weight, ..DesiredServer::at(address.into()) }],
-            exclusive: false,
-            floor: MinAvailable::NONE,
-            patience: Some(Duration::ZERO),
-        };
+        let wanted = vec![DesiredServer { weight, ..DesiredServer::at(address.into()) }];
+        let desired = Desired { patience: Some(Duration::ZERO), ..Desired::servers(key, wanted) };
         let Ok(plan) = Plan::new(&desired, Some(Service::new(key)), &servers, &keepalived) else {
             return "refused".into();
         };

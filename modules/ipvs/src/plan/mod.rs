@@ -16,7 +16,7 @@ use crate::address::{Netmask, Protocol, ServiceKey};
 use crate::keepalived::Keepalived;
 use crate::kernel::Servers;
 use crate::table::{Scheduler, SchedulerFlags, Server, Service};
-use crate::{Notice, drain};
+use crate::{Cure, Notice};
 pub use conflict::Conflict;
 use handover::Planner;
 pub use handover::{Handover, with_removed};
@@ -34,6 +34,36 @@ pub struct Desired {
     pub floor: MinAvailable,
     /// How long to wait for keepalived to give a weight. `None` only releases holds.
     pub patience: Option<Duration>,
+    pub check: Option<Check>,
+    /// Whether the task fails if there is no such service.
+    pub must_exist: bool,
+    /// Go ahead although requests may still reach a server that is taken out.
+    pub allow_exposure: bool,
+}
+
+impl Desired {
+    /// Only these servers, with no floor and no waiting.
+    pub fn servers(key: ServiceKey, servers: Vec<DesiredServer>) -> Self {
+        Desired {
+            key,
+            service: DesiredService::Untouched,
+            servers,
+            exclusive: false,
+            floor: MinAvailable::NONE,
+            patience: None,
+            check: None,
+            must_exist: false,
+            allow_exposure: false,
+        }
+    }
+}
+
+/// Wait for a TCP server to accept a connection before it gets a weight.
+#[derive(Clone, Copy)]
+pub struct Check {
+    pub budget: Duration,
+    /// Also for a new server of a service that has no clients.
+    pub is_required: bool,
 }
 
 #[derive(Clone)]
@@ -116,7 +146,7 @@ impl Plan {
 
         let unlisted = plan.servers[listed.len()..].iter().map(|(address, _)| (key, *address));
         plan.notices.extend(
-            unlisted.filter(|place| keepalived.real(*place).is_some()).map(Notice::KeepalivedMayUndo),
+            unlisted.filter(|place| keepalived.real(*place).is_some()).map(Notice::KeepalivedWillAdd),
         );
         let (handover, notices) = planner.finish()?;
         plan.handover = handover;
@@ -124,12 +154,13 @@ impl Plan {
 
         let emptied = plan.guard(desired.floor, pool)?;
         plan.notices.extend(emptied.filter(|_| !service_goes).map(Notice::LastServer));
-        let quiesces =
-            |step: &Step<Server>| step.changes() && step.after.is_some_and(|server| server.weight == 0);
-        if plan.servers.iter().any(|(_, step)| quiesces(step)) {
-            plan.notices.extend(plan.service.after.as_ref().and_then(drain::clients_refused));
-        }
         Ok(plan)
+    }
+
+    pub fn cures(&self) -> impl Iterator<Item = &Cure> {
+        self.notices
+            .iter()
+            .filter_map(|notice| if let Notice::Cured(cure) = notice { Some(cure) } else { None })
     }
 
     /// Whether servers are wanted in a service that neither exists nor is to be made.

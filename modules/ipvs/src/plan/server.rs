@@ -31,6 +31,8 @@ pub struct DesiredServer {
     pub lower_threshold: Option<u32>,
     /// False for a drain, which leaves a missing server missing.
     pub creates: bool,
+    /// Whether the task fails if the service lacks it.
+    pub must_exist: bool,
     /// keepalived's hold for it. `None` asks keepalived.
     pub track_file: Option<PathBuf>,
 }
@@ -46,6 +48,7 @@ impl DesiredServer {
             upper_threshold: None,
             lower_threshold: None,
             creates: true,
+            must_exist: false,
             track_file: None,
         }
     }

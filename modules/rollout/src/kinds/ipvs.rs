@@ -10,7 +10,7 @@ use sluice_ipvs::address::{Endpoint, Protocol, ServiceKey};
 use sluice_ipvs::converge::{Job, Wait};
 use sluice_ipvs::keepalived::{self, Keepalived, Standing};
 use sluice_ipvs::kernel::{Servers, host};
-use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService, with_removed};
+use sluice_ipvs::plan::{Desired, DesiredServer, with_removed};
 use sluice_ipvs::table::Service;
 use sluice_ipvs::{Ipvs, Notice as Told, Place, Refusal, drain, named};
 use sluice_sys::wait::{Deadline, SystemClock};
@@ -24,6 +24,8 @@ use crate::record::{Arrivals, Key, Setting};
 pub struct Director {
     /// By host, keepalived's hold, where it is not left to keepalived to name it.
     track_files: HashMap<String, PathBuf>,
+    /// Go ahead although requests may still reach a server that is out.
+    allow_exposure: bool,
     /// Where each member that was observed is in the table.
     places: HashMap<Key, Place>,
     services: BTreeMap<ServiceKey, Service>,
@@ -33,8 +35,8 @@ pub struct Director {
 }
 
 impl Director {
-    pub fn new(track_files: HashMap<String, PathBuf>) -> Self {
-        Director { track_files, ..Default::default() }
+    pub fn new(track_files: HashMap<String, PathBuf>, allow_exposure: bool) -> Self {
+        Director { track_files, allow_exposure, ..Default::default() }
     }
 
     fn by_service<'a, T>(
@@ -146,9 +148,10 @@ impl Director {
         };
         let servers: Vec<_> = servers.into_iter().map(desired).collect::<Result<_>>()?;
         let are_named = servers.iter().all(|server| server.track_file.is_some());
-        let service = DesiredService::Untouched;
+        // Only the guard, which alone has a wait, refuses: a host that has failed must go out whatever the doubts.
+        let allow_exposure = self.allow_exposure || wait.is_none();
         let mut job =
-            Job::prepare(&Desired { key, service, servers, exclusive: false, floor, patience: None }, wait)?;
+            Job::prepare(&Desired { floor, allow_exposure, ..Desired::servers(key, servers) }, wait)?;
         // A named hold is seen to work in the table, so keepalived's silence leaves no doubt.
         job.plan.notices.retain(|notice| !(are_named && matches!(notice, Told::KeepalivedUnread { .. })));
         let is_gone = job.plan.notices.iter().any(|notice| matches!(notice, Told::NothingToDrain(_)));
@@ -233,9 +236,9 @@ impl Balancer for Director {
 
     fn guard(&self, members: &[&Member], floor: MinAvailable, journal: &mut Journal) -> Result<()> {
         self.guard_operators_zeros(members)?;
-        let wait = Wait { budget: Default::default(), shutdown_sessions: false };
+        let wait = Wait { budget: Default::default(), shutdown_sessions: false, is_required: true };
         for (key, servers) in self.by_service(members.iter().map(|member| (*member, Traffic::Stopped))) {
-            let mut notices = self.prepare(key, servers, floor, Some(wait))?.forewarn();
+            let mut notices = self.prepare(key, servers, floor, Some(wait))?.plan.notices;
             notices.retain(|notice| !matches!(notice, Told::LastServer(_)));
             self.note(notices, journal);
         }

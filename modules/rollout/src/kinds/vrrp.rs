@@ -53,6 +53,8 @@ pub struct Inspection {
 impl Vrrp {
     /// Waits until the deadline for it to be fit. Changes nothing.
     pub fn inspect(&self, deadline: &Deadline) -> Result<Inspection> {
+        // A peer needs the fence too, before an address moves back.
+        self.delay.map(|_| Fence::find()).transpose()?;
         loop {
             let (pools, unfit) = self.service.judge();
             let is_last = deadline.remaining().is_zero();

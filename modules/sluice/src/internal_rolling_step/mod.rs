@@ -10,7 +10,7 @@ use anyhow::Result;
 use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_rollout::kinds::tasks::Probes;
 use sluice_rollout::step::Plan;
-use sluice_rollout::{End, Journal};
+use sluice_rollout::{End, Journal, Notice};
 
 use self::options::{Job, Options};
 use self::vrrp::Peer;
@@ -62,7 +62,16 @@ impl Module for RollingStep {
 
     fn changes(&self) -> Vec<Change> {
         let Work::Step(plan) = &self.work else { return Vec::new() };
-        plan.changes().map(|(server, before, after)| Change::of(server, before, after)).collect()
+        let mut changes =
+            Vec::from_iter(plan.changes().map(|(server, before, after)| Change::of(server, before, after)));
+        // A step that only looks names the cures too, and applies none.
+        if !changes.is_empty() {
+            changes.extend(self.journal.notices.iter().filter_map(|notice| match notice {
+                Notice::Ipvs(sluice_ipvs::Notice::Cured(cure)) => Some(shared::ipvs::change(cure)),
+                _ => None,
+            }));
+        }
+        changes
     }
 
     fn predict(self, report: &mut Report) -> Result<()> {

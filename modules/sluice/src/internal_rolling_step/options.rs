@@ -65,7 +65,8 @@ options! {
         served: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
         /// Give the hosts up as soon as they are drained.
         park: bool = opt::flag().added("1.1.0"),
-        /// While there are RV(doubts) that time can end, go on waiting until the timeout.
+        /// While there are RV(doubts) that time can end, go on waiting until the timeout. For IPVS, refuse those
+        /// that it cannot.
         await_certainty: bool = opt::flag().added("1.1.0"),
         /// For servers that are to be watched, the percentage of their weight that they get. With it, V(restore)
         /// does not forget them.
@@ -119,7 +120,7 @@ options! {
         /// for other users.
         record_dir: Option<PathBuf> = opt::path(),
         /// Before a virtual address moves, delay its new connections and let the open ones finish.
-        hold_connections: bool = opt::flag().added("1.1.0"),
+        hold_connections: bool = opt::boolean().default("true").added("1.1.0"),
         /// How long that may last, in seconds.
         hold_timeout: u64 = opt::int().default("10").range(0, 3600).added("1.1.0"),
     }
@@ -206,7 +207,7 @@ impl Options {
                 balancer.agent,
                 &Attended,
             ))),
-            Kind::Ipvs => Some(Box::new(Director::new(track_files))),
+            Kind::Ipvs => Some(Box::new(Director::new(track_files, !self.await_certainty))),
             Kind::Tasks => None,
             Kind::Vrrp => {
                 let probing = hosts[0].probing.as_ref();

@@ -202,6 +202,8 @@ pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
         None if error.is::<Unwritable>() => {
             Some(format!("{error}. Make room or grant access there, or set record_dir in sluice_balancers"))
         }
-        None => super::vrrp::explain(error).or_else(|| shared::explain(error)),
+        None => shared::ipvs::exposure(error, "rolling_allow_exposure")
+            .or_else(|| super::vrrp::explain(error))
+            .or_else(|| shared::explain(error)),
     }
 }

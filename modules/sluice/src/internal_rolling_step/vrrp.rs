@@ -72,13 +72,17 @@ pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
             "Add this to keepalived.conf, and reload keepalived:\n\
              track_file maintenance {\n  file /etc/keepalived/maintenance\n}\n\
              and in each vrrp_instance:\n  track_file {\n    maintenance weight 0\n  }\n\
-             If sluice_balancers names a track_file, it must be that file"
+             If sluice_balancers names a track_file, it must be that file. keepalived 2.0 declares it with \
+             vrrp_track_file"
         }
         Some(NoHold::Several(_)) => {
             "In sluice_balancers, name as track_file the one that nothing else writes"
         }
         Some(NoHold::Overwritten(_)) => "Remove `overwrite` from its init_file, and reload keepalived",
-        None if error.is::<NoNft>() => "hold_connections needs it: install nftables",
+        None if error.is::<NoNft>() => {
+            "Without it an address loses its open connections as it moves. Install nftables, or set \
+             hold_connections: false in sluice_balancers to accept that"
+        }
         None if error.is::<Busy>() => {
             "New connections were delayed meanwhile, and the address stays where it was. Raise hold_timeout in \
              sluice_balancers, or set take_out_shutdown_sessions to move it regardless"

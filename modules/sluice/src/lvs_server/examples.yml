@@ -3,8 +3,6 @@
     service_address: 192.0.2.1:80
     server_address: 198.51.100.11:8080
     weight: 0
-    wait_connections: true
-    min_available: 1
   register: drained
 
 - name: Give it its weight back

@@ -7,7 +7,6 @@ use std::error::Error;
 
 use anyhow::{Result, ensure};
 use sluice_ipvs::converge::Job;
-use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService};
 use sluice_protocol::{Change, Module, Report, Spec};
 
 use self::options::Options;
@@ -40,18 +39,12 @@ impl Module for LvsServer {
 
     fn plan(Options { name, service, server, draining }: Options, _: &mut Report) -> Result<Self> {
         let (key, weight, wait) = (service.key()?, server.weight, draining.wait());
-        let desired = Desired {
-            key,
-            service: DesiredService::Untouched,
-            servers: vec![DesiredServer { creates: wait.is_none() || weight != Some(0), ..server.into() }],
-            exclusive: false,
-            floor: draining.min_available,
-            patience: Some(draining.budget()),
-        };
-        let job = Job::prepare(&desired, wait)?;
+        let job = Job::prepare(&draining.desired(key, vec![draining.server(server, false)]), wait)?;
         let (address, step) = &job.plan.servers[0];
         ensure!(
-            wait.is_none() || weight.is_some() || step.after.is_none_or(|server| server.weight == 0),
+            draining.wait_connections != Some(true)
+                || weight.is_some()
+                || step.after.is_none_or(|server| server.weight == 0),
             "wait_connections needs weight: 0 or state: absent, or {address} would go on taking connections"
         );
         Ok(LvsServer { name: name.unwrap_or_else(|| address.to_string()), job })

@@ -6,8 +6,6 @@
       - {server_address: "198.51.100.11:8080", packet_forward_method: nat, weight: 10}
       - {server_address: "198.51.100.12:8080", packet_forward_method: nat, weight: 20}
     exclusive: true
-    wait_connections: true
-    min_available: 1
 
 - name: Keep each IPv6 network on one server for ten minutes
   sluice.lb.lvs_service:

@@ -1,6 +1,7 @@
 use anyhow::{Context, Result, ensure};
+use sluice_capacity::MinAvailable;
 use sluice_ipvs::address::Netmask;
-use sluice_ipvs::plan::{Desired, DesiredServer, DesiredService, Settings, State};
+use sluice_ipvs::plan::{Desired, DesiredService, Settings, State};
 use sluice_ipvs::table::Scheduler;
 use sluice_protocol::{opt, options};
 
@@ -22,7 +23,8 @@ options! {
         /// All the flags that are to be on: V(sh-fallback) and V(sh-port) for V(sh), V(mh-fallback) and
         /// V(mh-port) for V(mh), or V(flag-1) to V(flag-3).
         ///
-        /// Without their fallback flag, V(sh) and V(mh) refuse the clients of a server of weight 0.
+        /// Without their fallback flag, V(sh) and V(mh) refuse the clients of a server of weight 0. If this
+        /// option is not set, a task that takes a server out turns that flag on.
         scheduler_flags: Option<Vec<String>> = opt::list(opt::string()),
         /// Seconds for which a client keeps going to the same server. V(0) turns persistence off.
         persistence_timeout: Option<u32> = opt::int().range(0, MAX_PERSISTENCE),
@@ -54,24 +56,22 @@ impl Options {
         );
         let settings =
             Settings { scheduler, scheduler_flags, persistence_timeout, persistence_netmask, one_packet };
-        let service = match self.state {
-            State::Present => DesiredService::Present(settings),
-            State::Absent => DesiredService::Absent,
-        };
+        let draining = self.draining;
         // A whole pool, or a server with its method, is declared rather than drained.
-        let may_drain = self.draining.wait_connections && !exclusive;
-        let desired = |server: ServerOptions| DesiredServer {
-            creates: !(may_drain && server.weight == Some(0) && server.packet_forward_method.is_none()),
-            ..server.into()
+        let server = |server: ServerOptions| {
+            let is_declared = exclusive || server.packet_forward_method.is_some();
+            draining.server(server, is_declared)
         };
-        let servers = self.servers.into_iter().flatten().map(desired).collect();
-        Ok(Desired {
-            key,
-            service,
-            servers,
-            exclusive,
-            floor: self.draining.min_available,
-            patience: Some(self.draining.budget()),
+        let desired = draining.desired(key, self.servers.into_iter().flatten().map(server).collect());
+        Ok(match self.state {
+            State::Present => Desired { service: DesiredService::Present(settings), exclusive, ..desired },
+            State::Absent => Desired {
+                service: DesiredService::Absent,
+                servers: Vec::new(),
+                floor: draining.min_available.unwrap_or(MinAvailable::NONE),
+                must_exist: draining.fail_on_not_found == Some(true),
+                ..desired
+            },
         })
     }
 }

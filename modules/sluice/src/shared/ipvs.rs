@@ -3,11 +3,24 @@
 use std::error::Error;
 
 use sluice_ipvs::plan::Conflict;
-use sluice_ipvs::{Notice, Refusal, named};
+use sluice_ipvs::{Cure, Notice, Refusal, named};
+use sluice_protocol::Change;
 use sluice_sys::text::listed;
 
 pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
-    error.downcast_ref().map(refusal).or_else(|| error.downcast_ref().map(conflict))
+    exposure(error, "allow_exposure")
+        .or_else(|| error.downcast_ref().map(refusal))
+        .or_else(|| error.downcast_ref().map(conflict))
+}
+
+/// `switch` is the option or the variable that overrides such a refusal.
+pub fn exposure(error: &(dyn Error + 'static), switch: &str) -> Option<String> {
+    let Refusal::Exposure(danger) = error.downcast_ref()? else { return None };
+    Some(format!("{error}: {}\nTo go ahead regardless, set {switch}: true", warning(danger)))
+}
+
+pub fn change(cure: &Cure) -> Change {
+    Change::of(cure.setting(), "off", "on")
 }
 
 fn conflict(conflict: &Conflict) -> String {
@@ -40,6 +53,17 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::MissingService(_) => {
             format!("{refusal}; check protocol and service_address, or add it with sluice.lb.lvs_service")
         }
+        Refusal::NotFound { server, nearest, .. } => {
+            let options = if server.is_some() { "server_address" } else { "protocol and service_address" };
+            let hint = match nearest.as_slice() {
+                [] => String::new(),
+                _ => format!(" (nearest: {})", nearest.join(", ")),
+            };
+            format!("{refusal}{hint}; check {options}, or set fail_on_not_found: false")
+        }
+        Refusal::NotListening { .. } => format!(
+            "{refusal}. Start it, or raise wait_retries. If the director cannot reach it there, set wait: false"
+        ),
         Refusal::MethodUnknown(_) => format!("{refusal}; check server_address, or set packet_forward_method"),
         Refusal::NotItsHold { .. } | Refusal::HoldIgnored(_) => format!("{refusal}; check track_file"),
         Refusal::NoWeight { .. } => {
@@ -47,13 +71,22 @@ pub fn refusal(refusal: &Refusal) -> String {
                 "{refusal}. keepalived gives it a weight once its checks pass; wait_retries sets the wait"
             )
         }
-        Refusal::OperatorsHold { .. } | Refusal::OthersHold { .. } => refusal.to_string(),
+        Refusal::OperatorsHold { .. } | Refusal::OthersHold { .. } | Refusal::Exposure(_) => {
+            refusal.to_string()
+        }
     }
 }
 
 pub fn warning(notice: &Notice) -> String {
     match notice {
         Notice::LastServer(last) => super::floor::last_server_warning(last),
+        Notice::Cured(cure) => {
+            format!("taking a server out turns on {}, since clients would be lost without it", cure.setting())
+        }
+        Notice::Uncured(cause) => format!(
+            "clients may still reach a server that is out, because a sysctl cannot be set ({cause}); run on the \
+             director: sysctl -w net.ipv4.vs.expire_nodest_conn=1"
+        ),
         Notice::PortIgnored { given, used, others } => {
             let more = if *others == 0 { String::new() } else { format!(", and so for {others} more") };
             format!(
@@ -64,7 +97,7 @@ pub fn warning(notice: &Notice) -> String {
             let name = scheduler.name();
             let cure = match has_fallback {
                 true => format!("add {name}-fallback to the service's scheduler_flags"),
-                false => "use another scheduler, or remove the server without waiting".into(),
+                false => "give the service another scheduler, such as mh".into(),
             };
             format!(
                 "the scheduler {name} of {service} refuses new connections that hash to a server of weight 0; to \
@@ -87,7 +120,8 @@ pub fn warning(notice: &Notice) -> String {
         ),
         Notice::KeepalivedUnread { cause } => {
             format!(
-                "cannot tell which servers keepalived manages, so it may undo this: {cause}. See track_file"
+                "cannot tell which servers keepalived manages, so it may undo this: {cause}. Name the server's \
+                 hold with track_file"
             )
         }
         Notice::NoHold(place) => {
@@ -102,6 +136,11 @@ pub fn warning(notice: &Notice) -> String {
                 named(place)
             )
         }
+        Notice::KeepalivedWillAdd(place) => format!(
+            "keepalived manages {}, and adds it again when a check recovers or it restarts; give it weight: 0, \
+             and then remove its real_server from keepalived.conf",
+            named(place)
+        ),
         Notice::KeepalivedMayUndo(place) => format!(
             "keepalived manages {}, and may undo this when a check changes or it restarts; change its \
              configuration too",

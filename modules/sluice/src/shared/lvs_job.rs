@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use sluice_ipvs::converge::{End, Job, Outcome};
 use sluice_ipvs::plan::Plan;
-use sluice_ipvs::{Refusal, named, rules};
+use sluice_ipvs::{Cure, Notice, Refusal, named, rules};
 use sluice_keepalived::track_file::Holders;
 use sluice_protocol::{Change, Report};
 use sluice_sys::wait::SystemClock;
@@ -88,7 +88,9 @@ pub fn changes(plan: &Plan) -> Vec<Change> {
         let more = if before == after { ", for one more server" } else { "" };
         Change::of(file.display(), format!("held {before}"), format!("held {after}{more}"))
     });
-    service.into_iter().chain(servers).chain(files).collect()
+    // The service's own line has its flag.
+    let cures = plan.cures().filter(|cure| !matches!(cure, Cure::Fallback(key, _) if *key == plan.key));
+    cures.map(ipvs::change).chain(service).chain(servers).chain(files).collect()
 }
 
 /// Applies the job or predicts it. `describe` writes the result, after a failure too.
@@ -109,7 +111,10 @@ pub fn run(
             job.predict()
         }
     };
-    outcome.plan.notices.iter().for_each(|notice| report.warn(ipvs::warning(notice)));
+    // The diff shows the cures.
+    for notice in outcome.plan.notices.iter().filter(|notice| !matches!(notice, Notice::Cured(_))) {
+        report.warn(ipvs::warning(notice));
+    }
     if outcome.changed {
         report.mark_changed();
     }

@@ -1,13 +1,12 @@
 //! The options that `lvs_server` and `lvs_service` share.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sluice_capacity::MinAvailable;
 use sluice_ipvs::address::{Endpoint, Protocol, ServiceKey};
 use sluice_ipvs::converge::Wait;
-use sluice_ipvs::plan::{DesiredServer, State};
+use sluice_ipvs::plan::{Check, Desired, DesiredServer, State};
 use sluice_ipvs::table::{MAX_WEIGHT, Method};
 use sluice_protocol::{opt, options};
 
@@ -20,6 +19,8 @@ pub const NOTES: &[&str] = &[
     "Needs root and Linux 4.1 or later, but neither C(ipvsadm) nor Python. Loads C(ip_vs) if need be.",
     "The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to \
      save.",
+    "To take a server out without loss, a task may turn on the sysctl C(net.ipv4.vs.expire_nodest_conn) and the \
+     fallback flag of V(sh) or V(mh). The diff shows them, and they stay on.",
     "A server that keepalived manages is held at weight 0 through its C(FILE_CHECK), if it has one. A weight \
      above 0 releases that hold, and waits for keepalived's checks. To ask keepalived, the module sends it \
      C(SIGUSR1), in check mode too.",
@@ -62,20 +63,29 @@ options! {
 
     pub struct Draining {
         /// Wait until a server that ends at weight 0 has no sessions. A server that is to be removed gets
-        /// weight 0 first, and is removed after the wait. At the deadline the task fails, and the server
-        /// stays at weight 0. A drain adds no server.
+        /// weight 0 first, and is removed after the wait.
+        ///
+        /// If it is not set, the task waits too, unless it has O(shutdown_sessions). At the deadline a removal
+        /// fails, and the server stays at weight 0. With V(true), so does a drain. V(false) does not wait.
         ///
         /// Sessions are open TCP and SCTP connections, and UDP flows that have not timed out. On a persistent
         /// service they include the clients tied to the server, unless the sysctl
         /// C(net.ipv4.vs.expire_quiescent_template) is 1.
-        wait_connections: bool = opt::flag(),
-        /// The wait lasts at most O(wait_retries) times O(wait_interval) seconds. So does a wait for keepalived
-        /// to give a weight.
-        wait_retries: u32 = opt::int().default("25").range(0, 10_000_000),
+        wait_connections: Option<bool> = opt::boolean(),
+        /// Wait until a TCP server accepts a connection from the director, before it gets a weight. At the
+        /// deadline the task fails, and changes nothing.
+        ///
+        /// If it is not set, that holds for a server of weight 0, and for a new one in a service that has
+        /// clients. V(true) checks every new server, and V(false) none.
+        wait: Option<bool> = opt::boolean().added("1.1.0"),
+        /// Each wait lasts at most O(wait_retries) times O(wait_interval) seconds, which count as 25 and 5 where
+        /// they are not set. With neither, a wait that no option asked for lasts 30 seconds, except that for
+        /// keepalived's checks.
+        wait_retries: Option<u32> = opt::int().range(0, 10_000_000),
         /// Seconds. It only sets the deadline: the task ends as soon as the last session does.
-        wait_interval: f64 = opt::float().default("5").range(0, 1_000_000),
+        wait_interval: Option<f64> = opt::float().range(0, 1_000_000),
         /// At the deadline of O(wait_connections), remove a server that is to be removed even though it has
-        /// sessions, which breaks them.
+        /// sessions, which breaks them. If that option is not set, remove it at once.
         ///
         /// IPVS has no other way to cut sessions, so a server that stays, at weight 0, still fails the task.
         shutdown_sessions: bool = opt::flag(),
@@ -84,7 +94,17 @@ options! {
         ///
         /// It holds among tasks that run on one director at the same time. IPVS does not know if a server is
         /// healthy.
-        min_available: MinAvailable = opt::string().default("0"),
+        ///
+        /// If it is not set, the last such server of several is refused, unless its service is removed too.
+        min_available: Option<MinAvailable> = opt::string(),
+        /// Fail if a server that is to get weight 0 is not there, and name the nearest. That is the default.
+        ///
+        /// V(true) also fails for what is to be removed and is not there. With V(false), a missing server is
+        /// added at weight 0, unless O(wait_connections=true).
+        fail_on_not_found: Option<bool> = opt::boolean().added("1.1.0"),
+        /// Go ahead although requests may still reach the server, or be refused because of it. Without this,
+        /// such a task fails before any change, and names the cure.
+        allow_exposure: bool = opt::flag().added("1.1.0"),
     }
 }
 
@@ -94,8 +114,9 @@ impl ServiceName {
     }
 }
 
-impl From<ServerOptions> for DesiredServer {
-    fn from(options: ServerOptions) -> Self {
+impl Draining {
+    /// A server that `is_declared` is added if it is missing, even at weight 0.
+    pub fn server(&self, options: ServerOptions, is_declared: bool) -> DesiredServer {
         let ServerOptions {
             server_address,
             state,
@@ -105,6 +126,7 @@ impl From<ServerOptions> for DesiredServer {
             lower_threshold,
             track_file,
         } = options;
+        let drains = weight == Some(0) && !is_declared;
         DesiredServer {
             server_address,
             state,
@@ -112,19 +134,32 @@ impl From<ServerOptions> for DesiredServer {
             weight,
             upper_threshold,
             lower_threshold,
-            creates: true,
+            creates: !drains
+                || (self.fail_on_not_found == Some(false) && self.wait_connections != Some(true)),
+            must_exist: match state {
+                State::Present => drains && self.fail_on_not_found != Some(false),
+                State::Absent => self.fail_on_not_found == Some(true),
+            },
             track_file,
         }
     }
-}
 
-impl Draining {
-    pub fn budget(&self) -> Duration {
-        super::timeout(Some(self.wait_retries), Some(self.wait_interval), true)
+    pub fn desired(&self, key: ServiceKey, servers: Vec<DesiredServer>) -> Desired {
+        let timeout = |is_asked_for| super::timeout(self.wait_retries, self.wait_interval, is_asked_for);
+        let is_required = self.wait == Some(true);
+        Desired {
+            floor: self.min_available.unwrap_or_default(),
+            patience: Some(timeout(true)),
+            check: (self.wait != Some(false)).then(|| Check { budget: timeout(is_required), is_required }),
+            allow_exposure: self.allow_exposure,
+            ..Desired::servers(key, servers)
+        }
     }
 
     pub fn wait(&self) -> Option<Wait> {
-        let budget = self.budget();
-        self.wait_connections.then_some(Wait { budget, shutdown_sessions: self.shutdown_sessions })
+        let (is_required, shutdown_sessions) = (self.wait_connections == Some(true), self.shutdown_sessions);
+        let budget = super::timeout(self.wait_retries, self.wait_interval, is_required);
+        let waits = self.wait_connections.unwrap_or(!shutdown_sessions);
+        waits.then_some(Wait { budget, shutdown_sessions, is_required })
     }
 }
