@@ -96,7 +96,7 @@ options:
             Before a virtual address moves, delay its new connections and let the open ones finish.
         type: bool
         version_added: 1.1.0
-        default: false
+        default: true
       hold_timeout:
         description:
           - >-
@@ -298,7 +298,8 @@ options:
   await_certainty:
     description:
       - >-
-        While there are RV(doubts) that time can end, go on waiting until the timeout.
+        While there are RV(doubts) that time can end, go on waiting until the timeout. For IPVS, refuse those
+        that it cannot.
     type: bool
     version_added: 1.1.0
     default: false

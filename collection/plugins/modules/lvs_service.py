@@ -49,7 +49,8 @@ options:
         All the flags that are to be on: V(sh-fallback) and V(sh-port) for V(sh), V(mh-fallback) and
         V(mh-port) for V(mh), or V(flag-1) to V(flag-3).
       - >-
-        Without their fallback flag, V(sh) and V(mh) refuse the clients of a server of weight 0.
+        Without their fallback flag, V(sh) and V(mh) refuse the clients of a server of weight 0. If this
+        option is not set, a task that takes a server out turns that flag on.
     type: list
     elements: str
   persistence_timeout:
@@ -154,32 +155,42 @@ options:
     description:
       - >-
         Wait until a server that ends at weight 0 has no sessions. A server that is to be removed gets weight
-        0 first, and is removed after the wait. At the deadline the task fails, and the server stays at weight
-        0. A drain adds no server.
+        0 first, and is removed after the wait.
+      - >-
+        If it is not set, the task waits too, unless it has O(shutdown_sessions). At the deadline a removal
+        fails, and the server stays at weight 0. With V(true), so does a drain. V(false) does not wait.
       - >-
         Sessions are open TCP and SCTP connections, and UDP flows that have not timed out. On a persistent
         service they include the clients tied to the server, unless the sysctl
         C(net.ipv4.vs.expire_quiescent_template) is 1.
     type: bool
-    default: false
+  wait:
+    description:
+      - >-
+        Wait until a TCP server accepts a connection from the director, before it gets a weight. At the
+        deadline the task fails, and changes nothing.
+      - >-
+        If it is not set, that holds for a server of weight 0, and for a new one in a service that has
+        clients. V(true) checks every new server, and V(false) none.
+    type: bool
+    version_added: 1.1.0
   wait_retries:
     description:
       - >-
-        The wait lasts at most O(wait_retries) times O(wait_interval) seconds. So does a wait for keepalived
-        to give a weight.
+        Each wait lasts at most O(wait_retries) times O(wait_interval) seconds, which count as 25 and 5 where
+        they are not set. With neither, a wait that no option asked for lasts 30 seconds, except that for
+        keepalived's checks.
     type: int
-    default: 25
   wait_interval:
     description:
       - >-
         Seconds. It only sets the deadline: the task ends as soon as the last session does.
     type: float
-    default: 5
   shutdown_sessions:
     description:
       - >-
         At the deadline of O(wait_connections), remove a server that is to be removed even though it has
-        sessions, which breaks them.
+        sessions, which breaks them. If that option is not set, remove it at once.
       - >-
         IPVS has no other way to cut sessions, so a server that stays, at weight 0, still fails the task.
     type: bool
@@ -192,13 +203,34 @@ options:
       - >-
         It holds among tasks that run on one director at the same time. IPVS does not know if a server is
         healthy.
+      - >-
+        If it is not set, the last such server of several is refused, unless its service is removed too.
     type: str
-    default: "0"
+  fail_on_not_found:
+    description:
+      - >-
+        Fail if a server that is to get weight 0 is not there, and name the nearest. That is the default.
+      - >-
+        V(true) also fails for what is to be removed and is not there. With V(false), a missing server is
+        added at weight 0, unless O(wait_connections=true).
+    type: bool
+    version_added: 1.1.0
+  allow_exposure:
+    description:
+      - >-
+        Go ahead although requests may still reach the server, or be refused because of it. Without this, such
+        a task fails before any change, and names the cure.
+    type: bool
+    version_added: 1.1.0
+    default: false
 notes:
   - >-
     Needs root and Linux 4.1 or later, but neither C(ipvsadm) nor Python. Loads C(ip_vs) if need be.
   - >-
     The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to save.
+  - >-
+    To take a server out without loss, a task may turn on the sysctl C(net.ipv4.vs.expire_nodest_conn) and the
+    fallback flag of V(sh) or V(mh). The diff shows them, and they stay on.
   - >-
     A server that keepalived manages is held at weight 0 through its C(FILE_CHECK), if it has one. A weight
     above 0 releases that hold, and waits for keepalived's checks. To ask keepalived, the module sends it
@@ -214,8 +246,6 @@ EXAMPLES = r"""
       - {server_address: "198.51.100.11:8080", packet_forward_method: nat, weight: 10}
       - {server_address: "198.51.100.12:8080", packet_forward_method: nat, weight: 20}
     exclusive: true
-    wait_connections: true
-    min_available: 1
 
 - name: Keep each IPv6 network on one server for ten minutes
   sluice.lb.lvs_service:

@@ -111,12 +111,12 @@ def test_at_the_deadline_only_shutdown_sessions_removes(pool):
 
 def test_without_waiting_it_says_what_is_left_or_cut(pool):
     pool.hold()
-    assert ok(pool.web1(weight=0))["sessions_left"] == 1
-    assert ok(pool.web1(state="absent", _ansible_check_mode=True))["sessions_cut"] == 1
-    assert ok(pool.web1(state="absent"))["sessions_cut"] == 1
+    assert ok(pool.web1(weight=0, wait_connections=False))["sessions_left"] == 1
+    assert ok(pool.web1(state="absent", wait_connections=False, _ansible_check_mode=True))["sessions_cut"] == 1
+    assert ok(pool.web1(state="absent", wait_connections=False))["sessions_cut"] == 1
 
 
-@pytest.mark.parametrize("goal", [{"state": "absent"}, {"servers": [], "exclusive": True}], ids=["service", "servers"])
+@pytest.mark.parametrize("goal", [{"state": "absent"}, {"servers": [], "exclusive": True, "min_available": 0}], ids=["service", "servers"])
 def test_a_whole_pool_drains_together(pool, goal):
     held = pool.hold()
     task = pool.start("lvs_service", **goal, **PATIENTLY)
@@ -149,7 +149,7 @@ def test_another_program_changes_the_server_during_the_wait(pool, meddling, goal
 def test_persistent_clients_count_while_they_can_reach_the_server(director, network, port):
     pool = Pool(director, network, port, "-p 600")
     pool.hold().close()
-    ok(pool.web1(weight=0))
+    ok(pool.web1(weight=0, wait_connections=False, allow_exposure=True))
     held = pool.hold("web1")
     failed(pool.web1(weight=0, **BRIEFLY), "1 persistent client", "net.ipv4.vs.expire_quiescent_template=1")
     held.close()
@@ -164,7 +164,7 @@ def test_a_udp_flow_counts_until_it_times_out(director, network, port):
     failed(pool.web1(weight=0, **BRIEFLY), "1 UDP flow")
     director.run("ipvsadm --set 0 0 1")
     send_datagram(director, port)
-    assert ok(pool.web1(server_address=WEB2, weight=0, **PATIENTLY))["sessions_left"] == 0
+    assert ok(pool.web1(server_address=WEB2, weight=0, min_available=0, **PATIENTLY))["sessions_left"] == 0
 
 
 def test_under_a_mark_udp_flows_count_and_closed_connections_do_not(director, network, port, prerouting):
@@ -188,13 +188,14 @@ def test_under_a_mark_udp_flows_count_and_closed_connections_do_not(director, ne
     assert f"198.51.100.11:{port}" in [flow["server_address"] for flow in listed]
 
 
-def test_draining_a_server_that_is_not_there_warns_and_adds_none(director, pool):
+def test_without_fail_on_not_found_a_missing_server_is_a_warning_or_is_added(director, pool):
     server, rules = {"server_address": "198.51.100.111", "weight": 0}, director.rules()
+    lenient = PATIENTLY | {"fail_on_not_found": False}
     for result in (
-        pool.web1(**server, **PATIENTLY),
-        pool.web1(**server, packet_forward_method="nat", **PATIENTLY),
-        director.module("lvs_service", pool.key | {"servers": [server]} | PATIENTLY),
+        pool.web1(**server, **lenient),
+        pool.web1(**server, packet_forward_method="nat", **lenient),
+        director.module("lvs_service", pool.key | {"servers": [server]} | lenient),
     ):
         assert "check server_address" in ok(result)["warnings"][0]
         assert (result["changed"], director.rules()) == (False, rules)
-    assert ok(pool.web1(**server))["changes"] == {f"198.51.100.111:{pool.port}": "Present"}
+    assert ok(pool.web1(**server, fail_on_not_found=False))["changes"] == {f"198.51.100.111:{pool.port}": "Present"}

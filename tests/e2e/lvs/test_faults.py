@@ -48,6 +48,7 @@ def test_killed_at_each_step_it_leaves_a_serving_pool_and_a_rerun_converges(dire
 
 def test_a_lost_reply_is_a_failure_that_admits_to_the_change(director):
     director.restore(SERVICE, member(11))
+    director.run("echo 1 >/proc/sys/net/ipv4/vs/expire_nodest_conn")
     task = drain(11, wait_connections=True)
     for step in itertools.count(1):
         result = director.module("lvs_server", task, tamper("recvfrom", f"error=ENOBUFS:when={step}"))

@@ -91,8 +91,16 @@ def test_each_server_of_a_held_host_tells_the_weight_to_go_back_to(director, kee
         weights = {each: ok(server(WEB1, service_address=each, **DRAIN))["previous_weight"] for each in services}
         assert (weights[WEB], sum(weights.values())) == (5, 12)
         for each, weight in weights.items():
-            ok(server(WEB1, service_address=each, weight=weight))
+            ok(server(WEB1, service_address=each, weight=weight, wait=False))
         assert (director.rules(), keepalived.holds()) == (rules, [])
+
+
+def test_a_hold_gives_the_fallback_to_every_service_that_it_reaches(director, network, keepalived, server):
+    reals = real_server(WEB1, hold="web1", check=""), real_server(WEB2, check="")
+    hashed = virtual_server(f"{Network.VIP} 81", *reals).replace("lb_algo rr", "lb_algo sh\nsh-port")
+    keepalived.start(track_file("web1"), virtual_server(NAME, *reals), hashed)
+    assert "sh-fallback of tcp 192.0.2.1:81: on" in ok(server(WEB1, weight=0, _ansible_diff=True))["diff"]["after"]
+    assert network.ask(81, 10) == ["web2"] * 10
 
 
 @pytest.mark.every_keepalived
@@ -127,14 +135,16 @@ def test_a_server_that_keepalived_removed_is_not_made_again(director, network, k
     keepalived.start(track_file("web1"), virtual_server(NAME, *reals))
     rules = director.rules()
     for address in (WEB1, WEB2):
-        result = ok(server(address, weight=0, _ansible_check_mode=True))
-        assert (result["held"], "inhibit_on_failure\nFILE_CHECK" in result["warnings"][0]) == (False, True)
-    assert not ok(server(WEB2, **DRAIN))["drained"]
+        failed(server(address, weight=0), "inhibit_on_failure\nFILE_CHECK", "allow_exposure")
+        failed(server(address, state="absent"), "adds it again")
+    assert director.rules() == rules
+    result = ok(server(WEB2, **DRAIN, allow_exposure=True))
+    assert (result["held"], result["drained"]) == (False, False)
     ok(server(WEB2, weight=5))
     keepalived.sicken("web1")
     assert not failed(server(WEB1, weight=5, wait_retries=0), "hold it down")["changed"]
     for arguments in ({}, {"weight": 0}, DRAIN, {"packet_forward_method": "nat"}):
-        assert not ok(server(WEB1, **arguments))["changed"]
+        assert not ok(server(WEB1, **arguments, allow_exposure=True))["changed"]
     failed(server("198.51.100.13", weight=1), "set packet_forward_method")
     assert (keepalived.weights(WEB), network.ask(80, 2)) == ({"web2": 5}, ["web2", "web2"])
 
@@ -144,7 +154,7 @@ def test_a_server_that_keepalived_removed_is_not_made_again(director, network, k
     ok(json.loads(task.stdout.readline()))
     assert director.rules() == rules
 
-    assert "may undo this" in ok(server(WEB1, state="absent"))["warnings"][0]
+    assert "adds it again" in ok(server(WEB1, state="absent", allow_exposure=True))["warnings"][0]
     assert ok(server(WEB1, weight=5))["after"]["packet_forward_method"] == "nat"
 
     # A service that is not keepalived's is as on any director.
@@ -159,8 +169,7 @@ def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived,
     director.run(f"mkdir {FOLDER}/late")
     # So many that they could not each wait for it under a lock.
     results = director.forks("lvs_server", [{"service_address": WEB, "server_address": WEB1, **DRAIN}] * 18)
-    assert [ok(result)["drained"] for result in results] == [False] * 18
-    assert all("whose folder was missing" in str(result["warnings"]) for result in results)
+    assert [failed(result, "whose folder was missing")["changed"] for result in results] == [False] * 18
     check = {"step": "check", "balancer": {"type": "ipvs"}, "servers": [{"host": "web1", "server": WEB1}]}
     (doubt,) = ok(director.module("internal_rolling_step", check | OWNER))["doubts"]
     assert f"{FOLDER}/late/web1" in doubt
@@ -221,7 +230,7 @@ def test_groups_marks_and_ipv6_under_an_instance_with_a_private_tmp(director, ke
         result = ok(server(address, protocol=protocol, service_address=service, weight=0))
         assert (result["held"], sum(" -w 0" in rule for rule in director.rules())) == (True, services)
         assert any("is shared" in warning for warning in result.get("warnings", [])) == (services > 1)
-        ok(server(address, protocol=protocol, service_address=service, weight=5))
+        ok(server(address, protocol=protocol, service_address=service, weight=5, wait=False))
         assert director.rules() == rules
     assert not failed(server(WEB1, weight=0), "quorum of 6")["changed"]
 
@@ -242,8 +251,8 @@ def test_forks_share_the_dump_the_floor_and_a_track_file(director, keepalived, s
     failed(server(one, weight=0, min_available=3), "refused by min_available")
     assert other in ok(server(one, weight=0))["warnings"][0]
     assert ok(server(other, weight=0))["previous_weight"] == 5
-    failed(server(one, weight=5), f"still held for {other}")
-    assert one in ok(server(other, weight=5))["warnings"][0]
+    failed(server(one, weight=5, wait=False), f"still held for {other}")
+    assert one in ok(server(other, weight=5, wait=False))["warnings"][0]
     assert sum(" -w 0" in rule for rule in director.rules()) == 4
 
 

@@ -20,6 +20,7 @@ def test_the_examples(director, ansible):
 
     assert "+tcp 192.0.2.1:80 -> 198.51.100.12:8080: -m -w 20" in play(build, "--check", "--diff")
     assert director.rules() == []
+    director.start("exec ip netns exec web1 busybox httpd -f -p 8080")
     output = play(build + roll, "--diff")
     assert "+tcp 192.0.2.1:80 -> 198.51.100.11:8080: -m -w 0" in output
     assert "changed=3" in output

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.xdist_group("lvs")
 
 WAIT = {"wait_connections": True, "wait_retries": 1, "wait_interval": 100}
 USUAL = {"conn_reuse_mode": 1, "expire_nodest_conn": 0, "expire_quiescent_template": 0}
+EXPIRY, CURED = "/proc/sys/net/ipv4/vs/expire_nodest_conn", "net.ipv4.vs.expire_nodest_conn: on"
 # Below the ports that the kernel gives to other clients.
 LOW_PORT = 20000
 ROUTES = {
@@ -53,50 +54,68 @@ def test_a_held_connection_is_waited_for_and_new_ones_go_elsewhere(director, net
 
 
 @pytest.mark.parametrize(
-    ("route", "options", "sysctls", "reached"),
+    ("route", "options", "sysctls", "is_cured"),
     [
-        ("dr", "", {}, "web1"),
-        ("dr6", "", {}, "web1"),
-        ("dr", "", {"conn_reuse_mode": 3}, "web2"),
-        ("nat", "", {}, "web2"),
-        ("nat", "", {"conn_reuse_mode": 0}, "web1"),
-        ("nat", "-p 600", {"expire_quiescent_template": 1}, "web1"),
+        ("dr", "", {}, True),
+        ("dr6", "", {}, True),
+        ("dr", "", {"conn_reuse_mode": 3}, False),
+        ("nat", "", {}, False),
+        ("nat", "", {"conn_reuse_mode": 0}, True),
+        ("nat", "-p 600", {"expire_quiescent_template": 1}, True),
     ],
 )
-def test_drained_is_true_only_if_a_reused_port_goes_elsewhere(
-    director, network, port, route, options, sysctls, reached
-):
+def test_with_nothing_set_a_reused_port_goes_elsewhere(director, network, port, route, options, sysctls, is_cured):
     client_port = LOW_PORT + port
     vip, port, web1 = make_pool(director, network, route, port, 80, options)
+    task = web1 | {"weight": 0, "_ansible_diff": True}
     with director.sysctls(**USUAL | sysctls):
         assert network.ask_from(client_port, vip, port) == "web1"
-        result = ok(director.module("lvs_server", web1 | WAIT | {"weight": 0}))
-        assert (result["drained"], network.ask_from(client_port, vip, port)) == (reached == "web2", reached)
-        if reached == "web1":
-            [warning] = result["warnings"]
-            director.run("busybox " + re.search("sysctl -w .*", warning)[0])
-            result = ok(director.module("lvs_server", web1 | WAIT | {"weight": 0}))
-            assert network.ask_from(client_port, vip, port) == "web2"
-        assert (result["drained"], result.get("warnings")) == (True, None)
+        predicted = ok(director.module("lvs_server", task | {"_ansible_check_mode": True}))
+        assert director.run(f"cat {EXPIRY}") == "0\n"
+        result = ok(director.module("lvs_server", task))
+        assert (result["drained"], result.get("warnings"), result["diff"]) == (True, None, predicted["diff"])
+        assert (CURED in result["diff"]["after"], director.run(f"cat {EXPIRY}")) == (is_cured, f"{is_cured:d}\n")
+        assert network.ask_from(client_port, vip, port) == "web2"
+        assert not ok(director.module("lvs_server", task))["changed"]
 
 
-def test_plain_weight_0_on_a_persistent_service_names_its_cures(director, network, port):
+def test_persistent_clients_are_refused_until_the_printed_line_moves_them(director, network, port):
     vip, port, web1 = make_pool(director, network, "nat", port, 80, "-p 600")
-    with director.sysctls(**USUAL):
-        assert network.ask_from(LOW_PORT, vip, port) == "web1"
-        result = ok(director.module("lvs_server", web1 | {"weight": 0}))
-        assert (result["drained"], network.ask_from(LOW_PORT + 1, vip, port)) == (False, "web1")
-        for warning in result["warnings"]:
-            director.run("busybox " + re.search("sysctl -w .*", warning)[0])
-        assert [network.ask_from(used, vip, port) for used in (LOW_PORT, LOW_PORT + 2)] == ["web2", "web2"]
+    rules = director.rules()
+    assert network.ask_from(LOW_PORT, vip, port) == "web1"
+    refusal = failed(director.module("lvs_server", web1 | {"weight": 0}), "is persistent", "allow_exposure")
+    assert (refusal["changed"], director.rules(), director.run(f"cat {EXPIRY}")) == (False, rules, "0\n")
+    director.run("busybox " + re.search("sysctl -w .*", refusal["msg"])[0])
+    assert ok(director.module("lvs_server", web1 | {"weight": 0}))["drained"]
+    assert [network.ask_from(used, vip, port) for used in (LOW_PORT, LOW_PORT + 1)] == ["web2", "web2"]
 
 
-def test_a_rollout_is_warned_before_its_first_change(director, network, port):
-    make_pool(director, network, "dr", port, 80)
+def test_a_sysctl_that_cannot_be_set_stops_the_task_unless_exposure_is_allowed(director, network, port):
+    _, _, web1 = make_pool(director, network, "dr", port, 80)
+    rules = director.rules()
+    read_only = """unshare -m sh -ec 'mount --bind -o ro /proc/sys /proc/sys; exec "$@"' sh"""
+    refusal = failed(director.module("lvs_server", web1 | {"weight": 0}, read_only), "expire_nodest_conn=1")
+    assert (refusal["changed"], director.rules()) == (False, rules)
+    result = ok(director.module("lvs_server", web1 | {"weight": 0, "allow_exposure": True}, read_only))
+    assert (result["after"]["weight"], result["drained"]) == (0, False)
+
+
+def test_a_rollout_shows_its_cures_first_and_applies_them_as_it_drains(director, network, port):
+    vip, _, web1 = make_pool(director, network, "dr", port, 80)
+    director.run(f"ipvsadm -E -t {web1['service_address']} -s dh")
     servers = [{"host": "web1", "server": network.addresses["web1"]}]
-    for step in ("check", "drain", "undo"):
-        arguments = {"step": step, "balancer": {"type": "ipvs"}, "servers": servers, **OWNER}
-        result = ok(director.module("internal_rolling_step", arguments))
-        assert ["expire_nodest_conn=1" in warning for warning in result.get("warnings", [])] == [True] * (
-            step != "undo"
-        )
+    task = {"balancer": {"type": "ipvs"}, "servers": servers, "await_certainty": True, "_ansible_diff": True, **OWNER}
+
+    def step(name, **more):
+        return director.module("internal_rolling_step", task | {"step": name} | more)
+
+    failed(step("survey"), "the scheduler dh", "rolling_allow_exposure")
+    director.run(f"ipvsadm -E -t {web1['service_address']} -s sh")
+    rules = director.rules()
+    assert "turns on" in ok(step("check"))["warnings"][0]
+    shown = ok(step("drain", _ansible_check_mode=True))["diff"]["after"]
+    assert (CURED in shown, "sh-fallback" in shown) == (True, True)
+    assert (director.rules(), director.run(f"cat {EXPIRY}")) == (rules, "0\n")
+    assert ok(step("drain"))["doubts"] == []
+    assert ("sh-fallback" in director.rules()[0], director.run(f"cat {EXPIRY}")) == (True, "1\n")
+    assert network.ask_from(LOW_PORT + port, vip) == "web2"

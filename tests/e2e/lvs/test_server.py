@@ -30,6 +30,7 @@ def entry(weight):
 
 def test_creates_updates_and_removes_and_check_mode_foretells_each(director, server):
     director.restore(SERVICE)
+    director.run("echo 1 >/proc/sys/net/ipv4/vs/expire_nodest_conn")
     steps = [
         ({}, "Present", "created", None, 1),
         ({"weight": 10}, "Update", "updated", 1, 10),

@@ -85,7 +85,7 @@ def test_servers_and_exclusive(director, service):
     assert [server["previous_weight"] for server in result["servers"]] == [None, 5, 1, 1]
     assert [ok(service(servers=servers, exclusive=True))["changed"] for _ in range(2)] == [True, False]
     assert director.rules()[1:] == [member(11, "-m -w 6"), member(12), member(15)]
-    assert "no server that takes traffic" in ok(service(servers=[], exclusive=True))["warnings"][0]
+    assert "no server that takes traffic" in ok(service(servers=[], exclusive=True, min_available=0))["warnings"][0]
     assert director.rules() == [f"{SERVICE} -s rr"]
 
 
@@ -125,12 +125,6 @@ def test_bad_input_names_the_cause_and_changes_nothing(director, service):
     assert director.rules() == []
 
 
-def test_warns_of_a_scheduler_that_refuses_the_clients_of_weight_0(service):
-    ok(service(scheduler="mh", servers=[wanted(11), wanted(12), wanted(13)]))
-    assert "mh-fallback" in ok(service(servers=[wanted(11, weight=0)]))["warnings"][0]
-    assert "warnings" not in ok(service(servers=[wanted(12, weight=0)], scheduler_flags=["mh-fallback"]))
-
-
 def test_min_available(director, service):
     rules = [f"{SERVICE} -s wlc", member(11), member(12), member(13), member(14, "-g -w 0")]
     director.restore(*rules)
@@ -141,7 +135,7 @@ def test_min_available(director, service):
     ):
         assert not failed(service(**arguments), "refused by min_available")["changed"]
     assert director.rules() == rules
-    ok(service(servers=[wanted(11, weight=0), wanted(14, weight=1)], min_available=3))
+    ok(service(servers=[wanted(11, weight=0), wanted(14, weight=1)], min_available=3, wait=False))
 
 
 def test_choices_take_the_letter_case_that_ipvsadm_prints(director):

@@ -124,7 +124,7 @@ def test_bad_input_names_the_cause_and_changes_nothing(director, network, rules)
     assert director.rules() == rules
 
 
-def test_a_weight_that_came_back_during_the_deploy_is_an_exposure_and_reused_ports_a_doubt(director, network, rules):
+def test_a_weight_that_came_back_during_the_deploy_is_an_exposure(director, network, rules):
     web1, owned_step = network.addresses["web1"], {"owner": {"id": "us"}, "taken_out": [network.addresses["web1"]]}
     set_weight = f"ipvsadm -e -t {network.VIP}:80 -r {web1}:80 -m -x 900 -w"
     assert ok(step(director, "drain", {"server": web1}, **owned_step))["doubts"] == []
@@ -136,10 +136,6 @@ def test_a_weight_that_came_back_during_the_deploy_is_an_exposure_and_reused_por
         director.run(take_out_again)
         assert sign in ok(step(director, "restore", {"server": web1}, **owned_step))["exposed"][web1]
         assert director.rules() == rules
-
-    director.run(f"ipvsadm -A -t {network.VIP}:81; ipvsadm -a -t {network.VIP}:81 -r {web1} -g")
-    direct = {"server": web1, "service_address": f"{network.VIP}:81"}
-    assert "expire_nodest_conn" in ok(step(director, "drain", direct, min_available=0, **owned_step))["doubts"][0]
 
 
 def test_a_watch_probes_at_each_weight_of_its_ramp(ansible, rolling, director, network, rules):

@@ -227,8 +227,8 @@ def test_a_rollout_without_a_hold_stops_before_the_tasks_unless_exposure_is_allo
     deployed = tmp_path / "deployed"
     ansible.write("deploy.yml", [{"ansible.builtin.file": {"path": str(deployed), "state": "touch"}}])
 
-    output, (*_, untouched, _) = rolling.stops()
-    assert re.search("is in doubt: .*FILE_CHECK.*rolling_allow_exposure", output), output
-    assert (untouched, deployed.exists(), site.weights(WEB), site.recorded()) == ("web1", False, ALL_IN, [])
+    output = rolling(succeeds=False)
+    assert re.search("(?s)could lose requests: .*FILE_CHECK.*rolling_allow_exposure", output), output
+    assert ("Nothing was changed" in output, deployed.exists(), site.weights(WEB)) == (True, False, ALL_IN)
     assert "FILE_CHECK" in rolling(rolling_allow_exposure=True)
     assert (deployed.exists(), site.weights(WEB), site.recorded()) == (True, ALL_IN, [])

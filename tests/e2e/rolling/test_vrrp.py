@@ -22,7 +22,7 @@ def is_as_new(site):
 
 @pytest.mark.every_haproxy
 def test_the_backup_goes_first_and_one_handover_loses_no_request(site, ansible, rolling):
-    site.start().write_inventory(ansible, {"lb1": {"patching_order": 1}}, hold_connections=True)
+    site.start().write_inventory(ansible, {"lb1": {"patching_order": 1}})
     seen = []
 
     def deploy(name):
@@ -42,7 +42,7 @@ def test_the_backup_goes_first_and_one_handover_loses_no_request(site, ansible, 
 @pytest.mark.every_keepalived
 def test_a_second_handover_is_announced_and_loses_no_request_either(site, ansible, rolling):
     preempting(site)
-    site.start().write_inventory(ansible, hold_connections=True)
+    site.start().write_inventory(ansible)
     with site.load() as load:
         output = rolling()
     assert f"www preempts, so lb1 takes {VIP} back when it returns" in words(output)
@@ -50,11 +50,28 @@ def test_a_second_handover_is_announced_and_loses_no_request_either(site, ansibl
 
 
 def test_without_hold_connections_the_losses_are_counted(site, ansible, rolling):
-    site.start().write_inventory(ansible)
+    site.start().write_inventory(ansible, hold_connections=False)
     for _ in range(3):
         site.traffic("hold", VIP)
     assert f"moving {VIP} loses 3 open connections" in words(rolling(**REPORT))
     assert {name: host["lost_connections"] for name, host in report(ansible)["hosts"].items()} == {"lb2": 0, "lb1": 3}
+
+
+def test_what_would_lose_connections_is_refused_before_any_change(site, ansible, rolling):
+    site.lb1.configure(site.lb1.instance(settings="preempt_delay 1"))
+    site.start().write_inventory(ansible)
+    assert "Put nopreempt in place of its preempt_delay" in words(rolling(succeeds=False))
+    site.lb1.host.sh('mount --bind /dev/null "$(command -v nft)"')
+    assert "Install nftables" in words(rolling(succeeds=False, rolling_allow_exposure=True))
+    assert (site.deploys.hosts, site.lb2.states(), site.owners()) == ([], ["BACKUP"], ["lb1"])
+
+
+def test_a_backup_without_haproxy_ends_as_it_began(site, ansible, rolling):
+    site.start().write_inventory(ansible)
+    site.lb2.haproxy.kill()
+    site.deploys.deploy = lambda _: None
+    assert "on which nothing serves, as before" in words(rolling("--limit", "lb2", put_back_timeout=1))
+    assert (site.deploys.hosts, site.lb2.states()[-1], is_as_new(site)) == (["lb2"], "BACKUP", True)
 
 
 def deafen(router):
@@ -187,7 +204,7 @@ def test_two_addresses_with_different_masters_over_unicast_and_ipv6(site, ansibl
         unicast = f"unicast_src_ip {own.address}\n unicast_peer {{\n {other.address}\n }}"
         second = {"name": "six", "router_id": 52, "address": f"{VIP6}/64", "priority": 50 * own.number}
         own.configure(own.instance(settings=unicast), own.instance(settings="", **second))
-    site.start().write_inventory(ansible, hold_connections=True)
+    site.start().write_inventory(ansible)
     eventually(lambda: site.owners(VIP6) == ["lb2"])
     with site.load(VIP, VIP6) as load:
         rolling()
@@ -204,7 +221,7 @@ def test_the_roles_take_one_at_a_time(site, ansible):
 
 def test_killed_at_each_stage_the_address_answers_and_the_same_command_reaches_the_end(site, ansible, rolling):
     preempting(site)
-    site.start().write_inventory(ansible, hold_connections=True, hold_timeout=60)
+    site.start().write_inventory(ansible, hold_timeout=60)
 
     def start():
         return rolling.start("--limit", "lb1")

@@ -7,7 +7,7 @@ from support.modules import failed, ok
 from support.routers import PROXIES, TRACKING, VIP
 from support.system import eventually
 
-HOLDING = {"hold_connections": True, "hold_timeout": 1}
+HOLDING = {"hold_timeout": 1}
 
 
 @pytest.mark.every_keepalived
@@ -36,6 +36,24 @@ def test_info_tells_master_backup_and_hold(site):
     site.lb2.stop()
     failed(site.lb2.run("keepalived_info"), "not running")
     failed(modules.run("keepalived_info", {}, ["unshare", "--user"]), "only root")
+
+
+@pytest.mark.every_keepalived
+def test_a_slow_master_a_dead_interface_and_a_moved_dump_are_read(site):
+    lb = site.lb2
+    site.lb1.configure(site.lb1.instance(interval=1))
+    lb.host.sh("ip link add spare up type veth peer name far; ip link set far up")
+    # Before 2.3 there is no such keyword.
+    moves = "v2.2" not in lb.host.sh(f"{site.keepalived} --version 2>&1")
+    settings = f"global_defs {{\n state_dump_file {lb.folder}/state.txt\n}}\n" * moves
+    lb.configure(settings, lb.instance(interval=0.05, settings="nopreempt\ntrack_interface {\nspare\n}"))
+    site.start()
+    eventually(lambda: site.owners() == ["lb1"] and ok(lb.run("keepalived_info"))["instances"][0]["master_address"])
+    assert all(ok(lb.run("keepalived_info"))["instances"][0]["hears_adverts"] for _ in range(2))
+    assert (lb.folder / "state.txt").exists() == moves
+    lb.host.sh("ip link set spare down")
+    eventually(lambda: lb.states()[-1] == "FAULT")
+    assert "is failing" in ok(lb.step("inspect", faulted=[], timeout=0))["vrrp"]["unfit"]
 
 
 def group(file):

@@ -46,6 +46,8 @@ def arguments(batch: Batch, visit: Visit, settings: Settings) -> dict[str, Any]:
         masters = [peer for peer in _peers(batch) if _taken_from(own, peer) or not _instances(own)]
         more["pools"] = sorted({pool for peer in masters for pool in peer.seen["pools"]})
         more["faulted"] = [instance["name"] for instance in own.before if instance["state"] == "fault"]
+    if visit.step == "restore" and _returns_cold(batch):
+        more["servers"] = [{**server, "probe": False} for server in own.servers]
     if visit.step == "await":
         more |= {"step": "inspect", "boost": _expected_boost(batch)}
     elif visit.step == "yield":
@@ -71,7 +73,9 @@ def absorb(run: Run, batch: Batch, visit: Visit, reply: Mapping[str, Any]) -> No
         return
     own = _own(batch)
     if visit.step == "await":
-        if own.seen["unfit"]:
+        if _returns_cold(batch):
+            run.warnings.append(f"{own.machine} is a backup on which nothing serves, as before: {own.seen['unfit']}")
+        elif own.seen["unfit"]:
             fail(run, batch, own.machine, f"it is not fit to have its addresses: {own.seen['unfit']}")
         elif (boost := _expected_boost(batch)) is not None and _boost(_instances(own)) < boost:
             run.warnings.append(
@@ -95,6 +99,7 @@ def _inspected(run: Run, batch: Batch, own: Balancer, has_failed: bool) -> None:
         _skip(batch, inspections(batch))
     elif batch.stage is Stage.TAKE_OUT:
         own.before = _instances(own)
+        own.was_cold = bool(own.seen["unfit"]) and not own.seen["pools"] and _only_backs_up(own.before)
     if any(visit.step == "inspect" for visit in batch.visits):
         return
     problems = [own.seen["unfit"]] if has_failed else [*filter(None, (_lack(each, _peers(batch)) for each in active))]
@@ -110,6 +115,17 @@ def _inspected(run: Run, batch: Batch, own: Balancer, has_failed: bool) -> None:
     else:
         own.released.add(own.machine)
         _skip(batch, (Visit("release", index) for index in batch.of_kind("vrrp")))
+
+
+def _only_backs_up(instances: Iterable[Instance]) -> bool:
+    return all(instance["state"] != "master" for instance in instances)
+
+
+def _returns_cold(batch: Batch) -> bool:
+    """Whether the machine is unfit as it was before, and will take no address when its hold ends."""
+    own = _own(batch)
+    takes_one = any(each["preempts"] and _outranks(each, peer) for peer in _peers(batch) for each in _taken_from(own, peer))
+    return bool(own.was_cold and own.seen["unfit"] and _instances(own) and not takes_one)
 
 
 def _lack(own: Instance, peers: Iterable[Balancer]) -> str | None:
@@ -231,14 +247,13 @@ def _taken_from(own: Balancer, peer: Balancer) -> list[Instance]:
 
 def _preempted(own: Balancer, peer: Balancer) -> list[Instance]:
     """Those that it will take as soon as its hold ends. With a `preempt_delay`, that is after the rollout."""
+    taken = _taken_from(own, peer)
+    return [each for each in taken if each["preempts"] and not each["preempt_delay"] and _outranks(each, peer)]
 
-    def outranks(instance: Instance) -> bool:
-        rivals = (theirs for theirs in _instances(peer) if _is_same(instance, theirs))
-        return all(instance["effective_priority"] > theirs["effective_priority"] for theirs in rivals)
 
-    return [
-        each for each in _taken_from(own, peer) if each["preempts"] and not each["preempt_delay"] and outranks(each)
-    ]
+def _outranks(instance: Instance, peer: Balancer) -> bool:
+    rivals = (theirs for theirs in _instances(peer) if _is_same(instance, theirs))
+    return all(instance["effective_priority"] > theirs["effective_priority"] for theirs in rivals)
 
 
 def turn(surveyed: Balancer) -> tuple[bool, int]:
@@ -252,17 +267,22 @@ def are_strangers(one: Balancer, other: Balancer) -> bool:
     return bool(pairs) and not any(pairs)
 
 
-def preemptions(surveyed: list[Balancer]) -> list[str]:
-    """Warnings of a second handover."""
-    warnings = []
+def announce_preemptions(run: Run, surveyed: list[Balancer]) -> None:
+    """Warn of each second handover, and refuse one that comes too late for its connections to be let finish."""
     for own in surveyed:
         others = [each for peer in surveyed if peer is not own for each in _instances(peer)]
         for instance in (each for each in _instances(own) if each["preempts"] and each["state"] == "master"):
             rivals = [each["effective_priority"] for each in others if _is_same(instance, each)]
-            if instance["effective_priority"] > max(rivals, default=0):
-                late = f", {instance['preempt_delay']:g} s later, which loses its open connections"
-                warnings.append(
-                    f"{instance['name']} preempts, so {own.machine} takes {listing(instance['addresses'])} back when "
-                    f"it returns{late * bool(instance['preempt_delay'])}. That is a second handover; see nopreempt"
+            if instance["effective_priority"] <= max(rivals, default=0):
+                continue
+            late = f", {instance['preempt_delay']:g} s later, which loses its open connections"
+            news = (
+                f"{instance['name']} preempts, so {own.machine} takes {listing(instance['addresses'])} back when "
+                f"it returns{late * bool(instance['preempt_delay'])}"
+            )
+            if instance["preempt_delay"] and not run.allow_exposure:
+                run.causes.append(
+                    f"{news}. Put nopreempt in place of its preempt_delay, or set rolling_allow_exposure to accept that."
                 )
-    return warnings
+            else:
+                run.warnings.append(f"{news}. That is a second handover; see nopreempt")

@@ -39,7 +39,7 @@ def schedule(run: Run, survey: Batch, plan: Plan, is_alive: Liveness) -> list[Ba
                 batches[-1].watch = _watch(run, survey, batches[-1])
     run.batches = len(batches)
     _warn_of_balancers_in_one_batch(run, survey, batches)
-    run.warnings += handover.preemptions([router for name, router in routers.items() if name in planned])
+    handover.announce_preemptions(run, [router for name, router in routers.items() if name in planned])
     watchable = set(survey.watchable)
     if unwatched := [name for name, host in survey.hosts.items() if host.watch.seconds and name not in watchable]:
         run.warnings.append(f"{listing(unwatched)}: has no balancer that counts or probes, and so is not watched")

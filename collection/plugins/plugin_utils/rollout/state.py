@@ -149,6 +149,8 @@ class Balancer:
     # Its last inspection, and its instances before it left.
     seen: dict[str, Any] = field(default_factory=dict)
     before: list[Mapping[str, Any]] = field(default_factory=list)
+    # It was a backup on which nothing served, as where HAProxy is started only on the master.
+    was_cold: bool = False
 
     @property
     def kind(self) -> str:

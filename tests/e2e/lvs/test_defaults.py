@@ -1,0 +1,108 @@
+"""Tasks with only the required options, under load. No client tries twice."""
+
+import contextlib
+import json
+
+import pytest
+
+from support.director import Network, module_command
+from support.modules import failed, ok
+from support.system import eventually
+from support.waiting import WatchedInGuest
+
+pytestmark = pytest.mark.xdist_group("lvs")
+
+WEB1, WEB2 = "198.51.100.11", "198.51.100.12"
+
+
+def make_pool(director, port, options="-s rr", server_port=80):
+    """Gives the arguments that name web1."""
+    service = f"{Network.VIP}:{port}"
+    servers = (f"-a -t {service} -r {address}:{server_port} -m -w 5" for address in (WEB1, WEB2))
+    director.restore(f"-A -t {service} {options}", *servers)
+    return {"service_address": service, "server_address": f"{WEB1}:{server_port}"}
+
+
+@contextlib.contextmanager
+def load(director, port):
+    """Gives a list, which afterwards has the server of each request, or "failed". web1 has served by then."""
+    request = f"busybox wget -qO- http://{Network.VIP}:{port}/cgi-bin/sleep?0.1 2>/dev/null || echo failed"
+    director.run("rm -f /run/enough")
+    client = director.start(f"ip netns exec client sh -c 'until [ -e /run/enough ]; do {request}; done'")
+    answers = []
+    try:
+        while answers[-1:] not in (["web1"], ["failed"]):
+            answers.append(client.stdout.readline().strip())
+        yield answers
+    finally:
+        director.run("touch /run/enough")
+        answers += client.stdout.read().split()
+
+
+@pytest.mark.parametrize(
+    ("options", "out"),
+    [
+        ("-s rr", {"state": "absent"}),
+        ("-s sh -b sh-port", {"weight": 0}),
+        ("-s mh -b mh-port", {"weight": 0}),
+    ],
+)
+def test_a_deploy_loses_no_request(director, network, port, options, out):
+    web1 = make_pool(director, port, options)
+    back = web1 | {"weight": 5, "packet_forward_method": "nat"}
+    with load(director, port) as answers:
+        result = ok(director.module("lvs_server", web1 | out | {"_ansible_diff": True}))
+        assert (result["drained"], "-fallback" in result["diff"]["after"]) == (True, "weight" in out)
+        network.stop_web("web1")
+        assert not failed(director.module("lvs_server", back | {"wait_retries": 0}), "accepts no connection")["changed"]
+        task = director.start(module_command("lvs_server", back))
+        answers += network.ask(port, 8)
+        network.start_web("web1")
+        assert ok(json.loads(task.stdout.readline()))["after"]["weight"] == 5
+    assert set(answers) == {"web1", "web2"}, answers
+
+
+def test_what_would_lose_requests_is_refused_before_any_change(director, network, port):
+    web1 = make_pool(director, port, "-s rr")
+    service, out = {"service_address": web1["service_address"]}, web1 | {"weight": 0}
+    mistyped = {"server_address": "198.51.100.111:80"}
+
+    def refused(module, arguments, *phrases):
+        rules = director.rules()
+        assert not failed(director.module(module, arguments), *phrases)["changed"]
+        assert director.rules() == rules
+
+    with load(director, port) as answers:
+        refused("lvs_server", out | mistyped, f"nearest: {WEB1}:80", "fail_on_not_found")
+        refused("lvs_server", out | {"service_address": f"192.0.2.11:{port}"}, f"nearest: tcp 192.0.2.1:{port}")
+        refused("lvs_service", service | {"servers": [mistyped | {"weight": 0}]}, "unable to find the server")
+        refused("lvs_server", web1 | mistyped | {"state": "absent", "fail_on_not_found": True}, "unable to find")
+        ok(director.module("lvs_server", out | {"server_address": f"{WEB2}:80"}))
+        refused("lvs_server", out, "refused by min_available")
+        refused("lvs_service", service | {"scheduler": "dh"}, "another scheduler", "allow_exposure")
+        refused("lvs_service", service | {"scheduler": "sh", "scheduler_flags": []}, "add sh-fallback")
+    assert "failed" not in answers
+    make_pool(director, port, "-s dh")
+    refused("lvs_server", out, "the scheduler dh")
+    assert "dh" in ok(director.module("lvs_server", out | {"allow_exposure": True}))["warnings"][0]
+
+
+def test_an_open_connection_is_waited_for_and_only_shutdown_sessions_cuts_it(director, network, port):
+    web1 = make_pool(director, port, "-s fo", server_port=7)
+    director.run(f"ipvsadm -e -t {web1['service_address']} -r {WEB2}:7 -m -w 1")
+    held, brief = network.hold(port), {"wait_retries": 0}
+    result = ok(director.module("lvs_server", web1 | brief | {"weight": 0}))
+    assert (held.server, result["drained"], result["sessions_left"]) == ("web1", False, 1)
+    failed(director.module("lvs_server", web1 | brief | {"state": "absent"}), "still has 1 active connection")
+    task = director.start(module_command("lvs_server", web1 | {"weight": 0}))
+    eventually(lambda: director.run("pidof sluice_lb_lvs_server || true"), timeout=60)
+    WatchedInGuest(director).still_waiting()
+    assert held.echoes()
+    held.close()
+    assert ok(json.loads(task.stdout.readline()))["drained"]
+
+    held = network.hold(port)
+    cut = {"server_address": f"{WEB2}:7", "state": "absent", "shutdown_sessions": True, "min_available": 0}
+    assert ok(director.module("lvs_server", web1 | cut))["sessions_cut"] == 1
+    # The client is reset. It would otherwise hang here.
+    assert not held.echoes()
