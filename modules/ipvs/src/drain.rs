@@ -14,6 +14,8 @@ use crate::keepalived::Keepalived;
 use crate::kernel::{Ipvs, Servers, host};
 use crate::table::{Live, Server, Service};
 
+const MAX_RELOADS_IN_A_ROW: usize = 5;
+
 /// What still reaches a server that has weight 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sessions {
@@ -111,9 +113,14 @@ pub fn wait(
 ) -> Result<Vec<Drained>> {
     watch(service.key, servers, deadline, || {
         let mut table = ipvs.servers_with(service.key, servers)?;
-        let has_weight = |address| table.get(address).is_some_and(|server| server.entry.weight > 0);
         // A reload gives a held server its weight for a moment. keepalived answers once that is over.
-        if servers.iter().any(has_weight) && Keepalived::observe().is_ok_and(|all| !all.files.is_empty()) {
+        for _ in 0..MAX_RELOADS_IN_A_ROW {
+            let has_weight = |address| table.get(address).is_some_and(|server| server.entry.weight > 0);
+            if !servers.iter().any(has_weight)
+                || !Keepalived::observe().is_ok_and(|all| !all.files.is_empty())
+            {
+                break;
+            }
             table = ipvs.servers_with(service.key, servers)?;
         }
         let found: Vec<&Live<Server>> = servers.iter().filter_map(|address| table.get(address)).collect();

@@ -116,7 +116,9 @@ def test_without_waiting_it_says_what_is_left_or_cut(pool):
     assert ok(pool.web1(state="absent", wait_connections=False))["sessions_cut"] == 1
 
 
-@pytest.mark.parametrize("goal", [{"state": "absent"}, {"servers": [], "exclusive": True, "min_available": 0}], ids=["service", "servers"])
+@pytest.mark.parametrize(
+    "goal", [{"state": "absent"}, {"servers": [], "exclusive": True, "min_available": 0}], ids=["service", "servers"]
+)
 def test_a_whole_pool_drains_together(pool, goal):
     held = pool.hold()
     task = pool.start("lvs_service", **goal, **PATIENTLY)

@@ -171,7 +171,7 @@ def test_a_keepalived_that_a_dump_could_crash_is_not_asked(director, keepalived,
     results = director.forks("lvs_server", [{"service_address": WEB, "server_address": WEB1, **DRAIN}] * 18)
     assert [failed(result, "whose folder was missing")["changed"] for result in results] == [False] * 18
     check = {"step": "check", "balancer": {"type": "ipvs"}, "servers": [{"host": "web1", "server": WEB1}]}
-    (doubt,) = ok(director.module("internal_rolling_step", check | OWNER))["doubts"]
+    (doubt,) = ok(director.module("internal_rolling_step", check | OWNER | {"min_available": 0}))["doubts"]
     assert f"{FOLDER}/late/web1" in doubt
     assert "restart keepalived" in doubt
     assert "Printing" not in keepalived.log()

@@ -124,7 +124,9 @@ def _only_backs_up(instances: Iterable[Instance]) -> bool:
 def _returns_cold(batch: Batch) -> bool:
     """Whether the machine is unfit as it was before, and will take no address when its hold ends."""
     own = _own(batch)
-    takes_one = any(each["preempts"] and _outranks(each, peer) for peer in _peers(batch) for each in _taken_from(own, peer))
+    takes_one = any(
+        each["preempts"] and _outranks(each, peer) for peer in _peers(batch) for each in _taken_from(own, peer)
+    )
     return bool(own.was_cold and own.seen["unfit"] and _instances(own) and not takes_one)
 
 
@@ -282,7 +284,7 @@ def announce_preemptions(run: Run, surveyed: list[Balancer]) -> None:
             )
             if instance["preempt_delay"] and not run.allow_exposure:
                 run.causes.append(
-                    f"{news}. Put nopreempt in place of its preempt_delay, or set rolling_allow_exposure to accept that."
+                    f"{news}. Put nopreempt in place of its preempt_delay, or set rolling_allow_exposure."
                 )
             else:
                 run.warnings.append(f"{news}. That is a second handover; see nopreempt")
