@@ -1,8 +1,7 @@
 ---
 # A play written for community.general.haproxy, moved over by the `collections` keyword alone.
 # It takes each host of the group `web` out of two backends on the host `lb`, and puts it back.
-# The first task keeps that module's way: it enters MAINT at once, which cuts sessions under
-# `on-marked-down shutdown-sessions`. A new play needs only the second, with `min_available`; see docs/haproxy.md.
+# A new play needs only the first task and the last; see docs/haproxy.md.
 - name: Take each server out of HAProxy and put it back # noqa: fqcn[keyword]
   hosts: web
   become: true
@@ -18,6 +17,8 @@
         backend: "{{ item }}"
         socket: "{{ haproxy_socket | default(omit) }}"
         wait: yes # noqa: yaml[truthy]
+        wait_retries: "{{ haproxy_wait_retries | default(omit) }}"
+        wait_interval: "{{ haproxy_wait_interval | default(omit) }}"
       with_items: [b, b-ssl]
       delegate_to: lb
 

@@ -95,11 +95,10 @@ options:
   state_file:
     description:
       - >-
-        HAProxy's C(server-state-file). It is replaced atomically after every change, keeping its owner and
-        mode, so that a reload keeps the state. Give it when enabling too.
+        The state files that HAProxy's configuration names are replaced after every change, so that a reload
+        keeps the state. Each keeps its owner and mode, and holds only the servers that need a line.
       - >-
-        It holds only the servers that differ from the configuration. It is a warning if HAProxy does not load
-        it.
+        Give a path on this host where the task cannot read the configuration. V(false) writes no file.
     type: path
   min_available:
     description:
@@ -107,50 +106,51 @@ options:
         Refuse, changing nothing, if a backend would be left with fewer servers that take traffic. A count, or
         a percentage of the backend's active servers, rounded up. Empty slots are not servers.
       - >-
-        A server that gets no traffic may always be taken out. At V(0), taking out the last one is a warning.
+        By default 1, unless the backend has only one server. One that gets no traffic may always be taken
+        out.
     type: str
-    default: "0"
   wait:
     description:
       - >-
         With O(state=enabled), keep traffic away until new health checks have passed and any agent has
         answered anew, and wait for that.
       - >-
-        With O(drain), fail at the deadline instead of going on. The state is read back in any case.
+        By default the task waits, and warns at the deadline. V(true) fails there. V(false) gives the server
+        traffic at once.
     type: bool
-    default: false
   wait_connections:
     description:
       - >-
-        With O(state=disabled) or O(state=drain), wait until the server has no sessions and no queue.
+        When taking a server out, wait until it has no sessions and no queue.
       - >-
-        At the deadline O(shutdown_sessions) cuts what is left. Without it the task fails, and leaves the
-        server out of rotation and the sessions alone. A server that does not exist is an error.
+        By default O(state=disabled) waits, unless O(shutdown_sessions) is set. At the deadline it cuts
+        nothing, and warns. V(false) does not wait.
+      - >-
+        V(true) waits with O(state=drain) too, and fails unless the server is certain to be drained. At the
+        deadline O(shutdown_sessions) cuts what is left; without it the sessions go on.
     type: bool
-    default: false
   wait_retries:
     description:
       - >-
         A wait lasts at most O(wait_retries) times O(wait_interval) seconds, and ends as soon as it can.
+      - >-
+        By default 25. If neither is given and no option asks for the wait, it lasts at most 30 seconds.
     type: int
-    default: 25
   wait_interval:
     description:
       - >-
-        Seconds. Only the product with O(wait_retries) counts.
+        Seconds, by default 5. Only the product with O(wait_retries) counts.
     type: float
-    default: 5
   drain:
     description:
       - >-
-        Wait for the sessions as O(wait_connections) does. With neither that nor O(wait), the deadline is a
-        warning and the task goes on. Ignored with O(state=enabled).
+        The same as O(wait_connections=true). Ignored with O(state=enabled).
     type: bool
     default: false
   shutdown_sessions:
     description:
       - >-
-        Cut the server's sessions and see that they are gone: at the deadline with O(wait_connections) or
+        Cut the server's sessions and see that they are gone: at the deadline with O(wait_connections=true) or
         O(drain), and otherwise at once. Ignored with O(state=enabled).
     type: bool
     default: false
@@ -158,8 +158,9 @@ options:
     description:
       - >-
         Fail instead of warning when a server is found nowhere, or a named backend has none of them.
+      - >-
+        By default, taking out a server that is found nowhere fails, and the rest is a warning.
     type: bool
-    default: false
   health:
     description:
       - >-
@@ -169,14 +170,23 @@ options:
   agent:
     description:
       - >-
-        Switch the agent check off while the server is out, and on with O(state=enabled). An agent that
-        answers C(ready) otherwise puts the server back.
+        An agent check that answers C(ready) would put the server back. So by default it is off while the
+        server is out, and on again afterwards if it was on.
+      - >-
+        V(true) always switches it on with O(state=enabled). V(false) leaves it alone.
     type: bool
+  allow_exposure:
+    description:
+      - >-
+        Take the server out although requests may still reach it or be cut, as under C(force-persist), or
+        where old workers cannot be seen. What would fail the task is then a warning.
+    type: bool
+    version_added: 2.0.0
     default: false
 notes:
   - >-
     While it waits for sessions, a server is in DRAIN, because C(on-marked-down shutdown-sessions) makes MAINT
-    cut them. It enters MAINT when it is empty, or when only sticky clients that came later are left.
+    cut them. It enters MAINT when it is empty, or to stop sticky clients where that cuts nothing.
   - >-
     Traffic never counts as a change. The state, the weight, the check switches and sessions cut do.
 """
@@ -186,23 +196,25 @@ EXAMPLES = r"""
   sluice.lb.haproxy:
     state: disabled
     server: web1
-    wait_connections: true
-    min_available: 1
 
 - name: Put it back once HAProxy's checks pass
   sluice.lb.haproxy:
     state: enabled
     server: web1
-    wait: true
 
-- name: On every balancer, wait a minute and then cut what is left, across reloads
+- name: Keep two servers in, and fail unless the sessions end
+  sluice.lb.haproxy:
+    state: disabled
+    server: web1
+    min_available: 2
+    wait_connections: true
+
+- name: On every balancer, wait a minute and then cut what is left
   sluice.lb.haproxy:
     state: disabled
     server: "{{ inventory_hostname }}"
     backend: [www, www-ssl]
     socket: /run/haproxy/admin.sock
-    master_socket: /run/haproxy-master.sock
-    state_file: /var/lib/haproxy/server-state
     wait_connections: true
     wait_retries: 12
     shutdown_sessions: true
@@ -220,7 +232,6 @@ EXAMPLES = r"""
   sluice.lb.haproxy:
     state: disabled
     address: 192.0.2.11
-    wait_connections: true
 """
 
 RETURN = r"""

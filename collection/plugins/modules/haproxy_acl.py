@@ -164,6 +164,12 @@ options:
       - >-
         Ignored, so that C(module_defaults) can give it to the whole action group.
     type: raw
+  allow_exposure:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 2.0.0
 notes:
   - >-
     Without O(entries), O(content) and O(src), HAProxy gets what its file holds, as by a reload.

@@ -170,6 +170,12 @@ options:
       - >-
         Ignored, so that C(module_defaults) can give it to the whole action group.
     type: raw
+  allow_exposure:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 2.0.0
 notes:
   - >-
     The PEM must fit HAProxy's C(tune.bufsize), and 16,000 bytes.

@@ -134,6 +134,12 @@ options:
         Ignored, so that C(module_defaults) can give it to the whole action group.
     type: raw
     version_added: 1.1.0
+  allow_exposure:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 2.0.0
 notes:
   - >-
     It reads one process. Under C(nbproc) or with several instances, loop over the sockets.

@@ -44,8 +44,8 @@ options:
   state_file:
     description:
       - >-
-        HAProxy's C(server-state-file). With it, the new process begins with the servers' state. Without it,
-        that is set again at once, and the gap is a warning.
+        As in M(sluice.lb.haproxy). With a state file that HAProxy loads, the new process begins with the
+        servers' state. Without one, that is set again at once, and the gap is a warning.
     type: path
   validate:
     description:
@@ -129,6 +129,12 @@ options:
       - >-
         Ignored, so that C(module_defaults) can give it to the whole action group.
     type: raw
+  allow_exposure:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 2.0.0
 notes:
   - >-
     It always reloads, and so always reports a change. Check mode makes the same checks, and stops there.
@@ -139,7 +145,6 @@ notes:
 EXAMPLES = r"""
 - name: Reload HAProxy, as a handler in place of the service module
   sluice.lb.haproxy_reload:
-    state_file: /var/lib/haproxy/server-state
 
 - name: Reload, and wait for the servers' checks and for the old workers
   sluice.lb.haproxy_reload:

@@ -92,8 +92,9 @@ options:
       - >-
         Refuse, changing nothing, if the backend would be left with fewer servers that take traffic. A count,
         or a percentage of the active servers that it has before the task, rounded up.
+      - >-
+        By default 1, unless it has only one server.
     type: str
-    default: "0"
   socket:
     description:
       - >-
@@ -109,14 +110,17 @@ options:
   state_file:
     description:
       - >-
-        HAProxy's C(server-state-file), to be kept up to date. It does not carry a new server over a reload.
+        As in M(sluice.lb.haproxy). A state file does not carry a new server over a reload.
     type: path
   wait:
     description:
       - >-
-        Wait until the servers that are to be present have passed their checks, but for any that is disabled.
+        By default the task waits for the checks of the servers that it adds or moves, and warns at the
+        deadline.
+      - >-
+        V(true) waits for all that are to be present and are not disabled, and fails there. V(false) does not
+        wait.
     type: bool
-    default: false
   wait_connections:
     description:
       - >-
@@ -142,14 +146,21 @@ options:
     description:
       - >-
         All the waits together last at most O(wait_retries) times O(wait_interval) seconds.
+      - >-
+        By default 25. If neither is given and no option asks for a wait, they last at most 30 seconds.
     type: int
-    default: 25
   wait_interval:
     description:
       - >-
-        Seconds. Only the product with O(wait_retries) counts.
+        Seconds, by default 5. Only the product with O(wait_retries) counts.
     type: float
-    default: 5
+  allow_exposure:
+    description:
+      - >-
+        As in M(sluice.lb.haproxy), for the servers that are to go.
+    type: bool
+    version_added: 2.0.0
+    default: false
   server:
     description:
       - >-

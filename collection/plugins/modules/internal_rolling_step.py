@@ -81,9 +81,9 @@ options:
       agent:
         description:
           - >-
-            As in M(sluice.lb.haproxy).
+            Whether to switch a server's agent check off while it is out.
         type: bool
-        default: false
+        default: true
       record_dir:
         description:
           - >-

@@ -47,16 +47,21 @@ impl MinAvailable {
         !matches!(self, Self::Count(0) | Self::Percent(0))
     }
 
+    /// In a pool of so many servers.
+    pub fn needed(self, servers: usize) -> usize {
+        match self {
+            Self::OneOfSeveral => usize::from(servers > 1),
+            Self::Count(count) => count,
+            Self::Percent(percent) => (servers * percent).div_ceil(100),
+        }
+    }
+
     pub fn check(self, pool: &Pool) -> Result<Option<LastServer>, Shortfall> {
         let Pool { name, servers, serving_before, serving_after } = *pool;
         if serving_after >= serving_before {
             return Ok(None);
         }
-        let needed = match self {
-            Self::OneOfSeveral => usize::from(servers > 1),
-            Self::Count(count) => count,
-            Self::Percent(percent) => (servers * percent).div_ceil(100),
-        };
+        let needed = self.needed(servers);
         if serving_after < needed {
             return Err(Shortfall { floor: self, pool: name.into(), servers, left: serving_after, needed });
         }

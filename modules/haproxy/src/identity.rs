@@ -4,9 +4,6 @@ use std::collections::BTreeSet;
 
 use crate::{Address, Cause, Client, Fault, Session};
 
-/// Two questions may fall on either side of a second.
-const UPTIME_SLACK: u64 = 2;
-
 pub struct Identity {
     /// The first of the sockets in its configuration. Where those are not places on this machine,
     /// as from a container or over the network, the first that it was reached by.
@@ -50,11 +47,6 @@ impl Identity {
             theirs => theirs,
         };
         let mut ours = self.clients.iter().filter_map(|client| client.info().ok());
-        Some(theirs.is_ok_and(|theirs| {
-            ours.any(|ours| {
-                (ours.pid, &ours.version) == (theirs.pid, &theirs.version)
-                    && ours.uptime.abs_diff(theirs.uptime) <= UPTIME_SLACK
-            })
-        }))
+        Some(theirs.is_ok_and(|theirs| ours.any(|ours| ours.is_same_process_now(&theirs))))
     }
 }

@@ -15,10 +15,11 @@ pub mod state_file;
 pub use self::identity::Identity;
 pub use self::name::{Name, ServerId};
 pub use self::process::{CommandLine, Running, Worker};
-pub use self::refusal::Refusal;
+pub use self::refusal::{Exposure, Refusal};
 pub use self::runtime::reply::{self, Admin};
 pub use self::runtime::{
     Address, Argument, Cause, Client, Command, Endpoint, Fault, Misses, Selection, Server, Setting, Snapshot,
     Success, first_contact, is_empty_slot, patiently, serving,
 };
 pub use self::session::{Access, Session};
+pub use self::state_file::StateFile;

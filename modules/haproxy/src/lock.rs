@@ -47,6 +47,11 @@ impl Locks {
         Locks(addresses.into_iter().map(|address| short_name(("address", address.canonical()))).collect())
     }
 
+    /// The first, which stands for them all.
+    pub fn name(&self) -> Option<&String> {
+        self.0.first()
+    }
+
     pub fn acquire(&self, purpose: Purpose) -> Result<Held> {
         Ok(Held { _locks: self.subjects(purpose).map(|it| Lock::acquire(&it)).collect::<Result<_>>()? })
     }

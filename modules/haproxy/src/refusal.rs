@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use sluice_sys::text::listed;
 
 use crate::reply::Switch;
-use crate::{Address, Misses, Selection, ServerId, Setting, Snapshot};
+use crate::{Address, Misses, Name, Selection, ServerId, Setting, Snapshot};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -28,6 +28,15 @@ pub enum Refusal {
     NoHealthCheck(Vec<ServerId>),
     #[error("{} cannot serve HAProxy instances with different servers", .0.display())]
     SharedStateFile(PathBuf),
+    #[error(
+        "cannot write state_file {} ({cause:#}), so a reload would lose the servers' state. Use become, or set \
+         state_file: false",
+        .path.display()
+    )]
+    StateFile { path: PathBuf, cause: anyhow::Error },
+    /// Requests could reach the server, or be cut, although the task has said that it is out.
+    #[error("{0}")]
+    Exposure(Exposure),
     /// HAProxy runs without a master, or with one that cannot be reached from here.
     #[error("found no master of this HAProxy to reload it through")]
     NoMaster,
@@ -43,6 +52,23 @@ pub enum Refusal {
         _ => "Something else is changing this server",
     })]
     Overruled { server: ServerId, wanted: Setting, found: Setting },
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Exposure {
+    #[error("backend {backend} has `{way}` and `{rule}`, which send clients to a server even in maintenance")]
+    Forced { backend: Name, way: String, rule: &'static str },
+    #[error(
+        "clients reach {server} by `{way}`, which only maintenance stops, and `on-marked-down shutdown-sessions` would \
+         then cut their requests"
+    )]
+    StickyAndCut { server: ServerId, way: String },
+    #[error("HAProxy runs {configured} processes (nbproc), and only {reached} can be reached")]
+    UnreachedProcesses { configured: usize, reached: usize },
+    #[error(
+        "HAProxy's processes cannot be seen from here, so the sessions of old workers cannot be waited for"
+    )]
+    OutOfSight,
 }
 
 impl Refusal {

@@ -172,7 +172,12 @@ impl Situation<'_> {
 
     /// What has become of a server since its drain ended.
     fn change(&self, member: &Member, hold: &Hold) -> Option<Surprise> {
-        let arrived = member.arrivals.since(hold.arrivals?);
+        let earlier = hold.arrivals?;
+        let arrived = if member.has_old_arrivals && member.arrivals.epoch != earlier.epoch {
+            0
+        } else {
+            member.arrivals.since(earlier)
+        };
         if member.setting != self.out && !member.withheld {
             return Some(Surprise::PutBack(member.key.clone(), member.setting));
         }

@@ -52,6 +52,8 @@ pub struct Member {
     /// Whether its agent check is on, if that is the rollout's to switch.
     pub agent: Option<bool>,
     pub arrivals: Arrivals,
+    /// All of those were counted by an earlier process, as with HAProxy's `stats-file`.
+    pub has_old_arrivals: bool,
     /// Its weight, apart from any slow start. HAProxy keeps it while the server is out.
     pub weight: u32,
     /// Why a lower weight would not give it less traffic.

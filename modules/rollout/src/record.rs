@@ -4,9 +4,9 @@
 
 mod entry;
 
+use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -48,14 +48,6 @@ pub fn render(entries: &[Entry]) -> Vec<u8> {
     let mut bytes = serde_json::to_vec_pretty(&content).expect("entries have only string keys");
     bytes.push(b'\n');
     bytes
-}
-
-/// The record's place, which is not in a cache or under /run: it must outlast both. `None` without a home.
-pub fn default_folder() -> Option<PathBuf> {
-    if nix::unistd::geteuid().is_root() {
-        return Some("/var/lib/sluice.lb".into());
-    }
-    Some(Path::new(&env::var_os("HOME")?).join(".local/state/sluice.lb"))
 }
 
 /// The record cannot be written in this folder.

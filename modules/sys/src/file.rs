@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -29,6 +29,14 @@ pub enum Owner {
     Kept,
     /// Several users take turns at writing it, and none may give a file away. A new one follows the umask.
     Writer,
+}
+
+/// Where this user's tasks keep what must outlast a cache and a reboot. `None` without a home.
+pub fn state_folder() -> Option<PathBuf> {
+    if nix::unistd::geteuid().is_root() {
+        return Some("/var/lib/sluice.lb".into());
+    }
+    Some(Path::new(&std::env::var_os("HOME")?).join(".local/state/sluice.lb"))
 }
 
 /// Does not block on a pipe.

@@ -101,7 +101,7 @@ def test_a_host_that_left_dns_while_it_was_out_is_not_called_back(make_pool):
     if pool.lb.state(f"www/{slot}")["srv_addr"] == "-":
         assert "unable to find a server at" in result["msg"]
         assert f"enable {slot} by name" in result["warnings"][0]
-        ok(modules.run("haproxy", {"socket": pool.lb.socket, "host": slot, "state": "enabled"}))
+        ok(modules.run("haproxy", {"socket": pool.lb.socket, "host": slot, "state": "enabled", "wait": False}))
     assert pool.lb.admin(f"www/{slot}") == "ready"
     pool.publish(*pool.webs)
     pool.await_serving(*pool.webs)

@@ -55,7 +55,7 @@ def test_state_drain_waits_and_stays_in_drain(farm):
     assert request.answer() == "web1"
 
 
-@pytest.mark.parametrize("waiting", [{"wait_connections": True}, {"drain": True, "wait": True}])
+@pytest.mark.parametrize("waiting", [{"wait_connections": True}, {"drain": True}])
 def test_the_deadline_fails_and_leaves_sessions_alone(make_farm, waiting):
     farm = make_farm(options=CUTS_IN_MAINT)
     requests = [farm.request(), farm.request()]
@@ -80,16 +80,9 @@ def test_the_deadline_cuts_with_shutdown_sessions(make_farm, waiting, options):
     assert (endless.answer(), other.answer()) == (None, "web2")
 
 
-def test_drain_alone_warns_at_the_deadline_and_goes_on(farm):
-    farm.request()
-    result = ok(farm.run(state="disabled", drain=True, **BRIEF))
-    assert "1 session left" in result["warnings"][0]
-    assert (result["drained"], farm.lb.admin("www/web1"), farm.lb.sessions("www/web1")) == (False, "maint", 1)
-
-
 def test_shutdown_sessions_alone_cuts_at_once_and_is_a_change(farm):
     request = farm.request()
-    ok(farm.run(state="disabled"))
+    ok(farm.run(state="disabled", wait_connections=False))
     assert ok(farm.run(state="disabled", shutdown_sessions=True, _ansible_check_mode=True))["changed"]
     result = ok(farm.run(state="disabled", shutdown_sessions=True))
     assert (result["changed"], result["servers"][0]["sessions_cut"], request.answer()) == (True, 1, None)
@@ -170,8 +163,9 @@ def test_sticky_clients_do_not_keep_the_wait_going(make_farm):
 
 
 @pytest.mark.every_haproxy
-def test_earlier_sessions_outlast_sticky_clients_even_where_maintenance_cuts(make_farm):
+def test_earlier_sessions_outlast_sticky_clients_where_it_is_unknown_whether_maintenance_cuts(make_farm):
     farm = make_farm(STICKY, options=CUTS_IN_MAINT)
+    (farm.lb.folder / "haproxy.cfg").unlink()
     request = farm.request("/sleep/2.5")
     with sticky_load(farm):
         ok(farm.run(state="disabled", wait_connections=True))
@@ -199,9 +193,10 @@ def test_state_drain_says_that_sticky_clients_keep_it_from_ending(make_farm):
 def test_requests_by_use_server_are_no_drain_until_maintenance_stops_them(farm, taking_out):
     with Load([farm.front], ["/"], headers={"x-to": "web1"}) as load:
         eventually(lambda: load.answers["web1"])
-        result = ok(farm.run(**taking_out, wait_connections=True))
+        result = ok(farm.run(**taking_out, wait_connections=True, allow_exposure=True))
         assert not result["drained"]
         assert "state: disabled stops them" in result["warnings"][0]
+        assert not failed(farm.run(**taking_out, wait_connections=True, **BRIEF))["drained"]
         assert ok(farm.run(state="disabled", wait_connections=True))["drained"]
         served, sent = farm.web1.requests, load.sent
         eventually(lambda: load.sent > sent + 5)
@@ -213,9 +208,9 @@ def test_an_agent_that_undoes_the_state_is_named(make_farm, stack):
     host, port = stack.enter_context(fakes.agent("ready"))
     farm = make_farm(options=f"agent-check agent-inter 300 agent-addr {host} agent-port {port}")
     farm.request()
-    result = failed(farm.run(state="disabled", wait_connections=True), "www/web1", "agent: true")
-    assert "agent: true" in result["warnings"][0]
-    result = ok(farm.run(state="disabled", agent=True, drain=True, wait_retries=1, wait_interval=1))
+    result = failed(farm.run(state="disabled", wait_connections=True, agent=False), "www/web1", "agent: false")
+    assert "agent: false" in result["warnings"][0]
+    result = ok(farm.run(state="disabled", agent=True, wait_retries=1, wait_interval=1))
     assert not any("agent" in warning for warning in result["warnings"])
     assert farm.lb.admin("www/web1") == "maint"
 
@@ -225,7 +220,7 @@ def test_an_agent_that_would_replace_the_weight_is_named(make_farm, stack):
     answer = ["up"]
     host, port = stack.enter_context(fakes.agent(lambda: answer[0]))
     farm = make_farm(options=f"agent-check agent-inter 100 agent-addr {host} agent-port {port}")
-    assert "replaces this weight" in ok(farm.run(weight=0, wait_connections=True))["warnings"][0]
+    assert "replaces this weight" in ok(farm.run(weight=0, wait_connections=True, agent=False))["warnings"][0]
     answer[0] = "100%"
     eventually(lambda: farm.lb.weight("www/web1") == 10, "the agent's weight")
 

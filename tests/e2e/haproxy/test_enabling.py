@@ -50,7 +50,7 @@ def test_a_server_that_was_enabled_unchecked_is_not_taken_on_trust(make_farm):
     farm = make_farm(options="inter 500")
     ok(farm.run(state="disabled"))
     farm.web1.healthy = False
-    ok(farm.run(state="enabled"))
+    ok(farm.run(state="enabled", wait=False))
     failed(farm.run(**ENABLE, wait_retries=1, wait_interval=1.5), "L7STS/503")
 
 
@@ -66,7 +66,7 @@ def test_ending_a_drain_cuts_no_session(make_farm):
 
 def test_drain_and_shutdown_sessions_are_ignored(farm):
     request = farm.request()
-    ok(farm.run(state="disabled"))
+    ok(farm.run(state="disabled", wait_connections=False))
     ok(farm.run(**ENABLE, drain=True, shutdown_sessions=True, wait_connections=True))
     farm.web1.release()
     assert request.answer() == "web1"

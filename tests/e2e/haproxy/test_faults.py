@@ -111,7 +111,7 @@ def test_a_change_that_is_accepted_but_not_made_fails(farm, folder):
         return "\n" if line.startswith("disable") else forward()
 
     with fakes.relay(folder / "relay", farm.lb.socket, meddle) as path:
-        failed(run_on(path), "is now (ready")
+        failed(run_on(path), "is now (drain")
 
 
 TASKS = {
@@ -138,11 +138,11 @@ def test_a_fault_at_each_step(farm, folder, fault):
 
     with fakes.relay(folder / "relay", farm.lb.socket, meddle) as path:
         # Past the last step of both tasks, the fault no longer strikes.
-        for step in range(1, 18):  # noqa: B007
+        for step in range(1, 22):  # noqa: B007
             farm.request()
             for task, expected in TASKS.values():
                 steps, started = itertools.count(1), threading.Event()
-                running = farm.start(**task, socket=path, state_file=state_file)
+                running = farm.start(**task, socket=path, state_file=state_file, allow_exposure=True)
                 started.set()
                 if fault == "cut the reply":
                     assert ok(running.result())["changed"]

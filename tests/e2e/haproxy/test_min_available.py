@@ -25,10 +25,10 @@ def test_a_server_that_is_not_serving_may_always_go(farm):
     assert "warnings" not in ok(farm.run(state="disabled", host=["web1", "web2", "web3"], min_available="100%"))
 
 
-def test_the_last_server_is_a_warning_by_default(farm):
+def test_the_last_server_is_a_warning_without_a_floor(farm):
     failed(farm.run(state="disabled", host=["web1", "web2", "web3"], min_available=1), "0 of its 3")
     assert "warnings" not in ok(farm.run(state="disabled", host=["web2", "web3"]))
-    assert "backend www is left with no server" in ok(farm.run(state="disabled"))["warnings"][0]
+    assert "backend www is left with no server" in ok(farm.run(state="disabled", min_available=0))["warnings"][0]
 
 
 @pytest.mark.every_haproxy

@@ -36,7 +36,7 @@ def farm(make_farm):
 
 
 def move(farm, **arguments):
-    defaults = {"backend": "www", "server": "web1", "address": at(farm.web3.address)}
+    defaults = {"backend": "www", "server": "web1", "address": at(farm.web3.address), "wait": False}
     return farm.start("haproxy_server", **(defaults | arguments))
 
 

@@ -30,6 +30,10 @@ def assert_clean(result):
 
 
 def assert_in_doubt(result, phrase):
+    assert failed(result, "in doubt", phrase)["drained"] is False
+
+
+def assert_warned(result, phrase):
     assert ok(result)["drained"] is False
     assert phrase in result["warnings"][0]
 
@@ -50,9 +54,9 @@ def test_connections_are_counted_where_no_master_reaches(make_farm, mode, anew):
     task.still_waiting()
     farm.web1.release()
     assert request.answer() == "web1"
-    assert_clean(task.result())
     farm.web2.release()
     assert other.answer() == "web2"
+    assert_clean(task.result())
 
 
 @pytest.mark.every_haproxy
@@ -75,7 +79,7 @@ def test_a_silent_client_of_an_old_process(make_farm):
     with socket.create_connection(farm.front):
         eventually(lambda: farm.lb.sessions("www/FRONTEND") == 1)
         farm.lb.reload()
-        assert_in_doubt(farm.run(**DRAIN, **BRIEF), "1 idle client")
+        assert_in_doubt(farm.run(**DRAIN, **BRIEF), "have 1 client")
 
 
 @pytest.mark.every_haproxy
@@ -107,7 +111,8 @@ def test_slots_that_changed_places_at_a_reload_keep_their_own_sessions(farm):
     farm.lb.reload()
     servers = ok(farm.run("haproxy_info", master_socket=farm.lb.master_socket))["servers"]
     assert [server["old_sessions"] for server in servers] == [2, 1, 0]
-    assert_clean(farm.run(state="disabled", shutdown_sessions=True, host=None, address=at(farm.web1.address)))
+    result = farm.run(state="disabled", shutdown_sessions=True, host=None, address=at(farm.web1.address))
+    assert_warned(result, "have 2 client")
     farm.web1.release(), farm.web2.release()
     assert (request.answer(), bystander.answer()) == (None, "web2")
 
@@ -211,7 +216,7 @@ def test_another_haproxys_socket_at_the_masters_path_is_not_trusted():
         spared = other.request()
         farm.lb.reload(), other.lb.reload()
         os.replace(other.lb.master_socket, farm.lb.master_socket)
-        assert_in_doubt(farm.run(state="disabled", shutdown_sessions=True), "1 in old workers")
+        assert_warned(farm.run(state="disabled", shutdown_sessions=True), "1 in old workers")
         other.web1.release()
         assert spared.answer() == "web1"
 
@@ -231,12 +236,12 @@ def test_old_processes_that_cannot_be_read_are_waited_for():
         assert_clean(task.result())
 
 
-def test_old_processes_that_cannot_be_read_are_not_waited_for_once_nothing_is_connected_to_the_server():
+def test_with_allow_exposure_old_processes_that_cannot_be_read_are_left_once_nothing_is_connected_to_the_server():
     with Farm(mode="-db") as farm:
         farm.request(to="web2")
         farm.lb.reload()
-        task = farm.start(**DRAIN, wait_retries=1000, launch=partial(modules.Running, wrapper=UNPRIVILEGED))
-        assert_in_doubt(task.result(timeout=20), "use become")
+        task = farm.start(**DRAIN, allow_exposure=True, launch=partial(modules.Running, wrapper=UNPRIVILEGED))
+        assert_warned(task.result(timeout=20), "use become")
 
 
 def test_a_server_without_an_address():
@@ -248,6 +253,7 @@ def test_a_server_without_an_address():
 
 def test_a_process_out_of_sight_is_never_drained(folder):
     with Farm() as farm, fakes.relay(folder / "relay", farm.lb.socket, lambda _, forward: forward()) as path:
-        assert_in_doubt(farm.run(**DRAIN, socket=path), "set master_socket")
-        assert_in_doubt(farm.run(**DRAIN, launch=partial(modules.Running, wrapper=CONTAINER)), "set master_socket")
-        assert_clean(farm.run(**DRAIN, socket=path, master_socket=farm.lb.master_socket))
+        os.rename(farm.lb.master_socket, folder / "master")
+        assert_warned(farm.run(state="disabled", socket=path), "Set master_socket")
+        assert_warned(farm.run(state="disabled", launch=partial(modules.Running, wrapper=CONTAINER)), "master_socket")
+        assert_clean(farm.run(**DRAIN, socket=path, master_socket=str(folder / "master")))

@@ -43,10 +43,6 @@ def test_nbproc(haproxy):
         def out():
             return ["MAINT" in ask(socket, "show stat") for socket in sockets]
 
-        result = ok(farm.run(state="disabled", socket=sockets[0], wait_connections=True))
-        assert "nbproc" in result["warnings"][0]
-        assert (result["drained"], result["servers"][0]["sessions_left"]) == (False, None)
-        assert out() == [True, False]
         assert ok(farm.run(state="disabled", socket=sockets, wait_connections=True))["drained"]
         assert out() == [True, True]
         assert "warnings" not in ok(farm.run(state="enabled", socket=None, master_socket=farm.lb.master_socket))

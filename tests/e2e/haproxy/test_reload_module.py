@@ -93,7 +93,7 @@ def test_the_new_configurations_addresses_and_ports_win(stateful, given):
     stateful.lb.cli("enable server www/web2")
     with Web("moved") as moved:
         edit(stateful, at(stateful.web1.address), at(moved.address))
-        result = ok(reload(stateful, state_file=str(stateful.state_file) if given else None))
+        result = ok(reload(stateful, state_file=str(stateful.state_file) if given else False))
         assert ("warnings" in result, settings(stateful)[:2]) == (not given, [("drain", 10), ("ready", 10)])
         assert Request(stateful.front, headers={"x-to": "web1"}).answer() == "moved"
 
@@ -273,11 +273,6 @@ def test_a_reweighed_tracker_follows_a_server_that_is_down(make_farm, writer):
     assert (farm.lb.status("ssl/web1"), farm.lb.weight("ssl/web1")) == ("DOWN", 11)
     farm.web1.healthy = True
     eventually(lambda: farm.lb.status("ssl/web1") == "UP")
-
-
-def test_it_warns_of_a_state_file_that_it_was_not_given(stateful):
-    ok(stateful.run(weight=5, state_file=str(stateful.state_file)))
-    assert f"HAProxy loads {stateful.state_file}" in ok(reload(stateful))["warnings"][0]
 
 
 @pytest.mark.every_haproxy

@@ -47,8 +47,8 @@ def test_exactly_the_servers_sessions_are_cut_in_old_workers(make_farm):
     farm.lb.reload()
     doomed.append(farm.request())
     task = {"backend": "www", "master_socket": farm.lb.master_socket, "shutdown_sessions": True}
-    result = ok(farm.run(**DRAIN, **BRIEF, **task))
-    assert (result["drained"], result["servers"][0]["sessions_cut"]) == (True, 4)
+    result = ok(farm.run(**DRAIN, **BRIEF, **task, allow_exposure=True))
+    assert (result["servers"][0]["sessions_left"], result["servers"][0]["sessions_cut"]) == (0, 4)
     farm.web1.release(), farm.web2.release()
     assert [request.answer() for request in doomed + spared] == [None] * 4 + ["web2", "web1"]
 
@@ -75,17 +75,18 @@ def test_a_reload_moves_the_sessions_of_a_server_that_needed_no_change(stateful,
     farm, first = stateful, stateful.lb.pid
     request = farm.request(to="web2")
     task = {"state": "disabled", "state_file": str(farm.state_file), "master_socket": farm.lb.master_socket}
-    ok(farm.run(**task, host="web2"))
+    ok(farm.run(**task, host="web2", wait_connections=False))
     with fakes.relay(folder / "relay", farm.lb.socket, meddle) as path:
         result = ok(farm.run(**task, host=["web1", "web2"], socket=path, shutdown_sessions=True))
     farm.web2.release()
     assert (result["reloaded"], result["drained"], request.answer()) == (True, True, None)
 
 
-def test_a_reload_during_the_wait_out_of_sight(farm, folder):
+def test_a_reload_during_the_wait_out_of_sight(make_farm, folder):
+    farm = make_farm(mode="-W -db")
     farm.request()
     with fakes.relay(folder / "relay", farm.lb.socket, lambda _, forward: forward()) as path:
-        task = farm.start(**DRAIN, weight=3, socket=path)
+        task = farm.start(state="disabled", weight=3, socket=path)
         farm.await_admin("drain")
         farm.lb.reload()
         result = ok(task.result())
@@ -155,8 +156,7 @@ def test_a_silent_client_of_an_old_worker_is_no_clean_drain(farm, master):
     with socket.create_connection(farm.front):
         eventually(lambda: farm.lb.sessions("www/FRONTEND") == 1)
         farm.lb.reload()
-        result = ok(farm.run(**DRAIN, **master))
-    assert "1 idle client" in result["warnings"][0]
+        result = failed(farm.run(**DRAIN, **master, **BRIEF), "have 1 client")
     assert not result["drained"]
 
 

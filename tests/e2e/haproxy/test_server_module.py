@@ -61,7 +61,7 @@ def test_it_adds_changes_and_deletes_and_check_mode_foretells_each(farm):
     steps = [
         (entry(farm.web3, weight=5, options=QUICK), "added", (at(farm.web3.address), "5", "")),
         ({"host": "web3", "weight": 7, "maxconn": 30}, "updated", (at(farm.web3.address), "7", "30")),
-        ({"server": "web3", "address": at(moved), "maxconn": 0}, "updated", (at(moved), "7", "")),
+        ({"server": "web3", "address": at(moved), "maxconn": 0, "wait": False}, "updated", (at(moved), "7", "")),
         ({"server": "web3", "state": "absent"}, "removed", None),
     ]
 
@@ -86,7 +86,7 @@ def test_a_new_server_gets_no_traffic_until_its_checks_pass(farm, through):
     route = {"socket": None, "master_socket": farm.lb.master_socket} if through == "master" else {}
     farm.web3.healthy = False
     with Load([farm.front], ["/"] * 3) as load:
-        result = ok(server(farm, **entry(farm.web3, options=QUICK), **route))
+        result = ok(server(farm, **entry(farm.web3, options=QUICK), **BRIEFLY, **route))
         assert (result["survives_reload"], "A reload undoes this" in result["msg"]) == (False, True)
         assert not failed(server(farm, **entry(farm.web3), wait=True, **BRIEFLY, **route), "L7STS")["changed"]
         assert farm.web3.requests == 0
@@ -114,7 +114,7 @@ def test_keywords(farm):
 def test_ipv6(farm):
     with socket.create_server(("::1", 0), family=socket.AF_INET6) as listener:
         for address in (f"[::1]:{listener.getsockname()[1]}", at(farm.web3.address), "[::1]:9"):
-            ok(server(farm, server="six", address=address))
+            ok(server(farm, server="six", address=address, wait=False))
             assert farm.lb.stats()["www/six"]["addr"] == address
 
 
@@ -192,7 +192,9 @@ def test_the_floor_refuses_before_any_change(farm):
     ):
         assert not failed(server(farm, **arguments), "refused by min_available")["changed"]
     assert (names(farm), farm.lb.admin("www/web1"), farm.lb.weight("www/web1")) == (["web1", "web2"], "ready", 1)
-    assert "no server that takes traffic" in ok(server(farm, servers=[], exclusive=True))["warnings"][0]
+    assert (
+        "no server that takes traffic" in ok(server(farm, servers=[], exclusive=True, min_available=0))["warnings"][0]
+    )
 
 
 @pytest.mark.every_haproxy
@@ -258,7 +260,7 @@ def test_parallel_tasks_with_one_list_all_succeed(farm):
 
 
 def test_parallel_moves_keep_the_floor(farm):
-    arguments = {"backend": "www", "address": at(free_address()), "min_available": 1}
+    arguments = {"backend": "www", "address": at(free_address()), "min_available": 1, "wait": False}
     tasks = [farm.start("haproxy_server", server=name, **arguments) for name in ("web1", "web2")]
     assert sorted("refused by min_available" in task.result()["msg"] for task in tasks) == [False, True]
     assert Request(farm.front).answer() in ("web1", "web2")

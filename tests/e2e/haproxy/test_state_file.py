@@ -36,7 +36,7 @@ def test_a_server_that_was_down_does_not_start_down_after_a_later_reload(make_fa
     farm = make_farm(global_lines=GLOBAL_FILE, extra=f"{LOADS} global", options="rise 500")
     farm.web2.stop(), farm.web3.stop()
     eventually(lambda: farm.lb.status("www/web2") == farm.lb.status("www/web3") == "DOWN")
-    ok(farm.run(state="disabled", state_file=str(farm.lb.folder / "state")))
+    ok(farm.run(state="disabled", min_available=0, state_file=str(farm.lb.folder / "state")))
     farm.web2.start(), farm.web3.start()
     farm.lb.reload()
     assert {Request(farm.front).answer() for _ in range(4)} == {"web2", "web3"}
@@ -83,8 +83,8 @@ def test_a_slot_filled_at_run_time_is_not_enabled_at_its_placeholder(make_farm):
     [
         (GLOBAL_FILE, "", "state", f"add `{LOADS} global`"),
         ("", f"{LOADS} global", "state", "add `server-state-file {folder}/state`"),
-        (GLOBAL_FILE, f"{LOADS} global", "other", "which loads {folder}/state"),
-        ("server-state-base {folder}", f"{LOADS} local", "state", "which loads {folder}/www"),
+        (GLOBAL_FILE, f"{LOADS} global", "other", None),
+        ("server-state-base {folder}", f"{LOADS} local", "state", None),
         ("server-state-base {folder}", f"{LOADS} local", "www", None),
         ("server-state-base {folder}\nserver-state-file state", f"{LOADS} global", "state", None),
     ],
@@ -103,7 +103,7 @@ def test_it_works_or_the_missing_line_is_named(make_farm, global_lines, line, na
     [
         (GLOBAL_FILE, f".if defined(UNSET)\n{LOADS} global\n.endif", f"add `{LOADS} global`"),
         (GLOBAL_FILE, f".if feature(UNKNOWN)\n{LOADS} global\n.endif", "only HAProxy can decide the condition at"),
-        ('server-state-file "${OTHER-/nowhere}/x"', f"{LOADS} global", "which loads /nowhere/x"),
+        ('server-state-file "${HAPROXY_BRANCH}x"', f"{LOADS} global", "$HAPROXY_BRANCH"),
     ],
 )
 def test_a_file_that_a_condition_or_a_variable_leaves_out_is_a_warning(global_lines, line, warning):
@@ -129,12 +129,12 @@ def test_the_state_file_carries_each_state_over_a_reload(stateful):
         assert (farm.lb.status("www/web1"), farm.lb.weight("www/web1")) == (status, weight)
 
 
-def test_without_the_option_a_reload_forgets_and_a_rerun_with_it_mends_that(stateful):
-    ok(stateful.run(state="disabled"))
+def test_with_false_a_reload_forgets_and_a_rerun_without_it_mends_that(stateful):
+    ok(stateful.run(state="disabled", state_file=False))
     stateful.lb.reload()
     assert stateful.lb.admin("www/web1") == "ready"
-    ok(stateful.run(state="disabled"))
-    assert not ok(stateful.run(state="disabled", state_file=str(stateful.state_file)))["changed"]
+    ok(stateful.run(state="disabled", state_file=False))
+    assert not ok(stateful.run(state="disabled"))["changed"]
     stateful.lb.reload()
     assert stateful.lb.admin("www/web1") == "maint"
 
@@ -173,7 +173,7 @@ def test_the_state_file_is_replaced_keeping_owner_mode_and_links(farm, folder):
 def test_parallel_tasks_leave_the_latest_state_in_the_file(stateful):
     hosts = ["web1", "web2", "web3"]
     for state, admin in [("disabled", "maint"), ("enabled", "ready")]:
-        tasks = [stateful.start(state=state, host=host, state_file=str(stateful.state_file)) for host in hosts]
+        tasks = [stateful.start(state=state, host=host, min_available=0) for host in hosts]
         assert all(ok(task.result())["changed"] for task in tasks)
         stateful.lb.reload()
         assert [stateful.lb.admin(f"www/{host}") for host in hosts] == [admin] * 3

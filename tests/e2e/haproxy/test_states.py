@@ -34,7 +34,7 @@ def test_each_state_is_set_once(farm):
 @pytest.mark.every_haproxy
 def test_result(farm):
     farm.request()
-    result = ok(farm.run(state="disabled", backend="www", weight=5))
+    result = ok(farm.run(state="disabled", backend="www", weight=5, wait_connections=False))
     assert result["state_before"] == [{"status": "UP", "weight": "10", "scur": "1"}]
     assert result["state_after"] == [{"status": "MAINT", "weight": "5", "scur": "1"}]
     assert (result["command"], result["output"]) == (["set weight www/web1 5", "disable server www/web1"], ["", ""])
@@ -165,10 +165,10 @@ def test_lists_and_every_backend_that_has_the_host(make_farm):
 
 def test_names_that_match_nothing(make_farm):
     farm = make_farm(WWW + MORE)
-    result = ok(farm.run(state="disabled", host="wbe1"))
+    result = ok(farm.run(state="disabled", host="wbe1", fail_on_not_found=False))
     assert "did you mean web1" in result["warnings"][0]
     assert (result["changed"], result["state_before"], result["state_after"]) == (False, None, None)
-    assert "did you mean www" in ok(farm.run(state="disabled", backend="WWW"))["warnings"][0]
+    failed(farm.run(state="disabled", backend="WWW"), "did you mean www")
     failed(farm.run(state="disabled", host=["web1", "web9"], fail_on_not_found=True), "unable to find server web9")
     failed(farm.run(state="disabled", backend="db", wait_connections=True), "unable to find server db/web1")
     failed(farm.run(state="drain", backend=["www", "db"], wait_connections=True), "unable to find server db/web1")
@@ -218,7 +218,7 @@ def test_a_weight_alone_leaves_the_state(farm):
     assert found == [("ready", 5), ("maint", 5), ("drain", 5)]
     farm.request()
     failed(farm.run(weight=0, min_available=1), "min_available")
-    failed(farm.run(weight=0, wait_connections=True, wait_retries=0), "1 session left")
+    failed(farm.run(weight=0, min_available=0, wait_connections=True, wait_retries=0), "1 session left")
 
 
 @pytest.mark.every_haproxy

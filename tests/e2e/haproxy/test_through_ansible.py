@@ -5,6 +5,7 @@ import time
 
 from support.ansible import LOCAL
 from support.farm import Farm
+from support.load import Load
 from support.paths import INSTALLED
 from support.sshd import Sshd
 from support.system import eventually
@@ -108,11 +109,14 @@ def test_ansible_doc_lists_every_binary(ansible):
     assert set(documented(ansible, "-l", "sluice.lb")) >= {f"sluice.lb.{name}" for name in binaries}
 
 
-def test_every_option_of_the_peer_is_here_with_its_default(ansible):
+def test_every_option_of_the_peer_is_here(ansible):
     pages = documented(ansible, "sluice.lb.haproxy", "community.general.haproxy")
     ours, peers = (pages[f"{name}.haproxy"]["doc"]["options"] for name in ("sluice.lb", "community.general"))
     # Our default for the socket is a search that begins at theirs.
     assert peers["socket"].pop("default") in " ".join(ours["socket"]["description"])
+    # Unset, these do what is safe.
+    for name in ("agent", "fail_on_not_found", "wait", "wait_retries", "wait_interval"):
+        del peers[name]["default"]
     for name, option in peers.items():
         assert ours[name].get("default") == option.get("default"), name
         assert option.get("required") or not ours[name].get("required"), name
@@ -168,3 +172,14 @@ def test_the_action_groups_defaults_suit_both_modules(ansible):
         play = {"hosts": "lb", "gather_facts": False, "tasks": tasks}
         run = ansible.playbook([play | {"module_defaults": {"group/sluice.lb.haproxy": defaults | {"wait": True}}}])
         assert (run.returncode, farm.lb.admin("www/web1")) == (0, "maint")
+
+
+def test_the_serial_play_loses_nothing_where_maintenance_cuts(ansible):
+    with Farm(TWO_BACKENDS.replace("default-server", "default-server on-marked-down shutdown-sessions")) as farm:
+        assert "on-marked-down" in (farm.lb.folder / "haproxy.cfg").read_text()
+        ansible.inventory(web={"web1": LOCAL, "web2": LOCAL}, balancers={"lb": LOCAL})
+        playbook = ansible.write("site.yml", (INSTALLED / "playbooks/haproxy_serial.yml").read_text())
+        command = ("ansible-playbook", playbook, "-e", f"haproxy_socket={farm.lb.socket}")
+        with Load([farm.front, farm.side]) as load, ansible.start(*command) as play:
+            output = play.communicate()[0]
+    assert (play.returncode, load.failures) == (0, []), output

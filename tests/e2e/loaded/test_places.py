@@ -126,8 +126,7 @@ def test_every_process_changes_or_none(haproxy):
     lines = "nbproc 2\n" + "".join(f"stats socket {{folder}}/{n}.sock level admin process {n}\n" for n in (1, 2))
     with Edge(haproxy, global_lines=lines) as edge:
         sockets, new = [str(edge.lb.folder / f"{n}.sock") for n in (1, 2)], Issued("www.test")
-        edge.refuses(MAP, "nbproc", "master_socket", entries={"a": 1}, socket=sockets[0])
-        ok(edge.run(MAP, entries={"a": 1}, socket=sockets))
+        ok(edge.run(MAP, entries={"a": 1}, socket=sockets[0]))
         ok(edge.run(CERT, content=new.pem, socket=None, master_socket=edge.lb.master_socket))
         for socket in sockets:
             assert ask(socket, f"show map {edge.map}").split()[1:] == ["a", "1"]

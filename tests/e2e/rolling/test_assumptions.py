@@ -234,7 +234,7 @@ def test_an_operators_drain_and_agent_switch_end_as_they_began_and_it_never_serv
         with Fleet(["web1", "web2", "web3"], balancers=["lb"], check=check) as fleet:
             lb = fleet.lbs["lb"]
             lb.cli("set server www/web1 state drain; disable agent www/web2")
-            fleet.write_inventory(ansible, sluice_balancers=[{**fleet.entry("lb"), "agent": True}], **SEQUENTIAL)
+            fleet.write_inventory(ansible, **SEQUENTIAL)
 
             def agents_on():
                 """The other bits tell, for one, whether a check is running at this moment."""
@@ -264,3 +264,12 @@ def test_an_optional_balancer_that_is_stopped_or_unreachable_is_skipped_but_one_
     assert all(f"Skipping the optional balancer {name}" in words(output) for name in ("lb", "far"))
     assert "No balancer of web2 answers" in output
     assert (last[:3], pair.deploys.hosts, pair.out()) == (("web1", "none", "web2"), ["web1"], [])
+
+
+@pytest.mark.parametrize("line", ["option persist", "force-persist if TRUE"])
+def test_a_pool_whose_cookies_outlast_maintenance_is_refused_before_any_change(ansible, rolling, pair, line):
+    pair.reconfigure("lb", "option httpchk", f"cookie S insert\n    {line}\n    option httpchk")
+    pair.reconfigure("lb", " check inter", " cookie one check inter")
+    pair.write_inventory(ansible, **SEQUENTIAL)
+    assert f"Remove `{line.removesuffix(' if TRUE')}`" in rolling(succeeds=False)
+    assert (pair.deploys.hosts, pair.out(), pair.entries("lb")) == ([], [], [])

@@ -1,14 +1,16 @@
 //! The questions that operations ask of the configuration.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::backend::Backend;
 use super::binds::{self, Bind};
 use super::reader::{self, Start};
 use super::sections::{Directive, File, Kind, Sections};
-use super::server_line::ServerLine;
+use super::server_line::{ServerLine, duration};
+use super::stickiness::Stickiness;
 use super::unknown::{Known, Unknown};
 use super::words::known;
 use crate::name::{Name, ServerId};
@@ -79,6 +81,11 @@ impl Configuration {
             .transpose()
     }
 
+    /// How long an old worker goes on accepting after a reload.
+    pub fn grace(&self) -> Known<Option<Duration>> {
+        self.likely_setting("grace")?.map(duration).transpose()
+    }
+
     /// The addresses that it is certain to listen on.
     pub fn binds(&self) -> Vec<Bind> {
         binds::all(&self.sections, self.local_peer.as_deref().ok())
@@ -134,13 +141,25 @@ impl Configuration {
         Ok(Some(StateSource::File(Path::new(base.unwrap_or_default()).join(file))))
     }
 
-    /// The files that some backend is certain to load its state from.
-    pub fn state_files(&self) -> BTreeSet<PathBuf> {
-        let file = |backend: &String| match self.state_source(backend).ok()?? {
-            StateSource::File(path) => Some(path),
-            _ => None,
-        };
-        self.backends.keys().filter_map(file).collect()
+    /// The files that backends are certain to load their state from, each with those backends.
+    pub fn state_files(&self) -> BTreeMap<PathBuf, Vec<&str>> {
+        let mut files = BTreeMap::<_, Vec<&str>>::new();
+        for backend in self.backends.keys() {
+            if let Ok(Some(StateSource::File(path))) = self.state_source(backend) {
+                files.entry(path).or_default().push(backend);
+            }
+        }
+        files
+    }
+
+    pub fn stickiness(&self, backend: &Name) -> Known<Stickiness> {
+        let section = self.backends.get(backend.as_str()).map(|(place, _)| &self.sections.all[*place]);
+        section.map_or(Ok(Stickiness::default()), |section| Stickiness::read(&self.sections, section))
+    }
+
+    /// Whether no client can ever get a second server over one connection.
+    pub fn is_tcp_only(&self) -> bool {
+        self.directives(&["mode"]).all(|line| matches!(line.word(1), Ok("tcp" | "log")))
     }
 
     /// Where HAProxy may open a map, an ACL or a certificate that it calls so. `default-path` moves relative ones.

@@ -12,6 +12,7 @@ pub mod crt_list;
 mod reader;
 mod sections;
 mod server_line;
+mod stickiness;
 #[cfg(test)]
 pub(crate) mod tests;
 mod unknown;
@@ -24,4 +25,5 @@ pub use self::configuration::{Configuration, StateSource};
 pub use self::reader::Start;
 pub use self::sections::File;
 pub use self::server_line::ServerLine;
+pub use self::stickiness::Stickiness;
 pub use self::unknown::{Known, Unknown};

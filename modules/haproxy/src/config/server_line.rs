@@ -41,6 +41,8 @@ pub struct ServerLine {
     pub maxconn: Known<u32>,
     /// It has `on-marked-down`.
     pub cuts_when_down: Known<bool>,
+    /// Its `init-state` keeps it down in a new process until it has been checked.
+    pub starts_down: Known<bool>,
     pub(super) init_addr: Known<InitAddr>,
 }
 
@@ -62,6 +64,7 @@ impl ServerLine {
             weight: Ok(1),
             maxconn: Ok(0),
             cuts_when_down: Ok(false),
+            starts_down: Ok(false),
             init_addr: Ok(InitAddr { state_file: true, libc: true }),
         }
     }
@@ -73,6 +76,7 @@ impl ServerLine {
         self.weight = Err(why.clone());
         self.maxconn = Err(why.clone());
         self.cuts_when_down = Err(why.clone());
+        self.starts_down = Err(why.clone());
         self.init_addr = Err(why.clone());
     }
 
@@ -87,6 +91,7 @@ impl ServerLine {
                 Ok("weight") => self.weight = value().and_then(number),
                 Ok("maxconn") => self.maxconn = value().and_then(number),
                 Ok("on-marked-down") => self.cuts_when_down = value().map(|_| true),
+                Ok("init-state") => self.starts_down = value().map(|state| state.ends_with("down")),
                 Ok("init-addr") => self.init_addr = value().map(init_addr),
                 Ok(keyword) if BEFORE_TEXT.contains(&keyword) => _ = value(),
                 Ok(_) => {}
@@ -123,7 +128,7 @@ fn number<T: FromStr>(text: &str) -> Known<T> {
     text.parse().map_err(|_| Unknown::Value(text.into()))
 }
 
-fn duration(text: &str) -> Known<Duration> {
+pub(super) fn duration(text: &str) -> Known<Duration> {
     let (count, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let microseconds: u64 = match unit {
         "us" => 1,

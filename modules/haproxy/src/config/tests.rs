@@ -206,3 +206,20 @@ fn a_file_that_haproxy_would_refuse_is_unknown_with_its_line() {
         assert!(matches!(&why, Unknown::Malformed { place, .. } if place == "cfg:2"), "{text}: {why}");
     }
 }
+
+#[test]
+fn tells_how_a_backend_keeps_its_clients() {
+    for (defaults, lines, fixed, tables, forced) in [
+        ("", "balance source", None, "", None),
+        ("cookie S insert\noption persist", "", Some("cookie"), "", Some("option persist")),
+        ("option persist", "no option persist\nuse-server s if TRUE", Some("use-server"), "", None),
+        ("", "stick on src\nstick match dst table p/t\nstick store-request src table x", None, "b p/t", None),
+        ("", ".if feature(X)\nforce-persist if TRUE\n.endif", None, "", Some("force-persist")),
+    ] {
+        let found = parse(&format!("defaults\n{defaults}\nbackend b\n{lines}"))
+            .stickiness(&"b".parse().unwrap())
+            .unwrap();
+        let names = Vec::from_iter(found.tables).join(" ");
+        assert_eq!((found.fixed.as_deref(), &*names, found.forced), (fixed, tables, forced), "{lines}");
+    }
+}

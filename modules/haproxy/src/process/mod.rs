@@ -2,6 +2,8 @@
 
 mod command_line;
 mod files;
+mod master_socket;
+pub mod paths;
 mod running;
 mod view;
 mod worker;

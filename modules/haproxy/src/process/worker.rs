@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Running;
 use super::files::Files;
+use super::{Running, master_socket};
 use crate::config::{Configuration, Known, Unknown};
 use crate::reply::Info;
 use crate::{Client, Fault};
@@ -16,6 +16,7 @@ pub struct Worker {
     pub info: Info,
     /// `None` if it is on another host, or cannot be told from here.
     pub running: Option<Running>,
+    client: Client,
     /// With the socket's level, if that is below admin.
     master: OnceCell<Option<(Client, Option<&'static str>)>>,
     files: OnceCell<Known<Files>>,
@@ -24,10 +25,16 @@ pub struct Worker {
 impl Worker {
     pub(crate) fn find(client: &Client, info: &Info) -> Result<Self, Fault> {
         let running = Running::find(client, info.pid)?;
-        Ok(Worker { info: info.clone(), running, master: OnceCell::new(), files: OnceCell::new() })
+        Ok(Worker {
+            info: info.clone(),
+            running,
+            client: client.clone(),
+            master: OnceCell::new(),
+            files: OnceCell::new(),
+        })
     }
 
-    /// Its master's socket, if the command line names one that can be reached from here and that lists the workers.
+    /// Its master's socket, if it has one that can be reached from here and that lists the workers.
     pub(crate) fn master(&self) -> Result<Option<&Client>, Fault> {
         Ok(self.find_master()?.filter(|(_, level)| *level != Some("user")).map(|(client, _)| client))
     }
@@ -38,8 +45,11 @@ impl Worker {
     }
 
     fn find_master(&self) -> Result<Option<&(Client, Option<&'static str>)>, Fault> {
-        if let (None, Some(running)) = (self.master.get(), &self.running) {
-            let found = running.master_socket()?.map(Client::new);
+        if self.master.get().is_none() {
+            let found = match &self.running {
+                Some(running) => running.master_socket()?.map(Client::new),
+                None => master_socket::by_asking(&self.client, &self.info)?,
+            };
             let found = found.map(|client| client.lower_level().map(|level| (client, level))).transpose()?;
             self.master.get_or_init(|| found);
         }

@@ -16,6 +16,8 @@ use crate::reply::{self, Framer};
 use crate::{Address, Cause, Command, Fault, first_contact};
 
 const LONGEST_EXCHANGE: Duration = Duration::from_secs(30);
+/// Where processes share a socket, it is chance which one takes a connection.
+pub const TRIES_FOR_CERTAINTY: usize = 20;
 const MAX_REPLY_BYTES: usize = 128 << 20;
 /// A part is parsed before HAProxy has filled the socket's buffer.
 const PART_BYTES: usize = 96 << 10;

@@ -112,12 +112,17 @@ impl Master {
         !self.old.is_empty()
     }
 
-    /// Clients that old workers hold without a server yet. No command keeps them from any server.
+    /// Old workers' clients whose next request may go to any server, since those workers take no change of state.
+    /// One that still accepts, as under `grace`, counts as having one more.
     pub fn undecided_clients(&self) -> Result<u64, Fault> {
         let count = |OldWorker { client, .. }: &OldWorker| {
-            // In this order, a client that leaves in between is not taken for an idle one.
-            let decided = client.query(Command::new("show sess"), reply::sessions)?.len() as u64;
-            Ok::<_, Fault>(client.info()?.connections.saturating_sub(decided))
+            // In this order, a client that comes or goes in between is never missed.
+            let frontends = client.query(Command::new("show stat -1 1 -1"), reply::stat)?;
+            let accepts = frontends.iter().any(|it| matches!(it.status.as_str(), "OPEN" | "FULL"));
+            let clients = client.info()?.connections;
+            let sessions = client.query(Command::new("show sess"), reply::sessions)?;
+            let tunnels = sessions.iter().filter(|session| session.is_tunnel).count() as u64;
+            Ok::<_, Fault>(clients.saturating_sub(tunnels) + u64::from(accepts))
         };
         self.old.iter().map(count).filter(|count| !count.as_ref().is_err_and(Fault::is_transient)).sum()
     }

@@ -24,9 +24,16 @@ pub enum Selection {
 pub struct Misses {
     text: String,
     found_nothing: bool,
+    /// A name or an address matches no server.
+    lacks_a_server: bool,
 }
 
 impl Misses {
+    /// Whether more is missed than a backend that lacks the servers.
+    pub fn lacks_a_server(&self) -> bool {
+        self.lacks_a_server || self.found_nothing
+    }
+
     /// Whether not one server was selected.
     pub fn found_nothing(&self) -> bool {
         self.found_nothing
@@ -77,23 +84,32 @@ impl Selection {
             snapshots.iter().flat_map(|snapshot| &snapshot.servers).map(Server::id).collect();
         let found: HashSet<&ServerId> = all.iter().copied().filter(|id| self.has(id)).collect();
         let mut misses = BTreeSet::new();
+        let lacks_a_server;
         match self {
             Self::At(addresses, among) => {
                 let servers = snapshots.iter().flat_map(|snapshot| &snapshot.servers);
                 let found: Vec<&Server> = servers.filter(|server| self.picks(server)).collect();
                 let missing =
                     addresses.iter().filter(|at| !found.iter().any(|server| at.is_of(&server.state)));
-                let texts = among.misses(snapshots).map(|misses| misses.text).into_iter();
+                let by_name = among.misses(snapshots);
+                let lacks_a_server =
+                    missing.clone().next().is_some() || by_name.as_ref().is_some_and(Misses::lacks_a_server);
+                let texts = by_name.map(|misses| misses.text).into_iter();
                 let text = listed(
                     texts.chain(missing.map(|at| format!("unable to find a server at {at}"))),
                     |text| text,
                 );
-                return (!text.is_empty()).then_some(Misses { text, found_nothing: found.is_empty() });
+                return (!text.is_empty()).then_some(Misses {
+                    text,
+                    found_nothing: found.is_empty(),
+                    lacks_a_server,
+                });
             }
             Self::Exactly(ids) => {
                 misses.extend(
                     ids.iter().filter(|id| !found.contains(id)).map(|id| (Some(&id.backend), Some(&id.name))),
                 );
+                lacks_a_server = !misses.is_empty();
             }
             Self::Named { names, backends } => {
                 let (found_backends, found_names): (HashSet<_>, HashSet<_>) =
@@ -101,6 +117,7 @@ impl Selection {
                 for name in names.iter().flatten().filter(|name| !found_names.contains(name)) {
                     misses.insert((backends.iter().flatten().next(), Some(name)));
                 }
+                lacks_a_server = !misses.is_empty();
                 for backend in backends.iter().flatten().filter(|backend| !found_backends.contains(backend)) {
                     misses.insert((Some(backend), names.iter().flatten().next()));
                 }
@@ -109,6 +126,7 @@ impl Selection {
         (!misses.is_empty()).then(|| Misses {
             text: listed(misses, |(backend, name)| describe(backend, name, &all)),
             found_nothing: found.is_empty(),
+            lacks_a_server,
         })
     }
 }

@@ -8,6 +8,9 @@ use serde::Serialize;
 use crate::ServerId;
 use crate::reply::{Admin, Operational, Stat, State, Switch};
 
+/// A server counts as left alone once HAProxy says that its last session began so many seconds ago.
+const QUIET_SECONDS: u32 = 3;
+
 /// All that an operator sets on a server, and nothing that traffic changes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Setting {
@@ -56,9 +59,23 @@ impl Server {
         self.stat.sessions.saturating_add(self.stat.queue)
     }
 
+    pub fn was_reached_lately(&self) -> bool {
+        self.stat.idle_seconds.is_some_and(|seconds| seconds < QUIET_SECONDS)
+    }
+
+    /// Whether it is in use, and has clients that pass by the balancing algorithm.
+    pub fn has_sticky_clients(&self) -> bool {
+        self.stat.arrivals() > self.stat.balanced && self.was_reached_lately()
+    }
+
     /// The administrative state in effect, whoever set it.
     pub fn effective_admin(&self) -> Admin {
         if self.state.unresolved { Admin::Maint } else { self.state.admin.max(self.state.inherited) }
+    }
+
+    /// By its own state or weight.
+    pub fn is_taken_out(&self) -> bool {
+        self.state.admin != Admin::Ready || (self.state.weight == 0 && self.state.initial_weight > 0)
     }
 
     pub fn is_up(&self) -> bool {
@@ -91,6 +108,12 @@ impl Server {
     /// Down until its agent answers `up`.
     pub fn is_held_by_agent(&self) -> bool {
         self.state.agent == Switch::Enabled && !self.stat.agent.has_risen
+    }
+
+    /// Whether it has been enabled so far that HAProxy gives it traffic once its checks and its agent agree.
+    pub fn returns_unaided(&self) -> bool {
+        let awaits_first_answer = self.is_held_by_agent() && self.stat.agent.status != "L7STS";
+        (self.state.admin == Admin::Ready || self.state.agent == Switch::Enabled) && !awaits_first_answer
     }
 
     /// Taken out, and since left without an address by DNS.

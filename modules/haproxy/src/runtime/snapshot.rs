@@ -86,6 +86,18 @@ impl Snapshot {
         Ok(Snapshot { info: info.expect("every command has had a reply"), proxies, servers })
     }
 
+    /// Reads the servers' states again, which costs a fifth of their statistics. Those that have gone are dropped.
+    pub(crate) fn refresh_states(&mut self, client: &Client) -> Result<(), Fault> {
+        let mut known = States::default();
+        client.exchange_tables(&[Command::new("show servers state")], |_, part| {
+            known.rows.extend(reply::state(part).map_err(Cause::Unreadable)?.into_iter().map(Some));
+            Ok(())
+        })?;
+        self.servers
+            .retain_mut(|server| known.take(&server.stat.id).map(|state| server.state = state).is_some());
+        Ok(())
+    }
+
     /// Each backend's servers.
     pub fn pools(&self) -> impl Iterator<Item = &[Server]> {
         self.servers.chunk_by(|a, b| a.id().backend == b.id().backend)

@@ -7,7 +7,7 @@ mod sockets;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -22,8 +22,7 @@ use crate::{Address, Client, Command, Fault, Snapshot, Worker, first_contact};
 pub struct Access {
     pub sockets: Option<Vec<Address>>,
     pub masters: Option<Vec<Address>>,
-    /// HAProxy's `server-state-file`, if it is to be kept up to date.
-    pub state_file: Option<PathBuf>,
+    pub state_file: StateFile,
 }
 
 /// Its clones share all that it has found.
@@ -34,23 +33,47 @@ pub struct Session(Rc<Found>);
 struct Found {
     clients: Vec<Client>,
     masters: Vec<Client>,
-    given_state_file: Option<PathBuf>,
-    state_file: OnceCell<StateFile>,
+    state_file: StateFile,
     is_admin: Cell<bool>,
     /// In the order of the clients.
     workers: RefCell<Vec<Option<Rc<Worker>>>>,
-    names: OnceCell<(BTreeSet<String>, Locks)>,
+    names: OnceCell<Names>,
+}
+
+/// What the processes say of themselves.
+struct Names {
+    first: Info,
+    sockets: BTreeSet<String>,
+    locks: Locks,
 }
 
 impl Session {
-    pub fn open(Access { sockets, masters, state_file }: Access) -> Result<Self> {
+    /// Under `nbproc` it finds the processes that the given sockets leave out, where it can.
+    pub fn open(access: Access) -> Result<Self> {
+        let session = Self::open_as_given(access)?;
+        let [client] = session.clients() else { return Ok(session) };
+        let Names { first, sockets, .. } = session.names()?;
+        if first.processes == 1 {
+            return Ok(session);
+        }
+        let worker = session.worker(0, first)?;
+        let master = session
+            .given_masters()
+            .first()
+            .map_or_else(|| first_contact(|| worker.admin_master()), |it| Ok(Some(it)))?;
+        let clients = sockets::of_each_process(client, master, sockets, first.processes)?;
+        Ok(Self::of(clients, session.given_masters().into(), session.state_file().clone()))
+    }
+
+    /// It asks nothing of a stats socket yet.
+    pub fn open_as_given(Access { sockets, masters, state_file }: Access) -> Result<Self> {
         let (clients, masters) = sockets::find(sockets, masters)?;
         Ok(Self::of(clients, masters, state_file))
     }
 
-    pub(crate) fn of(clients: Vec<Client>, masters: Vec<Client>, given_state_file: Option<PathBuf>) -> Self {
+    pub(crate) fn of(clients: Vec<Client>, masters: Vec<Client>, state_file: StateFile) -> Self {
         let workers = RefCell::new(vec![None; clients.len()]);
-        Session(Rc::new(Found { clients, masters, given_state_file, workers, ..Found::default() }))
+        Session(Rc::new(Found { clients, masters, state_file, workers, ..Found::default() }))
     }
 
     /// One for each current process. There is at least one.
@@ -83,28 +106,24 @@ impl Session {
         }
     }
 
-    pub(crate) fn state_file(&self) -> Result<Option<&StateFile>> {
-        if let (None, Some(given)) = (self.0.state_file.get(), &self.0.given_state_file) {
-            let found = StateFile::new(given)?;
-            self.0.state_file.get_or_init(|| found);
-        }
-        Ok(self.0.state_file.get())
+    pub(crate) fn state_file(&self) -> &StateFile {
+        &self.0.state_file
     }
 
     /// The stats sockets in the configuration, whichever of them the task uses.
     pub(crate) fn configured_sockets(&self) -> Result<&BTreeSet<String>, Fault> {
-        self.names().map(|(sockets, _)| sockets)
+        self.names().map(|names| &names.sockets)
     }
 
     pub(crate) fn locks(&self) -> Result<&Locks, Fault> {
-        self.names().map(|(_, locks)| locks)
+        self.names().map(|names| &names.locks)
     }
 
-    fn names(&self) -> Result<&(BTreeSet<String>, Locks), Fault> {
+    fn names(&self) -> Result<&Names, Fault> {
         if let Some(names) = self.0.names.get() {
             return Ok(names);
         }
-        let (mut all, mut locks) = (BTreeSet::new(), Locks::default());
+        let (mut first, mut all, mut locks) = (None, BTreeSet::new(), Locks::default());
         for client in self.clients() {
             let replies =
                 first_contact(|| client.exchange(&["show info", "show cli sockets"].map(Command::new)))?;
@@ -112,8 +131,13 @@ impl Session {
             let sockets = reply::sockets(&replies[1]).map_err(|reason| client.unreadable(reason))?;
             locks.add(&info.node, &sockets, client.address());
             all.extend(sockets.iter().map(Address::canonical));
+            first.get_or_insert(info);
         }
-        Ok(self.0.names.get_or_init(|| (all, locks)))
+        Ok(self.0.names.get_or_init(|| Names {
+            first: first.expect("there is always a client"),
+            sockets: all,
+            locks,
+        }))
     }
 
     /// Waits for a reload that a task on this machine is making. Until it ends, what is read of a process is not

@@ -1,13 +1,13 @@
 //! From the addresses of stats and master sockets to the processes behind them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::runtime::{MASTER_PATIENCE, Master};
+use crate::runtime::{MASTER_PATIENCE, Master, TRIES_FOR_CERTAINTY};
 use crate::{Address, Client, Refusal, patiently};
 
 const DEFAULT: &str = "/var/run/haproxy.sock";
@@ -38,6 +38,31 @@ pub fn find(
     }
     ensure!(!clients.is_empty(), "the list of sockets is empty; give at least one");
     Ok((clients, masters))
+}
+
+/// A client for each of so many processes: through the master, or by stats sockets that each keep to one process.
+/// Failing both, only the given one.
+pub fn of_each_process(
+    given: &Client,
+    master: Option<&Client>,
+    sockets: &BTreeSet<String>,
+    count: usize,
+) -> Result<Vec<Client>> {
+    if let Some(master) = master {
+        return Ok((1..=count).map(|number| master.current_worker(number)).collect());
+    }
+    let Address::Unix(_) = given.address() else { return Ok(vec![given.clone()]) };
+    let mut by_pid = BTreeMap::new();
+    for client in sockets.iter().filter_map(|socket| Address::of_listener(socket)).map(Client::new) {
+        let pids =
+            BTreeSet::from_iter((0..TRIES_FOR_CERTAINTY).map(|_| client.info().ok().map(|info| info.pid)));
+        if let ([Some(pid)], Ok(None)) = (&Vec::from_iter(pids)[..], client.lower_level()) {
+            by_pid.entry(*pid).or_insert(client);
+        }
+    }
+    // In a container, those paths may be another HAProxy's here.
+    let is_whole = by_pid.len() == count && by_pid.contains_key(&given.info()?.pid);
+    Ok(if is_whole { by_pid.into_values().collect() } else { vec![given.clone()] })
 }
 
 /// Without those that are another spelling of an earlier one, whose sessions would count twice.

@@ -34,11 +34,10 @@ impl Dump {
 /// `held` are waiting for a check to pass. `previous` is the file so far, which has those that other tasks hold.
 pub fn select(
     dump: &Dump,
-    previous: &[u8],
+    previous: &[State],
     held: &HashSet<&ServerId>,
     configuration: Option<&Configuration>,
 ) -> String {
-    let previous = reply::state(previous).unwrap_or_default();
     let was_down: HashSet<&ServerId> = previous.iter().filter(|it| is_down(it)).map(|it| &it.id).collect();
     let mut lines = dump.text.split_inclusive('\n');
     let mut file: String = lines.by_ref().take(2).collect();
@@ -49,8 +48,12 @@ pub fn select(
                 && is_checked(state)
                 && (held.contains(&state.id) || was_down.contains(&state.id));
             let configured = configuration.and_then(|it| it.server(&state.id).ok()?);
+            let needs_its_health = !is_down(state) && configured.is_some_and(|it| it.starts_down == Ok(true));
             if !would_lose_its_address(state, configured)
-                && (is_held || was_changed(state) || needs_its_address(state, pool, configured))
+                && (is_held
+                    || needs_its_health
+                    || was_changed(state)
+                    || needs_its_address(state, pool, configured))
             {
                 kept.push((state, line));
             }
@@ -118,7 +121,8 @@ mod tests {
     #[test]
     fn keeps_what_a_reload_would_lose() {
         let configuration = crate::config::tests::parse(
-            "backend b\n server-template t 2 0.0.0.0:80 disabled\n server-template n 2 _a.example init-addr none",
+            "backend b\n server-template t 2 0.0.0.0:80 disabled\n server-template n 2 _a.example init-addr none\n\
+ server d 192.0.2.1:80 init-state fully-down",
         );
         let file = |line: &str| format!("{HEADER}1 b 1 {line}\n");
         // A line, its operational state in the previous file, and in the new one.
@@ -144,11 +148,18 @@ mod tests {
             ("n1 192.0.2.1 2 64 1 1 6 0 a.example 80 _a.example", None, None),
             ("n1 192.0.2.1 0 65 1 1 14 0 a.example 80 _a.example", None, Some("0")),
             ("t1 192.0.2.1 2 4 1 1 6 0 - 80 -", None, None),
+            ("d 192.0.2.1 2 0 1 1 6 0 - 80 -", None, Some("2")),
+            ("d 192.0.2.1 0 0 1 1 6 0 - 80 -", None, None),
         ] {
             let previous = previous.map(|state| file(&format!("s 192.0.2.1 {state} 0 1 1 6 0 - 80 -")));
             let (dump, previous) = (file(line), previous.unwrap_or_default());
             let dump = Dump::parse(dump.as_bytes()).unwrap();
-            let kept = select(&dump, previous.as_bytes(), &HashSet::new(), Some(&configuration));
+            let kept = select(
+                &dump,
+                &reply::state(previous.as_bytes()).unwrap_or_default(),
+                &HashSet::new(),
+                Some(&configuration),
+            );
             assert_eq!(
                 kept.strip_prefix(HEADER).unwrap().split(' ').nth(5),
                 expected,

@@ -1,7 +1,10 @@
-//! HAProxy's `server-state-file`, which carries the servers' state over a reload.
+//! HAProxy's state files, which carry the servers' state over a reload.
 
-mod file;
+mod files;
 pub(crate) mod lines;
+mod unloaded;
 
-pub use self::file::{NotLoaded, Unloaded};
-pub(crate) use self::file::{StateFile, others_with_lines};
+pub use self::files::StateFile;
+pub(crate) use self::files::StateFiles;
+pub(crate) use self::unloaded::unloaded;
+pub use self::unloaded::{NotLoaded, Unloaded};

@@ -128,7 +128,8 @@ fn it_finds_the_files_that_haproxy_loads() {
                 copies.iter().filter(|it| !is_loaded(it)).for_each(|other| fs::remove_file(other).unwrap());
                 assert!(is_loaded(&worker.find_file(name).unwrap()), "{mode}: {name}");
             }
-            let state_file = worker.path(worker.next_configuration().unwrap().state_files().first().unwrap());
+            let state_file =
+                worker.path(worker.next_configuration().unwrap().state_files().keys().next().unwrap());
             let state = fs::read_to_string(state_file.unwrap()).unwrap();
             let weight = state.split(' ').nth(7).unwrap();
             assert_eq!(running_servers(&haproxy), [format!("b/s 127.0.0.1:80 {weight} 0")].into(), "{mode}");

@@ -74,7 +74,7 @@ fn an_idle_client_is_outwaited_only_on_request() {
             wait: Wait::Empty,
             timeout: Duration::from_secs(60),
             leftovers: Leftovers::Spare,
-            outwait_doubt,
+            allow_exposure: !outwait_doubt,
             ..Desired::new(State::Exactly(Admin::Maint))
         };
         let session =

@@ -167,6 +167,8 @@ fn a_server_that_did_not_stay_out_is_a_surprise() {
         (counted(Maint, 2, 5), vec![]),
         (counted(Maint, 1, 7), vec![Surprise::Reached(key("www"), 2)]),
         (counted(Maint, 2, 3), vec![Surprise::Reached(key("www"), 3)]),
+        (Member { has_old_arrivals: true, ..counted(Maint, 2, 3) }, vec![]),
+        (Member { has_old_arrivals: true, ..counted(Maint, 1, 7) }, vec![Surprise::Reached(key("www"), 2)]),
         (counted(Ready, 2, 0), vec![Surprise::PutBack(key("www"), Ready)]),
         (counted(Drain, 1, 5), vec![Surprise::PutBack(key("www"), Drain)]),
         (Member { withheld: true, ..counted(Weight(7), 1, 4) }, vec![]),

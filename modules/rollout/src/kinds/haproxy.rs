@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Error, Result, bail, ensure};
 use sluice_capacity::MinAvailable;
-use sluice_haproxy::ops::state::{Desired, End, Leftovers, Plan, State, Wait, Weight};
+use sluice_haproxy::ops::state::{Agent, Desired, End, Leftovers, Plan, State, Wait, Weight};
 use sluice_haproxy::reply::{Operational, Stat, Switch};
 use sluice_haproxy::{
     Access, Admin, Cause, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Session, Snapshot,
@@ -28,6 +28,7 @@ pub struct Haproxy {
     access: Access,
     session: OnceCell<Session>,
     switches_agent: bool,
+    patience: Patience,
     clock: &'static dyn Clock,
     /// From the first observation on.
     identity: Option<Identity>,
@@ -35,8 +36,8 @@ pub struct Haproxy {
 
 impl Haproxy {
     /// `switches_agent` is whether to switch a server's agent check off while it is out.
-    pub fn new(access: Access, switches_agent: bool, clock: &'static dyn Clock) -> Self {
-        Haproxy { access, session: OnceCell::new(), switches_agent, clock, identity: None }
+    pub fn new(access: Access, switches_agent: bool, patience: Patience, clock: &'static dyn Clock) -> Self {
+        Haproxy { access, session: OnceCell::new(), switches_agent, patience, clock, identity: None }
     }
 
     fn session(&self) -> Result<&Session> {
@@ -88,11 +89,18 @@ impl Haproxy {
             _ => Weight::Unchanged,
         };
         Ok(Desired {
-            agent: self.switches_agent.then_some(agent),
+            agent: if self.switches_agent { Agent::Switched(agent) } else { Agent::Unchanged },
             prove_health,
             weight,
             ..Desired::new(state)
         })
+    }
+
+    fn keeps_counters(&self, first: &Snapshot) -> Result<bool> {
+        let worker = self.session()?.worker(0, &first.info)?;
+        Ok(worker
+            .next_configuration()
+            .is_ok_and(|it| it.setting("stats-file").is_ok_and(|file| file.is_some())))
     }
 
     /// `copies` are one server in each process that has it.
@@ -111,6 +119,9 @@ impl Haproxy {
             Admin::Maint => Setting::Maint,
         };
         let has_agent = self.switches_agent && server.state.agent != Switch::None;
+        let is_unreached = |(snapshot, server): &(&Snapshot, &Server)| {
+            server.stat.idle_seconds.is_none_or(|idle| u64::from(idle) >= snapshot.info.uptime)
+        };
         let is_fixed = |pool: &Stat| pool.has_fixed_shares && pool.id.backend == server.id().backend;
         Ok(Member {
             fixed_weight: (copies[0].0.proxies.iter().any(is_fixed))
@@ -122,7 +133,8 @@ impl Haproxy {
                 epoch: copies.iter().map(|(snapshot, _)| u64::from(snapshot.info.pid)).sum(),
                 count: servers().map(|server| server.stat.total_sessions).sum(),
             },
-            weight: server.state.weight.into(),
+            has_old_arrivals: copies.iter().all(is_unreached) && servers().any(|it| it.stat.total_sessions > 0) && self.keeps_counters(copies[0].0)?,
+weight: server.state.weight.into(),
             probe: probe(host, server)?,
             ..host.member(key, setting)
         })
@@ -189,7 +201,10 @@ impl Balancer for Haproxy {
     }
 
     fn guard(&self, members: &[&Member], floor: MinAvailable, _: &mut Journal) -> Result<()> {
-        let desired = Desired { floor, ..self.desired(Traffic::Stopped)? };
+        let Patience { force, outwait_doubt } = self.patience;
+        let leftovers = if force { Leftovers::Cut } else { Leftovers::Ignore };
+        let desired =
+            Desired { floor, leftovers, allow_exposure: !outwait_doubt, ..self.desired(Traffic::Out)? };
         self.plan(members.iter().copied().map(id).collect(), desired, &mut Journal::default()).map(drop)
     }
 
@@ -205,14 +220,7 @@ impl Balancer for Haproxy {
         groups
             .sort_by_key(|(traffic, _)| matches!(traffic, Traffic::Restored { setting: Setting::Ready, .. }));
         for (traffic, ids) in groups {
-            let desired = Desired { floor, ..self.desired(traffic)? };
-            match self.converge(ids.clone(), desired, journal) {
-                // A balancer's entry covers its servers without an agent too.
-                Err(error) if matches!(error.downcast_ref(), Some(Refusal::NoAgent(_))) => {
-                    self.converge(ids, Desired { agent: None, ..desired }, journal)?
-                }
-                end => end?,
-            };
+            self.converge(ids, Desired { floor, ..self.desired(traffic)? }, journal)?;
         }
         Ok(())
     }
@@ -229,7 +237,7 @@ impl Balancer for Haproxy {
             wait: Wait::Empty,
             timeout: deadline.budget(),
             leftovers,
-            outwait_doubt,
+            allow_exposure: !outwait_doubt,
             ..self.desired(Traffic::Out)?
         };
         match self.converge(members.iter().copied().map(id).collect(), desired, journal)? {

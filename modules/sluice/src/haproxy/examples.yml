@@ -2,23 +2,25 @@
   sluice.lb.haproxy:
     state: disabled
     server: web1
-    wait_connections: true
-    min_available: 1
 
 - name: Put it back once HAProxy's checks pass
   sluice.lb.haproxy:
     state: enabled
     server: web1
-    wait: true
 
-- name: On every balancer, wait a minute and then cut what is left, across reloads
+- name: Keep two servers in, and fail unless the sessions end
+  sluice.lb.haproxy:
+    state: disabled
+    server: web1
+    min_available: 2
+    wait_connections: true
+
+- name: On every balancer, wait a minute and then cut what is left
   sluice.lb.haproxy:
     state: disabled
     server: "{{ inventory_hostname }}"
     backend: [www, www-ssl]
     socket: /run/haproxy/admin.sock
-    master_socket: /run/haproxy-master.sock
-    state_file: /var/lib/haproxy/server-state
     wait_connections: true
     wait_retries: 12
     shutdown_sessions: true
@@ -36,4 +38,3 @@
   sluice.lb.haproxy:
     state: disabled
     address: 192.0.2.11
-    wait_connections: true

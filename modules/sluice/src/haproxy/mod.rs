@@ -7,8 +7,8 @@ use std::error::Error;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sluice_haproxy::ops::state::Plan;
-use sluice_haproxy::{Access, Session};
+use sluice_haproxy::ops::state::{End, Notice, Plan};
+use sluice_haproxy::{Access, Server, Session};
 use sluice_protocol::{Change, Module, Report, Spec};
 
 use self::options::Options;
@@ -26,7 +26,7 @@ const SPEC: Spec = Spec {
     version_added: "1.0.0",
     notes: &[
         "While it waits for sessions, a server is in DRAIN, because C(on-marked-down shutdown-sessions) makes MAINT \
-         cut them. It enters MAINT when it is empty, or when only sticky clients that came later are left.",
+         cut them. It enters MAINT when it is empty, or to stop sticky clients where that cuts nothing.",
         "Traffic never counts as a change. The state, the weight, the check switches and sessions cut do.",
     ],
     makes_changes: true,
@@ -37,6 +37,7 @@ const SPEC: Spec = Spec {
 pub struct Haproxy {
     plan: Plan<'static>,
     timeout: Duration,
+    insists_on_health: bool,
 }
 
 impl Module for Haproxy {
@@ -44,7 +45,8 @@ impl Module for Haproxy {
     type Options = Options;
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
-        let desired = options.desired();
+        let (desired, insists_on_health) = (options.desired(), options.insists_on_health());
+        let timeout = desired.timeout;
         ensure!(options.state.is_some() || options.weight.is_some(), "missing required option state");
         let is_named = options.server.is_some() || options.host.is_some();
         ensure!(is_named || options.address.is_some(), "missing required option host, or server");
@@ -54,12 +56,16 @@ impl Module for Haproxy {
             socket.as_ref().is_none_or(|all| !all.is_empty()),
             "option socket is an empty list; give at least one socket"
         );
-        let session = Session::open(Access { sockets: socket, masters: master_socket, state_file })?;
+        let session = Session::open(Access {
+            sockets: socket,
+            masters: master_socket,
+            state_file: state_file.unwrap_or_default(),
+        })?;
         report.set("socket", session.clients()[0].address().to_string());
         let mut notices = Vec::new();
         let plan = Plan::new(&session, selection, desired, &shared::Attended, &mut notices);
         notices.iter().for_each(|notice| report.warn(warning(notice)));
-        Ok(Haproxy { plan: plan?, timeout: desired.timeout })
+        Ok(Haproxy { plan: plan?, timeout, insists_on_health })
     }
 
     fn changes(&self) -> Vec<Change> {
@@ -82,7 +88,16 @@ impl Module for Haproxy {
             report.mark_changed();
         }
         result::write(&outcome, report);
-        require_reached(outcome.end?, timeout)
+        match outcome.end? {
+            End::NotHealthy(servers) | End::Blocked(servers)
+                if !self.insists_on_health
+                    && outcome.servers.iter().flat_map(|it| &it.after).all(Server::returns_unaided) =>
+            {
+                report.warn(warning(&Notice::StillOut(servers)));
+                Ok(())
+            }
+            end => require_reached(end, timeout, &notices),
+        }
     }
 
     fn explain(error: &(dyn Error + 'static)) -> Option<String> {

@@ -1,9 +1,7 @@
-use std::path::PathBuf;
-
 use serde::Deserialize;
 use sluice_capacity::MinAvailable;
-use sluice_haproxy::ops::state::{self, Desired, Leftovers, Wait, Weight};
-use sluice_haproxy::{Address, Admin, Endpoint, Name};
+use sluice_haproxy::ops::state::{self, Agent, Desired, Leftovers, MustExist, Wait, Weight};
+use sluice_haproxy::{Address, Admin, Endpoint, Name, StateFile};
 use sluice_protocol::{opt, options};
 
 use crate::shared;
@@ -44,44 +42,55 @@ options! {
         ///
         /// By default it is found from the running process, if that is on this host.
         master_socket: Option<Vec<Address>> = opt::list(opt::path()),
-        /// HAProxy's C(server-state-file). It is replaced atomically after every change, keeping its owner
-        /// and mode, so that a reload keeps the state. Give it when enabling too.
+        /// The state files that HAProxy's configuration names are replaced after every change, so that a reload keeps
+        /// the state. Each keeps its owner and mode, and holds only the servers that need a line.
         ///
-        /// It holds only the servers that differ from the configuration. It is a warning if HAProxy does not load it.
-        state_file: Option<PathBuf> = opt::path(),
+        /// Give a path on this host where the task cannot read the configuration. V(false) writes no file.
+        state_file: Option<StateFile> = opt::path(),
         /// Refuse, changing nothing, if a backend would be left with fewer servers that take traffic. A
         /// count, or a percentage of the backend's active servers, rounded up. Empty slots are not servers.
         ///
-        /// A server that gets no traffic may always be taken out. At V(0), taking out the last one is a
-        /// warning.
-        min_available: MinAvailable = opt::string().default("0"),
+        /// By default 1, unless the backend has only one server. One that gets no traffic may always be taken out.
+        min_available: Option<MinAvailable> = opt::string(),
         /// With O(state=enabled), keep traffic away until new health checks have passed and any agent has
         /// answered anew, and wait for that.
         ///
-        /// With O(drain), fail at the deadline instead of going on. The state is read back in any case.
-        wait: bool = opt::flag(),
-        /// With O(state=disabled) or O(state=drain), wait until the server has no sessions and no queue.
+        /// By default the task waits, and warns at the deadline. V(true) fails there. V(false) gives the server
+        /// traffic at once.
+        wait: Option<bool> = opt::boolean(),
+        /// When taking a server out, wait until it has no sessions and no queue.
         ///
-        /// At the deadline O(shutdown_sessions) cuts what is left. Without it the task fails, and leaves the
-        /// server out of rotation and the sessions alone. A server that does not exist is an error.
-        wait_connections: bool = opt::flag(),
+        /// By default O(state=disabled) waits, unless O(shutdown_sessions) is set. At the deadline it cuts nothing, and
+        /// warns. V(false) does not wait.
+        ///
+        /// V(true) waits with O(state=drain) too, and fails unless the server is certain to be drained. At the
+        /// deadline O(shutdown_sessions) cuts what is left; without it the sessions go on.
+        wait_connections: Option<bool> = opt::boolean(),
         /// A wait lasts at most O(wait_retries) times O(wait_interval) seconds, and ends as soon as it can.
-        wait_retries: u32 = opt::int().default("25").range(0, 10_000_000),
-        /// Seconds. Only the product with O(wait_retries) counts.
-        wait_interval: f64 = opt::float().default("5").range(0, 1_000_000),
-        /// Wait for the sessions as O(wait_connections) does. With neither that nor O(wait), the deadline is
-        /// a warning and the task goes on. Ignored with O(state=enabled).
+        ///
+        /// By default 25. If neither is given and no option asks for the wait, it lasts at most 30 seconds.
+        wait_retries: Option<u32> = opt::int().range(0, 10_000_000),
+        /// Seconds, by default 5. Only the product with O(wait_retries) counts.
+        wait_interval: Option<f64> = opt::float().range(0, 1_000_000),
+        /// The same as O(wait_connections=true). Ignored with O(state=enabled).
         drain: bool = opt::flag(),
-        /// Cut the server's sessions and see that they are gone: at the deadline with O(wait_connections) or
+        /// Cut the server's sessions and see that they are gone: at the deadline with O(wait_connections=true) or
         /// O(drain), and otherwise at once. Ignored with O(state=enabled).
         shutdown_sessions: bool = opt::flag(),
         /// Fail instead of warning when a server is found nowhere, or a named backend has none of them.
-        fail_on_not_found: bool = opt::flag(),
+        ///
+        /// By default, taking out a server that is found nowhere fails, and the rest is a warning.
+        fail_on_not_found: Option<bool> = opt::boolean(),
         /// Switch the health check off with O(state=disabled), and on with O(state=enabled).
         health: bool = opt::flag(),
-        /// Switch the agent check off while the server is out, and on with O(state=enabled). An agent that
-        /// answers C(ready) otherwise puts the server back.
-        agent: bool = opt::flag(),
+        /// An agent check that answers C(ready) would put the server back. So by default it is off while the server is
+        /// out, and on again afterwards if it was on.
+        ///
+        /// V(true) always switches it on with O(state=enabled). V(false) leaves it alone.
+        agent: Option<bool> = opt::boolean(),
+        /// Take the server out although requests may still reach it or be cut, as under C(force-persist), or
+        /// where old workers cannot be seen. What would fail the task is then a warning.
+        allow_exposure: bool = opt::flag().added("2.0.0"),
     }
 }
 
@@ -100,11 +109,15 @@ impl Options {
             Some(_) => !enables,
             None => matches!(self.weight, Some(Weight::Absolute(0) | Weight::Percent(0))),
         };
+        let asks_for_drain = empties && (self.wait_connections == Some(true) || self.drain);
+        let drains_unasked =
+            self.state == Some(State::Disabled) && self.wait_connections.is_none() && !self.shutdown_sessions;
         let wait = match enables {
-            true if self.wait => Wait::Healthy,
-            false if empties && (self.wait_connections || self.drain) => Wait::Empty,
+            true if self.wait != Some(false) => Wait::Healthy,
+            false if asks_for_drain || drains_unasked => Wait::Empty,
             _ => Wait::Nothing,
         };
+        let cuts = empties && self.shutdown_sessions;
         Desired {
             state: match self.state {
                 None => state::State::AtLeast(Admin::Ready),
@@ -115,20 +128,39 @@ impl Options {
             weight: self.weight.unwrap_or(Weight::Unchanged),
             // Sticky clients still reach a draining server, so it keeps its health check.
             health: (self.health && self.state.is_some_and(|state| state != State::Drain)).then_some(enables),
-            agent: (self.agent && self.state.is_some()).then_some(enables),
+            agent: match self.agent {
+                Some(true) if self.state.is_some() => Agent::Switched(enables),
+                Some(false) => Agent::Unchanged,
+                _ => Agent::OffWhileOut(Default::default()),
+            },
+            must_have_checks: true,
             prove_health: wait == Wait::Healthy,
             wait,
-            timeout: shared::timeout(Some(self.wait_retries), Some(self.wait_interval), true),
-            outwait_doubt: false,
+            timeout: shared::timeout(
+                self.wait_retries,
+                self.wait_interval,
+                asks_for_drain || self.insists_on_health(),
+            ),
+            allow_exposure: self.allow_exposure || (self.wait_connections == Some(false) && !asks_for_drain),
+            must_be_certain: asks_for_drain,
             leftovers: match wait {
-                _ if empties && self.shutdown_sessions => Leftovers::Cut,
-                Wait::Empty if self.wait || self.wait_connections => Leftovers::Spare,
+                _ if cuts => Leftovers::Cut,
+                Wait::Empty if asks_for_drain => Leftovers::Spare,
                 Wait::Empty => Leftovers::GoOn,
                 _ => Leftovers::Ignore,
             },
-            floor: self.min_available,
-            must_exist: self.fail_on_not_found || (self.wait_connections && empties),
+            floor: self.min_available.unwrap_or_default(),
+            must_exist: match self.fail_on_not_found {
+                _ if empties && self.wait_connections == Some(true) => MustExist::Everywhere,
+                Some(true) => MustExist::Everywhere,
+                None if empties => MustExist::Somewhere,
+                _ => MustExist::Never,
+            },
         }
+    }
+
+    pub fn insists_on_health(&self) -> bool {
+        self.state == Some(State::Enabled) && self.wait == Some(true)
     }
 }
 
@@ -141,19 +173,22 @@ mod tests {
     #[test]
     fn the_switches_say_how_long_to_wait_and_what_becomes_of_sessions() {
         for (state, switches, wait, leftovers) in [
-            ("disabled", "", Wait::Nothing, Leftovers::Ignore),
-            ("disabled", "wait", Wait::Nothing, Leftovers::Ignore),
+            ("disabled", "", Wait::Empty, Leftovers::GoOn),
+            ("disabled", "wait", Wait::Empty, Leftovers::GoOn),
+            ("disabled", "-wait_connections", Wait::Nothing, Leftovers::Ignore),
             ("disabled", "shutdown_sessions", Wait::Nothing, Leftovers::Cut),
-            ("disabled", "drain", Wait::Empty, Leftovers::GoOn),
+            ("disabled", "drain", Wait::Empty, Leftovers::Spare),
+            ("drain", "", Wait::Nothing, Leftovers::Ignore),
+            ("enabled", "-wait", Wait::Nothing, Leftovers::Ignore),
             ("disabled", "drain wait", Wait::Empty, Leftovers::Spare),
             ("drain", "wait_connections", Wait::Empty, Leftovers::Spare),
             ("drain", "wait_connections shutdown_sessions", Wait::Empty, Leftovers::Cut),
-            ("enabled", "drain wait_connections shutdown_sessions", Wait::Nothing, Leftovers::Ignore),
+            ("enabled", "drain wait_connections shutdown_sessions", Wait::Healthy, Leftovers::Ignore),
             ("enabled", "drain wait", Wait::Healthy, Leftovers::Ignore),
         ] {
             let given = switches
                 .split_whitespace()
-                .map(|name| (name, "yes"))
+                .map(|name| name.strip_prefix('-').map_or((name, "yes"), |name| (name, "no")))
                 .chain([("state", state), ("host", "a")]);
             let options: Options =
                 read_options(given.map(|(name, value)| (name.into(), value.into())).collect()).unwrap();

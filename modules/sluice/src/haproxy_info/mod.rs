@@ -9,7 +9,7 @@ use std::slice;
 
 use anyhow::{Result, bail};
 use sluice_haproxy::ops::survey::Survey;
-use sluice_haproxy::{Access, Refusal, Session};
+use sluice_haproxy::{Access, Refusal, Session, StateFile};
 use sluice_protocol::{Module, Report, Spec};
 
 use self::options::Options;
@@ -36,7 +36,7 @@ impl Module for HaproxyInfo {
         let selection =
             shared::haproxy::selection([options.server, options.host], options.backend, options.address)?;
         let (sockets, masters) = (options.socket.map(|it| it.0), options.master_socket.map(|it| it.0));
-        let session = Session::open(Access { sockets, masters, state_file: None })?;
+        let session = Session::open_as_given(Access { sockets, masters, state_file: StateFile::None })?;
         let address = session.clients()[0].address();
         report.set("socket", address.to_string());
         if session.clients().iter().any(|other| other.address() != address) {

@@ -49,6 +49,8 @@ options! {
         health: IgnoredAny = opt::raw().added("1.1.0"),
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
         agent: IgnoredAny = opt::raw().added("1.1.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        allow_exposure: IgnoredAny = opt::raw().added("2.0.0"),
     }
 }
 

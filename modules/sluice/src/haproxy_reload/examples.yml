@@ -1,6 +1,5 @@
 - name: Reload HAProxy, as a handler in place of the service module
   sluice.lb.haproxy_reload:
-    state_file: /var/lib/haproxy/server-state
 
 - name: Reload, and wait for the servers' checks and for the old workers
   sluice.lb.haproxy_reload:

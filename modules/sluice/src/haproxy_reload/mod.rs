@@ -59,8 +59,10 @@ impl Module for HaproxyReload {
             "option master_socket has several sockets; use a task for each master"
         );
         let patience = options.timeout().max(LEAST_PATIENCE);
-        let instance =
-            Instance::find(Access { sockets, masters, state_file: options.state_file.take() }, patience)?;
+        let instance = Instance::find(
+            Access { sockets, masters, state_file: options.state_file.take().unwrap_or_default() },
+            patience,
+        )?;
         let command = options.validate.as_ref().map(|command| &command.0[..]);
         reload::validate(instance.worker.running.as_ref(), command, patience)?;
         let plan = Plan::new(instance)?;
@@ -106,7 +108,7 @@ impl Module for HaproxyReload {
             let end =
                 state::Plan::new(&session, due, desired, &Attended, &mut notices)?.apply(&mut notices).end;
             notices.iter().for_each(|notice| report.warn(warning(notice)));
-            require_reached(end?, timeout).context("HAProxy has reloaded")?;
+            require_reached(end?, timeout, &notices).context("HAProxy has reloaded")?;
         }
         let mut old = Vec::new();
         let have_ended = deadline.until(|| -> Result<bool> {

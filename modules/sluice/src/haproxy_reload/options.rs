@@ -1,8 +1,6 @@
-use std::path::PathBuf;
-
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use sluice_haproxy::Address;
+use sluice_haproxy::{Address, StateFile};
 use sluice_protocol::{opt, options};
 
 options! {
@@ -13,9 +11,9 @@ options! {
         ///
         /// By default it is found from the running process. A master without one is sent C(SIGUSR2).
         master_socket: Option<Vec<Address>> = opt::list(opt::path()),
-        /// HAProxy's C(server-state-file). With it, the new process begins with the servers' state. Without
-        /// it, that is set again at once, and the gap is a warning.
-        state_file: Option<PathBuf> = opt::path(),
+        /// As in M(sluice.lb.haproxy). With a state file that HAProxy loads, the new process begins with the servers'
+        /// state. Without one, that is set again at once, and the gap is a warning.
+        state_file: Option<StateFile> = opt::path(),
         /// A command that checks the configuration, in place of the master's own program with C(-c). It is
         /// needed for HAProxy in a container or on another host. It is split into words as by a shell, and
         /// run without one.
@@ -53,6 +51,8 @@ options! {
         health: IgnoredAny = opt::raw(),
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
         agent: IgnoredAny = opt::raw(),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        allow_exposure: IgnoredAny = opt::raw().added("2.0.0"),
     }
 }
 

@@ -40,25 +40,20 @@ pub fn warning(notice: &Notice) -> String {
         ),
         Notice::Gap(ids, longest) => format!(
             "there was a gap of at most {} ms, in which the new process had forgotten the state of {}, and could \
-             send it requests. There is none with a state_file that HAProxy loads, for a server whose address can be \
-             read from the configuration",
+             send it requests. To close it, add `server-state-file` and `load-server-state-from-file global` to \
+             the configuration",
             longest.as_millis(),
             names(ids)
         ),
         Notice::Unplaced(ids) => format!(
             "{} had a state from run time, and no slot has its address now. If DNS puts that into one, it gets \
-             traffic. Set state_file, and add `last` to its `init-addr`",
+             traffic. Have HAProxy load a `server-state-file`, and add `last` to its `init-addr`",
             names(ids)
         ),
         Notice::WeightKept(ids) => format!(
             "{} keeps its weight from run time, though the configuration has a new one. To use that, set weight: 100% \
              with sluice.lb.haproxy",
             names(ids)
-        ),
-        Notice::OtherStateFiles(files) => format!(
-            "HAProxy loads {}, which is not this task's state_file. Its lines overrule the configuration's `ssl`, check \
-             ports and resolved addresses: set state_file to it, or empty it",
-            listed(files, |file| file.display().to_string())
         ),
         Notice::StateFile(unloaded) => shared::haproxy::state_file_warning(unloaded),
     }

@@ -50,7 +50,7 @@ impl Module for HaproxyServer {
         let desired = options.desired()?;
         let (timeout, mut notices) = (desired.timeout, Vec::new());
         let Options { socket: sockets, master_socket: masters, state_file, .. } = options;
-        let session = Session::open(Access { sockets, masters, state_file })?;
+        let session = Session::open(Access { sockets, masters, state_file: state_file.unwrap_or_default() })?;
         let plan = Plan::new(&session, desired, &shared::Attended, &mut notices)?;
         notices.iter().for_each(|notice| report.warn(warning(notice)));
         let (disabled, unlike) = plan.left_as_they_are();
@@ -92,7 +92,7 @@ impl Module for HaproxyServer {
     fn apply(self, report: &mut Report) -> Result<()> {
         let (plan, mut outcome) = (&self.plan, Outcome::default());
         let verified = (plan.apply(&mut outcome))
-            .and_then(|end| require_reached(end, self.timeout))
+            .and_then(|end| require_reached(end, self.timeout, &outcome.notices))
             .and_then(|()| plan.verify(&mut outcome));
         outcome.notices.iter().for_each(|notice| report.warn(warning(notice)));
         if outcome.has_changed {

@@ -1,6 +1,5 @@
 use std::collections::HashSet;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -8,7 +7,7 @@ use serde::de::IgnoredAny;
 use sluice_capacity::MinAvailable;
 use sluice_haproxy::ops::servers::{Desired, Keywords, Settings, Wanted};
 use sluice_haproxy::ops::state::{Leftovers, Wait};
-use sluice_haproxy::{Address, Name, ServerId};
+use sluice_haproxy::{Address, Name, ServerId, StateFile};
 use sluice_protocol::{opt, options};
 
 use crate::shared;
@@ -26,15 +25,19 @@ options! {
         exclusive: bool = opt::flag(),
         /// Refuse, changing nothing, if the backend would be left with fewer servers that take traffic. A count,
         /// or a percentage of the active servers that it has before the task, rounded up.
-        min_available: MinAvailable = opt::string().default("0"),
+        ///
+        /// By default 1, unless it has only one server.
+        min_available: Option<MinAvailable> = opt::string(),
         /// The C(stats socket), or several, as in M(sluice.lb.haproxy).
         socket: Option<Vec<Address>> = opt::list(opt::path()),
         /// The master socket, as in M(sluice.lb.haproxy).
         master_socket: Option<Vec<Address>> = opt::list(opt::path()),
-        /// HAProxy's C(server-state-file), to be kept up to date. It does not carry a new server over a reload.
-        state_file: Option<PathBuf> = opt::path(),
-        /// Wait until the servers that are to be present have passed their checks, but for any that is disabled.
-        wait: bool = opt::flag(),
+        /// As in M(sluice.lb.haproxy). A state file does not carry a new server over a reload.
+        state_file: Option<StateFile> = opt::path(),
+        /// By default the task waits for the checks of the servers that it adds or moves, and warns at the deadline.
+        ///
+        /// V(true) waits for all that are to be present and are not disabled, and fails there. V(false) does not wait.
+        wait: Option<bool> = opt::boolean(),
         /// Wait for the sessions of a server that is to go, since HAProxy deletes none that has any. At the
         /// deadline O(shutdown_sessions) cuts them; without it the task fails, and the server stays out of rotation.
         ///
@@ -45,9 +48,13 @@ options! {
         /// Cut those sessions: at the deadline with O(wait_connections=true), and otherwise at once.
         shutdown_sessions: bool = opt::flag(),
         /// All the waits together last at most O(wait_retries) times O(wait_interval) seconds.
-        wait_retries: u32 = opt::int().default("25").range(0, 10_000_000),
-        /// Seconds. Only the product with O(wait_retries) counts.
-        wait_interval: f64 = opt::float().default("5").range(0, 1_000_000),
+        ///
+        /// By default 25. If neither is given and no option asks for a wait, they last at most 30 seconds.
+        wait_retries: Option<u32> = opt::int().range(0, 10_000_000),
+        /// Seconds, by default 5. Only the product with O(wait_retries) counts.
+        wait_interval: Option<f64> = opt::float().range(0, 1_000_000),
+        /// As in M(sluice.lb.haproxy), for the servers that are to go.
+        allow_exposure: bool = opt::flag().added("2.0.0"),
         ..own: Server,
         .._group: Group,
     }
@@ -156,12 +163,15 @@ impl Options {
         for Wanted { id, .. } in &servers {
             ensure!(seen.insert(id), "{} is listed twice in servers", id.name);
         }
+        let asks_for_drain = self.drain || self.wait_connections == Some(true);
         let waits = self.drain || self.wait_connections.unwrap_or(!shutdown_sessions);
         Ok(Desired {
             backend: backend.clone(),
             servers,
             exclusive: self.exclusive,
-            floor: self.min_available,
+            floor: self.min_available.unwrap_or_default(),
+            allow_exposure: self.allow_exposure || self.wait_connections == Some(false),
+            must_be_certain: asks_for_drain,
             awaits_health: self.wait,
             wait: if waits { Wait::Empty } else { Wait::Nothing },
             leftovers: match (shutdown_sessions, waits) {
@@ -169,7 +179,11 @@ impl Options {
                 (false, true) => Leftovers::Spare,
                 (false, false) => Leftovers::Ignore,
             },
-            timeout: shared::timeout(Some(self.wait_retries), Some(self.wait_interval), true),
+            timeout: shared::timeout(
+                self.wait_retries,
+                self.wait_interval,
+                asks_for_drain || self.wait == Some(true),
+            ),
         })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use sluice_capacity::MinAvailable;
-use sluice_haproxy::{Access, Address};
+use sluice_haproxy::{Access, Address, StateFile};
 use sluice_ipvs::address::Protocol;
 use sluice_protocol::{opt, options};
 use sluice_rollout::kinds::haproxy::Haproxy;
@@ -14,7 +14,7 @@ use sluice_rollout::kinds::ipvs::Director;
 use sluice_rollout::kinds::vrrp::{Pool, Service, Vrrp};
 use sluice_rollout::probe::{HostName, Probing, Request, UrlPath};
 use sluice_rollout::ramp::Share;
-use sluice_rollout::record::{self, Owner};
+use sluice_rollout::record::Owner;
 use sluice_rollout::{Balancer, Claimant, Desired, Host, Kind, Patience, Step};
 
 use super::vrrp::{Peer, PeerStep};
@@ -113,9 +113,9 @@ options! {
         /// As in M(sluice.lb.haproxy).
         master_socket: Option<Vec<Address>> = opt::list(opt::path()),
         /// As in M(sluice.lb.haproxy).
-        state_file: Option<PathBuf> = opt::path(),
-        /// As in M(sluice.lb.haproxy).
-        agent: bool = opt::flag(),
+        state_file: Option<StateFile> = opt::path(),
+        /// Whether to switch a server's agent check off while it is out.
+agent: bool = opt::boolean().default("true"),
         /// The record's folder. By default C(/var/lib/sluice.lb) for root, and C(~/.local/state/sluice.lb)
         /// for other users.
         record_dir: Option<PathBuf> = opt::path(),
@@ -195,16 +195,18 @@ impl Options {
         let track_file = |server: &ServerOptions| Some((server.host.clone(), server.track_file.clone()?));
         let track_files: HashMap<_, _> = self.servers.iter().filter_map(track_file).collect();
         let hosts = Vec::from_iter(self.servers.into_iter().map(|server| server.into_host(kind)));
-        let record_folder = (balancer.record_dir.clone().or_else(record::default_folder))
+        let record_folder = (balancer.record_dir.clone().or_else(sluice_sys::file::state_folder))
             .context("HOME is not set, so set record_dir in sluice_balancers");
         // Probes keep no record.
         let record_folder = if kind == Kind::Tasks { PathBuf::new() } else { record_folder? };
         let (sockets, masters) = (balancer.socket.clone(), balancer.master_socket.clone());
-        let state_file = balancer.state_file.clone();
+        let state_file = balancer.state_file.clone().unwrap_or_default();
+        let patience = Patience { force: self.shutdown_sessions, outwait_doubt: self.await_certainty };
         let balancer: Option<Box<dyn Balancer>> = match kind {
             Kind::Haproxy => Some(Box::new(Haproxy::new(
                 Access { sockets, masters, state_file },
                 balancer.agent,
+                patience,
                 &Attended,
             ))),
             Kind::Ipvs => Some(Box::new(Director::new(track_files, !self.await_certainty))),
@@ -252,7 +254,7 @@ impl Options {
                 taken_out: self.taken_out.unwrap_or_default(),
             },
             park: self.park,
-            patience: Patience { force: self.shutdown_sessions, outwait_doubt: self.await_certainty },
+            patience,
             floor: self.min_available,
             share: self.share.map(Share),
             tolerated_failures: f64::from(self.tolerated_failures) / 1000.0,

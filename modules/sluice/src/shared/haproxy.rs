@@ -7,8 +7,11 @@ use anyhow::{Result, bail, ensure};
 use sluice_haproxy::ops::state::{End, Hidden, Notice, Thin};
 use sluice_haproxy::reply::Switch;
 use sluice_haproxy::state_file::{NotLoaded, Unloaded};
-use sluice_haproxy::{Admin, Cause, Endpoint, Fault, Name, Refusal, Selection, Server, ServerId};
+use sluice_haproxy::{Admin, Cause, Endpoint, Exposure, Fault, Name, Refusal, Selection, Server, ServerId};
 use sluice_sys::text::listed;
+
+const OUT_OF_SIGHT: &str =
+    "Set master_socket, or run the task on HAProxy's own host, outside any container and with become";
 
 /// The servers that the options `host`, `backend` and `address` name.
 pub fn selection(
@@ -32,11 +35,31 @@ pub fn selection(
 }
 
 pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+    if let Some(Refusal::Exposure(exposure)) = error.downcast_ref() {
+        return Some(format!(
+            "{exposure}. {}. To go ahead regardless, set allow_exposure: true, or in a rollout rolling_allow_exposure",
+            cure_for_exposure(exposure)
+        ));
+    }
     let cure = error
         .downcast_ref()
         .and_then(cure_for_fault)
         .or_else(|| error.downcast_ref().and_then(cure_for_refusal))?;
     Some(format!("{error}. {cure}"))
+}
+
+fn cure_for_exposure(exposure: &Exposure) -> String {
+    match exposure {
+        Exposure::Forced { rule, .. } => format!("Remove `{rule}` from HAProxy's configuration"),
+        Exposure::StickyAndCut { .. } => {
+            "Remove `on-marked-down shutdown-sessions` from HAProxy's configuration, or first wait for those clients to \
+             leave, with state: drain and wait_connections: true".into()
+        }
+        Exposure::UnreachedProcesses { .. } => {
+            "List each process's socket in socket, or give master_socket alone".into()
+        }
+        Exposure::OutOfSight => OUT_OF_SIGHT.into(),
+    }
 }
 
 fn cure_for_fault(fault: &Fault) -> Option<&'static str> {
@@ -73,15 +96,19 @@ fn cure_for_refusal(refusal: &Refusal) -> Option<&'static str> {
         Refusal::Overruled { wanted, found, .. } if found.agent == Switch::Enabled => {
             match wanted.admin_state == Admin::Ready || wanted.agent != Switch::Enabled {
                 true => "See what the agent answers",
-                false => "To switch it off meanwhile, set agent: true",
+                false => "To switch it off meanwhile, leave out agent: false",
             }
         }
-        Refusal::Overruled { .. } | Refusal::NotFound(_) | Refusal::Ambiguous(_) => return None,
+        Refusal::Overruled { .. }
+        | Refusal::Exposure(_)
+        | Refusal::StateFile { .. }
+        | Refusal::NotFound(_)
+        | Refusal::Ambiguous(_) => return None,
     })
 }
 
 /// Fails for a wait that did not reach its end.
-pub fn require_reached(end: End, timeout: Duration) -> Result<()> {
+pub fn require_reached(end: End, timeout: Duration, notices: &[Notice]) -> Result<()> {
     match end {
         End::Reached => Ok(()),
         End::NotDrained(left) => bail!(
@@ -90,6 +117,10 @@ pub fn require_reached(end: End, timeout: Duration) -> Result<()> {
             listed(&left, ToString::to_string)
         ),
         End::SurvivedCut(survivors) => bail!(survivors),
+        End::InDoubt => bail!(
+            "the drain is in doubt: {}. The server stays out. To go ahead regardless, set allow_exposure: true",
+            listed(notices.iter().filter(|notice| notice.casts_doubt_on_drain()), warning)
+        ),
         End::NotHealthy(sick) => bail!(
             "not healthy after {timeout:?}: {}. {}",
             listed(&sick, why_not_serving),
@@ -137,15 +168,13 @@ pub fn warning(notice: &Notice) -> String {
         ),
         Notice::StateFile(unloaded) => state_file_warning(unloaded),
         Notice::AgentMayUndo(ids) => format!(
-            "{} has an agent check, which undoes this state if it answers `ready`. Set agent: true to switch it off \
-             while the server is out",
+            "{} has an agent check, which undoes this state if it answers `ready`. Without agent: false it is \
+             switched off while the server is out",
             names(ids)
         ),
-        Notice::AgentMayReweigh(ids) => format!(
-            "{} has an agent check, which replaces this weight if it answers with one. To keep the server out, \
-             use state: drain with agent: true",
-            names(ids)
-        ),
+        Notice::AgentMayReweigh(ids) => {
+            format!("{} has an agent check, which replaces this weight if it answers with one", names(ids))
+        }
         Notice::UnreachedProcesses { configured, reached } => format!(
             "HAProxy runs {configured} processes (nbproc) and this task reaches {reached}. List each process's \
              socket in socket, or give master_socket alone"
@@ -159,16 +188,13 @@ pub fn warning(notice: &Notice) -> String {
             names(ids)
         ),
         Notice::WentOn(waited, left) => format!(
-            "not drained: after {waited:?}, {}. Going on; wait_connections: true would fail instead",
+            "not drained: after {waited:?}, {}. They were not cut. To wait longer, raise wait_retries; to fail instead, set wait_connections: true",
             listed(left, ToString::to_string)
         ),
         Notice::HiddenOldWorkers(why) => format!(
             "Old workers may still hold sessions on the server, and the stats socket cannot see them. {}",
             match why {
-                Hidden::OutOfSight =>
-                    "HAProxy's process cannot be seen from here: set master_socket, or run the \
-                                       task on HAProxy's own host, outside any container and with become"
-                        .into(),
+                Hidden::OutOfSight => format!("HAProxy's process cannot be seen from here. {OUT_OF_SIGHT}"),
                 Hidden::Unreadable(pids) => format!(
                     "This user may not read the connections of process {}: use become, or set master_socket",
                     listed(pids, ToString::to_string)
@@ -200,7 +226,7 @@ pub fn warning(notice: &Notice) -> String {
         ),
         Notice::Unplaced(servers) => format!(
             "HAProxy reloaded, and no slot has {} now. If DNS puts it into one, it gets traffic again: run the task \
-             again, with state_file",
+             again",
             listed(servers, |server| format!(
                 "{} in backend {}",
                 server.state.address.as_deref().unwrap_or_default(),
@@ -219,8 +245,8 @@ pub fn warning(notice: &Notice) -> String {
              down could have cut its sessions under `on-marked-down`. Disable it first"
         ),
         Notice::IdleClients(clients) => format!(
-            "old workers hold {clients} idle client connection(s). An old worker takes no change of state, so it may \
-             still send their next request to the server; hard-stop-after limits for how long"
+            "old workers have {clients} client(s), or still accept new ones. An old worker takes no change of state, so \
+             it may send their next request to the server; hard-stop-after limits for how long"
         ),
     }
 }
@@ -236,15 +262,6 @@ pub fn state_file_warning(unloaded: &Unloaded) -> String {
                      `server-state-file {file}` in `global`"
                 ),
                 NotLoaded::NoFileLine => format!("{lost}: add `server-state-file {file}` to `global`"),
-                NotLoaded::OtherFile(other) => format!(
-                    "{lost}, which loads {0}: set state_file to that, or use `load-server-state-from-file global` \
-                     and `server-state-file {file}`",
-                    other.display()
-                ),
-                NotLoaded::Unsure(why) => format!(
-                    "cannot tell that a reload loads state_file for backend {backends}, because {why}. It needs \
-                     `server-state-file {file}` and `load-server-state-from-file global`"
-                ),
                 NotLoaded::Unread(why) => format!(
                     "cannot read HAProxy's configuration to see that a reload loads state_file, because {why}. It \
                      needs `server-state-file {file}` and `load-server-state-from-file global`; on HAProxy's host, \
@@ -252,6 +269,10 @@ pub fn state_file_warning(unloaded: &Unloaded) -> String {
                 ),
             }
         }
+        Unloaded::Unsure(backends, why) => format!(
+            "cannot tell which state file a reload loads for backend {}, because {why}. Set state_file to it",
+            listed(backends, ToString::to_string)
+        ),
         Unloaded::Addresses(ids) => format!(
             "a reload may give {} another host, or none, along with this state. Add `last` to its `init-addr`, as in \
              `init-addr last,none`",

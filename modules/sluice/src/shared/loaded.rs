@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use sluice_haproxy::ops::loaded::{Obstacle, Target, What};
-use sluice_haproxy::{Access, Address, Session};
+use sluice_haproxy::{Access, Address, Session, StateFile};
 use sluice_protocol::{opt, options};
 use sluice_sys::file;
 
@@ -69,6 +69,8 @@ options! {
         health: IgnoredAny = opt::raw(),
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
         agent: IgnoredAny = opt::raw(),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        allow_exposure: IgnoredAny = opt::raw().added("2.0.0"),
     }
 }
 
@@ -84,7 +86,11 @@ impl Loaded {
         ensure!(!self.path.trim().is_empty(), "option path is empty");
         let target = Target { name: self.path, host_path: self.host_path, persist: self.persist };
         Ok((
-            Session::open(Access { sockets: self.socket, masters: self.master_socket, state_file: None })?,
+            Session::open(Access {
+                sockets: self.socket,
+                masters: self.master_socket,
+                state_file: StateFile::None,
+            })?,
             target,
         ))
     }

@@ -1,13 +1,12 @@
 //! Where on this host a file of HAProxy's is, and reading and writing it there.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use sluice_sys::file;
 
 use super::Obstacle;
+use crate::process::paths::{is_same_entry, is_same_file, resolved, writable};
 
 const MAX_BYTES: usize = 64 << 20;
 
@@ -35,9 +34,7 @@ impl Place {
     pub(super) fn find(name: &str, given: Option<&Path>, view: Option<PathBuf>) -> Result<Self> {
         let entry = match (given, &view) {
             (Some(given), _) => given,
-            // systemd shows HAProxy our own files, but read-only.
-            (None, Some(view)) if is_same_entry(&resolved(name.as_ref()), &resolved(view)) => name.as_ref(),
-            (None, Some(view)) => view,
+            (None, Some(view)) => writable(name.as_ref(), view),
             (None, None) => bail!(Obstacle::NoPlace(name.into())),
         };
         let (path, entry) = (resolved(entry), entry.to_owned());
@@ -96,20 +93,4 @@ impl Place {
     pub fn remove(&self) -> Result<()> {
         file::remove(&self.entry).with_context(|| format!("cannot remove {}", self.entry.display()))
     }
-}
-
-/// A path into a container has no links left, but for the kernel's own, which must not be followed.
-fn resolved(path: &Path) -> PathBuf {
-    fs::canonicalize(path).ok().filter(|_| !sluice_sys::proc::contains(path)).unwrap_or(path.into())
-}
-
-fn is_same_file(one: &Path, other: &Path) -> bool {
-    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    identity(one).is_some_and(|it| Some(it) == identity(other))
-}
-
-fn is_same_entry(one: &Path, other: &Path) -> bool {
-    one == other
-        || one.file_name() == other.file_name()
-            && one.parent().zip(other.parent()).is_some_and(|(one, other)| is_same_file(one, other))
 }

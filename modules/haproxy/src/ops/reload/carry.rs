@@ -17,6 +17,8 @@ struct Heir<'a> {
     wanted: Setting,
     /// A new process calls it up until it has checked it.
     is_down: bool,
+    /// Under `init-state`, a new process calls it down until it has checked it.
+    is_up: bool,
     /// A state file has marked it down, and no check is left that could raise it.
     is_stuck: bool,
     /// The configuration's, where a state file has overruled that.
@@ -54,6 +56,7 @@ impl<'a> Carried<'a> {
                 was,
                 wanted: was.map_or(server.setting(), |was| wanted(&was.state, &server.state)),
                 is_down: was.is_some_and(|was| is_down(&was.state) && was.address() == server.address()),
+                is_up: was.is_some_and(|was| was.is_healthy() && was.address() == server.address()),
                 is_stuck: is_stuck(
                     server,
                     server.stat.tracks.as_ref().and_then(|id| staying.get(id).copied()),
@@ -134,6 +137,11 @@ impl Heir<'_> {
         let is_taken_for_up = server.has_running_check() && server.is_up() && !server.stat.check_passed();
         if self.is_down && is_taken_for_up && wanted.health == Switch::Enabled {
             commands.push(set("health down"));
+        }
+        let is_taken_for_down =
+            is_down(&server.state) && (server.state.is_unchecked || server.stat.check_passed());
+        if self.is_up && is_taken_for_down && wanted.admin_state != Admin::Maint {
+            commands.push(set("health up"));
         }
         if self.is_stuck && wanted.admin_state != Admin::Maint {
             // Leaving maintenance, it is up, or takes the health of the server that it tracks.

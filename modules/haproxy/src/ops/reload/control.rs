@@ -15,9 +15,10 @@ use sluice_sys::wait::Deadline;
 use super::validation::complaints;
 use crate::lock::{Held, Locks, Purpose};
 use crate::reply::{self, Workers};
-use crate::runtime::{MASTER_PATIENCE, PATIENCE, if_answered};
+use crate::runtime::{MASTER_PATIENCE, PATIENCE, TRIES_FOR_CERTAINTY, if_answered};
 use crate::{
-    Access, Cause, Client, Command, Fault, Refusal, Running, Session, Worker, first_contact, patiently,
+    Access, Cause, Client, Command, Fault, Refusal, Running, Session, StateFile, Worker, first_contact,
+    patiently,
 };
 
 const RELOAD: Signal = Signal::SIGUSR2;
@@ -25,7 +26,7 @@ const RELOAD: Signal = Signal::SIGUSR2;
 const GIVEN_UP_AFTER: Duration = Duration::from_secs(1);
 /// With a `program`, HAProxy 2.6 never answers a connection that came while it restarted.
 const FIRST_ANSWER: Duration = Duration::from_millis(100);
-const TRIES_FOR_CERTAINTY: usize = 20;
+
 const SILENT_FAILURE: &str =
     "The reason is in HAProxy's log; only the master socket of 2.7 or later tells it.";
 
@@ -51,7 +52,7 @@ impl Instance {
         // A master does not answer while it reloads, so the task that has the turn also locks its address.
         Locks::of_addresses(master.iter().map(Client::address)).await_turn(patience);
         let stats = (sockets.is_some() || master.is_none())
-            .then(|| Session::open(Access { sockets, ..Access::default() }));
+            .then(|| Session::open_as_given(Access { sockets, ..Access::default() }));
         let stats = stats.transpose()?;
         let open = || -> Result<Session> {
             let clients = match &stats {
@@ -116,10 +117,12 @@ impl Instance {
     /// Of whichever processes are current, without the state file.
     pub fn session(&self) -> Result<Session> {
         match &self.control {
-            Control::Socket(master) => {
-                Session::open(Access { masters: Some(vec![master.address().clone()]), ..Access::default() })
-            }
-            Control::Signal(_, clients) => Ok(Session::of(clients.clone(), Vec::new(), None)),
+            Control::Socket(master) => Session::open(Access {
+                masters: Some(vec![master.address().clone()]),
+                sockets: None,
+                state_file: StateFile::None,
+            }),
+            Control::Signal(_, clients) => Ok(Session::of(clients.clone(), Vec::new(), StateFile::None)),
         }
     }
 
@@ -145,7 +148,7 @@ impl Instance {
             Err(Fault { cause: Cause::WorkerGone, .. }) => Ok(true),
             info => Ok(if_answered(info)?.is_some_and(|info| info.stopping || !old_pids.contains(&info.pid))),
         };
-        // Without the master, it is chance which process takes a connection.
+
         let tries = if matches!(self.control, Control::Signal(..)) { TRIES_FOR_CERTAINTY } else { 1 };
         let have_let_go = || all(old.iter().flat_map(|client| repeat_n(client, tries)), has_let_go);
         ensure!(

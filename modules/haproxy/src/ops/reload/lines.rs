@@ -17,7 +17,7 @@ const SSL: usize = 20;
 pub fn for_reload(dump: &Dump, configuration: Option<&Configuration>) -> reply::Result<String> {
     let down = dump.states.iter().filter(|state| carry::is_down(state));
     let down: HashSet<_> = down.map(|state| &state.id).collect();
-    let selected = lines::select(dump, b"", &down, configuration);
+    let selected = lines::select(dump, &[], &down, configuration);
     let mut lines = selected.lines();
     let mut file = String::from_iter(lines.by_ref().take(2).flat_map(|line| [line, "\n"]));
     for (state, line) in reply::state(selected.as_bytes())?.iter().zip(lines) {

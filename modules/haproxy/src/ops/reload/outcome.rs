@@ -1,7 +1,7 @@
 //! What a reload did.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+
 use std::time::Duration;
 
 use crate::state_file::Unloaded;
@@ -18,8 +18,6 @@ pub enum Notice {
     Unplaced(Vec<ServerId>),
     /// These keep their weight from run time, though the configuration has a new one.
     WeightKept(Vec<ServerId>),
-    /// The new process loads these, which have lines and were not written for it.
-    OtherStateFiles(BTreeSet<PathBuf>),
     StateFile(Unloaded),
 }
 

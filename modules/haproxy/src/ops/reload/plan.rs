@@ -1,6 +1,7 @@
 //! The checks before a reload, and the steps around it.
 
 use std::collections::HashSet;
+use std::iter;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,7 +15,7 @@ use super::{Instance, Notice, Outcome, Turnover};
 use crate::config::{Bind, Configuration};
 use crate::lock::Purpose;
 use crate::runtime::PATIENCE;
-use crate::state_file::{self, lines};
+use crate::state_file::{self, StateFiles, lines};
 use crate::{Client, Server, ServerId, Snapshot, patiently};
 
 /// HAProxy 3 changes an address a moment after it has said so.
@@ -22,12 +23,13 @@ const READ_BACK: Duration = Duration::from_secs(2);
 
 pub struct Plan {
     pub instance: Instance,
+    files: StateFiles,
 }
 
 impl Plan {
     /// Changes nothing.
     pub fn new(instance: Instance) -> Result<Self> {
-        instance.session.state_file()?;
+        let files = StateFiles::find(instance.session.state_file(), &instance.worker)?;
         let chroot = instance.worker.next_configuration().and_then(|it| it.setting("chroot")).ok().flatten();
         if let Some(folder) = chroot.filter(|folder| folder.starts_with('/')) {
             ensure!(
@@ -35,7 +37,7 @@ impl Plan {
                 "nothing was reloaded, since the folder of `chroot {folder}` does not exist, and that would end HAProxy"
             );
         }
-        Ok(Plan { instance })
+        Ok(Plan { instance, files })
     }
 
     /// The new one. `None` if it cannot be read from here.
@@ -61,7 +63,7 @@ impl Plan {
             removed: ids(servers.iter().filter(is_gone)),
         };
         notices.extend(carry::dropped(servers.iter().filter(is_gone)));
-        notices.extend(self.notices_of_state_file(servers)?);
+        notices.extend(self.notices_of_state_file(servers));
         let kept = ids(servers.iter().filter(|it| carry::has_something_to_keep(it) && !is_gone(it)));
         Ok(Outcome { turnover, kept, ..Outcome::default() })
     }
@@ -82,10 +84,9 @@ impl Plan {
         let _lock = self.instance.session.locks()?.acquire(Purpose::Reload)?;
         let old = self.instance.workers()?;
         let before = snapshots(&old)?;
-        notices.extend(self.notices_of_state_file(&before[0].servers)?);
-        let (configuration, file) = (self.configuration(), self.instance.session.state_file()?);
-        let previous =
-            file.map(|file| file.replace(&old[0], |dump, _| for_reload(dump, configuration))).transpose()?;
+        notices.extend(self.notices_of_state_file(&before[0].servers));
+        let configuration = self.configuration();
+        let previous = self.files.save(&old[0], iter::empty(), |dump, _| for_reload(dump, configuration))?;
 
         let deadline = Deadline::after(patience);
         let old_pids = Vec::from_iter(before.iter().map(|snapshot| snapshot.info.pid));
@@ -101,22 +102,17 @@ impl Plan {
         carried[0].describe(deadline.elapsed(), outcome, notices);
         self.instance.await_handover(&old, &old_pids)?;
         new.iter().zip(&carried).try_for_each(|(client, carried)| read_back(client, carried))?;
-        if let Some((file, previous)) = file.zip(previous) {
-            file.replace(&new[0], |dump, _| {
-                Ok(lines::select(dump, &previous, &HashSet::new(), configuration))
-            })?;
-        }
-        Ok(())
+        let lines = |dump: &_, _: &_| Ok(lines::select(dump, &previous, &HashSet::new(), configuration));
+        self.files.save(&new[0], iter::empty(), lines).map(drop)
     }
 
-    fn notices_of_state_file(&self, servers: &[Server]) -> Result<Vec<Notice>> {
+    fn notices_of_state_file(&self, servers: &[Server]) -> impl Iterator<Item = Notice> + use<> {
         let keeping =
             Vec::from_iter(servers.iter().filter(|it| carry::has_something_to_keep(it)).map(Server::id));
-        let (own, worker) = (self.instance.session.state_file()?, &self.instance.worker);
+        let (choice, worker) = (self.instance.session.state_file(), &self.instance.worker);
         let unloaded =
-            own.filter(|_| !keeping.is_empty()).into_iter().flat_map(|it| it.unloaded(worker, &keeping));
-        let others = Some(state_file::others_with_lines(own, worker)).filter(|files| !files.is_empty());
-        Ok(unloaded.map(Notice::StateFile).chain(others.map(Notice::OtherStateFiles)).collect())
+            if keeping.is_empty() { Vec::new() } else { state_file::unloaded(choice, worker, &keeping) };
+        unloaded.into_iter().map(Notice::StateFile)
     }
 }
 

@@ -12,7 +12,8 @@ use super::refusals::require_deletable;
 use super::steps::{self, Steps};
 use super::{Desired, Keywords, Outcome, Plan, Settings};
 use crate::lock::short_name;
-use crate::ops::state::{self, End, State, Weight};
+use crate::ops::state::{self, Agent, End, MustExist, Notice, State, Weight};
+use crate::state_file::StateFiles;
 use crate::{Admin, Client, Command, Server, ServerId, Success};
 
 impl Plan {
@@ -51,7 +52,7 @@ impl Plan {
             );
             pools.push(pool);
         }
-        if self.session.state_file()?.is_some() {
+        if !StateFiles::find(self.session.state_file(), &self.worker)?.is_empty() {
             self.converge(BTreeSet::new(), state::Desired::new(State::AtLeast(Admin::Ready)), outcome)?;
         }
         Ok(pools.swap_remove(0))
@@ -94,7 +95,7 @@ impl Plan {
         };
         let desired = state::Desired {
             health: has(Keywords::checks),
-            agent: has(Keywords::has_agent),
+            agent: has(Keywords::has_agent).map_or(Agent::Unchanged, Agent::Switched),
             prove_health: true,
             ..state::Desired::new(State::Exactly(Admin::Ready))
         };
@@ -118,22 +119,34 @@ impl Plan {
     /// Servers that serve are given up only for ones that have shown that they can.
     fn await_health(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
         let gives_up = self.each().any(|(_, pool, steps)| steps.leaving(pool).any(Server::is_usable));
-        if !gives_up && !self.desired.awaits_health {
-            return Ok(End::Reached);
+        let (moved, awaits) = (self.moved(), self.desired.awaits_health);
+        if !gives_up && awaits != Some(true) {
+            let changed =
+                moved.into_iter().chain(self.all(|steps| steps.started.clone())).filter(|_| awaits.is_none());
+            return Ok(match self.await_these(changed.collect(), deadline, outcome)? {
+                End::NotHealthy(sick) if sick.iter().all(Server::returns_unaided) => {
+                    outcome.notices.push(Notice::StillOut(sick));
+                    End::Reached
+                }
+                end => end,
+            });
         }
-        let (moved, present, pool) = (self.moved(), self.present().collect::<BTreeSet<_>>(), self.observe()?);
-        let is_due =
-            |it: &&Server| self.desired.awaits_health || steps::is_unproven(it) || moved.contains(it.id());
+        let (present, pool) = (BTreeSet::from_iter(self.present()), self.observe()?);
+        let is_due = |it: &&Server| awaits == Some(true) || steps::is_unproven(it) || moved.contains(it.id());
         let due = pool.iter().filter(|server| present.contains(server.id())).filter(is_due);
         self.await_these(due.map(|server| server.id().clone()).collect(), deadline, outcome)
     }
 
     fn remove(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
-        let Desired { floor, wait, leftovers, .. } = self.desired;
+        let Desired { floor, wait, leftovers, allow_exposure, must_be_certain, .. } = self.desired;
         let idled =
             self.all(|steps| steps.reweighed.iter().filter(|it| it.1 == 0).map(|it| it.0.clone()).collect());
         let unchanged = state::Desired { floor, ..state::Desired::new(State::AtLeast(Admin::Ready)) };
-        self.converge_any(idled, state::Desired { weight: Weight::Absolute(0), ..unchanged }, outcome)?;
+        self.converge_any(
+            idled,
+            state::Desired { weight: Weight::Absolute(0), ..unchanged.clone() },
+            outcome,
+        )?;
 
         let removed = self.all(|steps| steps.removed.clone());
         if removed.is_empty() {
@@ -146,8 +159,10 @@ impl Plan {
             wait,
             leftovers,
             timeout,
-            agent: Some(false),
-            must_exist: false,
+            agent: Agent::Switched(false),
+            must_exist: MustExist::Never,
+            allow_exposure,
+            must_be_certain,
             ..unchanged
         };
         let end = self.converge(removed, desired, outcome)?;

@@ -19,10 +19,13 @@ pub struct Desired {
     /// Whether all other servers are to go.
     pub exclusive: bool,
     pub floor: MinAvailable,
-    pub awaits_health: bool,
+    /// For the health of the servers that are to be present. `None` waits for those that change, and does not insist.
+    pub awaits_health: Option<bool>,
     /// For the sessions of the servers that are to go.
     pub wait: Wait,
     pub leftovers: Leftovers,
+    pub allow_exposure: bool,
+    pub must_be_certain: bool,
     pub timeout: Duration,
 }
 

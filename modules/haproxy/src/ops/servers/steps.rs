@@ -8,8 +8,9 @@ use sluice_capacity::{LastServer, MinAvailable, Pool, Shortfall};
 
 use super::{Desired, Settings, Wanted};
 use crate::config::Configuration;
+use crate::ops::state::Loss;
 use crate::reply::Switch;
-use crate::{Admin, Refusal, Server, ServerId, is_empty_slot};
+use crate::{Admin, Refusal, Server, ServerId};
 
 const LONGEST_START_SECONDS: u64 = 60;
 
@@ -179,9 +180,7 @@ pub fn are_declared(desired: &Desired, configuration: &Configuration) -> bool {
 
 /// The floor as a number of servers.
 pub fn count_of(floor: MinAvailable, pool: &[Server]) -> MinAvailable {
-    let MinAvailable::Percent(percent) = floor else { return floor };
-    let active = pool.iter().filter(|server| !server.stat.backup && !is_empty_slot(server, pool)).count();
-    MinAvailable::Count((active * percent).div_ceil(100))
+    MinAvailable::Count(floor.needed(Loss::size(pool, floor)))
 }
 
 fn differing<T: PartialEq>(id: &ServerId, wanted: Option<T>, now: Option<T>) -> Option<(ServerId, T)> {
@@ -231,7 +230,9 @@ mod tests {
             servers: wanted.collect(),
             exclusive,
             floor: MinAvailable::Count(floor),
-            awaits_health: false,
+            awaits_health: None,
+            allow_exposure: false,
+            must_be_certain: false,
             wait: Wait::Empty,
             leftovers: Leftovers::Spare,
             timeout: Duration::ZERO,

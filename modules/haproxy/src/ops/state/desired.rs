@@ -1,12 +1,13 @@
 //! What is wanted of the selected servers.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sluice_capacity::MinAvailable;
 
 use super::Weight;
 use crate::reply::Switch;
-use crate::{Admin, Server, Setting};
+use crate::{Admin, Server, ServerId, Setting};
 
 /// The administrative state to end in.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,32 +30,51 @@ pub enum Wait {
 pub enum Leftovers {
     /// They are not counted.
     Ignore,
-    /// The server goes on to its state in spite of them.
+    /// The server goes on to its state in spite of them, unless that may cut them.
     GoOn,
     /// The server stays where nothing harms them, and the outcome is not drained.
     Spare,
     Cut,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, PartialEq)]
+pub enum Agent {
+    Unchanged,
+    Switched(bool),
+    /// Off while the server is out, and on again afterwards, but for these, whose agent was off before.
+    OffWhileOut(BTreeSet<ServerId>),
+}
+
+/// When a selected server that does not exist is an error, rather than a notice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MustExist {
+    Never,
+    /// A backend may lack it, if another has it.
+    Somewhere,
+    Everywhere,
+}
+
+#[derive(Clone, Debug)]
 pub struct Desired {
     pub state: State,
     pub weight: Weight,
     /// Switches the health check on or off. `None` leaves it as it is.
     pub health: Option<bool>,
-    pub agent: Option<bool>,
+    pub agent: Agent,
+    /// Whether it is an error to switch on a check that none of the servers has.
+    pub must_have_checks: bool,
     /// A server that comes back gets no traffic until a new check has passed, and its agent has answered anew.
     /// Even with [`Wait::Nothing`], that can take an interval of the agent or of a tracked server's check.
     pub prove_health: bool,
     pub wait: Wait,
     pub timeout: Duration,
-    /// With [`Wait::Empty`]: while there is a doubt that time can end, the wait goes on until the timeout.
-    /// Otherwise idle clients of old workers, and requests that keep arriving, get only a moment.
-    pub outwait_doubt: bool,
+    /// Goes ahead where requests could still reach a server that is out, and gives a doubt only a moment to pass.
+    pub allow_exposure: bool,
+    /// Fails, before any change if it can, unless it is certain that the servers are drained.
+    pub must_be_certain: bool,
     pub leftovers: Leftovers,
     pub floor: MinAvailable,
-    /// Whether a selected server that does not exist is an error, rather than a notice.
-    pub must_exist: bool,
+    pub must_exist: MustExist,
 }
 
 impl Desired {
@@ -64,14 +84,16 @@ impl Desired {
             state,
             weight: Weight::Unchanged,
             health: None,
-            agent: None,
+            agent: Agent::Unchanged,
+            must_have_checks: false,
             prove_health: false,
             wait: Wait::Nothing,
             timeout: Duration::ZERO,
-            outwait_doubt: false,
+            allow_exposure: true,
+            must_be_certain: false,
             leftovers: Leftovers::Ignore,
             floor: MinAvailable::NONE,
-            must_exist: true,
+            must_exist: MustExist::Everywhere,
         }
     }
 
@@ -81,6 +103,32 @@ impl Desired {
 
     pub fn takes_out(&self) -> bool {
         self.admin() != Admin::Ready
+    }
+
+    /// By its state or by its weight.
+    pub(super) fn stops_traffic(&self) -> bool {
+        self.takes_out() || matches!(self.weight, Weight::Absolute(0) | Weight::Percent(0))
+    }
+
+    pub(super) fn ends_in_maint(&self) -> bool {
+        self.admin() == Admin::Maint
+    }
+
+    fn agent(&self, server: &Server) -> Option<bool> {
+        let returns = match self.enables() {
+            true => server.is_taken_out(),
+            false => {
+                self.weight != Weight::Unchanged
+                    && server.state.admin == Admin::Ready
+                    && server.is_taken_out()
+            }
+        };
+        match &self.agent {
+            Agent::Switched(is_on) => Some(*is_on),
+            Agent::OffWhileOut(_) if self.stops_traffic() => Some(false),
+            Agent::OffWhileOut(stay_off) if returns && !stay_off.contains(server.id()) => Some(true),
+            _ => None,
+        }
     }
 
     fn admin(&self) -> Admin {
@@ -96,10 +144,9 @@ impl Desired {
         self.leftovers == Leftovers::Cut && self.wait == Wait::Nothing
     }
 
-    /// MAINT cuts sessions under `on-marked-down shutdown-sessions`, which no command reveals.
-    /// So a server whose sessions matter waits in DRAIN first.
+    /// MAINT cuts sessions under `on-marked-down shutdown-sessions`, so a server whose sessions matter waits in DRAIN first.
     pub(super) fn goes_through_drain(&self) -> bool {
-        self.admin() == Admin::Maint && self.wait == Wait::Empty
+        self.ends_in_maint() && self.wait == Wait::Empty
     }
 
     /// The setting that the server ends with.
@@ -117,7 +164,7 @@ impl Desired {
             },
             weight: self.weight.resolve(server.state.initial_weight).unwrap_or(now.weight),
             health: switched(self.health, now.health),
-            agent: switched(self.agent, now.agent),
+            agent: switched(self.agent(server), now.agent),
         }
     }
 }

@@ -38,13 +38,19 @@ impl Loss {
         Loss { backends: lost.map(|id| id.backend.clone()).collect(), servers, takes_out }
     }
 
+    /// The servers that a floor is reckoned from. A percentage is of the active ones.
+    pub fn size(pool: &[Server], floor: MinAvailable) -> usize {
+        let counts = |server: &&Server| !server.stat.backup || floor == MinAvailable::OneOfSeveral;
+        pool.iter().filter(counts).filter(|server| !is_empty_slot(server, pool)).count()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.backends.is_empty()
     }
 
     /// Works on a snapshot from before the change or after it.
     pub fn check(&self, snapshot: &Snapshot, floor: MinAvailable) -> Result<Vec<LastServer>, Shortfall> {
-        let check = |pool| floor.check(&Self::counted(pool, &name(pool), self.left(pool).len()));
+        let check = |pool| floor.check(&Self::counted(pool, floor, &name(pool), self.left(pool).len()));
         self.pools(snapshot).filter_map(|pool| check(pool).transpose()).collect()
     }
 
@@ -56,7 +62,7 @@ impl Loss {
         let thin = suspects.filter_map(|pool| {
             let (weak, sound): (Vec<&Server>, Vec<_>) = self.left(pool).into_iter().partition(is_weak);
             let needs_them =
-                !weak.is_empty() && floor.check(&Self::counted(pool, "", sound.len())) != Ok(None);
+                !weak.is_empty() && floor.check(&Self::counted(pool, floor, "", sound.len())) != Ok(None);
             needs_them.then(|| Thin {
                 backend: pool[0].id().backend.clone(),
                 servers: weak.into_iter().cloned().collect(),
@@ -83,8 +89,8 @@ impl Loss {
         serving(pool.iter().filter(|server| server.is_usable() && !self.servers.contains(server.id())))
     }
 
-    fn counted<'a>(pool: &[Server], name: &'a str, left: usize) -> Pool<'a> {
-        let active = pool.iter().filter(|server| !server.stat.backup && !is_empty_slot(server, pool)).count();
+    fn counted<'a>(pool: &[Server], floor: MinAvailable, name: &'a str, left: usize) -> Pool<'a> {
+        let active = Self::size(pool, floor);
         // A backup that steps in does not make up for the loss: the floor still applies.
         Pool { name, servers: active.max(1), serving_before: left + 1, serving_after: left }
     }

@@ -11,7 +11,7 @@ use super::{Desired, End, Leftovers, Outcome, ServerOutcome, Sessions};
 use crate::runtime::PATIENCE;
 use crate::runtime::server_commands::{self as commands, Hold};
 use crate::state_file::lines;
-use crate::{Command, Fault, Selection, Server, ServerId, Session, patiently};
+use crate::{Admin, Command, Fault, Selection, Server, ServerId, Session, patiently};
 
 /// DRAIN and MAINT take a round each, and each reload or broken reply another.
 const MAX_ROUNDS: usize = 12;
@@ -118,6 +118,7 @@ impl Instances<'_> {
             if ids.is_empty() {
                 return Ok(round > 0);
             }
+            tolerate_reload(self.processes.iter_mut().try_for_each(|it| it.outlast_grace(self.clock)))?;
             let sent = self.send_weights(&steps).and_then(|()| self.send_states(&steps));
             interruption = tolerate_reload(sent)?;
             self.save_state()?;
@@ -175,7 +176,11 @@ impl Instances<'_> {
             for (id, step) in steps {
                 let member = process.members.get_mut(id).expect("steps come from members");
                 member.accept(step.wanted);
-                if self.cutting {
+                if self.cutting
+                    || (step.wanted.admin_state == Admin::Maint
+                        && member.server.is_up()
+                        && member.hazards.maint_cuts == Some(true))
+                {
                     self.progress.entry_mut(id).cut += member.count_as_cut();
                 }
             }
@@ -229,7 +234,7 @@ impl Instances<'_> {
     /// The file has a held server as down. A reload just before this save has brought that back.
     pub fn save_state_and_see_a_reload(&mut self) -> Result<bool> {
         let before = self.reloads();
-        if self.session.state_file()?.is_some() {
+        if !self.processes[0].state_files()?.is_empty() {
             self.save_state()?;
             self.observe(&[])?;
             self.converge()?;
@@ -243,14 +248,29 @@ impl Instances<'_> {
 
     pub fn save_state(&self) -> Result<()> {
         self.session.await_reload()?;
-        let (Some(file), process) = (self.session.state_file()?, &self.processes[0]) else { return Ok(()) };
-        let held = process.members.iter().filter(|(_, member)| member.held).map(|(id, _)| id).collect();
-        let worker = process.worker()?;
-        let configuration = worker.next_configuration().ok();
-        file.replace(process.client(), |dump, previous| {
-            Ok(lines::select(dump, previous, &held, configuration))
-        })
-        .map(drop)
+        for (place, process) in self.processes.iter().enumerate() {
+            let files = process.state_files()?;
+            if files.is_empty()
+                || (place > 0 && files.shared_with(self.processes[0].state_files()?).is_some())
+            {
+                continue;
+            }
+            let held = process.members.iter().filter(|(_, member)| member.held).map(|(id, _)| id).collect();
+            let (worker, changing) =
+                (process.worker()?, process.members.keys().map(|id| id.backend.as_str()));
+            let configuration = worker.next_configuration().ok();
+            files.save(process.client(), changing, |dump, previous| {
+                Ok(lines::select(dump, previous, &held, configuration))
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn clear_stick_tables(&mut self) -> Result<()> {
+        match self.processes.iter_mut().try_for_each(Process::clear_stick_tables) {
+            Err(error) if error.downcast_ref().is_some_and(Fault::is_transient) => Ok(()),
+            cleared => cleared,
+        }
     }
 
     pub fn sessions(&self, id: &ServerId) -> Sessions {

@@ -4,13 +4,11 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::Desired;
+use super::hazards::Hazards;
 use super::proof::{self, Answer, Leader};
 use crate::reply::{Operational, Switch};
 use crate::runtime::server_commands::{self as commands, Hold};
 use crate::{Admin, Command, Refusal, Server, ServerId, Setting};
-
-/// A server counts as left alone once HAProxy says that its last session began so many seconds ago.
-const QUIET_SECONDS: u32 = 3;
 
 pub struct Member {
     pub server: Server,
@@ -26,6 +24,9 @@ pub struct Member {
     pub answer: Option<Answer>,
     /// Whether it may go on from DRAIN to MAINT.
     pub released: bool,
+    pub hazards: Hazards,
+    /// Its sessions now and so far, when its stick tables were last cleared.
+    pub cleared_at: Option<(u64, u64)>,
     /// The state that this process has accepted, or was found in.
     accepted: Option<Admin>,
     /// When it was first seen in DRAIN, and the total of sessions that it could reach unaided.
@@ -55,6 +56,8 @@ impl Member {
             leader: None,
             answer: None,
             released: !desired.goes_through_drain(),
+            hazards: Hazards::default(),
+            cleared_at: None,
             accepted: None,
             drain_began: None,
             maint_began: None,
@@ -108,7 +111,7 @@ impl Member {
             .then(|| Answer { holds, ..Answer::default() });
     }
 
-    pub fn with_followers(&self) -> impl Iterator<Item = &Server> {
+    pub fn with_followers(&self) -> impl Iterator<Item = &Server> + Clone {
         [&self.server].into_iter().chain(&self.followers)
     }
 
@@ -123,9 +126,7 @@ impl Member {
         if now.admin_state == Admin::Maint {
             self.maint_began.get_or_insert(self.server.stat.arrivals() + self.server.stat.queue);
         }
-        // MAINT cuts nothing on a server that is already down.
-        self.released |= self.server.state.operational == Operational::Down
-            || (now.admin_state == Admin::Drain && self.with_followers().all(|server| server.load() == 0));
+        self.released |= self.is_safe_in_maint();
         if !self.released && now.admin_state != Admin::Maint {
             wanted.admin_state = Admin::Drain;
         }
@@ -149,6 +150,10 @@ impl Member {
             weight: (now.weight != wanted.weight).then(|| commands::set_weight(&self.server, wanted.weight)),
             commands: commands::change(&self.server, wanted, Hold { check: self.held && is_first, agent }),
         };
+        if wanted.weight == 0 && now.agent != wanted.agent {
+            // Until it is off, the agent can set the weight again.
+            step.commands.extend(step.weight.take());
+        }
         if self.answer.as_ref().is_some_and(|answer| answer.calls_for_lifting(&self.server)) {
             step.commands.extend(commands::lift_agent_hold(&self.server));
         }
@@ -157,6 +162,22 @@ impl Member {
             return Ok(None);
         }
         Ok(Some(step))
+    }
+
+    /// Whether the time has come to go on from DRAIN.
+    fn is_safe_in_maint(&self) -> bool {
+        let is_empty = self.with_followers().all(|server| server.load() == 0);
+        let is_draining = self.server.state.admin == Admin::Drain;
+        // MAINT cuts nothing on a server that is already down.
+        self.server.state.operational == Operational::Down
+            || match self.hazards.maint_cuts {
+                Some(false) => is_empty || self.sticky_since().is_some(),
+                // The next sticky request could arrive just before the command does.
+                Some(true) => {
+                    is_draining && is_empty && !self.with_followers().any(Server::has_sticky_clients)
+                }
+                None => is_draining && is_empty,
+            }
     }
 
     pub fn accept(&mut self, wanted: Setting) {
@@ -184,11 +205,10 @@ impl Member {
     /// clients pass by the balancing algorithm, and only MAINT stops them; `force-persist` passes that too.
     pub fn expects_requests(&self) -> bool {
         let stat = &self.server.stat;
-        let has_open_way = match self.maint_began {
-            Some(arrivals) => stat.arrivals() > arrivals,
-            None => stat.arrivals() > stat.balanced,
-        };
-        has_open_way && stat.idle_seconds.is_some_and(|seconds| seconds < QUIET_SECONDS)
+        match self.maint_began {
+            Some(arrivals) => stat.arrivals() > arrivals && self.server.was_reached_lately(),
+            None => self.server.has_sticky_clients(),
+        }
     }
 
     pub fn count_arrivals_from_now(&mut self) {

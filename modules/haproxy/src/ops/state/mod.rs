@@ -3,8 +3,10 @@
 //! One loop observes, sends what is missing, and observes again. It serves the first change, the
 //! move from DRAIN to MAINT, and a new process after a reload.
 
+mod agent_notes;
 mod desired;
 mod floor;
+mod hazards;
 mod instances;
 mod member;
 mod notice;
@@ -21,7 +23,7 @@ mod tests;
 mod waiting;
 mod weight;
 
-pub use self::desired::{Desired, Leftovers, State, Wait};
+pub use self::desired::{Agent, Desired, Leftovers, MustExist, State, Wait};
 pub use self::floor::Loss;
 pub use self::notice::{Hidden, Notice, Thin};
 pub use self::outcome::{End, Outcome, ServerOutcome, Sessions, Survivors};

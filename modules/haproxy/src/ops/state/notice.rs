@@ -33,7 +33,7 @@ pub enum Notice {
     WentOn(Duration, Vec<Sessions>),
     /// There may be old workers whose sessions cannot be counted.
     HiddenOldWorkers(Hidden),
-    /// Old workers hold so many clients that have no server yet.
+    /// Old workers have so many clients that may yet be given any server.
     IdleClients(u64),
     /// These sessions were to be cut, and are in old processes that no master socket reaches.
     Uncut(Vec<Sessions>),

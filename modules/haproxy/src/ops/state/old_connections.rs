@@ -19,12 +19,16 @@ pub struct OldConnections {
     targets: Vec<SocketAddr>,
     /// Where anyone's connections lead in the unreadable ones' network. `None` stands for anywhere.
     possible_targets: Vec<Option<SocketAddr>>,
-    /// Their clients, beyond one for each outgoing connection.
+    /// Their clients that may yet be given a server. A process that still listens counts as having one more.
     pub undecided_clients: u64,
 }
 
 impl OldConnections {
-    pub fn look<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Self {
+    /// Under `is_tcp_only`, each outgoing connection stands for a client that has its server for good.
+    pub fn look<'a>(
+        processes: impl IntoIterator<Item = &'a Process>,
+        is_tcp_only: impl Fn() -> bool,
+    ) -> Self {
         let mut found = OldConnections::default();
         let mut table: Option<(Option<_>, Vec<Socket>)> = None;
         for process in processes {
@@ -42,7 +46,7 @@ impl OldConnections {
             match (sockets, &table) {
                 (Ok(held), Some((_, table))) => {
                     found.counted.push(process.pid);
-                    found.add(table, |inode| held.contains(&inode));
+                    found.add(table, is_tcp_only(), |inode| held.contains(&inode));
                 }
                 _ => found.unreadable.extend(process.started().map(|_| process.pid)),
             }
@@ -59,12 +63,14 @@ impl OldConnections {
         found
     }
 
-    fn add(&mut self, table: &[Socket], is_held: impl Fn(u32) -> bool) {
+    fn add(&mut self, table: &[Socket], is_tcp_only: bool, is_held: impl Fn(u32) -> bool) {
         let served: HashSet<u16> = table.iter().filter(|s| s.listens).map(|s| s.local.port()).collect();
         let connections = table.iter().filter(|socket| !socket.listens && is_held(socket.inode));
         let (clients, outgoing): (Vec<&Socket>, Vec<_>) =
             connections.partition(|socket| served.contains(&socket.local.port()));
-        self.undecided_clients += clients.len().saturating_sub(outgoing.len()) as u64;
+        let accepts = table.iter().any(|socket| socket.listens && is_held(socket.inode));
+        let decided = if is_tcp_only { outgoing.len() } else { 0 };
+        self.undecided_clients += clients.len().saturating_sub(decided) as u64 + u64::from(accepts);
         self.targets.extend(outgoing.iter().map(|socket| socket.remote));
     }
 

@@ -21,6 +21,7 @@ const MASTER_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct OldWorkers {
+    /// By the user, or by a process that cannot be seen from here.
     given: Vec<Master>,
     /// By the master's pid on this host. `None` for one that has no socket which we can use.
     found: BTreeMap<u32, Option<Master>>,
@@ -59,6 +60,21 @@ impl OldWorkers {
     ) -> Result<(), Fault> {
         if self.given.is_empty() && !search {
             return Ok(());
+        }
+        if search && self.given.is_empty() && self.families.is_empty() {
+            for worker in processes.iter().map(Process::worker) {
+                let worker = worker?;
+                let master = if worker.running.is_none() {
+                    if_answered(worker.admin_master())?.flatten()
+                } else {
+                    None
+                };
+                if let Some(master) =
+                    master.filter(|master| self.given.iter().all(|it| it.client() != *master))
+                {
+                    self.given.push(Master::new(master.clone()));
+                }
+            }
         }
         let mut counts: HashMap<ServerId, u64> = ids.iter().map(|id| (id.clone(), 0)).collect();
         let servers: Vec<&State> = ids.iter().map(|id| latest_state(id, processes, progress)).collect();
@@ -132,8 +148,11 @@ impl OldWorkers {
         }
         // Under `nbproc`, the current workers are each other's siblings.
         self.workers().for_each(|worker| _ = masterless.remove(&worker.pid));
+        let is_tcp_only = || {
+            self.families.values().all(|it| it.worker.next_configuration().is_ok_and(|it| it.is_tcp_only()))
+        };
         self.connections =
-            OldConnections::look(masterless.into_values().filter(|old| old.started().is_some()));
+            OldConnections::look(masterless.into_values().filter(|old| old.started().is_some()), is_tcp_only);
         self.addressless &= !self.connections.counted.is_empty();
     }
 
@@ -164,7 +183,7 @@ impl OldWorkers {
         self.connections.may_hide_connections_to(server)
     }
 
-    /// Clients that old workers hold without a server yet. No command keeps them from any server.
+    /// Old workers' clients that may yet be given any server.
     pub fn undecided_clients(&mut self) -> Result<u64, Fault> {
         let out_of_reach = self.connections.undecided_clients;
         self.masters().try_fold(out_of_reach, |sum, master| Ok(sum + master.undecided_clients()?))

@@ -28,6 +28,8 @@ pub enum End {
     /// At the deadline. The servers are out of rotation, and their sessions go on.
     NotDrained(Vec<Sessions>),
     SurvivedCut(Survivors),
+    /// The servers are out, and may still have or get requests. The notices say why.
+    InDoubt,
     /// At the deadline. The servers are ready, so their traffic returns when their checks pass.
     NotHealthy(Vec<Server>),
     /// These track a server that is out, which no wait would change.

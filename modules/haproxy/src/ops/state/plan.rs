@@ -8,16 +8,18 @@ use super::instances::Instances;
 use super::old_workers::OldWorkers;
 use super::process::Process;
 use super::progress::Progress;
-use super::{Desired, End, Leftovers, Notice, Outcome, Wait, preflight, waiting};
+use super::{
+    Agent, Desired, End, Leftovers, MustExist, Notice, Outcome, Wait, agent_notes, preflight, waiting,
+};
 use crate::lock::{Held, Purpose};
 use crate::runtime::PATIENCE;
-use crate::{Admin, Refusal, Selection, Server, ServerId, Session, Setting, Snapshot, patiently};
+use crate::{Admin, Misses, Refusal, Selection, Server, ServerId, Session, Setting, Snapshot, patiently};
 
 /// What was observed, and found possible.
 pub struct Plan<'a> {
     instances: Instances<'a>,
     /// One for each process.
-    losses: Vec<Loss>,
+    losses: Vec<(Loss, Snapshot)>,
     /// Held from the count of servers until they are out.
     lock: Option<Held>,
 }
@@ -27,7 +29,7 @@ impl<'a> Plan<'a> {
     pub fn new(
         session: &Session,
         selection: Selection,
-        desired: Desired,
+        mut desired: Desired,
         clock: &'a dyn Clock,
         notices: &mut Vec<Notice>,
     ) -> Result<Self> {
@@ -44,24 +46,36 @@ impl<'a> Plan<'a> {
         notices.extend(preflight::stranded_slots(&snapshots, &selection, &desired));
         // DNS can take an address out of its slot, and then no check says that it is back.
         let awaits_address = desired.wait == Wait::Healthy && matches!(selection, Selection::At(..));
+        let is_fatal = |misses: &Misses| match desired.must_exist {
+            MustExist::Never => false,
+            MustExist::Somewhere => misses.lacks_a_server(),
+            MustExist::Everywhere => true,
+        };
         match selection.misses(&snapshots) {
-            Some(misses) if desired.must_exist || awaits_address => bail!(Refusal::NotFound(misses)),
+            Some(misses) if is_fatal(&misses) || (awaits_address && misses.lacks_a_server()) => {
+                bail!(Refusal::NotFound(misses))
+            }
             misses => notices.extend(misses.map(Notice::NotFound)),
         }
-        session.state_file()?.map_or(Ok(()), |file| file.require_same_servers(&snapshots))?;
+        if let Agent::OffWhileOut(stay_off) = &mut desired.agent {
+            let servers = snapshots.iter().flat_map(|snapshot| &snapshot.servers);
+            *stay_off = agent_notes::read(session, servers.filter(|server| selection.picks(server)))?;
+        }
 
         let (mut progress, mut processes, mut losses) = (Progress::default(), Vec::new(), Vec::new());
-        for (place, snapshot) in snapshots.into_iter().enumerate() {
+        for (place, snapshot) in snapshots.iter().enumerate() {
             snapshot.servers.iter().filter(|s| selection.picks(s)).for_each(|s| progress.merge(s, &desired));
-            let process = Process::new(session, place, &snapshot, &selection, &desired);
-            Refusal::unless_names_are_distinct(&snapshot, &selection)?;
-            let loss = Loss::new(&process.members, &snapshot, &desired);
-            let emptied = loss.check(&snapshot, desired.floor)?;
+            let process = Process::new(session, place, snapshot, &selection, &desired)?;
+            Refusal::unless_names_are_distinct(snapshot, &selection)?;
+            let loss = Loss::new(&process.members, snapshot, &desired);
+            let emptied = loss.check(snapshot, desired.floor)?;
             notices.extend((!emptied.is_empty()).then_some(Notice::LastServers(emptied)));
-            notices.extend(loss.notices(&snapshot, desired.floor));
+            notices.extend(loss.notices(snapshot, desired.floor));
             processes.push(process);
             losses.push(loss);
         }
+        preflight::require_own_state_files(&processes, &snapshots)?;
+        let losses = losses.into_iter().zip(snapshots).collect();
         let mut instances = Instances {
             clock,
             desired,
@@ -77,6 +91,7 @@ impl<'a> Plan<'a> {
             instances.observe(&ids)?;
         }
         preflight::require_checks(&instances)?;
+        preflight::exposure(&instances).map_or(Ok(()), |exposure| Err(Refusal::Exposure(exposure)))?;
         preflight::notices_before(&instances, notices)?;
         Ok(Plan { instances, losses, lock })
     }
@@ -98,7 +113,7 @@ impl<'a> Plan<'a> {
     /// The outcome if all went well, with the sessions that there are now.
     pub fn predict(self) -> Outcome {
         let mut instances = self.instances;
-        let desired = instances.desired;
+        let desired = instances.desired.clone();
         for member in instances.all_members() {
             let wanted = desired.setting(&member.server);
             let Server { stat, state } = &mut member.server;
@@ -144,14 +159,23 @@ impl<'a> Plan<'a> {
         let is_empty = all_seen && !ids.is_empty() && ids.iter().all(|id| instances.load(id) == 0);
         let in_doubt = notices[earlier..].iter().any(Notice::casts_doubt_on_drain);
         let drained = matches!(end, Ok(End::Reached)) && counts_sessions && is_empty && !in_doubt;
+        // Requests that keep arriving are no matter of waiting longer, so they fail a task that nobody told to wait too.
+        let is_reached = notices[earlier..].iter().any(|it| matches!(it, Notice::StillReached(_)));
+        let Desired { must_be_certain, allow_exposure, .. } = instances.desired;
+        if matches!(end, Ok(End::Reached)) && in_doubt && !allow_exposure && (must_be_certain || is_reached) {
+            end = Ok(End::InDoubt);
+        }
         instances.into_outcome(end, all_seen, drained)
     }
 
     fn carry_out(&mut self, notices: &mut Vec<Notice>) -> Result<End> {
-        let desired = self.instances.desired;
+        let desired = self.instances.desired.clone();
         let deadline = Deadline::on(self.instances.clock, desired.timeout);
         // Finds out that the file cannot be written before anything changes, and mends it on a rerun.
         self.instances.save_state()?;
+        if matches!(desired.agent, Agent::OffWhileOut(_)) && desired.stops_traffic() {
+            agent_notes::write(&self.instances.session, self.instances.servers())?;
+        }
         self.instances.cutting = desired.cuts_at_once();
         self.instances.converge()?;
         if self.lock.is_some() {
@@ -184,11 +208,11 @@ impl<'a> Plan<'a> {
 
     /// The lock holds on one machine. A task on another may have counted at the same moment.
     fn recount(&mut self) -> Result<()> {
-        for (process, loss) in
-            self.instances.processes.iter().zip(&self.losses).filter(|(_, loss)| !loss.is_empty())
+        for (process, (loss, snapshot)) in
+            self.instances.processes.iter().zip(&mut self.losses).filter(|(_, it)| !it.0.is_empty())
         {
-            let snapshot = patiently(PATIENCE, || Snapshot::take_servers(process.client()))?;
-            if let Err(shortfall) = loss.check(&snapshot, self.instances.desired.floor) {
+            patiently(PATIENCE, || snapshot.refresh_states(process.client()))?;
+            if let Err(shortfall) = loss.check(snapshot, self.instances.desired.floor) {
                 self.instances
                     .undo()
                     .with_context(|| format!("{shortfall}; and putting the servers back failed"))?;

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::instances::Instances;
 use super::member::Member;
-use super::{Desired, Notice, Wait, Weight};
+use super::process::Process;
+use super::{Agent, Desired, Hidden, Leftovers, Notice, Wait, Weight};
 use crate::reply::Switch;
-use crate::{Admin, Refusal, Selection, Server, ServerId, Snapshot, is_empty_slot};
+use crate::{Admin, Exposure, Refusal, Selection, Server, ServerId, Snapshot, is_empty_slot, state_file};
 
 /// A slot that loses its address while it is out stays out, and no address chooses it any more.
 pub fn stranded_slots(snapshots: &[Snapshot], selection: &Selection, desired: &Desired) -> Option<Notice> {
@@ -25,8 +26,8 @@ pub fn stranded_slots(snapshots: &[Snapshot], selection: &Selection, desired: &D
 /// over as long as one has it, since trackers never do.
 pub(super) fn require_checks(instances: &Instances) -> Result<(), Refusal> {
     let desired = &instances.desired;
-    let Some(all) = ids(instances, |_| true) else { return Ok(()) };
-    if desired.agent == Some(true) && instances.servers().all(|s| s.state.agent == Switch::None) {
+    let Some(all) = ids(instances, |_| desired.must_have_checks) else { return Ok(()) };
+    if desired.agent == Agent::Switched(true) && instances.servers().all(|s| s.state.agent == Switch::None) {
         return Err(Refusal::NoAgent(all));
     }
     let is_unchecked = |server: &Server| server.state.check == Switch::None && server.stat.tracks.is_none();
@@ -36,9 +37,42 @@ pub(super) fn require_checks(instances: &Instances) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// Why requests would be lost although the task ended well.
+pub(super) fn exposure(instances: &Instances) -> Option<Exposure> {
+    let desired = &instances.desired;
+    if desired.allow_exposure || !desired.stops_traffic() {
+        return None;
+    }
+    let members = instances.processes.iter().flat_map(|process| process.members.values());
+    let applies = |exposure: &&Exposure| {
+        desired.ends_in_maint()
+            && (desired.leftovers != Leftovers::Cut || matches!(exposure, Exposure::Forced { .. }))
+    };
+    let reached = instances.processes.len();
+    let unreached =
+        instances.short_of_processes().map(|configured| Exposure::UnreachedProcesses { configured, reached });
+    let is_unseen = desired.must_be_certain
+        && desired.wait == Wait::Empty
+        && instances.old_workers.hidden() == Some(Hidden::OutOfSight);
+    let configured = members.filter_map(|member| member.hazards.exposure.as_ref()).find(applies).cloned();
+    configured.or(unreached).or(is_unseen.then_some(Exposure::OutOfSight))
+}
+
+/// Processes that share a state file must have the same servers, or each would erase the other's lines.
+pub(super) fn require_own_state_files(processes: &[Process], snapshots: &[Snapshot]) -> Result<()> {
+    let ids = |place: usize| snapshots[place].servers.iter().map(Server::id);
+    for (place, process) in processes.iter().enumerate() {
+        let shared = process.state_files()?.shared_with(processes[0].state_files()?);
+        if let Some(path) = shared.filter(|_| place > 0 && !ids(place).eq(ids(0))) {
+            bail!(Refusal::SharedStateFile(path.clone()));
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) -> Result<()> {
     let desired = &instances.desired;
-    if desired.takes_out() && desired.agent != Some(false) {
+    if desired.takes_out() && desired.agent == Agent::Unchanged {
         notices
             .extend(ids(instances, |server| server.state.agent == Switch::Enabled).map(Notice::AgentMayUndo));
     }
@@ -46,10 +80,9 @@ pub(super) fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) -
         let keeps_agent = |server: &Server| desired.setting(server).agent == Switch::Enabled;
         notices.extend(ids(instances, keeps_agent).map(Notice::AgentMayReweigh));
     }
-    if let (Some(file), process) = (instances.session.state_file()?, &instances.processes[0]) {
-        let unloaded = file.unloaded(&*process.worker()?, &Vec::from_iter(process.members.keys()));
-        notices.extend(unloaded.into_iter().map(Notice::StateFile));
-    }
+    let (choice, first) = (instances.session.state_file(), &instances.processes[0]);
+    let unloaded = state_file::unloaded(choice, &*first.worker()?, &Vec::from_iter(first.members.keys()));
+    notices.extend(unloaded.into_iter().map(Notice::StateFile));
     let reached = instances.processes.len();
     notices.extend(
         instances.short_of_processes().map(|configured| Notice::UnreachedProcesses { configured, reached }),

@@ -1,16 +1,20 @@
 //! One current HAProxy process and the task's servers in it, followed across reloads.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use sluice_sys::wait::Clock;
 
+use super::hazards::Hazards;
 use super::member::Member;
 use super::proof::Leader;
-use super::{Desired, Wait};
+use super::{Desired, Leftovers, Wait};
 use crate::reply::{self, Info, Stat};
-use crate::runtime::{Tracking, stat_commands};
+use crate::runtime::{Tracking, stat_commands, stick_tables};
+use crate::state_file::StateFiles;
 use crate::{Admin, Client, Command, Fault, Selection, Server, ServerId, Session, Snapshot, Worker};
 
 /// `show sess` is costly on a busy balancer, so it gets a small share of the time.
@@ -18,6 +22,8 @@ const LISTING_SHARE: u32 = 50;
 const LISTING_PAUSE: Duration = Duration::from_millis(200);
 /// The bounds of what a check's interval is taken for where the configuration cannot be read.
 const GUESSED_INTERVAL: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
+
+const LONGEST_GRACE: Duration = Duration::from_secs(300);
 
 pub struct Process {
     session: Session,
@@ -29,6 +35,9 @@ pub struct Process {
     /// Members by address from before a reload, which DNS may yet put into some slot.
     pub unplaced: Vec<Server>,
     next_listing: Option<Instant>,
+    /// The reload whose grace has been waited for.
+    past_grace: Option<u32>,
+    state_files: OnceCell<StateFiles>,
 }
 
 impl Process {
@@ -38,17 +47,27 @@ impl Process {
         snapshot: &Snapshot,
         selection: &Selection,
         desired: &Desired,
-    ) -> Self {
-        let members = members(snapshot, selection, desired);
-        Process {
+    ) -> Result<Self, Fault> {
+        Ok(Process {
+            members: members(snapshot, &*session.worker(place, &snapshot.info)?, selection, desired),
             session: session.clone(),
             place,
             info: snapshot.info.clone(),
-            members,
             reloads: 0,
             unplaced: Vec::new(),
             next_listing: None,
+            past_grace: None,
+            state_files: OnceCell::new(),
+        })
+    }
+
+    /// Those of the process as it is now.
+    pub fn state_files(&self) -> Result<&StateFiles> {
+        if let Some(files) = self.state_files.get() {
+            return Ok(files);
         }
+        StateFiles::find(self.session.state_file(), &*self.worker()?)
+            .map(|files| self.state_files.get_or_init(|| files))
     }
 
     pub fn client(&self) -> &Client {
@@ -57,6 +76,18 @@ impl Process {
 
     pub fn worker(&self) -> Result<Rc<Worker>, Fault> {
         self.session.worker(self.place, &self.info)
+    }
+
+    /// During a `grace` the old worker still answers on the stats socket, and a change sent to it is lost.
+    pub fn outlast_grace(&mut self, clock: &dyn Clock) -> Result<(), Fault> {
+        let worker = self.worker()?;
+        if let Ok(Some(grace)) = worker.next_configuration().and_then(|it| it.grace())
+            && self.past_grace.replace(self.reloads) != Some(self.reloads)
+        {
+            let left = (grace + Duration::from_secs(1)).saturating_sub(Duration::from_secs(self.info.uptime));
+            clock.sleep(left.min(LONGEST_GRACE));
+        }
+        Ok(())
     }
 
     /// Follows each observation of these servers, which began at `time`.
@@ -106,10 +137,11 @@ impl Process {
         {
             snapshot = Snapshot::take_servers(self.client())?;
         }
+        let worker = self.session.worker(self.place, &snapshot.info)?;
         if snapshot.info.is_same_process_as(&self.info) {
             self.update(ids, &snapshot);
             if !self.unplaced.is_empty() {
-                for (id, member) in members(&snapshot, selection, desired) {
+                for (id, member) in members(&snapshot, &worker, selection, desired) {
                     self.members.entry(id).or_insert(member);
                 }
             }
@@ -117,7 +149,7 @@ impl Process {
             if matches!(selection, Selection::At(..)) && !desired.enables() {
                 self.unplaced.extend(self.members.values().map(|member| member.server.clone()));
             }
-            self.start_over(members(&snapshot, selection, desired));
+            self.start_over(members(&snapshot, &worker, selection, desired));
         }
         self.unplaced.retain(|was| {
             let mut pool = self
@@ -158,11 +190,15 @@ impl Process {
         }
         self.members = members;
         self.reloads += 1;
+        self.state_files.take();
     }
 
     /// A member's sessions, if nothing else has happened to it. This costs HAProxy less than observing.
     pub fn sessions_if_unchanged(&self, id: &ServerId) -> Result<Option<u64>, Fault> {
-        let member = self.members.get(id).filter(|member| member.sticky_since().is_none());
+        let member = self
+            .members
+            .get(id)
+            .filter(|member| member.sticky_since().is_none() && member.hazards.tables.is_empty());
         let Some(was) = member.map(|member| &member.server.stat) else { return Ok(None) };
         let is_alike =
             |now: &&Stat| (&now.id, &now.status, now.total_sessions) == (id, &was.status, was.total_sessions);
@@ -172,11 +208,34 @@ impl Process {
         }
     }
 
-    /// Lets members go on to MAINT once only sticky clients keep them busy.
-    pub fn release_sticky_members(&mut self, clock: &dyn Clock) -> Result<(), Fault> {
+    /// Sends the sticky clients of members that are out elsewhere, each time that a session has come or gone.
+    pub fn clear_stick_tables(&mut self) -> Result<()> {
+        let client = self.client().clone();
+        for member in
+            self.members.values_mut().filter(|it| !it.hazards.tables.is_empty() && it.server.is_taken_out())
+        {
+            let add = |(open, total), it: &Server| (open + it.stat.sessions, total + it.stat.total_sessions);
+            let counts = member.with_followers().fold((0, 0), add);
+            if member.cleared_at != Some(counts) {
+                for (table, id) in &member.hazards.tables {
+                    let server = member.with_followers().find(|server| server.id() == id);
+                    server.map_or(Ok(()), |server| stick_tables::clear(&client, table, server))?;
+                }
+                member.cleared_at = Some(counts);
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets members go on to MAINT once only sticky clients keep them busy, unless that is known to cut those.
+    pub fn release_sticky_members(&mut self, clock: &dyn Clock, leftovers: Leftovers) -> Result<(), Fault> {
         let now = clock.now();
+        let may_go = |member: &Member| {
+            member.hazards.maint_cuts.is_none()
+                || (leftovers == Leftovers::Cut && member.hazards.tables.is_empty())
+        };
         let any_sticky =
-            self.members.values().any(|member| !member.released && member.sticky_since().is_some());
+            self.members.values().any(|it| !it.released && may_go(it) && it.sticky_since().is_some());
         if !any_sticky || self.next_listing.is_some_and(|next| now < next) {
             return Ok(());
         }
@@ -186,16 +245,31 @@ impl Process {
             *age = session.age.max(*age);
         }
         self.next_listing = Some(now + LISTING_PAUSE.max((clock.now() - now) * LISTING_SHARE));
-        self.members.values_mut().for_each(|member| member.release_if_only_sticky(&oldest, now));
+        self.members
+            .values_mut()
+            .filter(|it| may_go(it))
+            .for_each(|member| member.release_if_only_sticky(&oldest, now));
         Ok(())
     }
 }
 
-fn members(snapshot: &Snapshot, selection: &Selection, desired: &Desired) -> BTreeMap<ServerId, Member> {
+fn members(
+    snapshot: &Snapshot,
+    worker: &Worker,
+    selection: &Selection,
+    desired: &Desired,
+) -> BTreeMap<ServerId, Member> {
     let tracking = Tracking::new(&snapshot.servers);
     let member = |server: &Server| {
         let followers = tracking.followers(server.id()).into_iter().cloned().collect();
         let mut member = Member::new(server.clone(), followers, desired);
+        if desired.takes_out() {
+            member.hazards = Hazards::of(
+                member.with_followers(),
+                worker.next_configuration(),
+                worker.configuration().is_ok(),
+            );
+        }
         if member.held && desired.enables() && server.state.admin != Admin::Ready {
             member.leader = tracking.leader(server).and_then(Leader::new);
         }

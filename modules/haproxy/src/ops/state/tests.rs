@@ -11,7 +11,7 @@ use super::floor::Loss;
 use super::member::Member;
 use super::proof::Leader;
 use super::waiting::is_last_call;
-use super::{Desired, Leftovers, State, Wait, Weight};
+use super::{Agent, Desired, Leftovers, State, Wait, Weight};
 use crate::Admin::{self, Drain, Maint, Ready};
 use crate::reply::{Info, Operational, Switch};
 use crate::runtime::testing::server;
@@ -76,7 +76,7 @@ fn every_state_is_reached_from_every_other_directly() {
 fn checks_and_weights_change_in_a_safe_order() {
     let checks =
         |admin, check, agent| with(server("s", admin), |s| (s.state.check, s.state.agent) = (check, agent));
-    let switching = |on, desired| Desired { health: Some(on), agent: Some(on), ..desired };
+    let switching = |on, desired| Desired { health: Some(on), agent: Agent::Switched(on), ..desired };
     let weighing = |weight| Desired { weight, ..exactly(Ready) };
     let (on, off, none) = (Switch::Enabled, Switch::Disabled, Switch::None);
     for (server, desired, expected) in [
@@ -114,7 +114,7 @@ fn a_server_is_held_for_its_agents_next_answer_where_that_cuts_nothing() {
         (Ready, off, "", 0, "enable agent"),
         (Ready, on, "L7OK", 0, ""),
     ] {
-        let desired = Desired { agent: Some(true), ..proven(Ready) };
+        let desired = Desired { agent: Agent::Switched(true), ..proven(Ready) };
         let found = with(server("s", admin), |s| {
             (s.state.agent, s.stat.agent.status, s.stat.sessions) = (agent, last.into(), sessions);
         });

@@ -61,7 +61,7 @@ pub fn until_healthy(instances: &mut Instances, deadline: &Deadline) -> Result<E
 
 /// Whether it is time to stop sticky clients, so that their last requests end before the deadline does.
 pub fn is_last_call(deadline: &Deadline, leftovers: Leftovers) -> bool {
-    leftovers != Leftovers::Spare && deadline.remaining() <= STICKY_MARGIN.min(deadline.budget() / 2)
+    leftovers == Leftovers::Cut && deadline.remaining() <= STICKY_MARGIN.min(deadline.budget() / 2)
 }
 
 pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut Vec<Notice>) -> Result<End> {
@@ -72,8 +72,9 @@ pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut
         if is_last_call(deadline, instances.desired.leftovers) {
             instances.all_members().for_each(|member| member.released |= member.sticky_since().is_some());
         }
+        instances.clear_stick_tables()?;
         for process in &mut instances.processes {
-            tolerate_reload(process.release_sticky_members(instances.clock))?;
+            tolerate_reload(process.release_sticky_members(instances.clock, instances.desired.leftovers))?;
         }
         Ok(true)
     };
@@ -95,12 +96,20 @@ pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut
         }
     };
     let left = pending.iter().map(|id| instances.sessions(id)).collect();
-    match instances.desired.leftovers {
-        Leftovers::Spare => return Ok(End::NotDrained(left)),
-        Leftovers::Cut => instances.cutting = true,
-        Leftovers::GoOn | Leftovers::Ignore => notices.push(Notice::WentOn(deadline.budget(), left)),
+    let cuts = instances.desired.leftovers == Leftovers::Cut;
+    let goes_on = |member: &Member| cuts || member.released || member.hazards.maint_cuts == Some(false);
+    // Such a server is not out of rotation.
+    let is_reached = |member: &Member| {
+        !goes_on(member) && member.sticky_since().is_some() && member.server.was_reached_lately()
+    };
+    if instances.desired.leftovers == Leftovers::Spare
+        || instances.all_members().any(|member| is_reached(member))
+    {
+        return Ok(End::NotDrained(left));
     }
-    instances.all_members().for_each(|member| member.released = true);
+    notices.extend((!cuts).then(|| Notice::WentOn(deadline.budget(), left)));
+    instances.cutting = cuts;
+    instances.all_members().for_each(|member| member.released = goes_on(member));
     instances.converge().map(|_| End::Reached)
 }
 
@@ -118,7 +127,7 @@ fn settle(
     deadline: &Deadline,
     done: impl Fn(&Instances, &ServerId) -> bool,
 ) -> Result<Settled> {
-    let (began, outwaits) = (deadline.elapsed(), instances.desired.outwait_doubt);
+    let (began, outwaits) = (deadline.elapsed(), !instances.desired.allow_exposure);
     instances.all_members().for_each(Member::count_arrivals_from_now);
     let (mut settled, mut is_first, mut last_connection) = (Settled::Quiet(0), true, began);
     deadline.until(|| {
@@ -128,6 +137,7 @@ fn settle(
             instances.observe(&instances.progress.ids())?;
             instances.converge()?;
         }
+        instances.clear_stick_tables()?;
         let expecting: Vec<&Member> = instances
             .processes
             .iter()

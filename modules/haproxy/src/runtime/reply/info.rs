@@ -25,6 +25,12 @@ impl Info {
         self.version.split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge(release)
     }
 
+    /// For two answers of the same moment, which may fall on either side of a second.
+    pub fn is_same_process_now(&self, other: &Info) -> bool {
+        (self.pid, &self.node, &self.version) == (other.pid, &other.node, &other.version)
+            && self.uptime.abs_diff(other.uptime) <= 2
+    }
+
     /// A restarted container gives the same pid again, so the uptime counts too.
     pub fn is_same_process_as(&self, earlier: &Info) -> bool {
         self.pid == earlier.pid && self.uptime >= earlier.uptime
@@ -45,6 +51,13 @@ pub fn info(reply: &[u8]) -> Result<Info> {
         connections: number("CurrConns", required("CurrConns")?)?,
         stopping: optional("Stopping").is_some_and(|flag| flag != "0"),
     })
+}
+
+/// `show env HAPROXY_MASTER_CLI`. A process without a master has no such variable.
+pub fn master_sockets(reply: &[u8]) -> Vec<Address> {
+    let text = super::text(reply);
+    let list = text.lines().find_map(|line| line.strip_prefix("HAPROXY_MASTER_CLI="));
+    list.into_iter().flat_map(|list| list.split(';')).filter_map(Address::of_listener).collect()
 }
 
 /// `show cli level`.

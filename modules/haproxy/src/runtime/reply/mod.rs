@@ -8,6 +8,7 @@ mod patterns;
 mod sessions;
 mod stat;
 mod state;
+mod tables;
 mod workers;
 
 use std::borrow::Cow;
@@ -16,11 +17,12 @@ use std::str::FromStr;
 pub use certificates::{Certificate, Listed, Store, certificate, crt_list, names, store};
 pub use counters::Counters;
 pub use framer::{Framer, lines};
-pub use info::{Info, info, level, sockets};
+pub use info::{Info, info, level, master_sockets, sockets};
 pub use patterns::{Entries, PatternFile, at_space, entries, pattern_files, version, whole_lines};
 pub use sessions::{Session, sessions};
 pub use stat::{Kind, Probe, Stat, stat, stat_with_counters};
 pub use state::{Admin, Operational, State, Switch, state, state_of};
+pub use tables::sticky_keys;
 pub use workers::{Workers, workers};
 
 /// The error says what is wrong with the reply.

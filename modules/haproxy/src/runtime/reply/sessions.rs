@@ -11,6 +11,8 @@ pub struct Session {
     pub server: ServerId,
     /// An upper bound: HAProxy gives whole units, and only two of them.
     pub age: Duration,
+    /// HAProxy only passes its bytes on, as for TCP or a WebSocket. Its client will never be given another server.
+    pub is_tunnel: bool,
 }
 
 pub fn sessions(reply: &[u8]) -> Result<Vec<Session>> {
@@ -27,6 +29,9 @@ pub fn sessions(reply: &[u8]) -> Result<Vec<Session>> {
                 pointer,
                 server,
                 age: field("age=").and_then(age).unwrap_or(Duration::MAX),
+                is_tunnel: ["rq[", "rp["]
+                    .iter()
+                    .all(|side| field(side).is_some_and(|it| it.contains(",an=00h"))),
             });
         }
     }

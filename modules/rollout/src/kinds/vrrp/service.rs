@@ -82,7 +82,7 @@ impl Service {
 
     /// `None` where there is no sign of an HAProxy.
     fn session(&self) -> Result<Option<Session>> {
-        match Session::open(self.haproxy.clone()) {
+        match Session::open_as_given(self.haproxy.clone()) {
             Err(error) if matches!(error.downcast_ref(), Some(Refusal::NoSocket(_))) => Ok(None),
             found => found.map(Some),
         }

@@ -1,0 +1,22 @@
+use super::{Result, text, unexpected};
+use crate::Name;
+
+/// From `show table`, the keys of the clients that stick to this server.
+///
+/// An entry that has outlived a reload may have another server's number, so its name decides where it has one.
+pub fn sticky_keys(reply: &[u8], server: &Name) -> Result<Vec<String>> {
+    let text = text(reply);
+    let rows = text.strip_prefix("# table: ").ok_or_else(|| unexpected("show table", reply))?.lines().skip(1);
+    let mut keys = Vec::new();
+    for row in rows {
+        let parts = row.split_once(" key=").and_then(|(_, rest)| rest.split_once(" use="));
+        let (key, data) = parts.ok_or_else(|| unexpected("show table", row.as_bytes()))?;
+        let name =
+            data.split(' ').find_map(|it| it.strip_prefix("server_key=").or(it.strip_prefix("server_name=")));
+        // With `srvkey addr` the name is an address.
+        if name.is_none_or(|name| name == "-" || name == server.as_str() || name.contains(':')) {
+            keys.push(key.replace("\\ ", " ").replace("\\=", "=").replace("\\\\", "\\"));
+        }
+    }
+    Ok(keys)
+}

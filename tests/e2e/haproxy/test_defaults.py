@@ -1,0 +1,191 @@
+"""With only the required options, a deploy under load loses no request."""
+
+import contextlib
+import os
+
+import pytest
+
+from support import fakes, modules
+from support.farm import TRACKING, WWW
+from support.haproxy import at, saved_state
+from support.load import Load
+from support.modules import failed, ok
+from support.system import eventually
+
+BRIEF = {"wait_retries": 1, "wait_interval": 0.3}
+CUTS_IN_MAINT = "on-marked-down shutdown-sessions"
+LOADS = "load-server-state-from-file"
+PAIR = WWW.replace("    server web3 {web3} check\n", "")
+
+
+@contextlib.contextmanager
+def losing_nothing(farm, paths=("/", "/sleep/0.1", "/sleep/0.3", "/sleep/0.37"), **options):
+    with Load([farm.front], paths, **options) as load:
+        eventually(lambda: load.answers["web1"] > 2)
+        yield load
+        more_requests(load)
+    assert load.failures == []
+
+
+def more_requests(load):
+    sent = load.sent
+    eventually(lambda: load.sent > sent + 12)
+
+
+@pytest.mark.every_haproxy
+@pytest.mark.parametrize("options", ["", CUTS_IN_MAINT])
+def test_a_deploy_with_disabled_and_enabled(make_farm, options):
+    farm = make_farm(options=options)
+    with losing_nothing(farm) as load:
+        result = ok(farm.run(state="disabled"))
+        farm.web1.stop()
+        assert (result["drained"], result.get("warnings"), farm.lb.admin("www/web1")) == (True, None, "maint")
+        enabling = farm.start(state="enabled")
+        farm.await_admin("ready")
+        more_requests(load)
+        farm.web1.start()
+        assert "warnings" not in ok(enabling.result())
+        assert farm.lb.status("www/web1") == "UP"
+
+
+@pytest.mark.parametrize(("options", "state"), [("", "maint"), (CUTS_IN_MAINT, "drain")])
+def test_the_deadline_cuts_nothing_and_does_not_fail(make_farm, options, state):
+    farm = make_farm(options=options)
+    request = farm.request()
+    result = ok(farm.run(state="disabled", **BRIEF))
+    assert (result["drained"], farm.lb.admin("www/web1")) == (False, state)
+    assert "1 session left" in result["warnings"][0]
+    farm.web1.release()
+    assert request.answer() == "web1"
+
+
+def test_a_cut_by_maintenance_is_counted(make_farm):
+    farm = make_farm(options=CUTS_IN_MAINT)
+    request = farm.request()
+    result = ok(farm.run(state="disabled", wait_connections=False))
+    assert (result["servers"][0]["sessions_cut"], request.answer()) == (1, None)
+
+
+def test_a_dead_server_is_enabled_with_a_warning_and_gets_no_traffic(farm):
+    with losing_nothing(farm):
+        ok(farm.run(state="disabled"))
+        farm.web1.stop()
+        assert "www/web1 is DOWN" in ok(farm.run(state="enabled", **BRIEF))["warnings"][0]
+    assert farm.lb.admin("www/web1") == "ready"
+
+
+def test_a_tracker_that_would_stay_out_fails_at_the_deadline(make_farm):
+    farm = make_farm(WWW.replace("{web1} check", "{web1} check inter 5s") + TRACKING)
+    ok(farm.run(state="disabled", backend="ssl"))
+    failed(farm.run(state="enabled", backend="ssl", **BRIEF), "may stay out")
+
+
+def test_the_last_server_of_several_stays_in(make_farm):
+    farm = make_farm(PAIR + "backend alone\n server only {web3}")
+    with losing_nothing(farm):
+        assert not failed(farm.run(state="disabled", host=["web1", "web2"]), "min_available")["changed"]
+        ok(farm.run(state="disabled", host="web2"))
+        for task in ({"state": "disabled"}, {"state": "drain"}, {"weight": 0}):
+            assert not failed(farm.run(**task), "min_available")["changed"]
+        assert not failed(farm.run("haproxy_server", backend="www", server="web1", state="absent"))["changed"]
+    ok(farm.run(state="disabled", host="only"))
+    ok(farm.run(state="disabled", min_available=0))
+
+
+@pytest.mark.parametrize("host", ["web1.example.org", ["web2", "web1.example.org"]])
+def test_taking_out_a_server_that_is_nowhere_fails(farm, host):
+    assert not failed(farm.run(state="disabled", host=host), "did you mean web1")["changed"]
+    assert "did you mean web1" in ok(farm.run(state="disabled", host=host, fail_on_not_found=False))["warnings"][0]
+
+
+def test_a_backend_that_lacks_the_server_is_a_warning(make_farm):
+    farm = make_farm(WWW + "backend other\n server web2 {web2}")
+    assert "other/web1" in ok(farm.run(state="disabled", backend=["www", "other"]))["warnings"][0]
+
+
+@pytest.mark.every_haproxy
+@pytest.mark.parametrize("kind", ["global", "local"])
+@pytest.mark.parametrize("by", ["another program", "haproxy_reload"])
+def test_the_configured_state_files_are_kept(make_farm, kind, by):
+    proxies = f"{LOADS} {kind}\n{WWW}backend other\n server web1 {{web1}}\n server web2 {{web2}}"
+    farm = make_farm(proxies, global_lines="server-state-base {folder}\nserver-state-file state")
+    # HAProxy 2.2 closes a connection that it has accepted and not yet read when it reloads.
+    with Load([farm.front], ["/"]) as load:
+        assert "warnings" not in ok(farm.run(state="disabled"))
+        served = farm.web1.requests
+        farm.lb.reload() if by == "another program" else ok(farm.run("haproxy_reload"))
+        more_requests(load)
+        assert (farm.web1.requests, farm.lb.admin("other/web1")) == (served, "maint")
+    ok(farm.run(state="enabled"))
+    farm.lb.reload()
+    assert (farm.lb.admin("www/web1"), farm.lb.admin("other/web1")) == ("ready", "ready")
+
+
+def test_a_configured_file_that_is_something_else_is_not_overwritten(stateful):
+    stateful.state_file.write_text("root:x:0:0\n")
+    assert not failed(stateful.run(state="disabled"), "something other", "state_file: false")["changed"]
+    ok(stateful.run(state="disabled", state_file=False))
+    assert stateful.state_file.read_text() == "root:x:0:0\n"
+
+
+@pytest.mark.parametrize("given", [{}, {"state_file": "/mnt/state"}])
+def test_a_containers_state_file_is_the_one_inside(make_farm, folder, given):
+    wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", f'mount --bind {folder} /mnt; exec "$@"', "-"]
+    farm = make_farm(wrapper=wrapper, global_lines="server-state-file /mnt/state", extra=f"{LOADS} global")
+    assert "warnings" not in ok(farm.run(state="disabled", **given))
+    farm.lb.reload()
+    assert (farm.lb.admin("www/web1"), saved_state(folder / "state", "www/web1")["srv_admin_state"]) == ("maint", "1")
+    assert not os.path.exists("/mnt/state")
+
+
+@pytest.mark.needs_haproxy(since="3.1")
+def test_healthy_servers_do_not_start_down_after_a_reload(make_farm):
+    options = {"extra": f"{LOADS} global", "global_lines": "server-state-file {folder}/state"}
+    farm = make_farm(options="init-state fully-down rise 5", **options)
+    eventually(lambda: all(farm.lb.status(f"www/{web.name}") == "UP" for web in farm.webs))
+    with losing_nothing(farm):
+        ok(farm.run(state="disabled"))
+        farm.lb.reload()
+        ok(farm.run("haproxy_reload"))
+
+
+@pytest.mark.every_haproxy
+@pytest.mark.parametrize("was_on", [True, False])
+@pytest.mark.parametrize(
+    ("out", "back"), [({"state": "disabled"}, {"state": "enabled"}), ({"weight": 0}, {"weight": 10})]
+)
+def test_an_agent_is_off_while_the_server_is_out(make_farm, stack, folder, was_on, out, back):
+    def run(**task):
+        # Without a mapping this is no root, whose notes would go to /var/lib.
+        wrapper = ["unshare", "-U", "env", f"HOME={folder}"]
+        return ok(modules.run("haproxy", {"host": "web1", "socket": farm.lb.socket} | task, wrapper))
+
+    def is_on():
+        return bool(int(farm.lb.state("www/web1")["srv_agent_state"]) & 4)
+
+    host, port = stack.enter_context(fakes.agent("ready up 100%"))
+    farm = make_farm(options=f"agent-check agent-inter 20 agent-addr {host} agent-port {port}")
+    if not was_on:
+        farm.lb.cli("disable agent www/web1")
+    with losing_nothing(farm, ["/"]) as load:
+        run(**out), run(**out)
+        more_requests(load)
+        served = farm.web1.requests
+        more_requests(load)
+        assert (farm.web1.requests, is_on()) == (served, False)
+        run(**back)
+    assert is_on() == was_on
+
+
+@pytest.mark.needs_haproxy(since="2.5")
+def test_a_new_server_is_waited_for_and_a_removal_that_would_cut_fails(make_farm):
+    farm = make_farm("listen www\n bind {front}\n server web1 {web1}")
+    request = farm.request()
+    new = {"backend": "www", "server": "new", "address": at(farm.web3.address), "options": ["inter 100"]}
+    ok(farm.run("haproxy_server", **new))
+    assert farm.lb.status("www/new") == "UP"
+    dead = ok(farm.run("haproxy_server", **new | {"server": "dead", "address": "127.0.0.1:1"}, **BRIEF))
+    assert "www/dead is DOWN" in dead["warnings"][0]
+    failed(farm.run("haproxy_server", backend="www", server="web1", state="absent", **BRIEF), "1 session left")
+    farm.web1.release()
+    assert request.answer() == "web1"
