@@ -1,11 +1,13 @@
 """Tasks with only the required options, under load. No client tries twice."""
 
 import contextlib
+import functools
 import json
 
 import pytest
 
 from support.director import Network, module_command
+from support.keepalived import Keepalived, real_server, virtual_server
 from support.modules import failed, ok
 from support.system import eventually
 from support.waiting import WatchedInGuest
@@ -24,9 +26,9 @@ def make_pool(director, port, options="-s rr", server_port=80):
 
 
 @contextlib.contextmanager
-def load(director, port):
+def load(director, port, address=Network.VIP):
     """Gives a list, which afterwards has the server of each request, or "failed". web1 has served by then."""
-    request = f"busybox wget -qO- http://{Network.VIP}:{port}/cgi-bin/sleep?0.1 2>/dev/null || echo failed"
+    request = f"busybox wget -qO- http://{address}:{port}/cgi-bin/sleep?0.1 2>/dev/null || echo failed"
     director.run("rm -f /run/enough")
     client = director.start(f"ip netns exec client sh -c 'until [ -e /run/enough ]; do {request}; done'")
     answers = []
@@ -37,6 +39,37 @@ def load(director, port):
     finally:
         director.run("touch /run/enough")
         answers += client.stdout.read().split()
+
+
+@contextlib.contextmanager
+def few_client_ports(director):
+    """The client uses its ports again, as a busy proxy does."""
+    setting = "ip netns exec client busybox sysctl"
+    usual = director.run(f"{setting} -n net.ipv4.ip_local_port_range").strip()
+    director.run(f"{setting} -w net.ipv4.ip_local_port_range='19000 19003'")
+    try:
+        yield
+    finally:
+        director.run(f"{setting} -w net.ipv4.ip_local_port_range='{usual}'")
+
+
+def await_connections(director, count):
+    """Waits until the load has made so many more."""
+
+    def made():
+        return int(director.run("ip netns exec client grep ^Tcp: /proc/net/snmp").splitlines()[1].split()[5])
+
+    goal = made() + count
+    eventually(lambda: made() >= goal, timeout=60)
+
+
+def assert_refused(director, module, arguments, *phrases):
+    def state():
+        return director.rules(), director.run("cat /proc/sys/net/ipv4/vs/expire_*")
+
+    before = state()
+    assert not failed(director.module(module, arguments), *phrases)["changed"]
+    assert state() == before
 
 
 @pytest.mark.parametrize(
@@ -62,15 +95,52 @@ def test_a_deploy_loses_no_request(director, network, port, options, out):
     assert set(answers) == {"web1", "web2"}, answers
 
 
+def test_a_deploy_under_dr_loses_no_request_from_a_reused_port(director, network):
+    service = f"{Network.DIRECT}:80"
+    director.restore(
+        f"-A -t {service} -s fo", f"-a -t {service} -r {WEB1} -g -w 5", f"-a -t {service} -r {WEB2} -g -w 1"
+    )
+    web1 = {"service_address": service, "server_address": WEB1}
+    with few_client_ports(director), load(director, 80, Network.DIRECT) as answers:
+        await_connections(director, 8)
+        assert ok(director.module("lvs_server", web1 | {"weight": 0}))["drained"]
+        network.stop_web("web1")
+        await_connections(director, 8)
+        network.start_web("web1")
+        ok(director.module("lvs_server", web1 | {"weight": 5}))
+    assert set(answers) == {"web1", "web2"}, answers
+
+
+def test_persistent_clients_lose_no_request_before_or_after_they_may_move(director, network, port):
+    web1 = make_pool(director, port, "-s fo -p 600")
+    director.run(f"ipvsadm -e -t {web1['service_address']} -r {WEB2}:80 -m -w 1")
+    with few_client_ports(director), load(director, port) as answers:
+        for out in ({"weight": 0}, {"state": "absent"}):
+            assert_refused(director, "lvs_server", web1 | out, "is persistent", "expire_quiescent_template=1")
+        await_connections(director, 8)
+        director.run("echo 1 >/proc/sys/net/ipv4/vs/expire_quiescent_template")
+        assert ok(director.module("lvs_server", web1 | {"weight": 0}))["drained"]
+        network.stop_web("web1")
+        await_connections(director, 8)
+    assert set(answers) == {"web1", "web2"}, answers
+
+
+def test_keepalived_without_a_hold_is_refused_and_loses_no_request(director, network, port, keepalived):
+    web1 = {"service_address": f"{Network.VIP}:{port}", "server_address": f"{WEB1}:80"}
+    with contextlib.closing(Keepalived(director, network, keepalived)) as daemon:
+        daemon.start(virtual_server(f"{Network.VIP} {port}", real_server(WEB1), real_server(WEB2)))
+        with load(director, port) as answers:
+            assert_refused(director, "lvs_server", web1 | {"weight": 0}, "FILE_CHECK", "allow_exposure")
+            assert_refused(director, "lvs_server", web1 | {"state": "absent"}, "adds it again")
+            await_connections(director, 8)
+    assert set(answers) == {"web1", "web2"}, answers
+
+
 def test_what_would_lose_requests_is_refused_before_any_change(director, network, port):
     web1 = make_pool(director, port, "-s rr")
     service, out = {"service_address": web1["service_address"]}, web1 | {"weight": 0}
     mistyped = {"server_address": "198.51.100.111:80"}
-
-    def refused(module, arguments, *phrases):
-        rules = director.rules()
-        assert not failed(director.module(module, arguments), *phrases)["changed"]
-        assert director.rules() == rules
+    refused = functools.partial(assert_refused, director)
 
     with load(director, port) as answers:
         refused("lvs_server", out | mistyped, f"nearest: {WEB1}:80", "fail_on_not_found")
