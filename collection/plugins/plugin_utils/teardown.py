@@ -146,13 +146,14 @@ def bastion(settings: Values, instances: Values, missing: list[str]) -> Result:
     if folder in missing and cluster:
         raise Stop(
             f"The bastion has no folder {folder}, but the cluster has instances, so the stack was kept: "
-            f"{', '.join(cluster)}. Correct stack_teardown_cluster_dir, or {LEAVE_CLUSTER}."
+            f"{', '.join(cluster)}. Correct stack_teardown_cluster_dir, or {LEAVE_CLUSTER}, "
+            f"and {LOSE_EVIDENCE} the folder."
         )
-    lacking = [each for each in missing if each != folder or each in settings["archive_paths"]]
-    if lacking and not settings["allow_missing_evidence"]:
+    if missing and not settings["allow_missing_evidence"]:
         raise Stop(
-            f"The bastion lacks {', '.join(lacking)}, so cluster and stack were kept. Correct "
-            f"stack_teardown_archive_paths, which takes no globs or variables, or {LOSE_EVIDENCE} them."
+            f"The bastion lacks {', '.join(missing)}, so cluster and stack were kept. Correct "
+            "stack_teardown_archive_paths or stack_teardown_cluster_dir, "
+            f"which take no globs or variables, or {LOSE_EVIDENCE} them."
         )
     # A command that once succeeded has more to do while instances are left.
     return {"mode": "again" if cluster else "once"}

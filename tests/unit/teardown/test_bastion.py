@@ -86,6 +86,24 @@ def test_an_archive_follows_a_named_link_and_may_hold_the_home_folder(bastion, f
     assert archived(folder / "state/archive.tar.gz") == {}
 
 
+def test_an_archive_has_what_the_links_in_a_folder_point_to_or_reports_it(bastion, folder):
+    for name in ["cluster/own", "cluster-logs/log", "config", "closed/secret"]:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(name)
+    (folder / "closed").chmod(0)
+    (folder / "cluster-logs/config").symlink_to("../config")
+    (folder / "cluster-logs/back").symlink_to("../cluster")
+    links = {"logs": "../cluster-logs", "same": "own", "dangling": "../gone", "null": "/dev/null", "loop": "loop"}
+    for name, target in (links | {"root": "/", "secret": "../closed/secret"}).items():
+        (folder / "cluster" / name).symlink_to(target)
+    result = bastion("archive", "cluster")
+    assert result.returncode == 0, result.stderr
+    reported = [f"a copy of what {folder}/cluster/{name} points to" for name in ["root", "secret"]]
+    assert sorted(result.stdout.splitlines()[1:]) == reported
+    saved = ["cluster/own", "cluster-logs/log", "config"]
+    assert archived(folder / "state/archive.tar.gz") == {f"{folder}/{name}": name for name in saved}
+
+
 def test_an_endless_command_is_stopped(bastion):
     assert bastion("destroy", "cluster", "sleep 600", seconds=1).stdout == "stopped after 1 s\n"
     assert bastion("destroy", "cluster", "true").stdout == "destroyed\n"

@@ -47,7 +47,7 @@ def bastion(missing, **found):
         (only_delete(cluster=["i-1"]), {}, "has instances: i-1", "leave_cluster"),
         (only_delete(bastions=["i-1"]), ARCHIVE, "may still hold notes", "allow_missing_evidence"),
         (only_delete(denied="No"), ARCHIVE | {"leave_cluster": True}, "may still hold", "allow_missing_evidence"),
-        (bastion(["cluster"], cluster=["i-1"]), {}, "has no folder cluster", "leave_cluster"),
+        (bastion(["cluster"]), {}, "lacks cluster,.*cluster_dir", "allow_missing_evidence"),
         (bastion(["notes"]), ARCHIVE, "lacks notes,", "allow_missing_evidence"),
         (bastion(["cluster"]), {"archive_paths": ["cluster"]}, "lacks cluster,", "allow_missing_evidence"),
         (bastion(["two", "lines"]), {"archive_paths": ["two\nlines"]}, "lacks two", "allow_missing_evidence"),
@@ -75,9 +75,16 @@ def test_a_stack_that_ever_had_resources_is_looked_at_before_it_is_only_deleted(
     assert choose(status)(SETTINGS | settings)["looks"] is looks
 
 
+def test_a_live_cluster_without_its_folder_takes_both_variables():
+    gate = bastion(["cluster"], cluster=["i-1"])
+    with pytest.raises(Stop, match=r"has no folder cluster.*leave_cluster=true.*allow_missing_evidence=true"):
+        gate(SETTINGS | {"allow_missing_evidence": True})
+    gate(SETTINGS | dict.fromkeys(VARIABLES, True))
+
+
 def test_nothing_stops_where_nothing_would_be_lost():
     assert only_delete(bastions=["i-1"])(SETTINGS) == only_delete()(SETTINGS | ARCHIVE) == {}
-    assert bastion(["cluster"])(SETTINGS | ARCHIVE) == {"mode": "once"}
+    assert bastion([])(SETTINGS | ARCHIVE) == {"mode": "once"}
     assert teardown.path(SETTINGS, stack("DELETE_COMPLETE", protected=True), check_mode=False)["steps"] == []
 
 

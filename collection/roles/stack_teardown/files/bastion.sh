@@ -35,6 +35,25 @@ missing() {
   done
 }
 
+# tar stores a link without its content. Adds to `members` what their links point to, and prints what it cannot add.
+add_link_targets() {
+  local index link target member
+  for ((index = 0; index < ${#members[@]}; index++)); do
+    while IFS= read -r -d '' link; do
+      target=$(realpath -m -- "$link")
+      for member in "${members[@]}"; do
+        [[ .$target/ != "${member%/}"/* ]] || continue 2
+      done
+      # A link to a folder above it, such as /, could bring in the whole disk.
+      if [[ -r $target && $link != "${target%/}"/* ]]; then
+        [[ ! -f $target && ! -d $target ]] || members+=(".$target")
+      elif [[ -e $target || -n $(exists "$target") ]]; then
+        printf 'a copy of what %s points to\n' "$link"
+      fi
+    done < <(find "${members[index]#.}" -type l -print0)
+  done
+}
+
 archive() {
   local given path archive members=() status=0
   archive=$(realpath -- "$state")/archive.tar.gz
@@ -49,6 +68,7 @@ archive() {
       missing "$given"
     fi
   done
+  add_link_targets
   umask 077
   timeout "$seconds" tar --create --gzip --file "$archive" --directory / --no-unquote \
     --no-wildcards --exclude ".$archive" --files-from /dev/null -- ${members[@]+"${members[@]}"} || status=$?

@@ -32,8 +32,8 @@ argument_specs:
         default: false
         version_added: 1.1.0
       stack_teardown_allow_missing_evidence:
-        description: Go on when an archive path is missing or would not be fetched, or when there is no right to read
-          CloudTrail's global events.
+        description: Go on when an archive path or the cluster's folder is missing or would not be fetched, or when
+          there is no right to read CloudTrail's global events.
         type: bool
         default: false
         version_added: 1.1.0

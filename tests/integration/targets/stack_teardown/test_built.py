@@ -180,7 +180,7 @@ def test_the_destroy_command_outlasts_a_killed_run_and_is_not_run_twice(aws, tea
     assert not aws.exists(env.stack)
 
 
-def test_without_a_folder_the_stack_goes_only_if_there_is_no_cluster(aws, teardown, sshd):
+def test_without_a_folder_the_stack_goes_only_if_allowed_and_there_is_no_cluster(aws, teardown, sshd):
     empty = Environment(aws, sshd, tags=[("cluster", "7")])
     orphaned = Environment(aws, sshd)
     node = aws.instance(orphaned.tag, "owned")
@@ -189,12 +189,14 @@ def test_without_a_folder_the_stack_goes_only_if_there_is_no_cluster(aws, teardo
     # Without a public address, the private one serves.
     empty.bastion.nics[0].public_ip, empty.bastion.nics[0].private_ip_address = None, sshd.address[0]
 
-    deleted, kept = teardown.each(
+    mistyped, deleted, kept = teardown.each(
         [
-            {**empty.arguments, "cluster_dir": 2024, "cluster_tag": "cluster=7"},
+            {**empty.arguments, "cluster_dir": "clutser", "cluster_tag": "cluster=7"},
+            {**empty.arguments, "cluster_dir": 2024, "cluster_tag": "cluster=7", "allow_missing_evidence": True},
             {**orphaned.arguments, "cluster_dir": "x"},
         ]
     )
+    assert "The bastion lacks clutser, so cluster and stack were kept" in mistyped.error
     assert deleted.error == ""
     assert "is UPDATE_COMPLETE" in deleted.output
     assert not aws.exists(empty.stack)
