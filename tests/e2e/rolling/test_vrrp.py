@@ -74,6 +74,32 @@ def test_a_backup_without_haproxy_ends_as_it_began(site, ansible, rolling):
     assert (site.deploys.hosts, site.lb2.states()[-1], is_as_new(site)) == (["lb2"], "BACKUP", True)
 
 
+def track_haproxy(router):
+    """Gives the file in which a 1 says, as a check would, that HAProxy is down."""
+    check = router.folder / "check"
+    check.write_text("0")
+    tracking = "track_file {\n maintenance weight 0\n check weight 0\n}"
+    router.configure(f"track_file check {{\n file {check}\n}}\n", router.instance(tracking=tracking))
+    return check
+
+
+@pytest.mark.parametrize("was_down", [True, False])
+def test_a_backup_in_fault_is_released_only_if_it_began_so(site, ansible, rolling, was_down):
+    lb, check = site.lb2, track_haproxy(site.lb2)
+    site.start().write_inventory(ansible, {"lb2": {"sluice_balancers": lb.entry(track_file=str(lb.hold))}})
+
+    def stop_haproxy(_=None):
+        lb.haproxy.kill()
+        check.write_text("1")
+        eventually(lambda: lb.states()[-1] == "FAULT")
+
+    site.deploys.deploy = stop_haproxy
+    stop_haproxy() if was_down else rolling("--limit", "lb2", put_back_timeout=1, succeeds=False)
+    site.deploys.deploy = lambda _: None
+    rolling("--limit", "lb2", put_back_timeout=1, succeeds=was_down)
+    assert (is_as_new(site), site.held(), site.owners()) == (was_down, [] if was_down else ["lb2"], ["lb1"])
+
+
 def deafen(router):
     router.host.sh("nft 'table inet test { chain in { type filter hook input priority 0; ip protocol 112 drop; }; }'")
 

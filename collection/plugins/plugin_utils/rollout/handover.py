@@ -97,7 +97,8 @@ def _inspected(run: Run, batch: Batch, own: Balancer, has_failed: bool) -> None:
     active = [instance for instance in _instances(own) if instance["state"] != "fault"]
     if not active:
         _skip(batch, inspections(batch))
-    elif batch.stage is Stage.TAKE_OUT:
+    # Under the hold of an earlier run, a FAULT may be the work of that run's deploy.
+    if batch.stage is Stage.TAKE_OUT and (active or (_instances(own) and not own.seen.get("held", True))):
         own.before = _instances(own)
         own.was_cold = bool(own.seen["unfit"]) and not own.seen["pools"] and _only_backs_up(own.before)
     if any(visit.step == "inspect" for visit in batch.visits):
@@ -210,7 +211,8 @@ def _expected_boost(batch: Batch) -> int | None:
     """Of a machine that preempts. If this run never saw it in service, its peer's checks are likely to be the same."""
     own = _own(batch)
     theirs = (_instances(peer) for peer in _peers(batch) if _taken_from(own, peer) or not _instances(own))
-    model = own.before or next(filter(None, theirs), [])
+    was_in_service = any(each["state"] != "fault" for each in own.before)
+    model = own.before if was_in_service else next(filter(None, theirs), [])
     return _boost(model) if any(each["preempts"] for each in _instances(own) or model) else None
 
 

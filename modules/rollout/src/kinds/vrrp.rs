@@ -48,6 +48,8 @@ pub struct Inspection {
     pub pools: Vec<Pool>,
     /// Why it could not serve the clients that an address would bring.
     pub unfit: Option<String>,
+    /// Whether a rollout holds it, so that a FAULT says nothing of how it was before.
+    pub held: bool,
 }
 
 impl Vrrp {
@@ -74,7 +76,8 @@ impl Vrrp {
                     instances.iter().map(|it| i32::from(it.effective_priority) - i32::from(it.priority));
                 let has_risen = self.boost.is_none_or(|before| boost.sum::<i32>() >= before);
                 if (unfit.is_none() && has_risen) || is_last {
-                    return Ok(Inspection { instances, pools, unfit });
+                    let held = self.recorded_file()?.map_or(Ok(false), |file| handover::is_held(&file))?;
+                    return Ok(Inspection { instances, pools, unfit, held });
                 }
             }
             deadline.clock().sleep(READINESS_PAUSE.min(deadline.remaining()));
