@@ -96,7 +96,8 @@ options:
       packet_forward_method:
         description:
           - >-
-            How packets reach the server: direct routing, a tunnel or NAT. A new server gets V(dr).
+            How packets reach the server: direct routing, a tunnel or NAT. A new server gets the method of the
+            service's other servers, or V(dr) if there are none. If they differ, the task fails.
         type: str
         choices: ["dr", "tunnel", "nat"]
       weight:
@@ -158,7 +159,8 @@ options:
         0 first, and is removed after the wait.
       - >-
         If it is not set, the task waits too, unless it has O(shutdown_sessions). At the deadline a removal
-        fails, and the server stays at weight 0. With V(true), so does a drain. V(false) does not wait.
+        fails, and the server stays at weight 0; but UDP flows move to the other servers. With V(true), any
+        session that is left fails a removal or a drain. V(false) does not wait.
       - >-
         Sessions are open TCP and SCTP connections, and UDP flows that have not timed out. On a persistent
         service they include the clients tied to the server, unless the sysctl
@@ -204,12 +206,14 @@ options:
         It holds among tasks that run on one director at the same time. IPVS does not know if a server is
         healthy.
       - >-
-        If it is not set, the last such server of several is refused, unless its service is removed too.
+        If it is not set, the last such server of several is refused, and so is removing the only server while
+        it has connections, active or inactive. Neither holds if the service is removed too.
     type: str
   fail_on_not_found:
     description:
       - >-
-        Fail if a server that is to get weight 0 is not there, and name the nearest. That is the default.
+        Fail if a server that is to get weight 0 is not there, and name the nearest. That is the default. So
+        is failing if one that is to be removed is there only on another port.
       - >-
         V(true) also fails for what is to be removed and is not there. With V(false), a missing server is
         added at weight 0, unless O(wait_connections=true).
@@ -230,7 +234,8 @@ notes:
     The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to save.
   - >-
     To take a server out without loss, a task may turn on the sysctl C(net.ipv4.vs.expire_nodest_conn) and the
-    fallback flag of V(sh) or V(mh). The diff shows them, and they stay on.
+    fallback flag of V(sh) or V(mh). The diff shows them, and they stay on. The sysctl holds for every service
+    of the director, so it is turned on only for a server that has clients.
   - >-
     A server that keepalived manages is held at weight 0 through its C(FILE_CHECK), if it has one. A weight
     above 0 releases that hold, and waits for keepalived's checks. To ask keepalived, the module sends it

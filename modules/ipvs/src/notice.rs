@@ -102,8 +102,9 @@ pub enum Refusal {
     Exposure(Box<Notice>),
     #[error("{} accepts no connection after {waited:?}, so it gets no weight: {why}", named(place))]
     NotListening { place: Place, why: String, waited: Duration },
-    /// A new server would be dr, in a service of keepalived's whose servers are not.
-    #[error("keepalived manages {} and has no server {}; a new one would be dr, unlike the others", (.0).0, (.0).1)]
+    #[error("{} is the last one, and has had clients in the last minutes, so it is not removed", named(.0))]
+    LastInUse(Place),
+    #[error("{} has no server {}, and its other servers differ in how packets reach them", (.0).0, (.0).1)]
     MethodUnknown(Place),
     #[error(
         "keepalived cannot hold {} through {file}: that takes a FILE_CHECK of weight 0, inhibit_on_failure on \

@@ -82,7 +82,7 @@ def assert_refused(director, module, arguments, *phrases):
 )
 def test_a_deploy_loses_no_request(director, network, port, options, out):
     web1 = make_pool(director, port, options)
-    back = web1 | {"weight": 5, "packet_forward_method": "nat"}
+    back = web1 | {"weight": 5}
     with load(director, port) as answers:
         result = ok(director.module("lvs_server", web1 | out | {"_ansible_diff": True}))
         assert (result["drained"], "-fallback" in result["diff"]["after"]) == (True, "weight" in out)
@@ -157,12 +157,65 @@ def test_what_would_lose_requests_is_refused_before_any_change(director, network
     assert "dh" in ok(director.module("lvs_server", out | {"allow_exposure": True}))["warnings"][0]
 
 
+def test_a_new_server_is_reached_as_the_others_are(director):
+    service, tunnel = f"{Network.VIP}:80", "-i -w 1 --tun-type gue --tun-port 6080 --tun-nocsum"
+    task = {"service_address": service, "server_address": f"{WEB1}:80"}
+    director.restore(f"-A -t {service}", f"-a -t {service} -r {WEB2} {tunnel}")
+    ok(director.module("lvs_server", task))
+    assert f"-a -t {service} -r {WEB1}:80 {tunnel}" in director.rules()
+
+    director.restore(f"-A -t {service}")
+    servers = [{"server_address": f"{WEB1}:81"}, {"server_address": f"{WEB2}:81", "packet_forward_method": "nat"}]
+    ok(director.module("lvs_service", {"service_address": service, "servers": servers}))
+    assert f"-a -t {service} -r {WEB1}:81 -m -w 1" in director.rules()
+    director.run(f"ipvsadm -a -t {service} -r 198.51.100.13 -g")
+    assert_refused(director, "lvs_server", task, "differ", "set packet_forward_method")
+
+
+def test_new_flags_keep_the_fallback_of_a_listed_server_that_is_out(director, port):
+    web1 = make_pool(director, port, "-s mh -b mh-port")
+    ok(director.module("lvs_server", web1 | {"weight": 0}))
+    servers = [{"server_address": f"{address}:80"} for address in (WEB1, WEB2)]
+    task = {"service_address": web1["service_address"], "scheduler_flags": ["mh-port"], "servers": servers}
+    assert_refused(director, "lvs_service", task, "add mh-fallback")
+
+
+def test_two_removals_do_not_empty_a_pool_that_has_clients(director, network, port):
+    web1 = make_pool(director, port)
+    web2 = web1 | {"server_address": f"{WEB2}:80"}
+    with load(director, port) as answers:
+        ok(director.module("lvs_server", web1 | {"state": "absent"}))
+        await_connections(director, 2)
+        assert_refused(director, "lvs_server", web2 | {"state": "absent"}, "the last one", "min_available: 0")
+        await_connections(director, 2)
+    assert "failed" not in answers
+    ok(director.module("lvs_server", web2 | {"weight": 0}))
+    ok(director.module("lvs_server", web2 | {"state": "absent", "min_available": 0}))
+
+
+def test_a_mistyped_address_does_not_pass_for_a_server_that_is_out(director, port):
+    gone = make_pool(director, port) | {"state": "absent"}
+    service, typo = {"service_address": gone["service_address"]}, {"server_address": "198.51.100.111:80"}
+    other_port = {"server_address": f"{WEB1}:8080", "state": "absent"}
+    assert_refused(director, "lvs_server", gone | other_port, f"nearest: {WEB1}:80)")
+    drain = typo | {"weight": 0, "packet_forward_method": "nat"}
+    assert_refused(director, "lvs_service", service | {"servers": [drain]}, "unable to find")
+    for wrong, nearest in [(typo, f"{WEB1}:80"), ({"service_address": f"192.0.2.11:{port}"}, f"tcp 192.0.2.1:{port}")]:
+        result = ok(director.module("lvs_server", gone | wrong))
+        assert (result["changed"], result.get("warnings")) == (False, None)
+        assert f"is already absent (nearest: {nearest}" in result["msg"]
+    ok(director.module("lvs_server", gone | other_port | {"fail_on_not_found": False}))
+    # A move to another port can be run again.
+    ok(director.module("lvs_service", service | {"servers": [other_port, {"server_address": f"{WEB1}:80"}]}))
+
+
 def test_an_open_connection_is_waited_for_and_only_shutdown_sessions_cuts_it(director, network, port):
     web1 = make_pool(director, port, "-s fo", server_port=7)
     director.run(f"ipvsadm -e -t {web1['service_address']} -r {WEB2}:7 -m -w 1")
     held, brief = network.hold(port), {"wait_retries": 0}
     result = ok(director.module("lvs_server", web1 | brief | {"weight": 0}))
     assert (held.server, result["drained"], result["sessions_left"]) == ("web1", False, 1)
+    assert "still has 1 active connection" in result["warnings"][0]
     failed(director.module("lvs_server", web1 | brief | {"state": "absent"}), "still has 1 active connection")
     task = director.start(module_command("lvs_server", web1 | {"weight": 0}))
     eventually(lambda: director.run("pidof sluice_lb_lvs_server || true"), timeout=60)

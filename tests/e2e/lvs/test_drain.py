@@ -169,6 +169,21 @@ def test_a_udp_flow_counts_until_it_times_out(director, network, port):
     assert ok(pool.web1(server_address=WEB2, weight=0, min_available=0, **PATIENTLY))["sessions_left"] == 0
 
 
+def test_with_nothing_set_the_udp_flows_of_a_removed_server_move(director, network, port):
+    pool = Pool(director, network, port, protocol="udp")
+
+    def flows():
+        send = f"exec 3>/dev/udp/192.0.2.1/{port}; echo one >&3"
+        narrow = "busybox sysctl -qw net.ipv4.ip_local_port_range"
+        usual = director.run("ip netns exec client cat /proc/sys/net/ipv4/ip_local_port_range").strip()
+        director.run(f'ip netns exec client bash -c \'{narrow}="19100 19100"; {send}; {narrow}="{usual}"\'')
+        return [line.split()[-1] for line in director.run("ipvsadm -Lnc").splitlines() if f"1:{port} " in line]
+
+    assert flows() == [WEB1]
+    assert ok(pool.web1(state="absent", wait_retries=0))["sessions_cut"] == 0
+    eventually(lambda: flows() == [WEB2])
+
+
 def test_under_a_mark_udp_flows_count_and_closed_connections_do_not(director, network, port, prerouting):
     address = "198.51.100.12:80"
     prerouting(f"th dport {port} meta mark set 9")

@@ -145,7 +145,7 @@ def test_a_server_that_keepalived_removed_is_not_made_again(director, network, k
     assert not failed(server(WEB1, weight=5, wait_retries=0), "hold it down")["changed"]
     for arguments in ({}, {"weight": 0}, DRAIN, {"packet_forward_method": "nat"}):
         assert not ok(server(WEB1, **arguments, allow_exposure=True))["changed"]
-    failed(server("198.51.100.13", weight=1), "set packet_forward_method")
+    assert ok(server("198.51.100.13", wait=False, _ansible_check_mode=True))["after"]["packet_forward_method"] == "nat"
     assert (keepalived.weights(WEB), network.ask(80, 2)) == ({"web2": 5}, ["web2", "web2"])
 
     pool = {"service_address": WEB, "servers": [{"server_address": WEB1, "weight": 5}]}

@@ -79,6 +79,17 @@ def test_with_nothing_set_a_reused_port_goes_elsewhere(director, network, port, 
         assert not ok(director.module("lvs_server", task))["changed"]
 
 
+def test_an_idle_server_is_drained_without_the_sysctl_that_all_services_share(director, network, port):
+    _, _, web1 = make_pool(director, network, "dr", port, 80)
+    for out in ({"weight": 0}, {"state": "absent"}):
+        assert ok(director.module("lvs_server", web1 | out))["drained"]
+        ok(director.module("lvs_server", web1 | {"weight": 5}))
+    servers = [{"host": "web1", "server": network.addresses["web1"]}]
+    step = {"step": "drain", "balancer": {"type": "ipvs"}, "servers": servers, "await_certainty": True, **OWNER}
+    assert ok(director.module("internal_rolling_step", step))["doubts"] == []
+    assert director.run(f"cat {EXPIRY}") == "0\n"
+
+
 def test_persistent_clients_are_refused_until_the_printed_line_moves_them(director, network, port):
     vip, port, web1 = make_pool(director, network, "nat", port, 80, "-p 600")
     rules = director.rules()
@@ -91,7 +102,8 @@ def test_persistent_clients_are_refused_until_the_printed_line_moves_them(direct
 
 
 def test_a_sysctl_that_cannot_be_set_stops_the_task_unless_exposure_is_allowed(director, network, port):
-    _, _, web1 = make_pool(director, network, "dr", port, 80)
+    vip, _, web1 = make_pool(director, network, "dr", port, 80)
+    assert network.ask_from(LOW_PORT + port, vip) == "web1"
     rules = director.rules()
     read_only = """unshare -m sh -ec 'mount --bind -o ro /proc/sys /proc/sys; exec "$@"' sh"""
     refusal = failed(director.module("lvs_server", web1 | {"weight": 0}, read_only), "expire_nodest_conn=1")
@@ -102,6 +114,7 @@ def test_a_sysctl_that_cannot_be_set_stops_the_task_unless_exposure_is_allowed(d
 
 def test_a_rollout_shows_its_cures_first_and_applies_them_as_it_drains(director, network, port):
     vip, _, web1 = make_pool(director, network, "dr", port, 80)
+    assert network.ask_from(LOW_PORT + port, vip) == "web1"
     director.run(f"ipvsadm -E -t {web1['service_address']} -s dh")
     servers = [{"host": "web1", "server": network.addresses["web1"]}]
     task = {"balancer": {"type": "ipvs"}, "servers": servers, "await_certainty": True, "_ansible_diff": True, **OWNER}

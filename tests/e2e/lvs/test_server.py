@@ -133,7 +133,7 @@ def test_bad_input_names_the_cause_and_changes_nothing(director, server):
         ({"server_address": "[2001:db8::b]:80"}, "packet_forward_method: tunnel"),
         ({"server_address": "198.51.100.12", "state": "absent"}, "198.51.100.12:8080; write the port"),
         ({"server_address": "198.51.100.12:8080", "packet_forward_method": "dr"}, "add 198.51.100.12:80"),
-        ({"server_address": "198.51.100.11:81", "weight": 0}, "the nat server 198.51.100.11:80"),
+        ({"server_address": "198.51.100.11:81", "weight": 0}, "nearest: 198.51.100.11:80"),
         ({"service_address": "192.0.2.1"}, "option service_address", "has no port"),
         ({"service_address": 5}, "protocol: fwmark"),
         ({"protocol": "fwmark"}, "not a firewall mark"),

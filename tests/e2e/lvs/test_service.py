@@ -77,7 +77,7 @@ def test_settings_that_have_no_option_stay(director, service):
 
 def test_servers_and_exclusive(director, service):
     director.restore(f"{SERVICE} -s rr", member(11, "-m -w 5"), member(12), member(13), member(14))
-    servers = [wanted(15), wanted(11, weight=6), wanted(12), wanted(13, state="absent")]
+    servers = [wanted(15, packet_forward_method="dr"), wanted(11, weight=6), wanted(12), wanted(13, state="absent")]
     result = ok(service(servers=servers))
     assert director.rules()[1:] == [member(11, "-m -w 6"), member(12), member(14), member(15)]
     assert result["changes"] == {"192.0.2.1:80": "Update"}

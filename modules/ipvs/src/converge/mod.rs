@@ -183,6 +183,7 @@ impl Job {
         self.release(clock)?;
         self.cure()?;
         self.configure()?;
+        self.cure_for_late_clients()?;
         let stuck = self.drain(clock)?;
         if !stuck.is_empty() {
             return Ok(End::NotDrained(stuck));
@@ -221,14 +222,23 @@ impl Job {
         let sysctls = host::sysctls();
         let addresses: Vec<SocketAddr> = out.iter().map(|index| self.plan.servers[*index].0).collect();
         let outcomes = drain::wait(&mut self.ipvs, service, &addresses, &Deadline::on(clock, wait.budget))?;
-        for (index, drained) in out.into_iter().zip(outcomes) {
+        for (index, mut drained) in out.into_iter().zip(outcomes) {
             let (server, step) = &self.plan.servers[index];
+            // The UDP flows of a removed server move to the others.
+            if is_removal(step)
+                && self.plan.service.after.is_some()
+                && sysctls.expire_nodest_conn
+                && !wait.is_required
+            {
+                drained.left.udp_flows = 0;
+            }
             (self.progress[index].waited, self.progress[index].left) = (drained.waited, drained.left);
             let may_return = self.plan.notices.contains(&Notice::NoHold((service.key, *server)))
                 || (self.keepalived.unread.is_some() && !self.plan.handover.held.contains(server));
             let is_in_doubt = (may_return && step.after.is_some())
                 || self.plan.notices.contains(&Notice::KeepalivedWillAdd((service.key, *server)))
-                || sysctls.reused_ports(service, self.table[server].entry.method, true).is_some();
+                || (self.table[server].connections != Default::default()
+                    && sysctls.reused_ports(service, self.table[server].entry.method, true).is_some());
             self.progress[index].drained = drained.left.total() == 0 && !drained.vanished && !is_in_doubt;
             match Fate::of(step, drained, wait, self.desired.allow_exposure) {
                 Fate::GoesOn => {}

@@ -1,6 +1,7 @@
 //! What must be cured before servers leave a service, and what would lose requests all the same. Pure.
 
 use super::order::Wait;
+use crate::address::Protocol;
 use crate::reuse::Sysctls;
 use crate::table::{Live, Server, Service};
 use crate::{Cure, Notice};
@@ -43,7 +44,8 @@ pub fn of_server(
     let must_empty = wait.is_some_and(|wait| wait.is_required);
     let ports_return =
         exit != Exit::RemovedWithService && sysctls.reused_ports(service, entry.method, false).is_some();
-    let needs_expiry = !sysctls.expire_nodest_conn && (ports_return || (may_cut && has_clients));
+    let flows_move = exit == Exit::Removed && service.key.protocol() == Protocol::Udp && !must_empty;
+    let needs_expiry = !sysctls.expire_nodest_conn && has_clients && (ports_return || may_cut || flows_move);
     let cured = Sysctls { expire_nodest_conn: true, ..sysctls };
     // Persistence lasts minutes, so only a wait that was asked for can see its end.
     let keeps_clients = sysctls.keeps_clients(service) && connections.persistent > 0;
@@ -95,16 +97,16 @@ mod tests {
         let (unset, required) = (wait(false), wait(true));
         // The server's weight, its connections, its persistent clients, and conn_reuse_mode.
         for (method, [weight, active, persistent, mode], exit, wait, expected) in [
-            (Dr, [1, 0, 0, 1], WeightZero, unset, "Cured"),
+            (Dr, [1, 0, 0, 1], WeightZero, unset, ""),
             (Dr, [0, 0, 0, 1], WeightZero, unset, ""),
             (Dr, [0, 1, 0, 1], WeightZero, None, "Cured"),
-            (Dr, [1, 0, 0, 1], Removed, unset, "Cured"),
+            (Dr, [1, 1, 0, 1], Removed, unset, "Cured"),
             (Dr, [1, 1, 0, 1], RemovedWithService, unset, ""),
             (Nat, [1, 1, 0, 1], WeightZero, unset, ""),
             (Nat, [1, 1, 0, 1], Removed, unset, ""),
             (Nat, [1, 1, 0, 1], Removed, None, "Cured"),
-            (Nat, [1, 0, 0, 0], WeightZero, required, "Cured ReusedPorts"),
-            (Nat, [1, 0, 0, 0], Removed, unset, "Cured"),
+            (Nat, [1, 1, 0, 0], WeightZero, required, "Cured ReusedPorts"),
+            (Nat, [1, 1, 0, 0], Removed, unset, "Cured"),
             (Nat, [1, 0, 1, 1], WeightZero, unset, "Cured PersistentClients"),
             (Nat, [1, 0, 1, 1], WeightZero, None, "Cured PersistentClients"),
             (Nat, [1, 0, 1, 1], WeightZero, required, "Cured"),

@@ -111,6 +111,7 @@ mod tests {
                     .collect(),
                 handover: Default::default(),
                 notices: Vec::new(),
+                nearest: Vec::new(),
             };
             let show = |command: &Command| match command {
                 Command::AddService(_) => "service".into(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use sluice_sys::proc;
 use sluice_sys::text::close_matches;
 use sluice_sys::wait::{Clock, Deadline};
@@ -14,7 +14,7 @@ use super::{Job, is_removal};
 use crate::address::ServiceKey;
 use crate::cure::EXPIRE_NODEST_CONN;
 use crate::kernel::{Command, host};
-use crate::plan::{DesiredService, with_removed};
+use crate::plan::{DesiredServer, DesiredService, State, with_removed};
 use crate::{Cure, Notice, Refusal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,21 +23,47 @@ impl Job {
     /// A mistyped address would pass for a server that is out, and the deploy would then run on a live one.
     pub(super) fn ensure_found(&mut self) -> Result<()> {
         let (key, wanted) = (self.plan.key, &self.desired.servers);
-        let nearest = |given: String, known: Vec<String>| {
+        let nearest = |given: String, known: Vec<String>| -> Vec<String> {
             close_matches(&given, known.iter().map(String::as_str)).into_iter().map(String::from).collect()
         };
+        let will_exist = self.plan.service.after.is_some();
         if self.plan.service.before.is_none() {
-            if !self.desired.must_exist && (wanted.is_empty() || wanted.iter().any(|it| !it.must_exist)) {
-                return Ok(());
+            let is_drain = |it: &DesiredServer| {
+                it.must_exist == Some(true) && !(will_exist && it.packet_forward_method.is_some())
+            };
+            let fails = self.desired.must_exist || (!wanted.is_empty() && wanted.iter().all(is_drain));
+            if fails || !(will_exist || self.plan.lacks_service()) {
+                let known =
+                    self.ipvs.services()?.iter().map(|service| service.entry.key.to_string()).collect();
+                self.plan.nearest = nearest(key.to_string(), known);
             }
-            let known = self.ipvs.services()?.iter().map(|service| service.entry.key.to_string()).collect();
-            bail!(Refusal::NotFound { service: key, server: None, nearest: nearest(key.to_string(), known) });
+            ensure!(
+                !fails,
+                Refusal::NotFound { service: key, server: None, nearest: self.plan.nearest.clone() }
+            );
+            return Ok(());
         }
         let pool = with_removed(&self.table, key, &self.keepalived);
-        for (_, (address, _)) in wanted.iter().zip(&self.plan.servers).filter(|(it, _)| it.must_exist) {
-            if !pool.contains_key(address) && self.plan.service.after.is_some() {
-                let nearest = nearest(address.to_string(), pool.keys().map(ToString::to_string).collect());
+        for (wanted, (address, step)) in wanted.iter().zip(&self.plan.servers) {
+            let is_sought = wanted.must_exist == Some(true) || wanted.state == State::Absent;
+            if !is_sought || pool.contains_key(address) || step.after.is_some() {
+                continue;
+            }
+            // An entry that the task lists too, or that has another method than the one given, is not the one meant.
+            let other_port = pool.values().map(|it| it.entry).find(|it| {
+                it.address.ip() == address.ip()
+                    && wanted.packet_forward_method.is_none_or(|method| method == it.method)
+                    && self.plan.servers.iter().all(|(listed, _)| *listed != it.address)
+            });
+            let nearest = match other_port {
+                Some(other) => vec![other.address.to_string()],
+                None => nearest(address.to_string(), pool.keys().map(ToString::to_string).collect()),
+            };
+            if wanted.must_exist.unwrap_or(other_port.is_some()) {
                 bail!(Refusal::NotFound { service: key, server: Some(*address), nearest });
+            }
+            if self.plan.nearest.is_empty() {
+                self.plan.nearest = nearest;
             }
         }
         Ok(())
@@ -87,7 +113,8 @@ impl Job {
         let is_listed = |address| plan.servers.iter().any(|(listed, _)| listed == address);
         // New settings must not turn away the clients of a server that is out already.
         let mut has_weight_0 = plan.service.changes()
-            && self.table.iter().any(|(address, server)| server.entry.weight == 0 && !is_listed(address));
+            && (self.table.iter().any(|(address, server)| server.entry.weight == 0 && !is_listed(address))
+                || plan.servers.iter().any(|(_, step)| step.after.is_some_and(|server| server.weight == 0)));
         let mut sysctls = None;
         for index in (0..plan.servers.len()).filter(|index| self.takes_out(*index)) {
             let (address, step) = &plan.servers[index];
@@ -159,6 +186,17 @@ impl Job {
             }
         }
         Ok(())
+    }
+
+    /// A server that was idle when the plan was made may have got a client just before it lost its weight.
+    pub(super) fn cure_for_late_clients(&mut self) -> Result<()> {
+        let expiry = Notice::Cured(Cure::ExpireNodestConn);
+        let is_settled = self.plan.notices.iter().any(|it| *it == expiry || matches!(it, Notice::Uncured(_)));
+        if is_settled || !(self.own_needs().contains(&expiry) || self.needs_along()?.contains(&expiry)) {
+            return Ok(());
+        }
+        self.plan.notices.push(expiry);
+        self.cure()
     }
 
     /// IPVS has no health checks, so a server must accept a connection before it gets clients.

@@ -21,9 +21,9 @@ pub enum Conflict {
     /// A server was named without a port, and its host has an entry at another one.
     #[error("the server {} has no port, which means {taken_as}, but {service} has {other}; write the port", taken_as.ip())]
     PortNeeded { service: ServiceKey, taken_as: SocketAddr, other: SocketAddr },
-    /// A new server would be dr, so at the service's port, where a nat server is.
+    /// In a pool of mixed methods, a new server that is not nat would be at the address of one that is.
     #[error(
-        "{service} has no server {given}, and a new one would be dr, at the address of the nat server {nat}"
+        "{service} has no server {given}, and unless a new one is nat, it would replace the nat server {nat}"
     )]
     OverNat { service: ServiceKey, given: SocketAddr, nat: SocketAddr },
     /// Once the server is removed, its address would mean another.

@@ -12,7 +12,7 @@ use super::step::Step;
 use crate::address::ServiceKey;
 use crate::keepalived::{Keepalived, Standing};
 use crate::kernel::Servers;
-use crate::table::{Live, Method, Server};
+use crate::table::{Live, Server};
 use crate::{Notice, Place, Refusal, named};
 
 #[derive(Debug, Default)]
@@ -61,19 +61,10 @@ impl Planner<'_> {
         address: SocketAddr,
         step: &mut Step<Server>,
     ) -> Result<()> {
-        let (keepalived, service, place) = (self.keepalived, self.key, (self.key, address));
+        let (keepalived, place) = (self.keepalived, (self.key, address));
         step.before = self.table.get(&address).map(|server| server.entry);
         let weight = step.before.map_or(0, |server| server.weight);
         let Some(standing) = keepalived.standing(place, weight) else {
-            let mut reals =
-                keepalived.services.get(&service).into_iter().flat_map(|all| all.servers.values());
-            let is_new = step.before.is_none() && step.after.is_some() && wanted.creates;
-            ensure!(
-                !is_new
-                    || wanted.packet_forward_method.is_some()
-                    || reals.all(|real| real.method == Method::Dr),
-                Refusal::MethodUnknown(place)
-            );
             self.notices.extend(wanted.track_file.is_some().then_some(Notice::NotKeepaliveds(place)));
             return Ok(());
         };
@@ -227,7 +218,7 @@ mod tests {
     use super::*;
     use crate::keepalived::{Real, Track, Virtual};
     use crate::plan::{Desired, Plan};
-    use crate::table::Service;
+    use crate::table::{Method, Service};
 
     /// One server, configured with weight 5. `file` is its hold's content, if it has one. Gives the weight
     /// afterwards, the file's new holders, whether keepalived is awaited, and the notices' names.

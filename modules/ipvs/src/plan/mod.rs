@@ -16,7 +16,7 @@ use crate::address::{Netmask, Protocol, ServiceKey};
 use crate::keepalived::Keepalived;
 use crate::kernel::Servers;
 use crate::table::{Scheduler, SchedulerFlags, Server, Service};
-use crate::{Cure, Notice};
+use crate::{Cure, Notice, Refusal};
 pub use conflict::Conflict;
 use handover::Planner;
 pub use handover::{Handover, with_removed};
@@ -93,6 +93,8 @@ pub struct Plan {
     pub servers: Vec<(SocketAddr, Step<Server>)>,
     pub handover: Handover,
     pub notices: Vec<Notice>,
+    /// What is there, and resembles something that is to be removed and is not there.
+    pub nearest: Vec<String>,
 }
 
 impl Plan {
@@ -109,8 +111,14 @@ impl Plan {
             DesiredService::Absent => None,
         };
         let service = Step { before: service, after };
-        let mut plan =
-            Plan { key, service, servers: Vec::new(), handover: Handover::default(), notices: Vec::new() };
+        let mut plan = Plan {
+            key,
+            service,
+            servers: Vec::new(),
+            handover: Handover::default(),
+            notices: Vec::new(),
+            nearest: Vec::new(),
+        };
         let widened = keepalived.services.contains_key(&key).then(|| with_removed(table, key, keepalived));
         let pool = widened.as_ref().unwrap_or(table);
         let waits = desired.patience.is_some();
@@ -120,8 +128,11 @@ impl Plan {
         let service_goes = matches!(desired.service, DesiredService::Absent);
         let mut listed = BTreeSet::new();
         let mut moved_ports = Vec::new();
+        let staying = desired.servers.iter().filter(|it| it.state == State::Present);
+        let mut declared = Vec::from_iter(staying.filter_map(|it| it.packet_forward_method));
+        declared.dedup();
         for wanted in desired.servers.iter().filter(|_| !service_goes) {
-            let (address, mut step) = wanted.step(key, pool)?;
+            let (address, mut step) = wanted.step(key, pool, &declared)?;
             if step.before.is_none() && !wanted.creates && plan.service.before.is_some() {
                 plan.notices.extend(step.after.take().map(|_| Notice::NothingToDrain((key, address))));
             }
@@ -153,6 +164,14 @@ impl Plan {
         plan.notices.extend(notices);
 
         let emptied = plan.guard(desired.floor, pool)?;
+        // Removals one at a time would otherwise empty a pool, since the default floor spares a pool of one.
+        if desired.floor == MinAvailable::OneOfSeveral
+            && let [(address, Step { before: Some(_), after: None })] =
+                Vec::from_iter(plan.servers.iter().filter(|(_, it)| it.before.or(it.after).is_some()))[..]
+            && table.len() == 1
+        {
+            ensure!(table[address].connections == Default::default(), Refusal::LastInUse((key, *address)));
+        }
         plan.notices.extend(emptied.filter(|_| !service_goes).map(Notice::LastServer));
         Ok(plan)
     }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::conflict::Conflict;
 use super::step::Step;
+use crate::Refusal;
 use crate::address::{Endpoint, ServiceKey};
 use crate::kernel::Servers;
 use crate::table::{Method, Server};
@@ -31,8 +32,8 @@ pub struct DesiredServer {
     pub lower_threshold: Option<u32>,
     /// False for a drain, which leaves a missing server missing.
     pub creates: bool,
-    /// Whether the task fails if the service lacks it.
-    pub must_exist: bool,
+    /// Whether the task fails if the service lacks it. `None` fails only if its host is there on another port.
+    pub must_exist: Option<bool>,
     /// keepalived's hold for it. `None` asks keepalived.
     pub track_file: Option<PathBuf>,
 }
@@ -48,18 +49,35 @@ impl DesiredServer {
             upper_threshold: None,
             lower_threshold: None,
             creates: true,
-            must_exist: false,
+            must_exist: Some(false),
             track_file: None,
         }
     }
 
-    pub(super) fn step(&self, key: ServiceKey, table: &Servers) -> Result<(SocketAddr, Step<Server>)> {
-        let address = self.locate(key, table)?;
+    /// `declared` has the methods that the task gives to its servers.
+    pub(super) fn step(
+        &self,
+        key: ServiceKey,
+        table: &Servers,
+        declared: &[Method],
+    ) -> Result<(SocketAddr, Step<Server>)> {
+        let mut address = self.locate(key, table)?;
         let before = table.get(&address).map(|server| server.entry);
         if self.state == State::Absent {
             return Ok((address, Step { before, after: None }));
         }
-        let base = before.unwrap_or(Server::new(address));
+        let mut base = before.unwrap_or(Server::new(address));
+        // A server that is reached in another way than the rest of its pool would probably not answer.
+        if before.is_none() && self.packet_forward_method.is_none() && self.creates {
+            let declared = declared.iter().map(|method| (*method, base.tunnel));
+            let mut ways = table.values().map(|it| (it.entry.method, it.entry.tunnel)).chain(declared);
+            let way = ways.next().unwrap_or((base.method, base.tunnel));
+            ensure!(ways.all(|other| other == way), Refusal::MethodUnknown((key, address)));
+            (base.method, base.tunnel) = way;
+            address = DesiredServer { packet_forward_method: Some(base.method), ..self.clone() }
+                .locate(key, table)?;
+            base.address = address;
+        }
         let after = Server {
             method: self.packet_forward_method.unwrap_or(base.method),
             weight: self.weight.unwrap_or(base.weight),
@@ -85,13 +103,14 @@ impl DesiredServer {
             bail!(Conflict::PortNeeded { service: key, taken_as: given, other });
         }
 
-        let method = self.packet_forward_method;
+        let all_nat = !table.is_empty() && table.values().all(|server| server.entry.method == Method::Nat);
+        let method = self.packet_forward_method.or(all_nat.then_some(Method::Nat));
         let normal = SocketAddr::new(ip, service_port.unwrap_or(given.port()));
         if normal == given || method == Some(Method::Nat) {
             return Ok(given);
         }
         match table.get(&normal).map(|server| server.entry.method) {
-            Some(Method::Nat) if removes => Ok(given),
+            Some(Method::Nat) | None if removes => Ok(given),
             Some(Method::Nat) if !exists && method.is_none() => {
                 bail!(Conflict::OverNat { service: key, given, nat: normal })
             }

@@ -277,6 +277,7 @@ impl Balancer for Director {
             let servers = Vec::from_iter(servers);
             let service = ipvs.service(key)?.ok_or(Refusal::MissingService(key))?.entry;
             let outcomes = drain::wait(&mut ipvs, &service, &servers, deadline)?;
+            let table = ipvs.servers_with(key, &servers)?;
             for (address, outcome) in servers.into_iter().zip(outcomes) {
                 let server = format!("{key}/{address}");
                 // keepalived removes a server that fails its check, and then nothing reaches it.
@@ -284,7 +285,10 @@ impl Balancer for Director {
                 ensure!(!outcome.vanished || may_go, "something else removed {server} while it was draining");
                 left.extend((outcome.left.total() > 0).then(|| format!("{server} has {}", outcome.left)));
                 let method = self.tables[&key][&address].entry.method;
-                self.note(Vec::from_iter(host::sysctls().reused_ports(&service, method, true)), journal);
+                // A port can be used again only while the kernel remembers its connection.
+                if table.get(&address).is_some_and(|it| it.connections != Default::default()) {
+                    self.note(Vec::from_iter(host::sysctls().reused_ports(&service, method, true)), journal);
+                }
             }
         }
         if force {

@@ -6,6 +6,7 @@ use sluice_ipvs::converge::Outcome;
 use sluice_protocol::Shape::Str;
 use sluice_protocol::{Report, Returned};
 
+use crate::shared::ipvs::hint;
 use crate::shared::lvs_job::{Tense, Verdict};
 use crate::shared::lvs_result::{SERVER_OUTCOME, ServerOutcome};
 
@@ -26,7 +27,10 @@ pub fn write(name: &str, outcome: &Outcome, tense: Tense, report: &mut Report) {
     let verdict = Verdict::of_server(outcome, 0);
     report.set("changes", BTreeMap::from_iter(verdict.map(|verdict| (name, verdict))));
     let phrase = tense.phrase(verdict, outcome.progress[0].entry.is_some());
-    report.set("msg", format!("server {} of {} {phrase}", name, outcome.plan.key));
+    report.set(
+        "msg",
+        format!("server {} of {} {phrase}{}", name, outcome.plan.key, hint(&outcome.plan.nearest)),
+    );
     let server = ServerOutcome::new(outcome, 0);
     report.set("server_address", server.server_address);
     report.set("before", server.before);

@@ -57,11 +57,8 @@ impl Options {
         let settings =
             Settings { scheduler, scheduler_flags, persistence_timeout, persistence_netmask, one_packet };
         let draining = self.draining;
-        // A whole pool, or a server with its method, is declared rather than drained.
-        let server = |server: ServerOptions| {
-            let is_declared = exclusive || server.packet_forward_method.is_some();
-            draining.server(server, is_declared)
-        };
+        // A whole pool is declared rather than drained.
+        let server = |server| draining.server(server, exclusive);
         let desired = draining.desired(key, self.servers.into_iter().flatten().map(server).collect());
         Ok(match self.state {
             State::Present => Desired { service: DesiredService::Present(settings), exclusive, ..desired },

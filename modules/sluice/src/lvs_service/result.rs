@@ -7,6 +7,7 @@ use sluice_protocol::Shape::Str;
 use sluice_protocol::{Report, Returned};
 use sluice_sys::text::counted;
 
+use crate::shared::ipvs::hint;
 use crate::shared::lvs_job::{Tense, Verdict};
 use crate::shared::lvs_result::{SERVER_OUTCOME, SERVICE_ENTRY, ServerOutcome, ServiceEntry};
 
@@ -53,7 +54,10 @@ pub fn write(
     let phrase = tense.phrase(verdict, service.is_some());
 
     report.set("changes", BTreeMap::from_iter(verdict.map(|verdict| (name, verdict))));
-    report.set("msg", format!("{} service {} {phrase}{details}", plan.key.protocol(), name));
+    report.set(
+        "msg",
+        format!("{} service {} {phrase}{details}{}", plan.key.protocol(), name, hint(&plan.nearest)),
+    );
     report.set("before", plan.service.before.as_ref().map(ServiceEntry::from));
     report.set("after", service.as_ref().map(ServiceEntry::from));
     report.set("servers", servers().map(|index| ServerOutcome::new(outcome, index)).collect::<Vec<_>>());

@@ -47,6 +47,11 @@ fn conflict(conflict: &Conflict) -> String {
     }
 }
 
+/// To follow the name of something that was not found.
+pub fn hint(nearest: &[String]) -> String {
+    if nearest.is_empty() { String::new() } else { format!(" (nearest: {})", nearest.join(", ")) }
+}
+
 pub fn refusal(refusal: &Refusal) -> String {
     match refusal {
         Refusal::NotRoot => format!("{refusal}: set become: true"),
@@ -55,12 +60,9 @@ pub fn refusal(refusal: &Refusal) -> String {
         }
         Refusal::NotFound { server, nearest, .. } => {
             let options = if server.is_some() { "server_address" } else { "protocol and service_address" };
-            let hint = match nearest.as_slice() {
-                [] => String::new(),
-                _ => format!(" (nearest: {})", nearest.join(", ")),
-            };
-            format!("{refusal}{hint}; check {options}, or set fail_on_not_found: false")
+            format!("{refusal}{}; check {options}, or set fail_on_not_found: false", hint(nearest))
         }
+        Refusal::LastInUse(_) => format!("{refusal}; add another first, or set min_available: 0"),
         Refusal::NotListening { .. } => format!(
             "{refusal}. Start it, or raise wait_retries. If the director cannot reach it there, set wait: false"
         ),

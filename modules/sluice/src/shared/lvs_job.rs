@@ -119,7 +119,19 @@ pub fn run(
         report.mark_changed();
     }
     describe(&outcome, report);
-    let End::NotDrained(stuck) = outcome.end? else { return Ok(()) };
+    let End::NotDrained(stuck) = outcome.end? else {
+        for ((address, _), progress) in outcome.plan.servers.iter().zip(&outcome.progress) {
+            if !progress.waited.is_zero() && progress.left.total() > 0 {
+                report.warn(format!(
+                    "after {timeout:?}, {} still has {}, which stopping it would cut. Raise wait_retries, or set \
+                     wait_connections: true to fail instead",
+                    named(&(outcome.plan.key, *address)),
+                    progress.left
+                ));
+            }
+        }
+        return Ok(());
+    };
     let (address, step) = &outcome.plan.servers[stuck[0]];
     let others = match stuck.len() - 1 {
         0 => String::new(),
