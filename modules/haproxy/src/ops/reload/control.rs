@@ -150,7 +150,16 @@ impl Instance {
         };
 
         let tries = if matches!(self.control, Control::Signal(..)) { TRIES_FOR_CERTAINTY } else { 1 };
-        let have_let_go = || all(old.iter().flat_map(|client| repeat_n(client, tries)), has_let_go);
+        let have_let_go = || {
+            // 3.0's master can hang on a question for a worker that has just ended.
+            if let Control::Socket(master) = &self.control
+                && let Workers { current, old, .. } = processes(master)?
+                && !current.iter().chain(&old).any(|pid| old_pids.contains(pid))
+            {
+                return Ok(true);
+            }
+            all(old.iter().flat_map(|client| repeat_n(client, tries)), has_let_go)
+        };
         ensure!(
             Deadline::after(PATIENCE).until(have_let_go)?,
             "HAProxy has reloaded, but after {PATIENCE:?} the old worker has not stopped taking clients"
