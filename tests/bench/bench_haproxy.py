@@ -196,7 +196,7 @@ def adding(web, count=1000):
 
     def ours(lb):
         servers = [{"server": name, "address": at(web.address)} for name in names]
-        arguments = {"socket": lb.socket, "backend": "b0", "servers": servers, "options": ["inter 1h"]}
+        arguments = {"socket": lb.socket, "backend": "b0", "servers": servers, "options": ["inter 1h"], "wait": False}
         modules.ok(modules.run("haproxy_server", arguments))
 
     def timed(action):

@@ -70,8 +70,8 @@ class Episode:
         self._trigger = self.chance.choice(HOSTS[:2]) if self._delay else self.victim
 
         entries = [fleet.entry(lb) for lb in fleet.lbs]
-        if self.fault != "reload without state":
-            entries = [{**entry, "state_file": str(fleet.lbs[entry["host"]].folder / "state")} for entry in entries]
+        if self.fault == "reload without state":
+            entries = [{**entry, "state_file": False} for entry in entries]
         fleet.write_inventory(ansible, sluice_balancers=entries, **self.chance.choice([SEQUENTIAL, PAIRS]))
         fleet.deploys.deploy = self._deploy
 
