@@ -31,6 +31,8 @@ class Balancer(HAProxy):
     def task(self, state="disabled", arguments=(), **keywords):
         """By default it takes out the server that is named like the inventory host."""
         common = {"socket": self.tcp, "backend": "www", "host": "{{ inventory_hostname }}", "state": state}
+        # These tests empty the pool, and pad arguments with names that it lacks.
+        common |= {"min_available": 0, "fail_on_not_found": False}
         return {"sluice.lb.haproxy": {**common, **dict(arguments)}, **keywords}
 
 

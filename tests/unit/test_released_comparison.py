@@ -53,9 +53,9 @@ def test_a_removal_is_named(path):
     ("path", "value", "message"),
     [
         (f"{HAPROXY}/host/type", "str", "host/type was 'list of str', and is 'str'"),
-        (f"{HAPROXY}/wait_retries/default", 24, "default was 25, and is 24"),
-        (f"{HAPROXY}/wait_retries/default", GONE, "default was 25, and is None"),
-        (f"{HAPROXY}/wait/default", 0, "default was False, and is 0"),
+        (f"{HAPROXY}/health/default", True, "default was False, and is True"),
+        (f"{HAPROXY}/health/default", GONE, "default was False, and is None"),
+        (f"{HAPROXY}/health/default", 0, "default was False, and is 0"),
         (f"{HAPROXY}/weight/default", "1", "default was None, and is '1'"),
         (f"{HAPROXY}/weight/required", True, "weight has become required"),
         (f"{HAPROXY}/new", {"type": "str", "required": True}, "new has become required"),

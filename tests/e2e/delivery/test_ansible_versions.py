@@ -36,7 +36,7 @@ def test_task_keywords(ansible, sshd):
         def task(host, **keywords):
             return lb.task(arguments={"host": host}, **keywords)
 
-        shared = {"socket": lb.tcp, "backend": "www", "state": "disabled"}
+        shared = {"socket": lb.tcp, "backend": "www", "state": "disabled", "min_available": 0}
         tasks = {
             "local": lb.task(),
             "date": task("{{ day }}"),

@@ -32,6 +32,8 @@ def test_after_a_reload_the_question_is_not_repeated(farm, command, spoil):
         spoilt.append(line)
         return spoil(forward)
 
+    # It keeps the old worker there to be asked.
+    farm.request()
     with fakes.relay(farm.lb.folder / "relay", farm.lb.master_socket, meddle) as master:
         result = failed(farm.run("haproxy_reload", master_socket=master), "cannot understand", STRANGE)
     assert (result["changed"], len(spoilt)) == (True, 1)

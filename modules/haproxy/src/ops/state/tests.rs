@@ -222,7 +222,7 @@ fn sticky_clients_get_a_last_call_only_before_a_deadline_that_would_harm_them() 
     for (timeout, elapsed, leftovers, expected) in [
         (60, 54, Cut, false),
         (60, 55, Cut, true),
-        (60, 55, GoOn, true),
+        (60, 55, GoOn, false),
         (60, 60, Spare, false),
         (4, 1, Cut, false),
         (4, 2, Cut, true),
