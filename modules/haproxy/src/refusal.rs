@@ -34,6 +34,12 @@ pub enum Refusal {
         .path.display()
     )]
     StateFile { path: PathBuf, cause: anyhow::Error },
+    #[error(
+        "this user may not read {}, so it cannot keep the state file that a reload may load. Use become, or set \
+         state_file to that file or to false",
+        .0.display()
+    )]
+    ForbiddenConfiguration(PathBuf),
     /// Requests could reach the server, or be cut, although the task has said that it is out.
     #[error("{0}")]
     Exposure(Exposure),

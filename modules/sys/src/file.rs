@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::OFlag;
-use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr};
+use rustix::fs::{Access, AtFlags, CWD, XattrFlags, accessat, fremovexattr, fsetxattr, getxattr};
 
 const NEW_FILE_MODE: u32 = 0o644;
 const PRIVATE_MODE: u32 = 0o600;
@@ -68,11 +68,28 @@ pub fn replace_like(path: &Path, content: &[u8], model: &Path) -> Result<()> {
     write(path, content, Owner::Kept, model)
 }
 
-fn write(path: &Path, content: &[u8], owner: Owner, model: &Path) -> Result<()> {
+/// Whether [`replace`] can keep the file's owner, as far as can be told without trying.
+pub fn require_replaceable(path: &Path) -> Result<()> {
+    require_unmounted(path)?;
+    accessat(CWD, folder(path), Access::WRITE_OK, AtFlags::EACCESS).map_err(io::Error::from)?;
+    let user = nix::unistd::geteuid();
+    ensure!(
+        user.is_root() || fs::metadata(path).ok().is_none_or(|it| it.uid() == user.as_raw()),
+        "cannot keep its owner"
+    );
+    Ok(())
+}
+
+fn require_unmounted(path: &Path) -> Result<()> {
     ensure!(
         !is_mount_point(path),
         "it is mounted as a single file, which cannot be replaced. Mount its folder"
     );
+    Ok(())
+}
+
+fn write(path: &Path, content: &[u8], owner: Owner, model: &Path) -> Result<()> {
+    require_unmounted(path)?;
     remove_abandoned_drafts(folder(path));
     let old = match fs::metadata(model) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,

@@ -5,7 +5,6 @@ import os
 
 import pytest
 
-from support import fakes, modules
 from support.farm import TRACKING, WWW
 from support.haproxy import at, saved_state
 from support.load import Load
@@ -149,34 +148,6 @@ def test_healthy_servers_do_not_start_down_after_a_reload(make_farm):
         ok(farm.run("haproxy_reload"))
 
 
-@pytest.mark.every_haproxy
-@pytest.mark.parametrize("was_on", [True, False])
-@pytest.mark.parametrize(
-    ("out", "back"), [({"state": "disabled"}, {"state": "enabled"}), ({"weight": 0}, {"weight": 10})]
-)
-def test_an_agent_is_off_while_the_server_is_out(make_farm, stack, folder, was_on, out, back):
-    def run(**task):
-        # Without a mapping this is no root, whose notes would go to /var/lib.
-        wrapper = ["unshare", "-U", "env", f"HOME={folder}"]
-        return ok(modules.run("haproxy", {"host": "web1", "socket": farm.lb.socket} | task, wrapper))
-
-    def is_on():
-        return bool(int(farm.lb.state("www/web1")["srv_agent_state"]) & 4)
-
-    host, port = stack.enter_context(fakes.agent("ready up 100%"))
-    farm = make_farm(options=f"agent-check agent-inter 20 agent-addr {host} agent-port {port}")
-    if not was_on:
-        farm.lb.cli("disable agent www/web1")
-    with losing_nothing(farm, ["/"]) as load:
-        run(**out), run(**out)
-        more_requests(load)
-        served = farm.web1.requests
-        more_requests(load)
-        assert (farm.web1.requests, is_on()) == (served, False)
-        run(**back)
-    assert is_on() == was_on
-
-
 @pytest.mark.needs_haproxy(since="2.5")
 def test_a_new_server_is_waited_for_and_a_removal_that_would_cut_fails(make_farm):
     farm = make_farm("listen www\n bind {front}\n server web1 {web1}")
@@ -189,3 +160,31 @@ def test_a_new_server_is_waited_for_and_a_removal_that_would_cut_fails(make_farm
     failed(farm.run("haproxy_server", backend="www", server="web1", state="absent", **BRIEF), "1 session left")
     farm.web1.release()
     assert request.answer() == "web1"
+
+
+@pytest.mark.parametrize("given", ["web1.example.org", "web2"])
+def test_a_removal_by_another_form_of_the_name_fails(make_farm, given):
+    farm = make_farm("listen www\n bind {front}\n server web1 {web1}\n server web2.example.org {web2}")
+    failed(farm.run("haproxy_server", backend="www", server=given, state="absent"), "Did you mean www/web")
+    assert not ok(farm.run("haproxy_server", backend="www", server="web3", state="absent"))["changed"]
+
+
+@pytest.mark.parametrize("case", ["sticky", "down", "old worker", "old process", "rerun"])
+def test_a_trackers_sessions_are_waited_for(make_farm, case):
+    proxies = (
+        "listen www\n bind {front}\n cookie S insert\n server web1 {web1} check cookie one\n server web2 {web2}\n"
+        "listen ssl\n mode tcp\n bind {side}\n server web1-ssl {web3} track www/web1\n"
+    )
+    farm = make_farm(proxies, **{"mode": "-db"} if case == "old process" else {})
+    request = farm.request(to="web3", address=farm.side)
+    if case.startswith("old"):
+        farm.lb.reload()
+    elif case == "down":
+        farm.lb.cli("disable health www/web1; set server www/web1 health down")
+    elif case == "rerun":
+        farm.lb.cli("disable server www/web1")
+    with Load([farm.front], ["/"], headers={"Cookie": "S=one"} if case == "sticky" else {}) as load:
+        eventually(lambda: load.sent > 3)
+        failed(farm.run(state="disabled", wait_connections=True, **BRIEF), "1 more on servers that track it")
+        farm.web3.release()
+        assert (request.answer(), ok(farm.run(state="disabled"))["drained"]) == ("web3", True)

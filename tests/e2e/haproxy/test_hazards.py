@@ -35,10 +35,11 @@ def sticky_load(farm):
     [
         (BY_COOKIE, {}),
         (BY_TABLE, {"options": CUTS_IN_MAINT}),
+        (BY_TABLE.replace("type string", "type binary len 32"), {"options": CUTS_IN_MAINT}),
         (BY_TABLE, {"extra": "option persist"}),
         (BY_TABLE, {"extra": "force-persist if TRUE"}),
     ],
-    ids=["cookie", "table and cut", "table and persist", "table and force-persist"],
+    ids=["cookie", "table and cut", "binary table and cut", "table and persist", "table and force-persist"],
 )
 def test_sticky_clients_move_on(make_farm, proxies, lines):
     farm = make_farm(proxies, **lines)

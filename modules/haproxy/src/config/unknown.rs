@@ -14,6 +14,8 @@ pub enum Unknown {
     NoFiles,
     #[error("{} cannot be read: {reason}", .file.display())]
     Unreadable { file: PathBuf, reason: String },
+    #[error("this user may not read {}", .0.display())]
+    Forbidden(PathBuf),
     #[error("{} has changed since HAProxy read it", .0.display())]
     Newer(PathBuf),
     #[error("{place} has {fault}")]

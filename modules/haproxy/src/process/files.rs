@@ -1,9 +1,9 @@
 //! Reads the configuration files that a process was started with.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use nix::unistd::gethostname;
 use sluice_sys::file;
@@ -70,13 +70,16 @@ fn reach(running: &Running, path: &Path) -> Known<PathBuf> {
     running.path(path).ok_or_else(|| Unknown::OutOfReach(path.into()))
 }
 
-fn unreadable(file: &Path, reason: impl std::fmt::Display) -> Unknown {
-    Unknown::Unreadable { file: file.into(), reason: format!("{reason:#}") }
+fn unreadable(file: &Path, reason: anyhow::Error) -> Unknown {
+    match reason.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied) => Unknown::Forbidden(file.into()),
+        _ => Unknown::Unreadable { file: file.into(), reason: format!("{reason:#}") },
+    }
 }
 
 /// What HAProxy reads of a folder, in its order.
 fn names_in(place: &Path, given: &Path) -> Known<Vec<PathBuf>> {
-    let entries = fs::read_dir(place).map_err(|error| unreadable(given, error))?.flatten();
+    let entries = fs::read_dir(place).map_err(|error| unreadable(given, error.into()))?.flatten();
     let names = entries
         .filter(|entry| !entry.path().is_dir())
         .filter_map(|entry| entry.file_name().into_string().ok());

@@ -5,12 +5,13 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use sluice_sys::file::{self, Owner};
 use sluice_sys::lock::Lock;
 
 use super::lines::Dump;
+use crate::config::Unknown;
 use crate::lock::short_name;
 use crate::process::paths::{is_same_entry, resolved, writable};
 use crate::reply::{self, State};
@@ -54,6 +55,10 @@ pub struct StateFiles {
 
 impl StateFiles {
     pub fn find(choice: &StateFile, worker: &Worker) -> Result<Self> {
+        if let (StateFile::Configured, Err(Unknown::Forbidden(file))) = (choice, worker.next_configuration())
+        {
+            bail!(Refusal::ForbiddenConfiguration(file));
+        }
         let mut files = StateFiles::default();
         let named = worker.next_configuration().ok().filter(|_| *choice != StateFile::None);
         let named = named.map(|configuration| configuration.state_files()).unwrap_or_default();
@@ -92,12 +97,21 @@ impl StateFiles {
         self.paths.iter().find(|path| other.paths.iter().any(|theirs| is_same_entry(path, theirs)))
     }
 
+    /// For the files of these backends. It changes nothing.
+    pub fn require_writable<'a>(&self, backends: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let places =
+            backends.into_iter().flat_map(|it| self.places.get(it).copied().into_iter().chain(self.given));
+        for place in HashSet::<usize>::from_iter(places) {
+            let path = &self.paths[place];
+            self.read(place).and_then(|_| file::require_replaceable(path)).map_err(unwritable(path))?;
+        }
+        Ok(())
+    }
+
     /// Writes what `lines` makes of the process's dump and of the files' lines so far, and gives the latter.
-    /// The files of the backends `changing` are written even if they stay the same, which shows that they can be.
-    pub fn save<'a>(
+    pub fn save(
         &self,
         client: &Client,
-        changing: impl Iterator<Item = &'a str>,
         lines: impl Fn(&Dump, &[State]) -> reply::Result<String>,
     ) -> Result<Vec<State>> {
         let Some(first) = self.paths.first() else { return Ok(Vec::new()) };
@@ -109,7 +123,9 @@ impl StateFiles {
         let old =
             self.paths.iter().enumerate().map(|(place, path)| self.read(place).map_err(unwritable(path)));
         let old = old.collect::<Result<Vec<_>, _>>()?;
-        let previous = Vec::from_iter(old.iter().flat_map(|text| reply::state(text).unwrap_or_default()));
+        let previous = Vec::from_iter(
+            old.iter().flat_map(|text| reply::state(text.trim_ascii_end()).unwrap_or_default()),
+        );
         let all =
             patiently(PATIENCE, || lines(&dump(client)?, &previous).map_err(|why| client.unreadable(why)))?;
 
@@ -123,11 +139,10 @@ impl StateFiles {
                 .chain(self.given)
                 .for_each(|it| texts[it] += row);
         }
-        let due: HashSet<usize> =
-            changing.filter_map(|it| self.places.get(it).copied()).chain(self.given).collect();
+
         for (place, (path, text)) in self.paths.iter().zip(texts).enumerate() {
             let is_same = old[place] == text.as_bytes() || (old[place].is_empty() && text == header);
-            if !is_same || due.contains(&place) {
+            if !is_same || Some(place) == self.given {
                 file::replace(path, text.as_bytes(), Owner::Kept).map_err(unwritable(path))?;
             }
         }

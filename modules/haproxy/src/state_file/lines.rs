@@ -39,18 +39,24 @@ pub fn select(
     configuration: Option<&Configuration>,
 ) -> String {
     let was_down: HashSet<&ServerId> = previous.iter().filter(|it| is_down(it)).map(|it| &it.id).collect();
+    // Only a dump of all servers has such a line, and it is there for a port that was set at run time.
+    let plain = previous.iter().filter(|it| !is_down(it) && !was_changed(it));
+    let saved_ports: HashMap<&ServerId, _> = plain.map(|it| (&it.id, it.port)).collect();
     let mut lines = dump.text.split_inclusive('\n');
     let mut file: String = lines.by_ref().take(2).collect();
     let mut kept = Vec::new();
     for pool in dump.states.chunk_by(|a, b| a.id.backend == b.id.backend) {
         for (state, line) in pool.iter().zip(lines.by_ref()) {
+            let is_moved = configuration.is_some_and(|it| has_other_port(state, it));
             let is_held = is_down(state)
                 && is_checked(state)
+                && !is_moved
                 && (held.contains(&state.id) || was_down.contains(&state.id));
             let configured = configuration.and_then(|it| it.server(&state.id).ok()?);
             let needs_its_health = !is_down(state) && configured.is_some_and(|it| it.starts_down == Ok(true));
             if !would_lose_its_address(state, configured)
                 && (is_held
+                    || (is_moved && saved_ports.get(&state.id) == Some(&state.port))
                     || needs_its_health
                     || was_changed(state)
                     || needs_its_address(state, pool, configured))
@@ -71,6 +77,11 @@ pub fn select(
         file += &fields.join(" ");
     }
     file
+}
+
+pub fn has_other_port(state: &State, configuration: &Configuration) -> bool {
+    let target = configuration.server(&state.id).ok().flatten().and_then(|line| line.target.as_ref().ok());
+    target.zip(state.port).is_some_and(|(it, port)| it.port != 0 && it.port != port && !state.from_srv_record)
 }
 
 fn is_down(state: &State) -> bool {

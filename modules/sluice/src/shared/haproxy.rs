@@ -103,6 +103,7 @@ fn cure_for_refusal(refusal: &Refusal) -> Option<&'static str> {
         | Refusal::Exposure(_)
         | Refusal::StateFile { .. }
         | Refusal::NotFound(_)
+        | Refusal::ForbiddenConfiguration(_)
         | Refusal::Ambiguous(_) => return None,
     })
 }
@@ -170,6 +171,11 @@ pub fn warning(notice: &Notice) -> String {
         Notice::AgentMayUndo(ids) => format!(
             "{} has an agent check, which undoes this state if it answers `ready`. Without agent: false it is \
              switched off while the server is out",
+            names(ids)
+        ),
+        Notice::OtherPort(ids) => format!(
+            "{} has another port than in the configuration. A state file keeps the port of a server that is out; \
+             reload again to apply the configuration's",
             names(ids)
         ),
         Notice::AgentMayReweigh(ids) => {

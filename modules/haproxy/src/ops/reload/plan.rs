@@ -1,7 +1,7 @@
 //! The checks before a reload, and the steps around it.
 
 use std::collections::HashSet;
-use std::iter;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -86,7 +86,7 @@ impl Plan {
         let before = snapshots(&old)?;
         notices.extend(self.notices_of_state_file(&before[0].servers));
         let configuration = self.configuration();
-        let previous = self.files.save(&old[0], iter::empty(), |dump, _| for_reload(dump, configuration))?;
+        let previous = self.files.save(&old[0], |dump, _| for_reload(dump, configuration))?;
 
         let deadline = Deadline::after(patience);
         let old_pids = Vec::from_iter(before.iter().map(|snapshot| snapshot.info.pid));
@@ -103,7 +103,7 @@ impl Plan {
         self.instance.await_handover(&old, &old_pids)?;
         new.iter().zip(&carried).try_for_each(|(client, carried)| read_back(client, carried))?;
         let lines = |dump: &_, _: &_| Ok(lines::select(dump, &previous, &HashSet::new(), configuration));
-        self.files.save(&new[0], iter::empty(), lines).map(drop)
+        self.files.save(&new[0], lines).map(drop)
     }
 
     fn notices_of_state_file(&self, servers: &[Server]) -> impl Iterator<Item = Notice> + use<> {

@@ -13,8 +13,17 @@ use super::steps::{self, Steps};
 use super::{Desired, Keywords, Outcome, Plan, Settings};
 use crate::lock::short_name;
 use crate::ops::state::{self, Agent, End, MustExist, Notice, State, Weight};
+use crate::reply::Switch;
 use crate::state_file::StateFiles;
 use crate::{Admin, Client, Command, Server, ServerId, Success};
+
+fn with_weight(weight: u16) -> state::Desired {
+    state::Desired {
+        weight: Weight::Absolute(weight),
+        agent: Agent::OffWhileOut(Default::default()),
+        ..state::Desired::new(State::AtLeast(Admin::Ready))
+    }
+}
 
 impl Plan {
     /// Gives the first wait that did not reach its end, or else [`End::Reached`].
@@ -105,7 +114,13 @@ impl Plan {
     }
 
     fn update(&self, _: &Deadline, outcome: &mut Outcome) -> Result<End> {
-        for (client, _, steps) in self.each() {
+        for (client, pool, steps) in self.each() {
+            let is_idled = |it: &&Server| it.state.weight == 0 && it.state.agent == Switch::Disabled;
+            for server in pool.iter().filter(is_idled) {
+                if let Some((id, weight @ 1..)) = steps.reweighed.iter().find(|(id, _)| id == server.id()) {
+                    self.converge([id.clone()].into(), with_weight(*weight), outcome)?;
+                }
+            }
             let weights = steps.reweighed.iter().filter(|(_, weight)| *weight > 0);
             let weights = weights.map(|(id, weight)| Command::new("set weight").arg(id).arg(weight));
             let limits =
@@ -141,29 +156,24 @@ impl Plan {
         let Desired { floor, wait, leftovers, allow_exposure, must_be_certain, .. } = self.desired;
         let idled =
             self.all(|steps| steps.reweighed.iter().filter(|it| it.1 == 0).map(|it| it.0.clone()).collect());
-        let unchanged = state::Desired { floor, ..state::Desired::new(State::AtLeast(Admin::Ready)) };
-        self.converge_any(
-            idled,
-            state::Desired { weight: Weight::Absolute(0), ..unchanged.clone() },
-            outcome,
-        )?;
+        self.converge_any(idled, state::Desired { floor, ..with_weight(0) }, outcome)?;
 
         let removed = self.all(|steps| steps.removed.clone());
         if removed.is_empty() {
             return Ok(End::Reached);
         }
         let _turn = self.await_turn_to_remove(deadline)?;
-        let (state, timeout) = (State::Exactly(Admin::Maint), deadline.remaining());
+
         let desired = state::Desired {
-            state,
+            floor,
             wait,
             leftovers,
-            timeout,
+            timeout: deadline.remaining(),
             agent: Agent::Switched(false),
             must_exist: MustExist::Never,
             allow_exposure,
             must_be_certain,
-            ..unchanged
+            ..state::Desired::new(State::Exactly(Admin::Maint))
         };
         let end = self.converge(removed, desired, outcome)?;
         if matches!(end, End::Reached) {

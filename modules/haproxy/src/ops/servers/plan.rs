@@ -9,13 +9,14 @@ use anyhow::Result;
 use sluice_capacity::MinAvailable;
 use sluice_sys::wait::{Clock, Deadline};
 
-use super::refusals::{foresee_moves, require_possible};
+use super::refusals::{foresee_moves, require_no_namesake, require_possible};
 use super::steps::{self, Steps};
 use super::{Desired, Settings};
 use crate::lock::{Held, Purpose};
 use crate::ops::state::{self, End, Notice, State, Wait};
 use crate::reply::Switch;
 use crate::runtime::PATIENCE;
+use crate::state_file::StateFiles;
 use crate::{Admin, Client, Selection, Server, ServerId, Session, Snapshot, Worker, patiently};
 
 /// Idle connections hold a server for a moment after it has entered MAINT, and HAProxy 3 takes one to move it.
@@ -65,12 +66,17 @@ impl Plan {
             notices.extend(foresee_moves(&snapshot, &steps.moved, floor)?);
             let (info, mut pool) = (snapshot.info, snapshot.servers);
             pool.retain(|server| server.id().backend == desired.backend);
+            require_no_namesake(&pool, &desired)?;
             // Of the pool as it was, or new servers would raise it.
             desired.floor = steps::count_of(floor, &pool);
             let last = steps.check_floor(&pool, &desired)?;
             notices.extend(last.map(|last| Notice::LastServers(vec![last])));
             if info.processes > reached {
                 notices.push(Notice::UnreachedProcesses { configured: info.processes, reached });
+            }
+            if steps.changes(&pool).next().is_some() {
+                StateFiles::find(session.state_file(), &worker)?
+                    .require_writable([desired.backend.as_str()])?;
             }
             processes.push((pool, steps));
         }

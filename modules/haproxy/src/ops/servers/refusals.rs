@@ -88,3 +88,23 @@ pub fn foresee_moves(
     }
     Ok(notices)
 }
+
+/// A server that is not there is absent. But `web1.example.org` for `web1` would leave that one serving.
+pub(super) fn require_no_namesake(pool: &[Server], desired: &super::Desired) -> Result<()> {
+    let is_short_for =
+        |short: &str, long: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
+    let is_listed =
+        |server: &&Server| desired.exclusive || desired.servers.iter().any(|it| it.id == *server.id());
+    let absent = desired.servers.iter().filter(|it| it.settings.is_none()).map(|it| &it.id);
+    for id in absent.filter(|id| pool.iter().all(|server| server.id() != *id)) {
+        let (given, mut servers) = (id.name.as_str(), pool.iter());
+        let is_namesake = |name| is_short_for(name, given) || is_short_for(given, name);
+        if let Some(other) = servers.find(|it| is_namesake(it.id().name.as_str()) && !is_listed(it)) {
+            anyhow::bail!(
+                "there is no server {id}. Did you mean {}? If that is to stay, list it too",
+                other.id()
+            );
+        }
+    }
+    Ok(())
+}

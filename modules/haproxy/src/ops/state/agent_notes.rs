@@ -1,9 +1,9 @@
-//! Remembers the agents that were already off when their server was taken out, so that they stay off afterwards.
+//! Remembers whether an agent was on when its server was taken out, so that it ends as it began.
 //!
-//! HAProxy has no place for that. Each has an empty file in this user's state folder. Without one, an agent is
-//! switched on again, as its configuration has it.
+//! HAProxy has no place for that. Each server has a file in this user's state folder while it is out. Without one, the
+//! agent of a server that returns is switched on, as its configuration has it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
@@ -16,35 +16,47 @@ use crate::{Server, ServerId, Session};
 
 fn note(session: &Session, server: &Server) -> Result<Option<PathBuf>> {
     let name = short_name((session.locks()?.name(), server.id()));
-    Ok(state_folder().map(|folder| folder.join("agents-off").join(name)))
+    Ok(state_folder().map(|folder| folder.join("agents").join(name)))
 }
 
-pub fn read<'a>(session: &Session, servers: impl Iterator<Item = &'a Server>) -> Result<BTreeSet<ServerId>> {
-    let mut stay_off = BTreeSet::new();
+/// For the agents that are off now.
+pub fn read<'a>(
+    session: &Session,
+    servers: impl Iterator<Item = &'a Server>,
+) -> Result<BTreeMap<ServerId, bool>> {
+    let mut were_on = BTreeMap::new();
     for server in servers.filter(|server| server.state.agent == Switch::Disabled) {
-        stay_off.extend(note(session, server)?.is_some_and(|it| it.exists()).then(|| server.id().clone()));
+        let text = note(session, server)?.and_then(|note| file::read(&note, 8).ok()?);
+        were_on.extend(text.map(|text| (server.id().clone(), text == b"on")));
     }
-    Ok(stay_off)
+    Ok(were_on)
 }
 
 /// For servers that are about to be taken out.
 pub fn write<'a>(session: &Session, servers: impl Iterator<Item = &'a Server>) -> Result<()> {
     for server in servers.filter(|server| server.state.agent != Switch::None) {
-        let failure = || {
-            format!(
-                "cannot note whether the agent of {} is on. With agent: false it is left alone",
-                server.id()
-            )
-        };
-        match (note(session, server)?, server.state.agent) {
-            (Some(note), Switch::Enabled) => file::remove(&note).with_context(failure)?,
-            (Some(note), _) if !server.is_taken_out() => note
-                .parent()
-                .map_or(Ok(()), fs::create_dir_all)
-                .and_then(|()| fs::write(&note, ""))
-                .with_context(failure)?,
-            _ => {}
+        let Some(note) = note(session, server)? else { continue };
+        let write =
+            |text| note.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&note, text));
+        if server.state.agent == Switch::Enabled {
+            // Without the note it is switched on too.
+            let _ = write("on");
+        } else if !server.is_taken_out() && !note.exists() {
+            write("off").with_context(|| {
+                format!(
+                    "cannot note that the agent of {} is off. With agent: false it is left alone",
+                    server.id()
+                )
+            })?;
         }
+    }
+    Ok(())
+}
+
+/// For servers that may have returned.
+pub fn forget<'a>(session: &Session, servers: impl Iterator<Item = &'a Server>) -> Result<()> {
+    for server in servers.filter(|server| server.state.agent != Switch::None && !server.is_taken_out()) {
+        note(session, server)?.filter(|note| note.exists()).map_or(Ok(()), |note| file::remove(&note))?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! What is wanted of the selected servers.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sluice_capacity::MinAvailable;
@@ -41,8 +41,8 @@ pub enum Leftovers {
 pub enum Agent {
     Unchanged,
     Switched(bool),
-    /// Off while the server is out, and on again afterwards, but for these, whose agent was off before.
-    OffWhileOut(BTreeSet<ServerId>),
+    /// Off while the server is out, and on again afterwards. Where that was noted, it has whether each was on before.
+    OffWhileOut(BTreeMap<ServerId, bool>),
 }
 
 /// When a selected server that does not exist is an error, rather than a notice.
@@ -115,18 +115,14 @@ impl Desired {
     }
 
     fn agent(&self, server: &Server) -> Option<bool> {
-        let returns = match self.enables() {
-            true => server.is_taken_out(),
-            false => {
-                self.weight != Weight::Unchanged
-                    && server.state.admin == Admin::Ready
-                    && server.is_taken_out()
-            }
-        };
+        let returns =
+            self.enables() || (self.weight != Weight::Unchanged && server.state.admin == Admin::Ready);
         match &self.agent {
             Agent::Switched(is_on) => Some(*is_on),
             Agent::OffWhileOut(_) if self.stops_traffic() => Some(false),
-            Agent::OffWhileOut(stay_off) if returns && !stay_off.contains(server.id()) => Some(true),
+            Agent::OffWhileOut(were_on) if returns => {
+                were_on.get(server.id()).map_or(server.is_taken_out(), |was_on| *was_on).then_some(true)
+            }
             _ => None,
         }
     }

@@ -51,6 +51,16 @@ impl Instances<'_> {
             + self.progress.entry(id).old_sessions
     }
 
+    /// Its trackers go out with it, and usually stand for another port of the same machine.
+    fn trackers_load(&self, id: &ServerId) -> u64 {
+        self.members(id).flat_map(|member| &member.followers).map(Server::load).sum::<u64>()
+            + self.progress.entry(id).old_tracker_sessions
+    }
+
+    pub fn is_empty(&self, id: &ServerId) -> bool {
+        self.load(id) == 0 && self.trackers_load(id) == 0
+    }
+
     /// Whether it has sessions that a command reaches.
     pub fn can_cut(&self, id: &ServerId) -> bool {
         self.load(id) > self.progress.entry(id).out_of_reach
@@ -256,10 +266,9 @@ impl Instances<'_> {
                 continue;
             }
             let held = process.members.iter().filter(|(_, member)| member.held).map(|(id, _)| id).collect();
-            let (worker, changing) =
-                (process.worker()?, process.members.keys().map(|id| id.backend.as_str()));
+            let worker = process.worker()?;
             let configuration = worker.next_configuration().ok();
-            files.save(process.client(), changing, |dump, previous| {
+            files.save(process.client(), |dump, previous| {
                 Ok(lines::select(dump, previous, &held, configuration))
             })?;
         }
@@ -279,7 +288,7 @@ impl Instances<'_> {
             total: self.load(id),
             queued: self.members(id).map(|member| member.server.stat.queue).sum(),
             in_old_workers: self.progress.entry(id).old_sessions,
-            on_trackers: self.members(id).flat_map(|member| &member.followers).map(Server::load).sum(),
+            on_trackers: self.trackers_load(id),
             sticky: self.members(id).any(|member| member.sticky_since().is_some()),
         }
     }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::Desired;
 use super::hazards::Hazards;
 use super::proof::{self, Answer, Leader};
+use super::{Agent, Desired};
 use crate::reply::{Operational, Switch};
 use crate::runtime::server_commands::{self as commands, Hold};
 use crate::{Admin, Command, Refusal, Server, ServerId, Setting};
@@ -99,7 +99,7 @@ impl Member {
     }
 
     /// Decides, before its first commands, whether its agent is to be heard anew.
-    fn await_agent(&mut self, wanted: Setting) {
+    fn await_agent(&mut self, desired: &Desired, wanted: Setting) {
         let (server, was_on) = (&self.server, self.server.state.agent == Switch::Enabled);
         // HAProxy does not wait for an agent that cannot be reached, and one that stayed on has shown that.
         let returns =
@@ -107,8 +107,12 @@ impl Member {
         let is_harmless = !server.is_up() || self.with_followers().all(|server| server.load() == 0);
         let holds = returns && is_harmless;
         let is_switched_on = !was_on && wanted.agent == Switch::Enabled;
-        self.answer = (holds || is_switched_on || server.is_held_by_agent())
-            .then(|| Answer { holds, ..Answer::default() });
+        let excuses_absence = matches!(desired.agent, Agent::OffWhileOut(_));
+        self.answer = (holds || is_switched_on || server.is_held_by_agent()).then(|| Answer {
+            holds,
+            excuses_absence,
+            ..Answer::default()
+        });
     }
 
     pub fn with_followers(&self) -> impl Iterator<Item = &Server> + Clone {
@@ -136,7 +140,7 @@ impl Member {
         }
         let (is_first, proves) = (self.accepted.is_none(), desired.prove_health && desired.enables());
         if proves && is_first {
-            self.await_agent(wanted);
+            self.await_agent(desired, wanted);
         } else if proves && now.agent == Switch::Enabled {
             // An agent may ask for DRAIN or MAINT while its application warms up, and ends that itself.
             wanted.admin_state = now.admin_state;

@@ -20,6 +20,8 @@ pub enum Notice {
     AgentMayUndo(Vec<ServerId>),
     /// They are given a weight while their agent is on.
     AgentMayReweigh(Vec<ServerId>),
+    /// They are put back on another port than the configuration's.
+    OtherPort(Vec<ServerId>),
     /// Under `nbproc`.
     UnreachedProcesses {
         configured: usize,
@@ -70,6 +72,7 @@ impl Notice {
             | Self::StateFile(_)
             | Self::AgentMayUndo(_)
             | Self::AgentMayReweigh(_)
+            | Self::OtherPort(_)
             | Self::StillOut(_)
             | Self::Unchecked(_) => false,
         }

@@ -76,8 +76,12 @@ impl OldWorkers {
                 }
             }
         }
-        let mut counts: HashMap<ServerId, u64> = ids.iter().map(|id| (id.clone(), 0)).collect();
-        let servers: Vec<&State> = ids.iter().map(|id| latest_state(id, processes, progress)).collect();
+        let member = |id| processes.iter().find_map(|process| process.members.get(id));
+        let trackers = |id| member(id).into_iter().flat_map(|member| &member.followers);
+        let servers = ids.iter().map(|id| latest_state(id, processes, progress));
+        let servers = servers.chain(ids.iter().flat_map(trackers).map(|it| &it.state));
+        let servers = Vec::from_iter(BTreeMap::from_iter(servers.map(|it| (&it.id, it))).into_values());
+        let mut counts: HashMap<ServerId, u64> = servers.iter().map(|it| (it.id.clone(), 0)).collect();
         let mut mastered = HashSet::new();
         for master in &mut self.given {
             mastered.extend(count(master, processes, &servers, &mut counts)?);
@@ -89,19 +93,22 @@ impl OldWorkers {
             }
             self.look_at_connections(processes, &mastered);
         }
-        for (id, count) in counts {
+        for id in ids {
             let out_of_reach = if self.connections.counted.is_empty() {
                 Some(0)
             } else {
                 // A slot may have had another address when the task began.
-                let now = processes.iter().find_map(|process| process.members.get(&id)).map(|it| &it.server);
-                let addresses = [Some(&progress.entry(&id).before), now].into_iter().flatten();
+                let now = member(id).map(|it| &it.server);
+                let addresses = [Some(&progress.entry(id).before), now].into_iter().flatten();
                 addresses.filter_map(|server| self.connections.connections_to(server)).max()
             };
             self.addressless |= out_of_reach.is_none();
-            let entry = progress.entry_mut(&id);
+            let entry = progress.entry_mut(id);
             entry.out_of_reach = out_of_reach.unwrap_or(0);
-            entry.old_sessions = count + entry.out_of_reach;
+            entry.old_sessions = counts[id] + entry.out_of_reach;
+            let old_sessions =
+                |it: &Server| counts[it.id()] + self.connections.connections_to(it).unwrap_or(0);
+            entry.old_tracker_sessions = trackers(id).map(old_sessions).sum();
         }
         Ok(())
     }

@@ -57,9 +57,9 @@ impl<'a> Plan<'a> {
             }
             misses => notices.extend(misses.map(Notice::NotFound)),
         }
-        if let Agent::OffWhileOut(stay_off) = &mut desired.agent {
+        if let Agent::OffWhileOut(were_on) = &mut desired.agent {
             let servers = snapshots.iter().flat_map(|snapshot| &snapshot.servers);
-            *stay_off = agent_notes::read(session, servers.filter(|server| selection.picks(server)))?;
+            *were_on = agent_notes::read(session, servers.filter(|server| selection.picks(server)))?;
         }
 
         let (mut progress, mut processes, mut losses) = (Progress::default(), Vec::new(), Vec::new());
@@ -91,6 +91,7 @@ impl<'a> Plan<'a> {
             instances.observe(&ids)?;
         }
         preflight::require_checks(&instances)?;
+        preflight::require_writable_state_files(&instances)?;
         preflight::exposure(&instances).map_or(Ok(()), |exposure| Err(Refusal::Exposure(exposure)))?;
         preflight::notices_before(&instances, notices)?;
         Ok(Plan { instances, losses, lock })
@@ -156,7 +157,7 @@ impl<'a> Plan<'a> {
             }
         }
         let (ids, all_seen) = (instances.progress.ids(), instances.all_seen());
-        let is_empty = all_seen && !ids.is_empty() && ids.iter().all(|id| instances.load(id) == 0);
+        let is_empty = all_seen && !ids.is_empty() && ids.iter().all(|id| instances.is_empty(id));
         let in_doubt = notices[earlier..].iter().any(Notice::casts_doubt_on_drain);
         let drained = matches!(end, Ok(End::Reached)) && counts_sessions && is_empty && !in_doubt;
         // Requests that keep arriving are no matter of waiting longer, so they fail a task that nobody told to wait too.
@@ -171,13 +172,16 @@ impl<'a> Plan<'a> {
     fn carry_out(&mut self, notices: &mut Vec<Notice>) -> Result<End> {
         let desired = self.instances.desired.clone();
         let deadline = Deadline::on(self.instances.clock, desired.timeout);
-        // Finds out that the file cannot be written before anything changes, and mends it on a rerun.
+        // Mends the file on a rerun.
         self.instances.save_state()?;
         if matches!(desired.agent, Agent::OffWhileOut(_)) && desired.stops_traffic() {
             agent_notes::write(&self.instances.session, self.instances.servers())?;
         }
         self.instances.cutting = desired.cuts_at_once();
         self.instances.converge()?;
+        if matches!(desired.agent, Agent::OffWhileOut(_)) && !desired.stops_traffic() {
+            agent_notes::forget(&self.instances.session, self.instances.servers())?;
+        }
         if self.lock.is_some() {
             self.recount()?;
             self.lock = None;

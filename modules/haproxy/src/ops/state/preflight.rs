@@ -9,6 +9,7 @@ use super::member::Member;
 use super::process::Process;
 use super::{Agent, Desired, Hidden, Leftovers, Notice, Wait, Weight};
 use crate::reply::Switch;
+use crate::state_file::lines;
 use crate::{Admin, Exposure, Refusal, Selection, Server, ServerId, Snapshot, is_empty_slot, state_file};
 
 /// A slot that loses its address while it is out stays out, and no address chooses it any more.
@@ -70,6 +71,14 @@ pub(super) fn require_own_state_files(processes: &[Process], snapshots: &[Snapsh
     Ok(())
 }
 
+pub(super) fn require_writable_state_files(instances: &Instances) -> Result<()> {
+    instances.processes.iter().try_for_each(|process| {
+        let servers = process.members.values().map(|member| &member.server);
+        let changing = servers.filter(|server| instances.desired.setting(server) != server.setting());
+        process.state_files()?.require_writable(changing.map(|server| server.id().backend.as_str()))
+    })
+}
+
 pub(super) fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) -> Result<()> {
     let desired = &instances.desired;
     if desired.takes_out() && desired.agent == Agent::Unchanged {
@@ -83,6 +92,12 @@ pub(super) fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) -
     let (choice, first) = (instances.session.state_file(), &instances.processes[0]);
     let unloaded = state_file::unloaded(choice, &*first.worker()?, &Vec::from_iter(first.members.keys()));
     notices.extend(unloaded.into_iter().map(Notice::StateFile));
+    if desired.enables() && !first.state_files()?.is_empty() {
+        let worker = first.worker()?;
+        let is_pinned =
+            |it: &Server| worker.configuration().is_ok_and(|all| lines::has_other_port(&it.state, all));
+        notices.extend(ids(instances, is_pinned).map(Notice::OtherPort));
+    }
     let reached = instances.processes.len();
     notices.extend(
         instances.short_of_processes().map(|configured| Notice::UnreachedProcesses { configured, reached }),

@@ -21,6 +21,8 @@ pub struct Entry {
     pub old_sessions: u64,
     /// Those of them that only the kernel shows, and that no command can cut.
     pub out_of_reach: u64,
+    /// Of the servers that track it.
+    pub old_tracker_sessions: u64,
     pub cut: u64,
     /// When the wait for it ended.
     pub waited: Option<Duration>,
@@ -35,6 +37,7 @@ impl Progress {
                 before: server.clone(),
                 old_sessions: 0,
                 out_of_reach: 0,
+                old_tracker_sessions: 0,
                 cut: 0,
                 waited: None,
             });

@@ -7,6 +7,7 @@ use crate::{Admin, Server};
 
 /// An agent's result for an answer that says neither `up` nor `down`, such as `ready` or `75%`.
 const NEUTRAL: &str = "CHECKED";
+const NOT_RUN: &str = "INI";
 const UP_OR_DOWN: [&str; 2] = ["L7OK", "L7STS"];
 
 /// Tells when a check has run again. HAProxy keeps no count or time of checks, so the signs are a
@@ -58,17 +59,27 @@ pub struct Answer {
     pub watch: Watch,
     /// Whether the server is marked down in the agent's name meanwhile, which its next `up` undoes.
     pub holds: bool,
+    /// Whether to go on without an agent that cannot be reached, as HAProxy would have had it stayed on.
+    pub excuses_absence: bool,
 }
 
 impl Answer {
     pub fn is_heard(&self, server: &Server) -> bool {
-        let is_fresh = self.holds || (self.watch.has_run && is_reachable(server));
+        let is_fresh = self.holds || (self.watch.has_run && is_reachable(server)) || self.is_excused(server);
         server.state.agent != Switch::Enabled || (is_fresh && !server.is_held_by_agent())
     }
 
     /// An agent that never says `up` would leave the mark for good, so the task lifts it.
     pub fn calls_for_lifting(&self, server: &Server) -> bool {
-        server.is_held_by_agent() && self.watch.has_run && server.stat.agent.status == NEUTRAL
+        let is_neutral = self.watch.has_run && server.stat.agent.status == NEUTRAL;
+        server.is_held_by_agent() && (is_neutral || self.is_excused(server))
+    }
+
+    fn is_excused(&self, server: &Server) -> bool {
+        self.excuses_absence
+            && self.watch.has_run
+            && !is_reachable(server)
+            && server.stat.agent.status != NOT_RUN
     }
 
     /// Whether an answer that calls for that may be about to come.

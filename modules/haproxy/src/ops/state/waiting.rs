@@ -66,7 +66,7 @@ pub fn is_last_call(deadline: &Deadline, leftovers: Leftovers) -> bool {
 
 pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut Vec<Notice>) -> Result<End> {
     let done = |instances: &Instances, id: &ServerId| {
-        instances.load(id) == 0 && instances.members(id).all(|member| member.released)
+        instances.is_empty(id) && instances.members(id).all(|member| member.released)
     };
     let stop_sticky_clients = |instances: &mut Instances| {
         if is_last_call(deadline, instances.desired.leftovers) {

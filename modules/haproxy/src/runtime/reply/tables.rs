@@ -4,9 +4,13 @@ use crate::Name;
 /// From `show table`, the keys of the clients that stick to this server.
 ///
 /// An entry that has outlived a reload may have another server's number, so its name decides where it has one.
-pub fn sticky_keys(reply: &[u8], server: &Name) -> Result<Vec<String>> {
+/// `None` for binary keys, which no command takes.
+pub fn sticky_keys(reply: &[u8], server: &Name) -> Result<Option<Vec<String>>> {
     let text = text(reply);
-    let rows = text.strip_prefix("# table: ").ok_or_else(|| unexpected("show table", reply))?.lines().skip(1);
+    let mut rows = text.strip_prefix("# table: ").ok_or_else(|| unexpected("show table", reply))?.lines();
+    if rows.next().is_some_and(|header| header.contains(", type: binary,")) {
+        return Ok(None);
+    }
     let mut keys = Vec::new();
     for row in rows {
         let parts = row.split_once(" key=").and_then(|(_, rest)| rest.split_once(" use="));
@@ -18,5 +22,5 @@ pub fn sticky_keys(reply: &[u8], server: &Name) -> Result<Vec<String>> {
             keys.push(key.replace("\\ ", " ").replace("\\=", "=").replace("\\\\", "\\"));
         }
     }
-    Ok(keys)
+    Ok(Some(keys))
 }
