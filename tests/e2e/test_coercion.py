@@ -14,9 +14,9 @@ SCALARS = [
 ]
 PATHS = ["~", "~/a", "~root/a", "~no-such-user/a", "a/~", "$PLACE/a", "${PLACE}a", "$PLACEa", "${PLACE", "$", "$$PLACE"]
 OPTIONS = {
-    "wait": ({"type": "bool", "default": False}, [*SCALARS, None, [], {}]),
-    "wait_retries": ({"type": "int", "default": 25}, [*SCALARS[2:], None, [], {}]),
-    "wait_interval": ({"type": "float", "default": 5}, [*SCALARS[2:], None, [], {}]),
+    "wait": ({"type": "bool"}, [*SCALARS, None, [], {}]),
+    "wait_retries": ({"type": "int"}, [*SCALARS[2:], None, [], {}]),
+    "wait_interval": ({"type": "float"}, [*SCALARS[2:], None, [], {}]),
     "weight": ({"type": "str"}, [*SCALARS, None]),
     "backend": ({"type": "list", "elements": "str"}, [*SCALARS, None, {}, [], ["a", 1, 2.5]]),
     "state_file": ({"type": "path"}, [*PATHS, 5, None]),

@@ -43,7 +43,7 @@ def test_counters_that_outlive_a_reload_are_no_exposure(ansible, rolling, haprox
     with Fleet(["web1", "web2"], ["lb"], binary=haproxy, global_lines=lines) as fleet:
         lb, front = fleet.lbs["lb"], fleet.fronts["lb", "www"]
         file = lb.folder / "haproxy.cfg"
-        file.write_text(file.read_text().replace(" check ", " guid one check ", 1))
+        file.write_text(file.read_text().replace(" check inter", " guid one check inter", 1))
         fleet.reconfigure("lb", "option httpchk", "load-server-state-from-file global\n    option httpchk")
         fleet.write_inventory(ansible, **SEQUENTIAL)
 
