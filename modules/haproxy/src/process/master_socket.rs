@@ -1,9 +1,16 @@
 //! Finds the master of a process that cannot be seen from here, by asking the process. From HAProxy 3.1 a
 //! worker no longer knows.
 
+use std::time::Duration;
+
+use sluice_sys::wait::Deadline;
+
 use crate::reply::{self, Info};
 use crate::runtime::if_answered;
 use crate::{Address, Client, Command, Fault};
+
+/// For so long after it has started a worker, a master may not answer.
+const BUSY_WITH_RELOAD: Duration = Duration::from_secs(2);
 
 /// `None` unless it is reachable and shows this very process as its worker.
 pub fn by_asking(client: &Client, info: &Info) -> Result<Option<Client>, Fault> {
@@ -19,10 +26,14 @@ pub fn by_asking(client: &Client, info: &Info) -> Result<Option<Client>, Fault> 
             (Address::Unix(path), Address::Unix(_)) => Address::Unix(path),
             _ => continue,
         });
-        // Something else may listen there, so no reply is a fault.
-        let Ok(theirs) = master.current_worker(1).info() else { continue };
-        if if_answered(client.info())?
-            .is_some_and(|ours| ours.pid == info.pid && ours.is_same_process_now(&theirs))
+        let shows_it = || {
+            // Something else may listen there, so no reply is a fault.
+            let Ok(theirs) = master.current_worker(1).info() else { return Ok::<_, Fault>(false) };
+            Ok(if_answered(client.info())?
+                .is_some_and(|ours| ours.pid == info.pid && ours.is_same_process_now(&theirs)))
+        };
+        if Deadline::after(BUSY_WITH_RELOAD.saturating_sub(Duration::from_secs(info.uptime)))
+            .until(shows_it)?
         {
             return Ok(Some(master));
         }
