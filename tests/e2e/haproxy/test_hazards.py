@@ -1,5 +1,6 @@
 """Set-ups in which taking a server out loses nothing, or is refused before any change."""
 
+import contextlib
 from functools import partial
 
 import pytest
@@ -10,6 +11,7 @@ from support.haproxy import at
 from support.load import Load
 from support.modules import failed, ok
 from support.system import eventually, free_address
+from support.web import Request
 
 BRIEF = {"wait_retries": 1, "wait_interval": 0.3}
 CUTS_IN_MAINT = "on-marked-down shutdown-sessions"
@@ -153,3 +155,16 @@ def test_every_process_is_found_or_none_is_changed(make_farm, way):
     result = farm.run(state="disabled", **{"socket": f"{farm.lb.folder}/1.sock"} if lines else {})
     assert ok(result)["drained"] if way else not failed(result, "nbproc")["changed"]
     assert {farm.lb.admin("www/web1") for _ in range(40)} == {"maint" if way else "ready"}
+
+
+def test_a_sticky_request_that_comes_just_before_its_entry_is_cleared_is_waited_for(make_farm, folder):
+    farm, trace = make_farm(BY_TABLE, extra="option persist"), folder / "trace"
+    with sticky_load(farm):
+        pass
+    eventually(lambda: farm.lb.sessions("www/web1") == 0)
+    slowly = ["strace", "-o", trace, "-e", "trace=sendto", "-e", "inject=sendto:delay_enter=200000"]
+    task = farm.start(state="disabled", launch=partial(modules.Running, wrapper=slowly), **BRIEF)
+    # The floor's second count comes after the server was seen empty, and before its table is cleared.
+    eventually(lambda: trace.exists() and '"show servers state\\n"' in trace.read_text())
+    with contextlib.closing(Request(farm.front, "/hold", HEADERS)):
+        assert task.result()["drained"] == (farm.lb.sessions("www/web1") == 0)

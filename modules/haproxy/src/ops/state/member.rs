@@ -215,6 +215,19 @@ impl Member {
         }
     }
 
+    /// Open, and so far.
+    pub fn session_counts(&self) -> (u64, u64) {
+        let add = |(open, total), it: &Server| (open + it.stat.sessions, total + it.stat.total_sessions);
+        self.with_followers().fold((0, 0), add)
+    }
+
+    /// Whether no session has come or gone since its stick tables were cleared, if they need to be.
+    pub fn is_cleared(&self) -> bool {
+        self.hazards.tables.is_empty()
+            || !self.server.is_taken_out()
+            || self.cleared_at == Some(self.session_counts())
+    }
+
     pub fn count_arrivals_from_now(&mut self) {
         self.emptied_at = Some(self.server.stat.arrivals());
     }

@@ -211,18 +211,12 @@ impl Process {
     /// Sends the sticky clients of members that are out elsewhere, each time that a session has come or gone.
     pub fn clear_stick_tables(&mut self) -> Result<()> {
         let client = self.client().clone();
-        for member in
-            self.members.values_mut().filter(|it| !it.hazards.tables.is_empty() && it.server.is_taken_out())
-        {
-            let add = |(open, total), it: &Server| (open + it.stat.sessions, total + it.stat.total_sessions);
-            let counts = member.with_followers().fold((0, 0), add);
-            if member.cleared_at != Some(counts) {
-                for (table, id) in &member.hazards.tables {
-                    let server = member.with_followers().find(|server| server.id() == id);
-                    server.map_or(Ok(()), |server| stick_tables::clear(&client, table, server))?;
-                }
-                member.cleared_at = Some(counts);
+        for member in self.members.values_mut().filter(|it| !it.is_cleared()) {
+            for (table, id) in &member.hazards.tables {
+                let server = member.with_followers().find(|server| server.id() == id);
+                server.map_or(Ok(()), |server| stick_tables::clear(&client, table, server))?;
             }
+            member.cleared_at = Some(member.session_counts());
         }
         Ok(())
     }

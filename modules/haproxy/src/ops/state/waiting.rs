@@ -133,11 +133,13 @@ fn settle(
     deadline.until(|| {
         // Clients are counted first: one that speaks in between then shows as a session.
         let idle_clients = instances.old_workers.undecided_clients()?;
-        if !std::mem::take(&mut is_first) || instances.old_workers.exist() {
+        // A sticky request may have come between the last observation and the clearing of its entry.
+        instances.clear_stick_tables()?;
+        let has_tables = instances.all_members().any(|member| !member.hazards.tables.is_empty());
+        if !std::mem::take(&mut is_first) || has_tables || instances.old_workers.exist() {
             instances.observe(&instances.progress.ids())?;
             instances.converge()?;
         }
-        instances.clear_stick_tables()?;
         let expecting: Vec<&Member> = instances
             .processes
             .iter()
@@ -150,6 +152,8 @@ fn settle(
             settled = Settled::StillReached(reached);
             return anyhow::Ok(!outwaits);
         }
+        let is_cleared =
+            instances.processes.iter().flat_map(|it| it.members.values()).all(Member::is_cleared);
         if !instances.progress.ids().iter().all(|id| done(instances, id)) {
             settled = Settled::Busy;
             return Ok(true);
@@ -173,7 +177,11 @@ fn settle(
         };
         let waits_for_slots =
             instances.unplaced().next().is_some() && deadline.elapsed() < began + SLOT_GRACE;
-        Ok(expecting.is_empty() && !waits_for_clients && !waits_for_processes && !waits_for_slots)
+        Ok(is_cleared
+            && expecting.is_empty()
+            && !waits_for_clients
+            && !waits_for_processes
+            && !waits_for_slots)
     })?;
     Ok(settled)
 }
