@@ -16,7 +16,7 @@ use crate::config::{Bind, Configuration};
 use crate::lock::Purpose;
 use crate::runtime::PATIENCE;
 use crate::state_file::{self, StateFiles, lines};
-use crate::{Client, Server, ServerId, Snapshot, patiently};
+use crate::{Cause, Client, Server, ServerId, Snapshot, patiently};
 
 /// HAProxy 3 changes an address a moment after it has said so.
 const READ_BACK: Duration = Duration::from_secs(2);
@@ -52,7 +52,7 @@ impl Plan {
 
     /// As far as the configuration can be read.
     pub fn predict(&self, notices: &mut Vec<Notice>) -> Result<Outcome> {
-        let before = snapshots(&self.instance.workers()?)?;
+        let before = snapshots(&self.instance.workers()?, &[])?;
         let (servers, configuration) = (&before[0].servers, self.configuration());
         let running: HashSet<&ServerId> = servers.iter().map(Server::id).collect();
         let declared = configuration.into_iter().flat_map(Configuration::servers);
@@ -83,7 +83,7 @@ impl Plan {
     fn reload(&self, patience: Duration, outcome: &mut Outcome, notices: &mut Vec<Notice>) -> Result<()> {
         let _lock = self.instance.session.locks()?.acquire(Purpose::Reload)?;
         let old = self.instance.workers()?;
-        let before = snapshots(&old)?;
+        let before = snapshots(&old, &[])?;
         notices.extend(self.notices_of_state_file(&before[0].servers));
         let configuration = self.configuration();
         let previous = self.files.save(&old[0], |dump, _| for_reload(dump, configuration))?;
@@ -91,13 +91,13 @@ impl Plan {
         let deadline = Deadline::after(patience);
         let old_pids = Vec::from_iter(before.iter().map(|snapshot| snapshot.info.pid));
         let new = self.instance.reload(&old_pids, &deadline, &mut outcome.has_reloaded)?;
-        let after = snapshots(&new)?;
+        let after = snapshots(&new, &old_pids)?;
         outcome.workers = after.iter().map(|snapshot| snapshot.info.pid).collect();
         let pairs = before.iter().cycle().zip(&after);
         let carried =
             Vec::from_iter(pairs.map(|(was, now)| Carried::new(&was.servers, &now.servers, configuration)));
         for (client, carried) in new.iter().zip(&carried) {
-            client.change(&carried.commands(), |_| {})?;
+            patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
         }
         carried[0].describe(deadline.elapsed(), outcome, notices);
         self.instance.await_handover(&old, &old_pids)?;
@@ -116,15 +116,24 @@ impl Plan {
     }
 }
 
-fn snapshots(clients: &[Client]) -> Result<Vec<Snapshot>> {
-    clients.iter().map(|client| Ok(patiently(PATIENCE, || Snapshot::take(client))?)).collect()
+/// For a moment after a reload, it is chance whether a stats socket leads to a `replaced` process or to its successor.
+fn snapshots(clients: &[Client], replaced: &[u32]) -> Result<Vec<Snapshot>> {
+    let take = |client| match Snapshot::take(client)? {
+        old if replaced.contains(&old.info.pid) => Err(client.fault(Cause::Stopping)),
+        snapshot => Ok(snapshot),
+    };
+    clients.iter().map(|client| Ok(patiently(PATIENCE, || take(client))?)).collect()
 }
 
+/// Sends the commands again while any is missed: the old worker may have taken them.
 fn read_back(client: &Client, carried: &Carried) -> Result<()> {
     let mut wrong = Vec::new();
     Deadline::after(READ_BACK).until(|| -> Result<bool> {
         if !carried.commands().is_empty() {
             wrong = carried.missed_by(&patiently(PATIENCE, || Snapshot::take(client))?.servers);
+        }
+        if !wrong.is_empty() {
+            patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
         }
         Ok(wrong.is_empty())
     })?;
