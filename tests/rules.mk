@@ -63,6 +63,7 @@ unit-rust: $(HAPROXY_ALL)
 	cargo test --locked
 
 unit-python: $(TOOLS) $(THIRD_PARTY)
+	cargo build --locked --examples
 	pytest -c tests/pyproject.toml tests/unit </dev/null 2>&1 | cat
 
 # ansible-test wants that path too, and a repository of its own. Each of its two targets has its own copy.

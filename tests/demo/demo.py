@@ -17,7 +17,6 @@ from support.web import Request
 HERE = Path(__file__).resolve().parent
 NAMES = ("web1", "web2", "web3")
 PATHS = ("/", "/", "/sleep/0.1", "/sleep/0.5", "/sleep/1", "/sleep/1.5", "/sleep/2")
-ROLLING = ("sluice.lb.rolling", "-e", "rolling_hosts=web", "-e", "rolling_tasks=deploy.yml")
 CANARY = ("-e", "rolling_watch=2", "-e", "rolling_rollback=rollback.yml")
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -70,7 +69,7 @@ def write_inventory(ansible, services, lb, drain):
 
 
 def run_playbook(ansible, *arguments):
-    for name in ("deploy.yml", "rollback.yml", "own_play.yml"):
+    for name in ("site.yml", "deploy.yml", "rollback.yml", "own_play.yml"):
         ansible.write(name, (HERE / name).read_text())
     print("\n$ ansible-playbook", *arguments, flush=True)
     with owned(ansible.start("ansible-playbook", *arguments, start_new_session=True)) as playbook:
@@ -92,7 +91,7 @@ def demonstrate(options, stack):
     write_inventory(ansible, services, lb, drain=not options.no_drain)
 
     has_canaries = not (options.own_play or options.no_drain)
-    command = ("own_play.yml",) if options.own_play else (*ROLLING, *CANARY * has_canaries)
+    command = ("own_play.yml",) if options.own_play else ("site.yml", *CANARY * has_canaries)
     good, bad = roll_good_build(ansible, command, lb, front, services), ([], True)
     if has_canaries and good[1]:
         bad = roll_bad_build(ansible, command, front, services)

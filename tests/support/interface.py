@@ -119,7 +119,10 @@ def rolling_runs(ansible, runs):
     ansible.write("plain.yml", [{"debug": {"msg": "<task on {{ inventory_hostname }}>"}}])
     ansible.write("notifying.yml", [{"debug": {"msg": "<task>"}, "changed_when": True, "notify": "Restart"}])
     ansible.write("handlers.yml", [{"name": "Restart", "debug": {"msg": "<handler on {{ inventory_hostname }}>"}}])
-    outputs = {run: ansible.playbook("sluice.lb.rolling", "-e", run).stdout for run in runs}
+    outputs = {
+        run: ansible.playbook("sluice.lb.rolling", "-e", run, "--limit", "all", "-e", '{"sluice_balancers": []}').stdout
+        for run in runs
+    }
     return {run: re.findall(r'"msg": "<(.*?)>"', output) for run, output in outputs.items()}
 
 

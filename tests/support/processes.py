@@ -15,6 +15,16 @@ def children(pid):
     return found
 
 
+def marked(mark):
+    """The processes that have this in their environment."""
+    found = []
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if mark.encode() in environment.read_bytes():
+                found.append(environment.parent.name)
+    return found
+
+
 def kill_tree(pid):
     """Ansible's workers have sessions of their own, so a process group does not cover them."""
     with contextlib.suppress(ProcessLookupError):

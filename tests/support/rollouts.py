@@ -7,6 +7,7 @@ import threading
 
 from support.processes import owned
 from support.system import eventually, free_address
+from support.web import Request
 
 # Who asks for a step, in tests that run the module without Ansible.
 OWNER = {"owner": {"id": "test"}}
@@ -26,6 +27,20 @@ def breaks(broken):
         assert host != broken
 
     return deploy
+
+
+def let_in(fleet, lb, host):
+    """Enable a server that is out, and have a request reach it before anything can take it out again."""
+
+    def reaches_it():
+        fleet.lbs[lb].cli(f"enable server www/{host}")
+        return any(Request(fleet.fronts[lb, "www"]).answer() == host for _ in fleet.webs)
+
+    eventually(reaches_it, f"a request to reach {host}")
+
+
+def wrapped(*tasks, **keywords):
+    return [{"import_playbook": "sluice.lb.roll_next_play"}, *own_play(*tasks, **keywords)]
 
 
 def failures(output):

@@ -4,34 +4,37 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
 
-from ..plugin_utils.rollout import balancers
-from ..plugin_utils.rollout.plan import Plan, plan
-from ..plugin_utils.rollout.values import HostVars, ReadOnce, inventory_hosts, names
+from ..plugin_utils.rollout.config import balancers, inventory
+from ..plugin_utils.rollout.config.plan import Plan, Rules, plan
+from ..plugin_utils.rollout.config.values import HostVars, ReadOnce, inventory_hosts, names
 
 
 def _within_limit(hosts: list[str], hostvars: HostVars) -> list[str]:
     """Ansible applies --limit after `serial` is known, which would shift hosts into the wrong batches."""
     if not hosts or not (limit := hostvars[hosts[0]].get("ansible_limit")):
         return hosts
-    inventory = InventoryManager(DataLoader(), parse=False)
+    manager = InventoryManager(DataLoader(), parse=False)
     for group, members in hostvars[hosts[0]]["groups"].items():
-        inventory.add_group(group)
+        manager.add_group(group)
         for member in members:
-            inventory.add_host(member, group=group)
-    inventory.subset(limit)
-    allowed = {host.name for host in inventory.get_hosts()}
+            manager.add_host(member, group=group)
+    manager.subset(limit)
+    allowed = {host.name for host in manager.get_hosts()}
     return [host for host in hosts if host in allowed]
 
 
 def rolling_plan(hosts: Any, hostvars: HostVars, start: Any = None, check_balancers: bool = False) -> Plan:
     hostvars = ReadOnce(hostvars)
-    planned = plan(_within_limit(inventory_hosts(hosts, hostvars), hostvars), hostvars, names(start))
+    chosen = _within_limit(inventory_hosts(hosts, hostvars), hostvars)
+    rivals = functools.cache(lambda: inventory.rivals(hostvars[chosen[0]].get("groups", {}).get("all", ()), hostvars))
+    planned = plan(chosen, hostvars, names(start), Rules(rivals=rivals))
     if check_balancers:
         balancers.balancers(planned["hosts"], hostvars)
     return planned

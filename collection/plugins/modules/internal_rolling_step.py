@@ -39,14 +39,15 @@ options:
       - >-
         V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
         fare. V(eject) takes servers out without waiting. V(forget) drops the servers from the record, and
-        leaves them as they are.
+        leaves them as they are. V(guard) keeps drained servers out until the timeout, or the owner's next
+        step.
       - >-
         For VRRP, V(inspect) waits until the machine is fit to take over, and tells how it stands. V(yield)
         prepares for another to take O(addresses) within O(timeout). V(resume) ends that, and inspects.
     type: str
     required: true
     choices: ["check", "stop", "drain", "undo", "start", "restore", "survey", "release", "status", "watch",
-      "eject", "forget", "inspect", "yield", "resume"]
+      "eject", "forget", "guard", "inspect", "yield", "resume"]
   balancer:
     description:
       - >-
@@ -95,14 +96,12 @@ options:
           - >-
             Before a virtual address moves, delay its new connections and let the open ones finish.
         type: bool
-        version_added: 1.1.0
         default: true
       hold_timeout:
         description:
           - >-
             How long that may last, in seconds.
         type: int
-        version_added: 1.1.0
         default: 10
   servers:
     description:
@@ -124,6 +123,11 @@ options:
             Its name in HAProxy. For the other kinds, its address, with or without a port.
         type: str
         required: true
+      address:
+        description:
+          - >-
+            For HAProxy, its address, by which it is found in place of its name.
+        type: str
       backend:
         description:
           - >-
@@ -147,7 +151,6 @@ options:
           - >-
             For IPVS, as in M(sluice.lb.lvs_server). For VRRP, the file that puts every instance in FAULT.
         type: path
-        version_added: 1.1.0
       probe:
         description:
           - >-
@@ -170,20 +173,17 @@ options:
           - >-
             Makes that GET over TLS. The certificate is not checked.
         type: bool
-        version_added: 1.1.0
         default: false
       probe_host:
         description:
           - >-
             That GET's Host header, and the name that it asks for in TLS. By default, the server's address.
         type: str
-        version_added: 1.1.0
       health:
         description:
           - >-
             Where it must pass the balancer's checks: in V(all) the pools where it served, or in V(any) one.
         type: str
-        version_added: 1.1.0
         default: "all"
         choices: ["all", "any"]
   run:
@@ -215,7 +215,6 @@ options:
       - >-
         Who holds the hosts from now on. The step is refused a host that another owner holds.
     type: dict
-    version_added: 1.1.0
     required: true
     suboptions:
       id:
@@ -273,35 +272,48 @@ options:
         The ids of dead owners, whose hosts this one takes.
     type: list
     elements: str
-    version_added: 1.1.0
   taken_out:
     description:
       - >-
-        The hosts that this owner has taken out. Those that are not out any more are RV(exposed).
+        The hosts that this owner has taken out. Those that are not out any more are C(exposed).
     type: list
     elements: str
-    version_added: 1.1.0
   served:
     description:
       - >-
         The hosts that served here when the owner's run began. Each must pass the checks of some pool.
     type: list
     elements: str
-    version_added: 1.1.0
+  backups:
+    description:
+      - >-
+        The backup servers that count towards O(min_available).
+    type: list
+    elements: str
+  list_servers:
+    description:
+      - >-
+        Return all the balancer's servers, and not only its backups.
+    type: bool
+    default: false
+  entries:
+    description:
+      - >-
+        What earlier steps returned as C(entries), in case the record has been deleted.
+    type: list
+    elements: str
   park:
     description:
       - >-
         Give the hosts up as soon as they are drained.
     type: bool
-    version_added: 1.1.0
     default: false
   await_certainty:
     description:
       - >-
-        While there are RV(doubts) that time can end, go on waiting until the timeout. For IPVS, refuse those
+        While there are C(doubts) that time can end, go on waiting until the timeout. For IPVS, refuse those
         that it cannot.
     type: bool
-    version_added: 1.1.0
     default: false
   share:
     description:
@@ -309,34 +321,29 @@ options:
         For servers that are to be watched, the percentage of their weight that they get. With it, V(restore)
         does not forget them.
     type: int
-    version_added: 1.1.0
   watch_ms:
     description:
       - >-
         How long V(watch) lasts, in milliseconds.
     type: int
-    version_added: 1.1.0
     default: 0
   tolerated_failures:
     description:
       - >-
         V(watch) ends early once more requests of a server than this, in a thousand, have failed.
     type: int
-    version_added: 1.1.0
     default: 50
   pools:
     description:
       - >-
-        For VRRP, what serves on the machine that this one stands in for, as RV(vrrp) gives it.
+        For VRRP, what serves on the machine that this one stands in for, as C(vrrp) gives it.
     type: list
     elements: str
-    version_added: 1.1.0
   boost:
     description:
       - >-
         What keepalived's checks added to all its priorities before the hold. V(inspect) waits for that again.
     type: int
-    version_added: 1.1.0
   faulted:
     description:
       - >-
@@ -344,14 +351,12 @@ options:
         track must pass.
     type: list
     elements: str
-    version_added: 1.1.0
   addresses:
     description:
       - >-
         The virtual addresses to V(yield).
     type: list
     elements: str
-    version_added: 1.1.0
 """
 
 EXAMPLES = r"""
@@ -369,101 +374,4 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
-sick:
-  description:
-    - >-
-      Why each host did not become healthy here.
-  type: dict
-  version_added: 1.1.0
-  returned: O(step=restore) came to its end
-cause:
-  description:
-    - >-
-      V(held), V(floor), V(unavailable), V(not_found), V(not_drained) or V(not_healthy).
-  type: str
-  version_added: 1.1.0
-  returned: failure for one of these causes
-missing:
-  description:
-    - >-
-      The host that was not found.
-  type: str
-  version_added: 1.1.0
-  returned: RV(cause=not_found)
-holds:
-  description:
-    - >-
-      What the record says of each server: its host, owner, since, phase, held and out.
-  type: list
-  elements: dict
-  version_added: 1.1.0
-  returned: O(step=survey), and RV(cause=held)
-doubts:
-  description:
-    - >-
-      Why a server may get requests although its drain has ended.
-  type: list
-  elements: str
-  version_added: 1.1.0
-  returned: always
-exposed:
-  description:
-    - >-
-      For each host that should have been out and was not, what showed it.
-  type: dict
-  version_added: 1.1.0
-  returned: always
-vanished:
-  description:
-    - >-
-      For each host, the pools where it served and no longer is.
-  type: dict
-  version_added: 1.1.0
-  returned: always
-recorded:
-  description:
-    - >-
-      The hosts that a rollout has out here, and has not seen back.
-  type: list
-  elements: str
-  version_added: 1.1.0
-  returned: when the step could observe the balancer at its end
-serving:
-  description:
-    - >-
-      The hosts that can get new clients here, in some pool.
-  type: list
-  elements: str
-  version_added: 1.1.0
-  returned: when the step could observe the balancer at its end
-servers:
-  description:
-    - >-
-      How each server stands, with its sessions and what the record says of it.
-  type: list
-  elements: dict
-  version_added: 1.1.0
-  returned: O(step=status)
-counts:
-  description:
-    - >-
-      Totals of each server's requests, and of the rest of its pool, the oldest first.
-  type: list
-  elements: dict
-  version_added: 1.1.0
-  returned: O(step=watch)
-vrrp:
-  description:
-    - >-
-      The machine's instances, its pools that serve, and why it is unfit, if it is.
-  type: dict
-  version_added: 1.1.0
-  returned: O(step=inspect), and O(step=resume)
-lost_connections:
-  description:
-    - >-
-      How many were open on a virtual address as it moved.
-  type: int
-  version_added: 1.1.0
-  returned: there were any
 """

@@ -35,15 +35,23 @@ pub struct Report {
     warnings: Vec<String>,
     /// As JSON. A tree of values would cost many times the memory of a large result, and a `RawValue` a
     /// second pass over it.
-    fields: BTreeMap<&'static str, Vec<u8>>,
+    fields: BTreeMap<String, Vec<u8>>,
 }
 
 impl Report {
     /// Sets a key of the result, replacing any earlier value.
-    pub fn set(&mut self, key: &'static str, value: impl Serialize) {
+    pub fn set(&mut self, key: &str, value: impl Serialize) {
         let mut json = BufWriter::new(Vec::new());
         serde_json::to_writer(&mut json, &value).expect("results have only string keys");
-        self.fields.insert(key, json.into_inner().expect("a vector takes any bytes"));
+        self.fields.insert(key.into(), json.into_inner().expect("a vector takes any bytes"));
+    }
+
+    /// Sets a key for each field of a struct that is not `None`.
+    pub fn set_each(&mut self, fields: impl Serialize) {
+        let fields = serde_json::to_value(fields).expect("results have only string keys");
+        for (key, value) in fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+            self.set(key, value);
+        }
     }
 
     /// Writes the result as one line of JSON.
@@ -75,7 +83,7 @@ impl Report {
     pub(crate) fn mask(&mut self, secrets: &Secrets) {
         self.warnings = self.warnings.drain(..).map(|warning| secrets.mask_text(warning)).collect();
         for (key, json) in std::mem::take(&mut self.fields) {
-            self.set(key, secrets.mask(serde_json::from_slice(&json).unwrap_or_default()));
+            self.set(&key, secrets.mask(serde_json::from_slice(&json).unwrap_or_default()));
         }
     }
 

@@ -7,6 +7,7 @@ use sluice_sys::wait::Deadline;
 use crate::journal::Journal;
 use crate::member::{Host, Member};
 use crate::record::{Key, Setting};
+use crate::survey::Listed;
 use crate::watch::Count;
 
 /// How much traffic a member is to get.
@@ -42,9 +43,24 @@ pub trait Balancer {
         false
     }
 
+    /// The servers of the last observation, whoever's they are.
+    fn roster(&self) -> Vec<Listed> {
+        Vec::new()
+    }
+
+    /// Whether it has started anew since the last observation. It is asked every few milliseconds.
+    fn has_restarted(&self) -> bool {
+        false
+    }
+
+    /// After a restart: takes the members out by the quickest way, unchecked. Gives whether they were in service.
+    fn hurry_out(&self, _members: &[&Member]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Refuses if taking all these out at once would leave a pool under the floor. Notes what is
     /// worth knowing before the first change.
-    fn guard(&self, members: &[&Member], floor: MinAvailable, journal: &mut Journal) -> Result<()>;
+    fn check(&self, members: &[&Member], floor: MinAvailable, journal: &mut Journal) -> Result<()>;
 
     /// Changes the members and reads them back, unless that would take a pool under the floor.
     fn set(&self, members: &[(&Member, Traffic)], floor: MinAvailable, journal: &mut Journal) -> Result<()>;

@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 
@@ -36,6 +36,8 @@ pub enum Step {
     Restore,
     /// Gives restored servers a share of their weight, and counts how their requests fare.
     Watch,
+    /// Keeps out those that the claimant has drained, for as long as the record says so.
+    Guard,
     /// Drops the entries that no run holds. It does not ask the balancer, which may no longer have the servers.
     Forget,
 }
@@ -91,8 +93,8 @@ pub struct Decision {
 
 #[derive(Debug, PartialEq)]
 pub enum Surprise {
-    /// It should have been out, and has this setting.
-    PutBack(Key, Setting),
+    /// It should have been out, and has this setting. So many clients have reached it.
+    PutBack(Key, Setting, u64),
     /// It is out, and yet so many clients have reached it.
     Reached(Key, u64),
     /// It is in service in a pool that did not have it.
@@ -129,7 +131,7 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
                 (Some(situation.leaving(&member, found.or_else(|| appeared().flatten()))), true)
             }
             Step::Undo => situation.undoing(found),
-            Step::Forget => (found, false),
+            Step::Forget | Step::Guard => (found, false),
             Step::Watch => {
                 let entry = found.map(|entry| situation.held(&member, entry, Phase::Watched));
                 (entry.clone(), entry.is_some())
@@ -149,6 +151,23 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
     situation.expect_those_that_went_down(&mut decision.moves);
     decision.entries = entries.into_values().collect();
     Ok(decision)
+}
+
+/// An entry that a rollout left, and whose server somebody has since enabled and disabled again, now has it as disabled.
+pub fn respect_operators(entries: &mut [Entry], members: &[Member], claimant: &Claimant, out: Setting) {
+    // A reload may set the states anew for so many seconds, and each reading is rounded.
+    const RELOADING: u64 = 5;
+    const ROUNDING: u64 = 1;
+    let by_key: HashMap<&Key, &Member> = members.iter().map(|member| (&member.key, member)).collect();
+    for entry in entries {
+        let (Some(member), Some(hold)) = (by_key.get(&entry.key), &entry.hold) else { continue };
+        let (Some(earlier), Some(then)) = (hold.arrivals, hold.changed_at) else { continue };
+        let ours_until = if earlier.epoch == member.arrivals.epoch { then + ROUNDING } else { RELOADING };
+        if hold.owner.id != claimant.owner.id && member.setting == out && member.changed_at > Some(ours_until)
+        {
+            (entry.was, entry.served, entry.served_earlier) = (out, false, false);
+        }
+    }
 }
 
 impl Situation<'_> {
@@ -172,16 +191,13 @@ impl Situation<'_> {
 
     /// What has become of a server since its drain ended.
     fn change(&self, member: &Member, hold: &Hold) -> Option<Surprise> {
-        let earlier = hold.arrivals?;
-        let arrived = if member.has_old_arrivals && member.arrivals.epoch != earlier.epoch {
-            0
-        } else {
-            member.arrivals.since(earlier)
-        };
-        if member.setting != self.out && !member.withheld {
-            return Some(Surprise::PutBack(member.key.clone(), member.setting));
+        let earlier = hold.arrivals.filter(|_| !member.is_vacated)?;
+        let arrived = member.arrived_since(earlier) + hold.reached.unwrap_or(0);
+        if !member.is_out(self.out) {
+            return Some(Surprise::PutBack(member.key.clone(), member.setting, arrived));
         }
-        (arrived > 0).then(|| Surprise::Reached(member.key.clone(), arrived))
+        let appeared = hold.appeared.then(|| Surprise::Appeared(member.key.clone()));
+        (arrived > 0).then(|| Surprise::Reached(member.key.clone(), arrived)).or(appeared)
     }
 
     /// Whether the hold is the claimant's, given up or not.
@@ -235,6 +251,9 @@ impl Situation<'_> {
             phase,
             held: true,
             arrivals: None,
+            changed_at: None,
+            reached: None,
+            appeared: false,
         };
         let weight = self.share.and_then(|share| share.lowers(member, &entry)).or(entry.weight);
         let served_earlier =
@@ -270,6 +289,7 @@ impl Situation<'_> {
             Some(entry) => self.updated(member, entry),
             None => self.appeared(member, decision)?,
         };
+        let entry = Entry { served: entry.served && !member.is_vacated, ..entry };
         Some(self.held(member, entry, Phase::Returning))
     }
 

@@ -1,11 +1,12 @@
 //! What a step has done and seen, for the module to report.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use crate::decide::Surprise;
 use crate::record::Key;
-use crate::survey::{Holding, ServerStatus, Standing};
+use crate::survey::{Holding, Listed, ServerStatus, Standing};
 use crate::watch::Count;
 
 /// What a step has done so far. It outlasts an error.
@@ -21,6 +22,8 @@ pub struct Journal {
     pub standing: Option<Standing>,
     /// What a status found.
     pub servers: Vec<ServerStatus>,
+    /// The balancer's backup servers, or all of them if the step asks for that.
+    pub roster: BTreeSet<Listed>,
     /// What a watch counted, the oldest first.
     pub samples: Vec<Vec<Count>>,
 }
@@ -31,6 +34,8 @@ pub enum Notice {
     StaysDisabled(Key),
     /// Another run left it drained, and it did not stay out.
     LetIn(Key),
+    /// Something had put it back, and the guard has taken it out.
+    OutAgain(Key),
     /// The wait ended with what this describes, and the balancer cannot cut it.
     NotCut(String),
     /// It is healthy, and the deadline came before its full weight.
@@ -48,6 +53,7 @@ impl Notice {
             Self::Ipvs(notice) => notice.casts_doubt_on_drain(),
             Self::StaysDisabled(_)
             | Self::LetIn(_)
+            | Self::OutAgain(_)
             | Self::NotCut(_)
             | Self::StillRamping(_)
             | Self::Vrrp(_) => false,

@@ -5,10 +5,12 @@
 
 mod balancer;
 mod decide;
+pub mod guard;
 mod health;
 mod journal;
 pub mod kinds;
 mod member;
+mod observation;
 pub mod probe;
 pub mod ramp;
 pub mod record;
@@ -22,4 +24,4 @@ pub use decide::{Claimant, Step, Surprise};
 pub use journal::{Journal, Notice, VrrpNotice};
 pub use member::{Host, Kind, Member, NotFound};
 pub use request::{Desired, End};
-pub use survey::{Held, Holding, ServerStatus, Standing};
+pub use survey::{Held, HeldByNeighbour, Holding, Listed, ServerStatus, Standing};

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Error, Result};
 use serde::Deserialize;
+use sluice_haproxy::Endpoint;
 use sluice_ipvs::address::Protocol;
 use sluice_sys::resolve;
 
@@ -20,10 +21,15 @@ pub enum Kind {
 }
 
 /// A host of the inventory, and how to find its servers on one balancer.
+#[derive(Clone, Default)]
 pub struct Host {
     pub name: String,
     /// Its name or address there.
     pub server: String,
+    /// Finds it by this, in whichever slot DNS has put it.
+    pub address: Option<Endpoint>,
+    /// Where the record says that it was taken out.
+    pub recorded: Vec<Key>,
     /// `None` is every pool that has the server.
     pub pools: Option<Vec<String>>,
     /// Only pools of this protocol, where pools have one.
@@ -54,6 +60,10 @@ pub struct Member {
     pub arrivals: Arrivals,
     /// All of those were counted by an earlier process, as with HAProxy's `stats-file`.
     pub has_old_arrivals: bool,
+    /// For how many seconds the balancer's process had run when the server's state last changed, if that is known.
+    pub changed_at: Option<u64>,
+    /// It is a slot that was taken out for the host, and that DNS has since given to another.
+    pub is_vacated: bool,
     /// Its weight, apart from any slow start. HAProxy keeps it while the server is out.
     pub weight: u32,
     /// Why a lower weight would not give it less traffic.
@@ -69,12 +79,27 @@ pub struct Member {
 pub enum NotFound {
     #[error("{host}: {cause:#}")]
     Server { host: String, kind: Kind, cause: Error },
+    #[error("{slot} is a slot that DNS fills, and so may be another machine than {host}")]
+    Slot { host: String, slot: String },
     /// The host needs a probe, and has no TCP port in this pool.
     #[error("cannot tell when {host} is healthy: it has no TCP port in {pool}")]
     ProbePort { host: String, pool: String },
 }
 
 impl Member {
+    /// The clients that have reached it since these arrivals were counted.
+    pub(crate) fn arrived_since(&self, earlier: Arrivals) -> u64 {
+        if self.has_old_arrivals && self.arrivals.epoch != earlier.epoch {
+            0
+        } else {
+            self.arrivals.since(earlier)
+        }
+    }
+
+    pub(crate) fn is_out(&self, out: Setting) -> bool {
+        self.setting == out || self.withheld
+    }
+
     /// Tells the servers of one host apart, whatever their pools.
     pub(crate) fn identity(&self) -> (&str, &str) {
         (&self.host, &self.server)

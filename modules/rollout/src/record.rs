@@ -3,6 +3,7 @@
 //! A server that is out and not in the record was disabled by an operator.
 
 mod entry;
+pub mod neighbours;
 
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sluice_sys::file;
-use sluice_sys::lock::FileLock;
+use sluice_sys::lock::{FileLock, Lock};
 
 pub use self::entry::{Arrivals, Entry, Hold, Key, Owner, Phase, Setting};
 
@@ -50,6 +51,12 @@ pub fn render(entries: &[Entry]) -> Vec<u8> {
     bytes
 }
 
+/// On one line, for [`parse`] to read again.
+pub fn render_briefly(entries: &[Entry]) -> String {
+    serde_json::to_string(&Content { version: VERSION, servers: entries })
+        .expect("entries have only string keys")
+}
+
 /// The record cannot be written in this folder.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write the rollout's record in {}: {cause:#}", folder.display())]
@@ -64,14 +71,18 @@ pub struct Record {
     pub entries: Vec<Entry>,
     /// On the folder, since the file is replaced and removed. `None` while there is no folder.
     lock: Option<FileLock>,
+    /// For a user's own folder: two users must not both find a server free.
+    _among_users: Option<Lock>,
 }
 
 impl Record {
     /// Makes nothing, so that a step which only reads leaves no trace.
     pub fn open(folder: &Path) -> Result<Self> {
         let lock = FileLock::acquire(folder)?;
+        let is_shared = lock.is_some() && neighbours::is_users_own(folder);
+        let _among_users = is_shared.then(|| Lock::acquire("rollout-records")).transpose()?;
         let entries = if lock.is_some() { Self::peek(folder)? } else { Vec::new() };
-        Ok(Record { folder: folder.into(), entries, lock })
+        Ok(Record { folder: folder.into(), entries, lock, _among_users })
     }
 
     /// The entries, without the lock. The file is only ever replaced whole.
@@ -111,10 +122,11 @@ impl Record {
         ensure!(self.is_locked(), "the folder is gone");
         let (path, bytes) = (self.folder.join(FILE), render(entries));
         ensure!(bytes.len() <= MAX_BYTES, "it would be larger than {MAX_BYTES} bytes");
-        if entries.is_empty() {
-            file::remove(&path)
-        } else {
-            file::replace(&path, &bytes, file::Owner::Writer)
+        let content = (!entries.is_empty()).then_some(&bytes[..]);
+        neighbours::publish(&self.folder, content)?;
+        match content {
+            Some(bytes) => file::replace(&path, bytes, file::Owner::Writer),
+            None => file::remove(&path),
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::decide::{Claimant, Step};
 use crate::health::Sick;
 use crate::member::Host;
 use crate::ramp::Share;
+use crate::record::Entry;
 
 pub struct Desired {
     pub step: Step,
@@ -27,12 +28,17 @@ pub struct Desired {
     pub share: Option<Share>,
     /// The share of failed requests past which a watch reports at once.
     pub tolerated_failures: f64,
+    /// The claimant's entries as it last saw them, in case the record has been deleted.
+    pub remembered: Vec<Entry>,
+    pub lists_servers: bool,
     pub record_folder: PathBuf,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum End {
     Reached,
+    /// A guard has ended, and still has servers to keep out.
+    StillGuarding,
     /// What was left on each server at the deadline.
     NotDrained(Vec<String>),
     /// All hosts are back and forgotten but these.

@@ -6,24 +6,26 @@ mod tests;
 mod work;
 
 use std::collections::HashSet;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sluice_capacity::MinAvailable;
+use sluice_sys::lock::Lock;
 use sluice_sys::wait::{Clock, Deadline};
 
 use self::claim::Claim;
 use self::work::Work;
 use crate::balancer::Balancer;
-use crate::decide::{Decision, Situation, Step, decide};
+use crate::decide::{Decision, Situation, Step, decide, respect_operators};
 use crate::journal::{Journal, Notice};
-use crate::member::{Host, Member, NotFound};
-use crate::record::{Entry, Key, Record, Setting};
+use crate::member::Member;
+use crate::observation::{note_slots, observe_those_found, recall, under_one_name};
+use crate::record::{self, Entry, Key, Record, Setting, neighbours};
 use crate::request::{Desired, End};
-use crate::survey::{Held, Holding, ServerStatus, Standing, holdings};
+use crate::survey::{Held, HeldByNeighbour, Holding, ServerStatus, Standing, holdings};
 
-/// A survey observes again without each host that is not found, so many times at most.
-const MAX_MISSES: usize = 20;
+/// How long an undoing waits for a drain that its controller has abandoned to notice that.
+const ABANDONED_DRAIN: Duration = Duration::from_secs(10);
 
 pub struct Plan {
     desired: Desired,
@@ -36,6 +38,10 @@ pub struct Plan {
 impl Plan {
     /// Changes nothing.
     pub fn new(desired: Desired, balancer: Box<dyn Balancer>, journal: &mut Journal) -> Result<Self> {
+        Lock::await_free(
+            (desired.step == Step::Undo).then(|| lock_name(&desired)).into_iter(),
+            ABANDONED_DRAIN,
+        );
         let record = Record::open(&desired.record_folder)?;
         let mut plan = Self::with_record(desired, balancer, record, journal)?;
         journal.notices.extend(plan.decision.disabled.drain(..).map(Notice::StaysDisabled));
@@ -50,12 +56,23 @@ impl Plan {
         record: Record,
         journal: &mut Journal,
     ) -> Result<Self> {
+        let mut entries = record.entries.clone();
+        recall(&mut entries, &desired.remembered);
+        note_slots(&mut desired.hosts, &entries);
         let (members, miss) = match desired.step {
             Step::Survey | Step::Status => observe_those_found(&mut *balancer, &mut desired.hosts)?,
             Step::Forget => (Vec::new(), None),
             _ => (balancer.observe(&desired.hosts)?, None),
         };
-        let entries = under_one_name(&record.entries, &members, &*balancer);
+        let mut entries = under_one_name(&entries, &members, &*balancer);
+        respect_operators(&mut entries, &members, &desired.claimant, balancer.out());
+        journal.roster =
+            balancer.roster().into_iter().filter(|it| it.backup || desired.lists_servers).collect();
+        if matches!(desired.step, Step::Survey | Step::Check | Step::Stop | Step::Drain)
+            || desired.step == Step::Restore && desired.remembered.is_empty()
+        {
+            require_free_of_neighbours(&desired, &members, &*balancer)?;
+        }
         if desired.step == Step::Survey {
             journal.holdings = holdings(&entries, &members);
             journal.standing = Some(Standing::of(&entries, &members));
@@ -84,8 +101,8 @@ impl Plan {
             }
             // A failed host is given up even if it cannot be taken out.
             Step::Release | Step::Undo | Step::Start | Step::Restore | Step::Watch | Step::Forget => {}
-            Step::Survey => balancer.guard(&Vec::from_iter(&members), MinAvailable::NONE, journal)?,
-            _ => balancer.guard(&Vec::from_iter(&members), desired.floor, journal)?,
+            Step::Survey => balancer.check(&Vec::from_iter(&members), MinAvailable::NONE, journal)?,
+            _ => balancer.check(&Vec::from_iter(&members), desired.floor, journal)?,
         }
         miss.map_or(Ok(Plan { desired, balancer, record, decision }), Err)
     }
@@ -121,6 +138,9 @@ impl Plan {
         record.replace(entries)?;
         journal.changed |= is_news;
 
+        // A drain would take out again what an undoing puts back meanwhile.
+        let is_leaving = matches!(desired.step, Step::Stop | Step::Drain);
+        let _leaving = is_leaving.then(|| Lock::acquire_within(&lock_name(&desired), Duration::ZERO));
         let deadline = Deadline::on(clock, desired.timeout);
         let mut work = Work { desired: &desired, balancer, moves: &moves, claim, deadline, journal };
         let end = match desired.step {
@@ -137,38 +157,15 @@ impl Plan {
     }
 }
 
-/// Gives the members of the hosts that are found, and the first miss. The others leave `hosts`.
-fn observe_those_found(
-    balancer: &mut dyn Balancer,
-    hosts: &mut Vec<Host>,
-) -> Result<(Vec<Member>, Option<anyhow::Error>)> {
-    let mut misses = Vec::new();
-    loop {
-        let error = match balancer.observe(hosts) {
-            Ok(members) => return Ok((members, misses.into_iter().next())),
-            Err(error) => error,
-        };
-        match error.downcast_ref() {
-            Some(NotFound::Server { host: missing, .. }) if misses.len() < MAX_MISSES => {
-                hosts.retain(|host| host.name != *missing);
-            }
-            _ => return Err(error),
-        }
-        misses.push(error);
-    }
+fn lock_name(desired: &Desired) -> String {
+    format!("rollout-leaving-{:.40}", desired.run)
 }
 
-/// The entries, with this balancer called as it is now wherever an earlier run reached it another way.
-fn under_one_name(entries: &[Entry], members: &[Member], balancer: &dyn Balancer) -> Vec<Entry> {
-    let mut entries = entries.to_vec();
-    let Some(name) = members.first().map(|member| &member.key.balancer) else { return entries };
-    let others: HashSet<String> =
-        entries.iter().map(|entry| entry.key.balancer.clone()).filter(|other| other != name).collect();
-    for other in others.iter().filter(|other| balancer.is_also_called(other)) {
-        entries
-            .iter_mut()
-            .filter(|entry| entry.key.balancer == *other)
-            .for_each(|entry| entry.key.balancer.clone_from(name));
+fn require_free_of_neighbours(desired: &Desired, members: &[Member], balancer: &dyn Balancer) -> Result<()> {
+    for (file, entries) in neighbours::read(&desired.record_folder, record::parse, record::MAX_BYTES) {
+        let mut theirs = holdings(&under_one_name(&entries, members, balancer), members);
+        theirs.retain(|it| (it.held || it.out) && members.iter().any(|member| member.host == it.host));
+        ensure!(theirs.is_empty(), HeldByNeighbour(theirs, file));
     }
-    entries
+    Ok(())
 }

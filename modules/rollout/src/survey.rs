@@ -1,6 +1,8 @@
 //! Who has which hosts out of a balancer. Pure.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::net::IpAddr;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -8,7 +10,7 @@ use crate::member::Member;
 use crate::record::{Entry, Key, Owner, Phase};
 
 /// What an entry says of its host.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct Holding {
     pub host: String,
     pub owner: Option<Owner>,
@@ -50,7 +52,7 @@ pub fn holdings(entries: &[Entry], members: &[Member]) -> Vec<Holding> {
 }
 
 /// One server, for people to read.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct ServerStatus {
     pub host: String,
     pub pool: String,
@@ -79,27 +81,41 @@ impl ServerStatus {
     }
 }
 
+/// A server of the balancer, for the controller to find in the inventory.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, schemars::JsonSchema)]
+pub struct Listed {
+    pub server: String,
+    pub address: Option<IpAddr>,
+    pub backup: bool,
+}
+
 /// Where a step leaves its hosts on this balancer.
 #[derive(Debug, Default, PartialEq)]
 pub struct Standing {
-    /// A rollout has taken these out, and has not seen them back.
-    pub recorded: BTreeSet<String>,
     /// These get new clients in some pool.
     pub serving: BTreeSet<String>,
+    /// By host, the entries of those that a rollout has taken out, and has not seen back.
+    pub entries: BTreeMap<String, Vec<Entry>>,
 }
 
 impl Standing {
     pub fn of(entries: &[Entry], members: &[Member]) -> Self {
-        let keys: HashSet<&Key> = entries.iter().map(|entry| &entry.key).collect();
-        let hosts = |test: &dyn Fn(&Member) -> bool| {
-            members.iter().filter(|m| test(m)).map(|m| m.host.clone()).collect()
-        };
-        Standing {
-            recorded: hosts(&|member| keys.contains(&member.key)),
-            serving: hosts(&|member| member.serving),
+        let by_key: HashMap<&Key, &Entry> = entries.iter().map(|entry| (&entry.key, entry)).collect();
+        let mut standing = Standing::default();
+        for member in members {
+            standing.serving.extend(member.serving.then(|| member.host.clone()));
+            if let Some(&entry) = by_key.get(&member.key) {
+                standing.entries.entry(member.host.clone()).or_default().push(entry.clone());
+            }
         }
+        standing
     }
 }
+
+/// The record of another user of the balancer has these.
+#[derive(Debug, thiserror::Error)]
+#[error("{} was taken out by a rollout that logs in as another user, and whose record is in {}", hosts_of(.0), .1.display())]
+pub struct HeldByNeighbour(pub Vec<Holding>, pub PathBuf);
 
 /// Another owner holds these.
 #[derive(Debug, thiserror::Error)]

@@ -18,7 +18,7 @@ const PAUSES_PER_READING: u32 = 10;
 const NOTEWORTHY_FAILURES: u64 = 3;
 
 /// The totals of a host's server, or of all the other servers of its pool.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct Count {
     /// `None` for the others.
     pub host: Option<String>,

@@ -7,7 +7,8 @@ mod haproxy_info;
 mod haproxy_map;
 mod haproxy_reload;
 mod haproxy_server;
-mod internal_rolling_step;
+/// Public for the simulator and the contract test.
+pub mod internal_rolling_step;
 mod keepalived_info;
 mod lvs_info;
 mod lvs_server;

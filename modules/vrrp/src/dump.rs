@@ -21,7 +21,7 @@ const FAULT_COUNTS: [&str; 4] = [
 const INTERFACE_FAULTS: [&str; 5] =
     ["i/f down", "base i/f down", "duplicate VRID", "no source IP address", "config error"];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     /// It has just started, or waits for a script's first result.
@@ -32,7 +32,7 @@ pub enum State {
     Fault,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct Instance {
     pub name: String,
     pub state: State,

@@ -1,6 +1,7 @@
 """A rollout checks what it assumed: that its hosts were drained and stayed out, and that they serve as before."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -9,7 +10,7 @@ from support import fakes
 from support.fleet import CHECK, Fleet
 from support.load import Load
 from support.processes import owned
-from support.rollouts import PAIRS, SEQUENTIAL, breaks, failures, nowhere, own_play, role, words
+from support.rollouts import PAIRS, SEQUENTIAL, breaks, failures, let_in, nowhere, own_play, role, words
 from support.sshd import Sshd
 from support.system import eventually, free_address
 from support.web import Request
@@ -22,9 +23,10 @@ def on(host, action):
 def test_a_reload_that_puts_a_host_back_finishes_the_batch_and_stops_the_run(ansible, rolling, fleet):
     fleet.write_inventory(ansible, **PAIRS)
     fleet.lbs["lb2"].cli("disable server api/web2")
-    fleet.deploys.deploy = on("web1", fleet.lbs["lb2"].reload)
+    fleet.deploys.deploy = on("web1", lambda: (fleet.lbs["lb2"].reload(), let_in(fleet, "lb2", "web1")))
     output, last = rolling.stops()
-    assert "web1 was exposed on lb2 while it should have been out: api/web1 was ready; www/web1 was ready" in output
+    assert "web1 was exposed on lb2 while it should have been out: " in output
+    assert re.search(r"www/web1 (was ready, and )?got \d new client", output)
     assert last == ("web1, web2", "none", "web3, web4", "web3,web4")
     assert (fleet.out(), fleet.lbs["lb2"].admin("api/web2")) == (["web2"], "maint"), "as the operator had it"
 
@@ -34,26 +36,25 @@ def test_a_reload_that_puts_a_host_back_finishes_the_batch_and_stops_the_run(ans
 
 
 def test_a_host_that_was_let_in_and_taken_out_again_was_exposed(ansible, rolling, pair):
-    def let_in():
-        pair.lbs["lb"].cli("enable server www/web1")
-        eventually(lambda: Request(pair.fronts["lb", "www"]).answer() == "web1")
+    def let_in_briefly():
+        let_in(pair, "lb", "web1")
         pair.lbs["lb"].cli("disable server www/web1")
 
     pair.write_inventory(ansible, **SEQUENTIAL)
-    pair.deploys.deploy = on("web1", let_in)
+    pair.deploys.deploy = on("web1", let_in_briefly)
     assert "www/web1 got 1 new client" in rolling.stops()[0]
 
 
 def test_a_failed_host_that_a_reload_put_back_is_taken_out_again(ansible, rolling, pair):
     pair.write_inventory(ansible, **SEQUENTIAL)
-    pair.deploys.deploy = lambda host: (pair.lbs["lb"].reload(), breaks("web1")(host))
+    pair.deploys.deploy = lambda host: (pair.lbs["lb"].reload(), let_in(pair, "lb", host), breaks("web1")(host))
     output, last = rolling.stops()
     assert ("web1 was exposed on lb" in output, last[1], pair.admin("web1")) == (True, "web1", {"maint"})
 
 
 def test_an_exposure_stops_a_play_of_the_users_own(ansible, four):
     four.write_inventory(ansible)
-    four.deploys.deploy = on("web1", lambda: four.lbs["lb"].cli("enable server www/web1"))
+    four.deploys.deploy = on("web1", lambda: let_in(four, "lb", "web1"))
     play = own_play(role("take_out"), four.deploys.task, role("put_back"), serial=2)
     assert "web1 was exposed on lb" in ansible.playbook(play, succeeds=False).stdout
     assert (sorted(four.deploys.hosts), four.out()) == (["web1", "web2"], [])
@@ -176,11 +177,13 @@ def test_a_host_on_its_way_to_a_rescue_stays_out_and_one_that_was_rescued_goes_b
     assert (four.out(), "Not put back, and so still out: web1" in words(output)) == (["web1"], True)
 
 
-def test_a_when_that_skips_the_role_on_the_first_host_does_not_leave_the_second_live(ansible, pair):
-    pair.write_inventory(ansible)
-    block = {"block": [role("take_out"), pair.deploys.task], "when": "inventory_hostname == 'web2'"}
-    assert "take_out did not run" in ansible.playbook(own_play(block), succeeds=False).stdout
-    assert pair.deploys.hosts == []
+def test_a_when_that_skips_the_role_on_the_first_host_does_not_leave_the_second_live(ansible, four):
+    four.write_inventory(ansible)
+    seen = []
+    four.deploys.deploy = lambda host: seen.append((host, four.admin(host)))
+    block = {"block": [role("take_out"), four.deploys.task, role("put_back")], "when": "inventory_hostname == 'web2'"}
+    ansible.playbook(own_play(block, hosts="web1,web2"))
+    assert (seen, four.out()) == ([("web2", {"maint"})], [])
 
 
 @pytest.mark.parametrize(("floor", "states", "remark"), [(0, {"maint"}, False), (1, {"maint", "ready"}, True)])

@@ -34,7 +34,7 @@ def test_a_condition_on_the_import_is_each_hosts_own(ansible, four):
 
 @pytest.mark.parametrize(
     ("size", "turned", "allowed", "out"),
-    [(1, "web1", 0, ["web1"]), (2, "web1", 0, ["web1", "web2"]), (2, "web2", 0, ["web2"]), (2, "web2", 1, ["web2"])],
+    [(1, "web1", 0, ["web1"]), (2, "web1", 0, ["web1"]), (2, "web2", 0, ["web2"]), (2, "web2", 1, ["web2"])],
 )
 def test_a_host_whose_tasks_make_it_false_is_not_done(ansible, pair, size, turned, allowed, out):
     pair.write_inventory(ansible, patching_batch_size=size, take_out_min_available=0, rolling_max_failures=allowed)
@@ -49,7 +49,7 @@ def test_a_batch_that_it_comes_to_skip_fails_the_run(folder, four, venv):
     ansible = Ansible(folder, venv)
     four.write_inventory(ansible, **PAIRS)
     ansible.write("deploy.yml", [four.deploys.task, turns("web3")])
-    assert "web3, web4: not rolled" in fails(ansible, four)
+    assert "web3: not rolled" in fails(ansible, four)
     assert states(ansible) == "done done untouched untouched"
 
 

@@ -1,29 +1,17 @@
 """`make demo`'s program."""
 
-import contextlib
 import os
 import re
 import signal
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
 from support.paths import ROOT
-from support.processes import owned
+from support.processes import marked, owned
 from support.system import eventually
-
-
-def marked(mark):
-    """The processes that have this in their environment."""
-    found = []
-    for environment in Path("/proc").glob("[0-9]*/environ"):
-        with contextlib.suppress(OSError):
-            if mark.encode() in environment.read_bytes():
-                found.append(environment.parent.name)
-    return found
 
 
 def demo(*arguments, interrupt_at=None):
@@ -52,7 +40,7 @@ def demo(*arguments, interrupt_at=None):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "command"), [([], "sluice.lb.rolling"), (["--own-play"], "own_play.yml")], ids=["rolling", "own play"]
+    ("arguments", "command"), [([], "site.yml"), (["--own-play"], "own_play.yml")], ids=["rolling", "own play"]
 )
 def test_a_good_build_fails_no_request_and_a_bad_one_is_rolled_back(arguments, command):
     status, figures, output = demo(*arguments)

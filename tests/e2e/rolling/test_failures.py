@@ -97,7 +97,7 @@ def test_a_balancer_that_fails_after_its_check_is_undone_on_the_others(ansible, 
     fleet.write_inventory(ansible, sluice_balancers=[fleet.entry("lb1"), unwritable], **PAIRS)
     output, last = rolling.stops()
     assert "cannot write the rollout's record" in output
-    assert "changed: [web1 -> lb1] => (item=undo on lb1)" in output
+    assert "web1, web2: back in lb1, lb2 as before, without its tasks" in output
     assert last == ("none", "none", "web1, web2, web3, web4", "web1,web2")
     assert (fleet.deploys.hosts, fleet.out(), fleet.record("lb1").exists()) == ([], [], False)
 
@@ -114,11 +114,11 @@ def test_a_balancer_that_is_lost_during_the_deploy_does_not_keep_the_hosts_from_
 
 # What the playbook has last printed when it is killed. Each stage has changed something.
 STAGES = {
-    "stopped on one": "(item=stop on lb1)",
-    "drained on one": "(item=drain on lb2)",
+    "stopped on one": "stop on lb",
+    "drained on one": "drain on lb",
     "deploying": "TASK [Deploy]",
-    "checks started on one": "(item=start on lb2)",
-    "back on one": "(item=restore on lb1)",
+    "deployed": "changed: [web",
+    "back on one": "restore on lb",
 }
 
 
@@ -129,7 +129,7 @@ def test_a_rollout_that_is_killed_converges_on_the_rerun(ansible, rolling, fleet
     lb1.cli("set weight www/web1 42; disable server api/web2")
     lb2.cli("set server www/web2 state drain")
     with Load(fleet.fronts.values(), paths=["/sleep/0.1"]) as load:
-        with owned(rolling.start("--limit", "web1,web2")) as playbook:
+        with owned(rolling.start("-v", "--limit", "web1,web2")) as playbook:
             assert any(line in printed for printed in playbook.stdout)
         rolling("--limit", "web1,web2")
     assert load.failures == []

@@ -31,7 +31,7 @@ def test_a_chain_that_goes_back_up_three_times_runs_while_the_host_is_out(ansibl
 @pytest.mark.parametrize("venv", ["venv-oldest", "venv", "venv-newest"])
 def test_a_longer_chain_fails_its_host_and_no_other_kind_of_handler_does(folder, pair, venv):
     ansible = Ansible(folder, venv=BUILD / venv)
-    pair.write_inventory(ansible, take_out_min_available=0)
+    pair.write_inventory(ansible, take_out_min_available=0, patching_batch_size=2)
     others = [
         {"debug": {}, "run_once": True},
         {"debug": {}, "when": False},

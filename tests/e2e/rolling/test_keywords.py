@@ -6,7 +6,7 @@ import pytest
 
 from support.ansible import LOCAL
 from support.fleet import Fleet
-from support.rollouts import PAIRS, SEQUENTIAL, breaks, imported, own_play, paused_at, role, words
+from support.rollouts import PAIRS, SEQUENTIAL, breaks, imported, let_in, own_play, paused_at, role, words
 
 
 def lists(*hosts):
@@ -58,7 +58,7 @@ def test_hosts_that_do_not_keep_step_cannot_be_one_batch(ansible, four):
 
 def test_an_exposure_between_two_plays_on_the_controller_is_told(ansible, pair):
     pair.write_inventory(ansible)
-    pair.deploys.deploy = lambda _: pair.lbs["lb"].reload()
+    pair.deploys.deploy = lambda _: let_in(pair, "lb", "web1")
     out, back = (own_play(role(name), hosts="localhost", vars=lists("web1")) for name in ("take_out", "put_back"))
     plays = [*out, *own_play(pair.deploys.task, hosts="web1"), *back]
     assert "web1 was exposed on lb" in ansible.playbook(plays, succeeds=False).stdout
@@ -171,7 +171,7 @@ def test_a_canary_import_and_then_the_fleet_can_resume(ansible, four):
 def test_start_at_task_before_an_import_that_has_no_hosts(ansible, pair):
     pair.write_inventory(ansible)
     site = own_play({"name": "Here", "debug": {}}, hosts="lb") + imported()
-    assert "has skipped the plan" not in ansible.playbook(site, "--start-at-task", "Here", "--limit", "lb").stdout
+    assert "--start-at-task" not in ansible.playbook(site, "--start-at-task", "Here", "--limit", "lb").stdout
 
 
 def test_a_failure_in_check_mode_leaves_nobody_out_and_empty_balancers_are_none(ansible, rolling, pair):
@@ -179,4 +179,4 @@ def test_a_failure_in_check_mode_leaves_nobody_out_and_empty_balancers_are_none(
     ansible.write("deploy.yml", [{"fail": {}}])
     assert rolling.stops("--check")[1][1] == "none"
     pair.write_inventory(ansible, sluice_balancers=None)
-    assert "No host has sluice_balancers" in words(rolling("--check"))
+    assert "No host has sluice_balancers" in words(rolling("--check", succeeds=False))

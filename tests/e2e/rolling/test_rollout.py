@@ -112,7 +112,7 @@ def test_a_site_playbook_imports_it_and_tags_do_not_skip_the_drain(ansible, four
     ansible.write("ansible.cfg", "[defaults]\nroles_path = roles\n")
     imports = [
         {"import_playbook": "sluice.lb.rolling", "vars": {"rolling_hosts": hosts, "rolling_tasks": "steps/app.yml"}}
-        for hosts in ("web3", "no_such_group", "web1")
+        for hosts in ("web3", "web1")
     ]
     seen = []
     four.deploys.deploy = lambda host: seen.append((host, four.out()))
@@ -120,10 +120,13 @@ def test_a_site_playbook_imports_it_and_tags_do_not_skip_the_drain(ansible, four
     assert (seen, four.out()) == ([("web3", ["web3"]), ("web1", ["web1"])], [])
 
 
-def test_by_default_it_rolls_all_hosts_and_finds_the_tasks_beside_the_inventory(ansible):
-    ansible.write("prod/hosts", "b patching_order=1\na\n")
+def test_it_rolls_the_hosts_of_a_limit_and_finds_the_tasks_beside_the_inventory(ansible):
+    ansible.write("prod/hosts", "b patching_order=1\na\n[all:vars]\nsluice_balancers=[]\n")
     ansible.write("prod/deploy.yml", [{"ansible.builtin.debug": {"msg": "deployed {{ inventory_hostname }}"}}])
-    output = ansible.playbook("sluice.lb.rolling", "-i", "prod/hosts", "-e", "rolling_tasks=deploy.yml").stdout
+    command = "sluice.lb.rolling", "-i", "prod/hosts", "-e", "rolling_tasks=deploy.yml"
+    output = ansible.playbook(*command, succeeds=False).stdout
+    assert ("Name the hosts to roll" in output, "deployed" in output) == (True, False)
+    output = ansible.playbook(*command, "--limit", "all").stdout
     assert output.index("deployed b") < output.index("deployed a")
 
 

@@ -15,8 +15,8 @@ from support.web import Request
 
 
 def rows(output):
-    """The cells of each line of a table that Ansible has printed."""
-    return [re.split(r"  +", line) for line in re.findall(r'^ +"(\w+  .*?)",?$', output, re.M)]
+    """The cells of each line of a table."""
+    return [re.split(r"  +", line) for line in re.findall(r"^\w+  +\w.*", output, re.M)]
 
 
 def shape(node):

@@ -34,7 +34,7 @@ def test_rolling_from_is_a_place_in_all_the_imports(ansible, four):
     four.write_inventory(ansible, **SEQUENTIAL)
     ansible.playbook(imports("web1", "web2,web3", "web4"), "-e", "rolling_from=web3")
     assert four.deploys.hosts == ["web3", "web4"]
-    output = ansible.playbook(imports("web1", "no_such_group"), "-e", "rolling_from=web3", succeeds=False).stdout
+    output = ansible.playbook(imports("web1", "web2"), "-e", "rolling_from=web3", succeeds=False).stdout
     assert "web3: cannot resume from a host that is not in the plan" in output
 
 
@@ -53,25 +53,26 @@ def test_a_condition_on_the_import_leaves_hosts_out_of_the_plan(ansible, pair):
 def test_options_that_skip_our_tasks_fail_and_skipping_the_whole_import_does_not(ansible, rolling, pair):
     pair.write_inventory(ansible, **SEQUENTIAL)
     assert "cannot run with --skip-tags always" in words(rolling("--skip-tags", "always", succeeds=False))
-    assert "--start-at-task has skipped the plan" in words(rolling("--start-at-task", "Deploy", succeeds=False))
+    assert "To resume, use -e rolling_from" in words(rolling("--start-at-task", "Deploy", succeeds=False))
     ansible.playbook(imports("web", tags="app"), "--skip-tags", "app")
     assert pair.deploys.hosts == []
     play = own_play(role("take_out"), pair.deploys.task, role("put_back"), serial=1)
     assert "web1 was exposed" in ansible.playbook(play, "--start-at-task", "Deploy", succeeds=False).stdout
 
 
-def test_group_vars_beside_the_importing_playbook_stop_the_run_if_they_are_ours(ansible, pair):
-    ansible.inventory(web=dict.fromkeys(pair.webs, LOCAL | SEQUENTIAL), balancers={"lb": LOCAL})
-    ansible.write("site/deploy.yml", [pair.deploys.task])
-    site = ansible.write("site/site.yml", imports("web"))
+@pytest.mark.parametrize("how", ["imported", "named"])
+def test_group_vars_beside_the_users_files_are_loaded(ansible, pair, how):
+    ansible.write(
+        "hosts/inventory.json", {"web": {"hosts": dict.fromkeys(pair.webs, LOCAL)}, "all": {"hosts": {"lb": LOCAL}}}
+    )
+    ansible.write("site/deploy.yml", [{"assert": {"that": "app_version == 2"}}, pair.deploys.task])
     ansible.write("site/group_vars/web/main.yml", {"sluice_balancers": [pair.entry("lb")], "app_version": 2})
-    output = ansible.playbook(site, succeeds=False).stdout
-    assert ("web1, web2: sluice_balancers would be ignored" in output, pair.deploys.hosts) == (True, [])
-
-    ansible.write("site/group_vars/web/main.yml", {"app_version": 2})
-    ansible.write("group_vars/web.yml", {"sluice_balancers": [pair.entry("lb")]})
-    output = words(ansible.playbook(site, "--check").stdout)
-    assert ("Your tasks will not see app_version" in output, "web1; balancers: lb" in output) == (True, True)
+    seen = []
+    pair.deploys.deploy = lambda _: seen.append(pair.out())
+    named = "sluice.lb.rolling", "-e", "rolling_hosts=web rolling_tasks=site/deploy.yml"
+    command = (ansible.write("site/site.yml", imports("web")),) if how == "imported" else named
+    ansible.playbook(*command, "-i", "hosts/inventory.json")
+    assert seen == [["web1"], ["web2"]]
 
 
 def test_every_setting_is_checked_before_the_first_change(ansible, rolling, four):
@@ -99,29 +100,11 @@ def test_every_setting_is_checked_before_the_first_change(ansible, rolling, four
     assert (four.deploys.hosts, four.out()) == ([], [])
 
 
-def test_durations_work_and_slips_are_pointed_out(ansible, rolling, pair):
-    pair.write_inventory(ansible, take_out_timeout="1m 30s", put_back_timeout="2m", patching_ordre=1, **SEQUENTIAL)
-    assert "web1: patching_ordre is set and patching_order is not" in words(rolling("--limit", "web1"))
+def test_durations_work(ansible, rolling, pair):
+    pair.write_inventory(ansible, take_out_timeout="1m 30s", put_back_timeout="2m")
+    rolling("--limit", "web1")
     ansible.playbook(own_play(role("take_out"), role("put_back"), hosts="web1"))
-
-
-def test_a_near_miss_of_the_balancers_stops_the_run_and_their_absence_is_a_warning(ansible, rolling):
-    ansible.write("deploy.yml", [{"debug": {"msg": "deployed"}}])
-    ansible.inventory(
-        web={"web1": LOCAL | {"sluice_balancer": "lb"}, "web2": LOCAL, "web3": LOCAL | {"sluice_balancers": []}}
-    )
-    for output in (rolling(succeeds=False), ansible.playbook(own_play(role("take_out")), succeeds=False).stdout):
-        assert "web1: sluice_balancer is set and sluice_balancers is not" in output
-    assert "No host has sluice_balancers" in words(rolling("--limit", "web2"))
-    assert "WARNING]: No host" not in rolling("--limit", "web3")
-
-
-def test_two_balancers_in_one_batch_are_pointed_out(ansible, fleet):
-    fleet.write_inventory(ansible, patching_order=1, **SEQUENTIAL)
-    output = ansible.playbook(
-        "sluice.lb.rolling", "-e", "rolling_tasks=deploy.yml", "--check", "--limit", "web1,balancers"
-    ).stdout
-    assert "Batch 2 holds the balancers lb1, lb2" in words(output)
+    assert (pair.deploys.hosts, pair.out()) == (["web1"], [])
 
 
 @pytest.mark.parametrize("venv", VENVS.values(), ids=VENVS)

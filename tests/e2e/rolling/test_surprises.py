@@ -16,14 +16,14 @@ def hide(lb):
     lb.socket = str(Path(lb.socket).rename(lb.folder / "hidden"))
 
 
-def test_a_call_that_ansible_gives_up_on_leaves_the_host_in_doubt(ansible, rolling, pair):
-    pair.write_inventory(ansible, **SEQUENTIAL)
-    ansible.write("ansible.cfg", "[defaults]\ntask_timeout = 12\n")
+def test_a_role_that_ansible_gives_up_on_is_undone(ansible, pair):
+    pair.write_inventory(ansible)
     held = Request(pair.fronts["lb", "www"], "/hold")
     eventually(lambda: pair.webs["web1"].in_flight)
-    output, last = rolling.stops()
-    held.close()
-    assert (NOT_KNOWN in words(output), last[1:3], pair.out()) == (True, ("web1", "web2"), ["web1"])
+    ansible.playbook(own_play(role("take_out", timeout=6), pair.deploys.task, hosts="web1"), succeeds=False)
+    eventually(lambda: (pair.out(), pair.entries("lb")) == ([], []), "the undoing")
+    pair.webs["web1"].release()
+    assert (held.answer(), pair.deploys.hosts) == ("web1", [])
 
 
 @pytest.mark.parametrize("change", ["rename", "outage"])
@@ -42,7 +42,7 @@ def test_a_server_that_leaves_the_configuration_does_not_keep_its_mate_out(ansib
     with Fleet(["web1", "web2", "web3"], balancers=["lb"], global_lines="server-state-file {folder}/state") as fleet:
         fleet.reconfigure("lb", "defaults\n", "defaults\n load-server-state-from-file global\n")
         entry = {**fleet.entry("lb"), "state_file": str(fleet.lbs["lb"].folder / "state")}
-        fleet.write_inventory(ansible, sluice_balancers=[entry])
+        fleet.write_inventory(ansible, sluice_balancers=[entry], patching_batch_size=2)
         fleet.deploys.deploy = lambda host: host == "web2" and fleet.reconfigure("lb", "server web2", "#")
         output, last = rolling.stops("--limit", "web1,web2")
         assert (last[0], failures(output), fleet.admin("web1")) == ("web1", ["web2"], {"ready"})

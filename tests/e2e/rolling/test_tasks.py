@@ -5,7 +5,7 @@ import pytest
 from support.ansible import LOCAL
 from support.fleet import Fleet
 from support.haproxy import at
-from support.rollouts import PAIRS, REPORT, breaks, nowhere, own_play, role, states, words
+from support.rollouts import PAIRS, REPORT, breaks, nowhere, own_play, role, states
 from support.web import every
 
 
@@ -52,10 +52,11 @@ def test_it_mixes_with_haproxy_and_each_host_sees_its_entry(driven, ansible, rol
     assert (seen, driven.fleet.out(), states(ansible)) == ([{"maint"}] * 3, [], "done done done")
 
 
-def test_tags_never_skip_the_tasks_and_check_mode_runs_none(driven, rolling):
+def test_tags_never_skip_the_tasks_and_check_mode_runs_none(driven, ansible, rolling):
     driven.write_inventory()
     rolling("--check")
     assert [line for line in driven.log if not line.startswith("Deploy")] == []
+    ansible.write("deploy.yml", [driven.fleet.deploys.task, {"raw": "true", "tags": "other"}])
     rolling("--tags", "other", "--limit", "web1")
     assert driven.log == ["Out web1", "In web1"]
 
@@ -122,7 +123,8 @@ def test_a_canary_that_fails_without_a_rollback_stays_out(driven, rolling):
         ({"put_back": "missing.yml"}, {}, "cannot find the file 'missing.yml'"),
         ({"probe_host": "www"}, {}, "need a probe_path"),
         ({}, {"rolling_watch": 5, "rolling_ramp": "10%"}, "rolling_ramp needs weights"),
-        ({}, {"patching_batch_size": None}, "would all go out at once"),
+        ({"server": "web"}, {}, "needs a probe_port, or a port in its server"),
+        ({}, {"rolling_window": 2}, "rolling_window needs a floor"),
     ],
 )
 def test_a_mistake_changes_nothing(driven, rolling, entry, shared, message):
@@ -131,9 +133,10 @@ def test_a_mistake_changes_nothing(driven, rolling, entry, shared, message):
     assert (driven.log, driven.fleet.out()) == ([], [])
 
 
-def test_a_host_without_a_probe_is_a_warning_and_its_status_is_unknown(driven, ansible, rolling):
-    driven.write_inventory({"server": "web"})
-    assert "web1: nothing checks its health" in words(rolling("--limit", "web1"))
+def test_a_host_may_do_without_a_probe_and_its_status_is_unknown(driven, ansible, rolling):
+    driven.write_inventory({"server": "web", "probe": False}, patching_batch_size=None)
+    rolling("--limit", "web1,web2")
+    assert driven.log == [f"{step} {host}" for host in ("web1", "web2") for step in ("Out", "Deploy", "In")]
     assert "unknown" in ansible.playbook("sluice.lb.status", "--limit", "web1").stdout
 
 
@@ -198,6 +201,6 @@ def test_a_handler_from_before_the_role_never_runs_on_a_live_host(ansible):
     handlers = [noting(ansible, "restart", name="Restart")]
     play = own_play({"raw": "true", "notify": "Restart"}, role("take_out"), handlers=handlers)
     ansible.playbook(play, "-e", "fails=take_out", succeeds=False)
-    assert log() == ["take_out", "take_out", "put_back", "put_back"]
+    assert log() == ["take_out", "put_back"]
     ansible.playbook(play, "-e", "fails=nothing")
-    assert log()[4:] == ["take_out", "take_out", "restart"]
+    assert log()[2:] == ["take_out", "take_out", "restart"]

@@ -40,6 +40,7 @@ def test_the_steps_run_in_their_order(ansible, rolling, pair):
 def test_tags_never_skip_the_verification(ansible, rolling, pair):
     pair.write_inventory(ansible, **SEQUENTIAL)
     seen = write_steps(ansible, pair)
+    ansible.write("deploy.yml", [pair.deploys.task, {"raw": "true", "tags": "other"}])
     rolling("--tags", "other", "-l", "web1", rolling_handlers="handlers.yml", **STEPS)
     assert seen == ["prepare web1:", "verify web1: web1"]
 

@@ -46,7 +46,7 @@ def test_a_rollout_stops_in_every_way_and_resumes(ansible, rolling):
     ids=["run_once", "any_errors_fatal", "include"],
 )
 def test_a_failure_that_is_not_one_hosts_own_ends_with_the_hosts_given_up(ansible, rolling, pair, task):
-    pair.write_inventory(ansible, take_out_min_available=0)
+    pair.write_inventory(ansible, take_out_min_available=0, **PAIRS)
     ansible.write("deploy.yml", [task])
     output, last = rolling.stops()
     assert (last[1], "ansible_failed_task" in output) == ("web1, web2", False)

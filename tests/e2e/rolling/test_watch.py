@@ -2,13 +2,14 @@
 
 import itertools
 import threading
+import time
 
 import pytest
 
 from support.fleet import CHECK, Fleet
 from support.load import Load, paced
 from support.processes import owned
-from support.rollouts import PAIRS, REPORT, SEQUENTIAL, failures, own_play, report, role, states, words
+from support.rollouts import PAIRS, REPORT, SEQUENTIAL, failures, let_in, own_play, report, role, states, words
 from support.system import eventually
 from support.web import every
 
@@ -66,7 +67,7 @@ def test_a_build_that_fails_requests_behind_a_green_check_is_rolled_back(ansible
 @pytest.mark.every_haproxy
 def test_each_haproxys_counters_show_errors_and_requests_without_an_answer(ansible, rolling, haproxy):
     with Fleet(THREE, balancers=["lb"], binary=haproxy) as fleet, traffic(fleet, clients=6):
-        fleet.write_inventory(ansible)
+        fleet.write_inventory(ansible, **PAIRS)
         faults = {"web1": every(2, "close"), "web2": every(2)}
         fleet.deploys.deploy = lambda host: setattr(fleet.webs[host], "fault", faults[host])
         rolling.stops("--limit", "web1,web2", rolling_watch=LONG, **REPORT)
@@ -175,7 +176,9 @@ def test_a_failed_host_of_an_earlier_batch_does_not_stay_back_in(ansible, rollin
         def deploy(host):
             assert host != "web1"
             if host == during:
-                fleet.lbs["lb"].cli("enable server www/web1")
+                let_in(fleet, "lb", "web1")
+                eventually(lambda: fleet.admin("web1") == {"maint"}, "the guard")
+                time.sleep(0.5)
 
         fleet.deploys.deploy = deploy
         output, _last = rolling.stops(rolling_max_failures=1, **REPORT)

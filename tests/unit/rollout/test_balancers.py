@@ -3,8 +3,7 @@
 import pytest
 from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import retirement
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.balancers import balancers
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.config.balancers import balancers
 
 from support.released import INTERFACE
 
@@ -59,12 +58,6 @@ def test_each_key_describes_the_balancer_or_the_server():
     assert ipvs.servers == [{"host": "every_ipvs_key", "server": "192.0.2.12", **service, **probe}]
     defaults = [(each.machine, each.servers[0]["server"]) for each in balancers(["web1"], hostvars)]
     assert defaults == [("lb1", "web1"), ("lb2", "192.0.2.11")]
-
-
-def test_a_retired_host_is_forgotten_only_where_another_machine_has_its_record():
-    entries = ["lb", {"balancer": "director", "type": "ipvs"}, {"type": "vrrp"}]
-    hostvars = {"lb": {}, "director": {}, "web1": {"sluice_balancers": entries, "groups": {}}}
-    assert [call["machine"] for call in retirement.calls(["web1"], hostvars)] == ["lb", "director"]
 
 
 @pytest.mark.parametrize(

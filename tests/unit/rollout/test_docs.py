@@ -6,7 +6,7 @@ import pytest
 import yaml
 from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import balancers, files, plan, settings, spelling
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.config import balancers, files, plan, settings, spelling
 
 from support.paths import ROOT
 
@@ -29,7 +29,7 @@ def table(heading):
 def entry_keys():
     """By type, as the code names them when it refuses another."""
     keys = {}
-    for kind in balancers.BALANCER_KEYS:
+    for kind in balancers.KINDS:
         with pytest.raises(Exception, match="the keys are") as refusal:
             balancers.balancers(["web1"], {"web1": {"sluice_balancers": {"type": kind, "?": 1}}})
         keys[kind] = {"host", *re.search(r"the keys are (\w+(?:, \w+)*)", str(refusal.value))[1].split(", ")}

@@ -1,8 +1,9 @@
 """The user's files: inventories as people save them, and tasks."""
 
 import pytest
+from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import files
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.config import files
 
 
 @pytest.fixture
@@ -10,7 +11,8 @@ def check(tmp_path, monkeypatch):
     def check(name, content):
         (tmp_path / name).write_bytes(content)
         monkeypatch.setattr("ansible.context.CLIARGS", {"inventory": [str(tmp_path / name)]})
-        files.require_parsed_inventory(DataLoader())
+        inventory = InventoryManager(DataLoader(), [str(tmp_path / name)])
+        files.require_parsed_inventory(inventory._inventory.processed_sources)
 
     return check
 

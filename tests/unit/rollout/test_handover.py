@@ -1,7 +1,7 @@
 """Whether a VRRP machine may leave, for what its peers show. Pure."""
 
 import pytest
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import calls, machine, state
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.kinds import vrrp_fitness
 
 HEARING = {"hears_adverts": True, "master_address": "192.0.2.1"}
 
@@ -17,7 +17,6 @@ def shows(role, unfit=None, **more):
     [
         (shows("master"), [shows("backup", **HEARING)], None),
         (shows("backup"), [shows("master")], None),
-        (shows("fault"), [shows("fault")], None),
         (shows("master"), [], "no other machine"),
         (shows("master"), [shows("backup")], "hears no adverts"),
         (shows("master"), [shows("init")], "is in INIT"),
@@ -33,15 +32,5 @@ def shows(role, unfit=None, **more):
     ],
 )
 def test_a_machine_leaves_only_for_a_fit_peer(own, peers, cause):
-    seen, options = [own, *peers], {"type": "vrrp"}
-    balancers = [
-        state.Balancer(f"lb{index}", options, [{"host": f"lb{index}"}], peer_of="lb0" * bool(index))
-        for index in range(len(seen))
-    ]
-    run, batch = state.Run({"id": "a"}), state.Batch("a", {"lb0": state.Host()}, balancers)
-    machine.begin(run, batch, state.Stage.TAKE_OUT)
-    while batch.visits and (visit := batch.visits[0]).step == "inspect":
-        assert calls.next_call(run, batch, visit, state.Settings())["servers"] == [{"host": f"lb{visit.balancer}"}]
-        machine.absorb(run, batch, visit, state.Settings(), {"vrrp": seen[visit.balancer]}, None)
-    assert [visit.step for visit in batch.visits] == ([] if cause else ["drain"])
-    assert [cause in text for text in run.causes] == [True] * bool(cause)
+    lack = vrrp_fitness.lack(own["instances"][0], {f"lb{index}": peer for index, peer in enumerate(peers)})
+    assert cause in lack if cause else lack is None

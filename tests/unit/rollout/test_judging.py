@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import error_rates, state, watch
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.core import error_rates, state, watch
 
-Rate, Tally = error_rates.Rate, state.Tally
+Rate, Tally = error_rates.Rate, error_rates.Tally
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def reading(host, epoch, attempts, bad_answers):
 
 
 def test_counts_are_summed_over_balancers_and_reloads_from_the_first_reading():
-    window = state.Window(100, 0)
+    window = watch.Window(100, 0)
     watch.take_in(window, "lb1", [reading("a", "1", 900, 800), reading("a", "1", 910, 801), reading("a", "2", 2, 0)])
     watch.take_in(window, "lb2", [reading("a", "1", 5, 0), reading("a", "1", 25, 2)])
     watch.take_in(window, "lb1", [reading("a", "2", 42, 4), reading(None, "2", 99, 9)])
@@ -107,7 +107,7 @@ def test_counts_are_summed_over_balancers_and_reloads_from_the_first_reading():
 
 def watched(*readings):
     """The verdict and the doubt after a reading a second, each the host's and the others' counts."""
-    window, batch = state.Window(100, 0), state.Batch("", {}, [], watch=state.Watch(len(readings)))
+    window, batch = watch.Window(100, 0), state.Batch(None, "", {}, watch=state.Watch(len(readings)))
     for second, counts in enumerate(readings):
         watch.take_in(window, "lb", counts)
         watch.mark(window, second)
@@ -138,7 +138,7 @@ def test_requests_in_progress_at_a_reload_have_not_failed():
 
 
 def test_probes_that_fail_in_the_last_seconds_are_not_diluted_either():
-    window, batch = state.Window(100, 0), state.Batch("a", {}, [], watch=state.Watch(120))
+    window, batch = watch.Window(100, 0), state.Batch(None, "", {}, watch=state.Watch(120))
     for call in range(30):
         counts = [reading("a", str(call), 0, 0), reading("a", str(call), 40, 40 * (call == 29))]
         watch.take_in(window, "lb", counts, are_probes=True)

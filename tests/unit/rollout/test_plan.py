@@ -4,7 +4,7 @@ import random
 
 import pytest
 from ansible_collections.sluice.lb.plugins.filter.rolling import rolling_plan
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import summary
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.config.plan import Rules, for_the_run, plan
 
 
 @pytest.fixture
@@ -143,5 +143,34 @@ def test_no_batch_spans_two_zones_and_a_zone_is_finished_before_the_next():
     hostvars = {name: {"patching_zone": zone, "patching_batch_size": [1, 2]} for name, zone in zones.items()}
     planned = rolling_plan(list(hostvars), hostvars)
     assert hosts_of(planned) == ["b", "d f", "g", "c e", "h", "a"]
-    labels = [summary.label(batch) for batch in planned["batches"]]
+    labels = [for_the_run(batch).label for batch in planned["batches"]]
     assert labels[3::2] == ["no order, parallel, zone east", "no order, parallel"]
+
+
+BALANCED = {"sluice_balancers": "lb"}
+
+
+@pytest.mark.parametrize(
+    ("hostvars", "rules", "expected"),
+    [
+        ({"a": BALANCED, "b": BALANCED}, Rules(), ["a", "b"]),
+        ({"a": {"sluice_balancers": []}, "b": {}, "c": BALANCED}, Rules(), ["a b", "c"]),
+        (dict.fromkeys("abcde", BALANCED), Rules(serial=[1, "40%"]), ["a", "b c", "d e"]),
+        (dict.fromkeys("abc", BALANCED), Rules(serial=[1, 0]), ["a", "b c"]),
+        (dict.fromkeys("abc", BALANCED | {"patching_batch_size": 2}), Rules(serial=[1]), ["a b", "c"]),
+        (
+            {name: {} for name in "abcd"},
+            Rules(rivals=lambda: {"a": {"b"}, "b": {"a"}, "c": {"d"}, "d": {"c"}}),
+            ["a c", "b d"],
+        ),
+    ],
+)
+def test_batch_sizes_that_the_inventory_does_not_give(hostvars, rules, expected):
+    assert hosts_of(plan(hostvars, hostvars, [], rules)) == expected
+
+
+def test_a_window_stays_within_a_zone_and_leaves_a_sequential_group_as_it_is():
+    hostvars = {name: {"patching_zone": zone} for name, zone in zip("abcd", "xyxy", strict=True)}
+    hostvars |= {name: {"patching_order": 1, "patching_order_strategy": "sequential"} for name in "ef"}
+    planned = map(for_the_run, plan(hostvars, hostvars, [], Rules(window="50%"))["batches"])
+    assert [("".join(each.hosts), each.width) for each in planned] == [("e", None), ("f", None), ("ac", 2), ("bd", 2)]

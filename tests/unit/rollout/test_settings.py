@@ -1,9 +1,9 @@
 """The rollout's variables, as people write and misspell them."""
 
 import pytest
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout import settings, values
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.settings import seconds
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.spelling import meant
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.config import settings, values
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.config.settings import seconds
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.config.spelling import meant
 
 
 @pytest.mark.parametrize(
@@ -68,6 +68,11 @@ def test_what_is_and_is_not_a_near_miss():
         "sluicebalancers",
     ]
     assert set(map(meant, slips)) == {"sluice_balancers"}
+    assert [*map(meant, ["rolling_batch_size", "rolling_order", "take_out_timeouts"])] == [
+        "patching_batch_size",
+        "patching_order",
+        "take_out_timeout",
+    ]
     others = [
         "balancers",
         "load_balancers",
@@ -76,5 +81,6 @@ def test_what_is_and_is_not_a_near_miss():
         "patching_group",
         "rolling_batch",
         "app_balancers",
+        "patching_window",
     ]
     assert set(map(meant, others)) == {None}

@@ -7,14 +7,7 @@ fn key(pool: &str) -> Key {
 }
 
 fn host() -> Host {
-    Host {
-        name: "web1".into(),
-        server: "web1".into(),
-        pools: None,
-        protocol: None,
-        probing: None,
-        any_pool: false,
-    }
+    Host { name: "web1".into(), server: "web1".into(), ..Host::default() }
 }
 
 fn member(setting: Setting) -> Member {
@@ -46,6 +39,9 @@ fn held(was: Setting, owner: &str, held: bool) -> Entry {
         phase: Phase::Out,
         held,
         arrivals: Some(Arrivals { epoch: 1, count: 5 }),
+        changed_at: Some(60),
+        reached: None,
+        appeared: false,
     };
     Entry { hold: Some(hold), ..entry(was, owner) }
 }
@@ -169,8 +165,8 @@ fn a_server_that_did_not_stay_out_is_a_surprise() {
         (counted(Maint, 2, 3), vec![Surprise::Reached(key("www"), 3)]),
         (Member { has_old_arrivals: true, ..counted(Maint, 2, 3) }, vec![]),
         (Member { has_old_arrivals: true, ..counted(Maint, 1, 7) }, vec![Surprise::Reached(key("www"), 2)]),
-        (counted(Ready, 2, 0), vec![Surprise::PutBack(key("www"), Ready)]),
-        (counted(Drain, 1, 5), vec![Surprise::PutBack(key("www"), Drain)]),
+        (counted(Ready, 2, 0), vec![Surprise::PutBack(key("www"), Ready, 0)]),
+        (counted(Drain, 1, 5), vec![Surprise::PutBack(key("www"), Drain, 0)]),
         (Member { withheld: true, ..counted(Weight(7), 1, 4) }, vec![]),
         (elsewhere(Maint), vec![Surprise::Vanished(key("www"))]),
         (elsewhere(Ready), vec![Surprise::Vanished(key("www")), Surprise::Appeared(key("shop"))]),
@@ -217,4 +213,23 @@ fn a_pool_that_is_gone_since_an_earlier_run_is_forgotten_as_its_host_returns() {
     let entries = [Entry { key: key("gone"), ..held(Ready, "earlier", false) }, held(Ready, "us", true)];
     let decision = decided(Step::Restore, vec![member(Maint)], &entries).unwrap();
     assert_eq!((decision.entries.len(), decision.surprises.len()), (1, 0));
+}
+
+#[test]
+fn a_server_that_an_operator_has_disabled_anew_is_theirs() {
+    for (owner, epoch, changed_at, was) in [
+        ("earlier", 1, Some(61), Ready),
+        ("earlier", 1, Some(62), Maint),
+        ("earlier", 1, None, Ready),
+        ("earlier", 2, Some(1), Ready),
+        ("earlier", 2, Some(30), Maint),
+        ("us", 1, Some(900), Ready),
+    ] {
+        let mut entries = [held(Ready, owner, false)];
+        let member = Member { changed_at, arrivals: Arrivals { epoch, count: 5 }, ..member(Maint) };
+        let claimant =
+            Claimant { owner: Owner { id: "us".into(), ..Owner::default() }, ..Claimant::default() };
+        respect_operators(&mut entries, &[member], &claimant, Maint);
+        assert_eq!(entries[0].was, was, "{owner} {epoch} {changed_at:?}");
+    }
 }

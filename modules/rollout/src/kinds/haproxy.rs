@@ -9,10 +9,10 @@ use std::net::SocketAddr;
 use anyhow::{Error, Result, bail, ensure};
 use sluice_capacity::MinAvailable;
 use sluice_haproxy::ops::state::{Agent, Desired, End, Leftovers, Plan, State, Wait, Weight};
-use sluice_haproxy::reply::{Operational, Stat, Switch};
+use sluice_haproxy::reply::{self, Operational, Stat, Switch};
 use sluice_haproxy::{
-    Access, Admin, Cause, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Session, Snapshot,
-    first_contact,
+    Access, Admin, Cause, Command, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Session,
+    Snapshot, first_contact,
 };
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
@@ -22,6 +22,7 @@ use crate::journal::{Journal, Notice};
 use crate::member::{Host, Kind, Member, NotFound};
 use crate::probe::Probe;
 use crate::record::{Arrivals, Key, Setting};
+use crate::survey::Listed;
 use crate::watch::Count;
 
 pub struct Haproxy {
@@ -29,15 +30,34 @@ pub struct Haproxy {
     session: OnceCell<Session>,
     switches_agent: bool,
     patience: Patience,
+    /// The names of the backup servers that count towards the floor.
+    backups: BTreeSet<String>,
     clock: &'static dyn Clock,
+    /// The last observation.
+    snapshots: Vec<Snapshot>,
     /// From the first observation on.
     identity: Option<Identity>,
 }
 
 impl Haproxy {
     /// `switches_agent` is whether to switch a server's agent check off while it is out.
-    pub fn new(access: Access, switches_agent: bool, patience: Patience, clock: &'static dyn Clock) -> Self {
-        Haproxy { access, session: OnceCell::new(), switches_agent, patience, clock, identity: None }
+    pub fn new(
+        access: Access,
+        switches_agent: bool,
+        patience: Patience,
+        backups: BTreeSet<String>,
+        clock: &'static dyn Clock,
+    ) -> Self {
+        Haproxy {
+            access,
+            session: OnceCell::new(),
+            switches_agent,
+            patience,
+            backups,
+            clock,
+            snapshots: Vec::new(),
+            identity: None,
+        }
     }
 
     fn session(&self) -> Result<&Session> {
@@ -91,6 +111,7 @@ impl Haproxy {
         Ok(Desired {
             agent: if self.switches_agent { Agent::Switched(agent) } else { Agent::Unchanged },
             prove_health,
+            backups: Some(self.backups.clone()),
             weight,
             ..Desired::new(state)
         })
@@ -111,13 +132,14 @@ impl Haproxy {
         let key = Key {
             balancer: balancer.into(),
             pool: server.id().backend.to_string(),
-            server: host.server.clone(),
+            server: server.id().name.to_string(),
         };
         let setting = match server.state.admin {
             Admin::Ready => Setting::Ready,
             Admin::Drain => Setting::Drain,
             Admin::Maint => Setting::Maint,
         };
+        let is_vacated = host.address.is_some_and(|address| !address.is_of(&server.state));
         let has_agent = self.switches_agent && server.state.agent != Switch::None;
         let is_unreached = |(snapshot, server): &(&Snapshot, &Server)| {
             server.stat.idle_seconds.is_none_or(|idle| u64::from(idle) >= snapshot.info.uptime)
@@ -135,7 +157,9 @@ impl Haproxy {
             },
             has_old_arrivals: copies.iter().all(is_unreached) && servers().any(|it| it.stat.total_sessions > 0) && self.keeps_counters(copies[0].0)?,
 weight: server.state.weight.into(),
-            probe: probe(host, server)?,
+ changed_at: Some(copies[0].0.info.uptime.saturating_sub(copies[0].1.stat.unchanged_seconds.into())),
+ is_vacated,
+            probe: if is_vacated { None } else { probe(host, server)? },
             ..host.member(key, setting)
         })
     }
@@ -178,29 +202,80 @@ impl Balancer for Haproxy {
         }
         let mut members = Vec::new();
         for (host, selection) in hosts.iter().zip(selections) {
-            let mut by_backend = BTreeMap::<&str, Vec<_>>::new();
-            for &copy in
-                by_name.get(host.server.as_str()).into_iter().flatten().filter(|copy| selection.picks(copy.1))
-            {
-                by_backend.entry(copy.1.id().backend.as_str()).or_default().push(copy);
+            let candidates = match host.address {
+                Some(_) => by_name.values().flatten().collect(),
+                None => Vec::from_iter(by_name.get(host.server.as_str()).into_iter().flatten()),
+            };
+            let mut by_id = BTreeMap::<&ServerId, Vec<_>>::new();
+            for &copy in candidates.iter().copied().filter(|copy| selection.picks(copy.1)) {
+                by_id.entry(copy.1.id()).or_default().push(copy);
             }
-            let is_missing = by_backend.is_empty()
-                || host.pools.iter().flatten().any(|name| !by_backend.contains_key(&**name));
+            let is_missing = by_id.is_empty()
+                || host.pools.iter().flatten().any(|name| by_id.keys().all(|id| id.backend.as_str() != name));
             if let Some(misses) = is_missing.then(|| selection.misses(&snapshots)).flatten() {
                 bail!(host.not_found(Kind::Haproxy, Refusal::NotFound(misses)));
             }
-            for copies in by_backend.values() {
+            if let Some(slot) =
+                by_id.values().find(|copies| host.address.is_none() && is_filled_by_dns(copies[0]))
+            {
+                bail!(NotFound::Slot { host: host.name.clone(), slot: slot[0].1.id().to_string() });
+            }
+            for &copy in
+                candidates.iter().copied().filter(|copy| !selection.picks(copy.1) && copy.1.is_taken_out())
+            {
+                let is_it =
+                    |key: &Key| key.balancer == balancer && key.to_string() == copy.1.id().to_string();
+                if host.recorded.iter().any(is_it) {
+                    by_id.entry(copy.1.id()).or_default().push(copy);
+                }
+            }
+            for copies in by_id.values() {
                 members.push(self.member(host, &balancer, copies)?);
             }
         }
+        self.snapshots = snapshots;
         Ok(members)
+    }
+
+    fn roster(&self) -> Vec<Listed> {
+        let listed = |Server { stat, state }: &Server| Listed {
+            server: stat.id.name.to_string(),
+            address: state.ip(),
+            backup: stat.backup,
+        };
+        self.snapshots.iter().take(1).flat_map(|snapshot| &snapshot.servers).map(listed).collect()
+    }
+
+    fn has_restarted(&self) -> bool {
+        let mut processes = self.session.get().into_iter().flat_map(Session::clients).zip(&self.snapshots);
+        processes
+            .any(|(client, seen)| client.info().is_ok_and(|info| info.pid != seen.info.pid && !info.stopping))
+    }
+
+    fn hurry_out(&self, members: &[&Member]) -> Result<bool> {
+        // After a reload, a slot that was found by its address may be another host's.
+        let ids = Vec::from_iter(
+            members.iter().filter(|member| member.key.server == member.server).map(|member| id(member)),
+        );
+        let Some(first) = ids.first() else { return Ok(false) };
+        let commands = Vec::from_iter(
+            ids.iter().map(|id| vec![Command::new("set server").arg(id).words("state maint")]),
+        );
+        let mut were_in = false;
+        for client in self.session()?.clients() {
+            let states =
+                client.query(Command::new("show servers state").arg(&first.backend), reply::state)?;
+            were_in |= states.iter().any(|state| state.id == *first && state.admin != Admin::Maint);
+            client.change(&commands, |_| {})?;
+        }
+        Ok(were_in)
     }
 
     fn is_also_called(&self, name: &str) -> bool {
         self.identity.as_ref().is_some_and(|identity| identity.includes(name))
     }
 
-    fn guard(&self, members: &[&Member], floor: MinAvailable, _: &mut Journal) -> Result<()> {
+    fn check(&self, members: &[&Member], floor: MinAvailable, _: &mut Journal) -> Result<()> {
         let Patience { force, outwait_doubt } = self.patience;
         let leftovers = if force { Leftovers::Cut } else { Leftovers::Ignore };
         let desired =
@@ -308,7 +383,17 @@ fn selection(host: &Host) -> Result<Selection> {
         .map(|pools| pools.iter().map(name).collect::<Result<BTreeSet<_>>>())
         .transpose()?;
     ensure!(backends.as_ref().is_none_or(|backends| !backends.is_empty()), "its list of backends is empty");
-    Ok(Selection::Named { names: Some([name(&host.server)?].into()), backends })
+    Ok(match host.address {
+        Some(address) => Selection::At(vec![address], Selection::Named { names: None, backends }.into()),
+        None => Selection::Named { names: Some([name(&host.server)?].into()), backends },
+    })
+}
+
+/// Whether it is a slot of a `server-template`, which may have any of a name's addresses.
+fn is_filled_by_dns((snapshot, Server { state, .. }): (&Snapshot, &Server)) -> bool {
+    let is_sibling =
+        |other: &Server| other.id().backend == state.id.backend && state.shares_name_with(&other.state);
+    state.from_srv_record || (state.fqdn.is_some() && snapshot.servers.iter().any(is_sibling))
 }
 
 fn probe(host: &Host, Server { stat, state }: &Server) -> Result<Option<Probe>, NotFound> {

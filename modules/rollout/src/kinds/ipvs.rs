@@ -19,6 +19,7 @@ use crate::balancer::{Balancer, Patience, Traffic, Unavailable};
 use crate::journal::{Journal, Notice};
 use crate::member::{Host, Kind, Member};
 use crate::record::{Arrivals, Key, Setting};
+use crate::survey::Listed;
 
 #[derive(Default)]
 pub struct Director {
@@ -234,7 +235,13 @@ impl Balancer for Director {
         }
     }
 
-    fn guard(&self, members: &[&Member], floor: MinAvailable, journal: &mut Journal) -> Result<()> {
+    fn roster(&self) -> Vec<Listed> {
+        let listed =
+            |at: &SocketAddr| Listed { server: at.to_string(), address: Some(at.ip()), backup: false };
+        self.tables.values().flat_map(|table| table.keys()).map(listed).collect()
+    }
+
+    fn check(&self, members: &[&Member], floor: MinAvailable, journal: &mut Journal) -> Result<()> {
         self.guard_operators_zeros(members)?;
         let wait = Wait { budget: Default::default(), shutdown_sessions: false, is_required: true };
         for (key, servers) in self.by_service(members.iter().map(|member| (*member, Traffic::Stopped))) {

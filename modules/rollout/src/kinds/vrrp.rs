@@ -42,9 +42,10 @@ pub struct Vrrp {
 }
 
 /// Whether this machine could take over from another.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Inspection {
     pub instances: Vec<Instance>,
+    #[schemars(with = "Vec<String>")]
     pub pools: Vec<Pool>,
     /// Why it could not serve the clients that an address would bring.
     pub unfit: Option<String>,
@@ -197,7 +198,7 @@ impl Balancer for Vrrp {
     }
 
     /// The floor is a fit peer, which only the controller can see.
-    fn guard(&self, members: &[&Member], _: MinAvailable, journal: &mut Journal) -> Result<()> {
+    fn check(&self, members: &[&Member], _: MinAvailable, journal: &mut Journal) -> Result<()> {
         for member in members.iter().filter(|member| member.setting != self.out()) {
             let (router, file) = (Router::observe()?, file_of(member));
             if !router.instances.is_empty() {

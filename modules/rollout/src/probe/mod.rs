@@ -21,6 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const AT_ONCE: usize = 64;
 
 /// How to probe a host.
+#[derive(Clone)]
 pub struct Probing {
     /// By default, the server's.
     pub port: Option<u16>,

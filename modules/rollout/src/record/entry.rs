@@ -98,10 +98,19 @@ pub struct Hold {
     /// As the drain ended. `None` whenever the server may have traffic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrivals: Option<Arrivals>,
+    /// As the server's [`Member`](crate::Member) had it then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_at: Option<u64>,
+    /// The clients that reached it before the guard took it out again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached: Option<u64>,
+    /// The guard found it in a pool that did not have it before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub appeared: bool,
 }
 
 /// A run of Ansible. Only its controller can tell from this whether it is alive.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Owner {
     pub id: String,
     pub user: String,
@@ -114,7 +123,7 @@ pub struct Owner {
     pub started: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
     Draining,

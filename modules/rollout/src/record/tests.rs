@@ -61,6 +61,9 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
     let hold =
         any::<([String; 3], bool, Option<(u64, u64)>)>().prop_map(|([host, id, since], held, arrivals)| {
             Hold {
+                changed_at: None,
+                reached: None,
+                appeared: false,
                 server: host.clone(),
                 host,
                 owner: Owner { id, ..Owner::default() },

@@ -10,6 +10,7 @@ use sluice_sys::testing::FakeClock;
 use super::*;
 use crate::balancer::{Patience, Traffic};
 use crate::decide::Claimant;
+use crate::member::Host;
 use crate::record;
 
 const TIMEOUT: u64 = 120;
@@ -56,7 +57,7 @@ impl Balancer for Noting {
         unreachable!("no step here asks")
     }
 
-    fn guard(&self, _: &[&Member], _: MinAvailable, _: &mut Journal) -> Result<()> {
+    fn check(&self, _: &[&Member], _: MinAvailable, _: &mut Journal) -> Result<()> {
         Ok(())
     }
 
@@ -98,14 +99,7 @@ impl Balancer for Noting {
 
 /// The calls, the end, and the whole seconds that it took.
 fn run(step: Step, hosts: &[u64], folder: &Path) -> (String, End, u64) {
-    let host = |name: &u64| Host {
-        name: name.to_string(),
-        server: String::new(),
-        pools: None,
-        protocol: None,
-        probing: None,
-        any_pool: false,
-    };
+    let host = |name: &u64| Host { name: name.to_string(), ..Host::default() };
     let desired = Desired {
         step,
         hosts: hosts.iter().map(host).collect(),
@@ -117,6 +111,8 @@ fn run(step: Step, hosts: &[u64], folder: &Path) -> (String, End, u64) {
         floor: MinAvailable::NONE,
         share: None,
         tolerated_failures: 0.0,
+        remembered: Vec::new(),
+        lists_servers: false,
         record_folder: folder.into(),
     };
     let (calls, clock, mut journal) = (Rc::default(), FakeClock::default(), Journal::default());

@@ -54,19 +54,20 @@ impl Work<'_> {
             return Ok(End::NotDrained(left));
         }
         self.weigh_while_out()?;
-        if step == Step::Drain {
-            let (members, out) = (self.balancer.observe(&self.desired.hosts)?, self.balancer.out());
-            if let Some(member) = members.iter().find(|member| member.setting != out && !member.withheld) {
-                bail!("something else put {} in service as its drain ended", member.key);
-            }
-            self.finish(Some(members), |entry, member| {
-                if let Some(hold) = &mut entry.hold {
-                    (hold.phase, hold.held, hold.arrivals) =
-                        (Phase::Out, !park, member.map(|member| member.arrivals));
-                }
-                true
-            })?;
+        let (members, out) = (self.balancer.observe(&self.desired.hosts)?, self.balancer.out());
+        if let Some(member) = members.iter().find(|member| !member.is_out(out)) {
+            bail!("something else put {} in service as its drain ended", member.key);
         }
+        self.finish(Some(members), |entry, member| {
+            if let Some(hold) = &mut entry.hold {
+                (hold.arrivals, hold.changed_at) =
+                    (member.map(|it| it.arrivals), member.and_then(|it| it.changed_at));
+                if step == Step::Drain {
+                    (hold.phase, hold.held) = (Phase::Out, !park);
+                }
+            }
+            true
+        })?;
         Ok(End::Reached)
     }
 

@@ -119,6 +119,7 @@ impl Options {
         };
         let cuts = empties && self.shutdown_sessions;
         Desired {
+            backups: None,
             state: match self.state {
                 None => state::State::AtLeast(Admin::Ready),
                 Some(State::Enabled) => state::State::Exactly(Admin::Ready),

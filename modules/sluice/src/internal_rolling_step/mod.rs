@@ -1,16 +1,18 @@
 //! sluice.lb.internal_rolling_step: one step of a rollout, on one balancer.
 
-mod options;
-mod result;
+pub mod options;
+pub mod reply;
+pub mod result;
 mod vrrp;
 
 use std::error::Error;
 
 use anyhow::Result;
 use sluice_protocol::{Change, Module, Report, Spec};
+use sluice_rollout::guard::Guard;
 use sluice_rollout::kinds::tasks::Probes;
 use sluice_rollout::step::Plan;
-use sluice_rollout::{End, Journal, Notice};
+use sluice_rollout::{End, Journal, Notice, Step};
 
 use self::options::{Job, Options};
 use self::vrrp::Peer;
@@ -28,11 +30,12 @@ const SPEC: Spec = Spec {
     notes: &[],
     makes_changes: true,
     examples: include_str!("examples.yml"),
-    returns: result::RETURNS,
+    returns: &[],
 };
 
 enum Work {
     Step(Plan),
+    Guard(Guard),
     Probes(Probes),
     Peer(Peer),
 }
@@ -51,6 +54,9 @@ impl Module for RollingStep {
         let timeout = options.timeout;
         let mut journal = Journal::default();
         let work = options.into_job().and_then(|job| match job {
+            Job::Step(desired, balancer) if desired.step == Step::Guard => {
+                Ok(Work::Guard(Guard { desired, balancer }))
+            }
             Job::Step(desired, balancer) => Plan::new(desired, balancer, &mut journal).map(Work::Step),
             Job::Probes(desired) => Probes::new(desired).map(Work::Probes),
             Job::Peer(peer) => Ok(Work::Peer(peer)),
@@ -83,6 +89,7 @@ impl Module for RollingStep {
         let mut journal = self.journal;
         let end = match self.work {
             Work::Step(plan) => plan.apply(&shared::Attended, &mut journal),
+            Work::Guard(guard) => guard.run(&shared::Attended, &mut journal),
             Work::Probes(probes) => probes.run(&shared::Attended, &mut journal),
             Work::Peer(peer) => {
                 peer.apply(&mut journal).and_then(|()| peer.inspect(report)).map(|()| End::Reached)

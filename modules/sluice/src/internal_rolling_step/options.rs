@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use sluice_capacity::MinAvailable;
-use sluice_haproxy::{Access, Address, StateFile};
+use sluice_haproxy::{Access, Address, Endpoint, StateFile};
 use sluice_ipvs::address::Protocol;
 use sluice_protocol::{opt, options};
 use sluice_rollout::kinds::haproxy::Haproxy;
@@ -14,7 +14,7 @@ use sluice_rollout::kinds::ipvs::Director;
 use sluice_rollout::kinds::vrrp::{Pool, Service, Vrrp};
 use sluice_rollout::probe::{HostName, Probing, Request, UrlPath};
 use sluice_rollout::ramp::Share;
-use sluice_rollout::record::Owner;
+use sluice_rollout::record::{self, Owner};
 use sluice_rollout::{Balancer, Claimant, Desired, Host, Kind, Patience, Step};
 
 use super::vrrp::{Peer, PeerStep};
@@ -23,7 +23,7 @@ use crate::shared::lvs_options::PROTOCOLS;
 
 const STEPS: &[&str] = &[
     "check", "stop", "drain", "undo", "start", "restore", "survey", "release", "status", "watch", "eject",
-    "forget", "inspect", "yield", "resume",
+    "forget", "guard", "inspect", "yield", "resume",
 ];
 
 options! {
@@ -38,7 +38,7 @@ options! {
         ///
         /// V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
         /// fare. V(eject) takes servers out without waiting. V(forget) drops the servers from the record, and
-        /// leaves them as they are.
+        /// leaves them as they are. V(guard) keeps drained servers out until the timeout, or the owner's next step.
         ///
         /// For VRRP, V(inspect) waits until the machine is fit to take over, and tells how it stands. V(yield)
         /// prepares for another to take O(addresses) within O(timeout). V(resume) ends that, and inspects.
@@ -56,34 +56,40 @@ options! {
         /// As in M(sluice.lb.haproxy).
         min_available: MinAvailable = opt::string().default("1"),
         /// Who holds the hosts from now on. The step is refused a host that another owner holds.
-        owner: OwnerOptions = opt::dict::<OwnerOptions>().required().added("1.1.0"),
+        owner: OwnerOptions = opt::dict::<OwnerOptions>().required(),
         /// The ids of dead owners, whose hosts this one takes.
-        take_over: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
-        /// The hosts that this owner has taken out. Those that are not out any more are RV(exposed).
-        taken_out: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        take_over: Option<Vec<String>> = opt::list(opt::string()),
+        /// The hosts that this owner has taken out. Those that are not out any more are C(exposed).
+        taken_out: Option<Vec<String>> = opt::list(opt::string()),
         /// The hosts that served here when the owner's run began. Each must pass the checks of some pool.
-        served: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        served: Option<Vec<String>> = opt::list(opt::string()),
+        /// The backup servers that count towards O(min_available).
+        backups: Option<Vec<String>> = opt::list(opt::string()),
+        /// Return all the balancer's servers, and not only its backups.
+        list_servers: bool = opt::flag(),
+        /// What earlier steps returned as C(entries), in case the record has been deleted.
+        entries: Option<Vec<String>> = opt::list(opt::string()),
         /// Give the hosts up as soon as they are drained.
-        park: bool = opt::flag().added("1.1.0"),
-        /// While there are RV(doubts) that time can end, go on waiting until the timeout. For IPVS, refuse those
+        park: bool = opt::flag(),
+        /// While there are C(doubts) that time can end, go on waiting until the timeout. For IPVS, refuse those
         /// that it cannot.
-        await_certainty: bool = opt::flag().added("1.1.0"),
+        await_certainty: bool = opt::flag(),
         /// For servers that are to be watched, the percentage of their weight that they get. With it, V(restore)
         /// does not forget them.
-        share: Option<u8> = opt::int().range(1, 100).added("1.1.0"),
+        share: Option<u8> = opt::int().range(1, 100),
         /// How long V(watch) lasts, in milliseconds.
-        watch_ms: u64 = opt::int().default("0").range(0, 3_600_000).added("1.1.0"),
+        watch_ms: u64 = opt::int().default("0").range(0, 3_600_000),
         /// V(watch) ends early once more requests of a server than this, in a thousand, have failed.
-        tolerated_failures: u16 = opt::int().default("50").range(0, 1000).added("1.1.0"),
-        /// For VRRP, what serves on the machine that this one stands in for, as RV(vrrp) gives it.
-        pools: Option<Vec<Pool>> = opt::list(opt::string()).added("1.1.0"),
+        tolerated_failures: u16 = opt::int().default("50").range(0, 1000),
+        /// For VRRP, what serves on the machine that this one stands in for, as C(vrrp) gives it.
+        pools: Option<Vec<Pool>> = opt::list(opt::string()),
         /// What keepalived's checks added to all its priorities before the hold. V(inspect) waits for that again.
-        boost: Option<i32> = opt::int().added("1.1.0"),
+        boost: Option<i32> = opt::int(),
         /// For a machine that returns, the VRRP instances that were in FAULT before the hold. All that the others
         /// track must pass.
-        faulted: Option<Vec<String>> = opt::list(opt::string()).added("1.1.0"),
+        faulted: Option<Vec<String>> = opt::list(opt::string()),
         /// The virtual addresses to V(yield).
-        addresses: Option<Vec<IpAddr>> = opt::list(opt::string()).added("1.1.0"),
+        addresses: Option<Vec<IpAddr>> = opt::list(opt::string()),
     }
 
     pub struct OwnerOptions {
@@ -115,14 +121,14 @@ options! {
         /// As in M(sluice.lb.haproxy).
         state_file: Option<StateFile> = opt::path(),
         /// Whether to switch a server's agent check off while it is out.
-agent: bool = opt::boolean().default("true"),
+        agent: bool = opt::boolean().default("true"),
         /// The record's folder. By default C(/var/lib/sluice.lb) for root, and C(~/.local/state/sluice.lb)
         /// for other users.
         record_dir: Option<PathBuf> = opt::path(),
         /// Before a virtual address moves, delay its new connections and let the open ones finish.
-        hold_connections: bool = opt::boolean().default("true").added("1.1.0"),
+        hold_connections: bool = opt::boolean().default("true"),
         /// How long that may last, in seconds.
-        hold_timeout: u64 = opt::int().default("10").range(0, 3600).added("1.1.0"),
+        hold_timeout: u64 = opt::int().default("10").range(0, 3600),
     }
 
     pub struct ServerOptions {
@@ -130,6 +136,8 @@ agent: bool = opt::boolean().default("true"),
         host: String = opt::string().required(),
         /// Its name in HAProxy. For the other kinds, its address, with or without a port.
         server: String = opt::string().required(),
+        /// For HAProxy, its address, by which it is found in place of its name.
+        address: Option<Endpoint> = opt::string(),
         /// HAProxy's backends. By default, all that have the server.
         backend: Option<Vec<String>> = opt::list(opt::string()),
         /// IPVS's services. By default, all that have the server.
@@ -137,7 +145,7 @@ agent: bool = opt::boolean().default("true"),
         /// Only IPVS's services of this protocol.
         protocol: Option<Protocol> = opt::string().choices(PROTOCOLS),
         /// For IPVS, as in M(sluice.lb.lvs_server). For VRRP, the file that puts every instance in FAULT.
-        track_file: Option<PathBuf> = opt::path().added("1.1.0"),
+        track_file: Option<PathBuf> = opt::path(),
         /// Whether to probe a server that the balancer does not check itself.
         probe: bool = opt::boolean().default("true"),
         /// The TCP port to probe. By default, the server's.
@@ -146,11 +154,11 @@ agent: bool = opt::boolean().default("true"),
         /// Such a probe is made even where the balancer checks the server.
         probe_path: Option<UrlPath> = opt::string(),
         /// Makes that GET over TLS. The certificate is not checked.
-        probe_https: bool = opt::flag().added("1.1.0"),
+        probe_https: bool = opt::flag(),
         /// That GET's Host header, and the name that it asks for in TLS. By default, the server's address.
-        probe_host: Option<HostName> = opt::string().added("1.1.0"),
+        probe_host: Option<HostName> = opt::string(),
         /// Where it must pass the balancer's checks: in V(all) the pools where it served, or in V(any) one.
-        health: Health = opt::string().default("all").choices(&["all", "any"]).added("1.1.0"),
+        health: Health = opt::string().default("all").choices(&["all", "any"]),
     }
 }
 
@@ -207,6 +215,7 @@ impl Options {
                 Access { sockets, masters, state_file },
                 balancer.agent,
                 patience,
+                self.backups.into_iter().flatten().collect(),
                 &Attended,
             ))),
             Kind::Ipvs => Some(Box::new(Director::new(track_files, !self.await_certainty))),
@@ -239,7 +248,10 @@ impl Options {
             }
         };
         let AnyStep::Recorded(step) = self.step else { bail!("that step is only for the type vrrp") };
+        let remembered = self.entries.iter().flatten().map(|text| record::parse(text.as_bytes()));
         let desired = Desired {
+            remembered: remembered.collect::<Result<Vec<_>>>()?.concat(),
+            lists_servers: self.list_servers,
             step,
             hosts,
             run: self.run,
@@ -273,7 +285,9 @@ impl ServerOptions {
             self.probe_path.map(|path| Request { path, https: self.probe_https, host: self.probe_host });
         Host {
             name: self.host,
-            server: self.server,
+            server: self.address.map_or(self.server, |address| address.to_string()),
+            address: self.address,
+            recorded: Vec::new(),
             pools: match kind {
                 Kind::Haproxy => self.backend,
                 Kind::Ipvs => self.service_address,

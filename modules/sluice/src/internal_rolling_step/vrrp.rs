@@ -13,6 +13,7 @@ use sluice_sys::text::{counted, listed};
 use sluice_sys::wait::Deadline;
 use sluice_vrrp::{NoHold, NoNft};
 
+use super::reply::Reply;
 use crate::shared::Attended;
 
 /// These leave the record alone.
@@ -35,7 +36,8 @@ pub struct Peer {
 impl Peer {
     pub fn inspect(&self, report: &mut Report) -> Result<()> {
         if self.step != PeerStep::Yield {
-            report.set("vrrp", self.vrrp.inspect(&Deadline::on(&Attended, self.timeout))?);
+            let vrrp = Some(self.vrrp.inspect(&Deadline::on(&Attended, self.timeout))?);
+            report.set_each(Reply { vrrp, ..Reply::default() });
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! What is wanted of the selected servers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use sluice_capacity::MinAvailable;
@@ -74,6 +74,8 @@ pub struct Desired {
     pub must_be_certain: bool,
     pub leftovers: Leftovers,
     pub floor: MinAvailable,
+    /// The names of the backup servers that count towards the floor. `None` is all.
+    pub backups: Option<BTreeSet<String>>,
     pub must_exist: MustExist,
 }
 
@@ -93,6 +95,7 @@ impl Desired {
             must_be_certain: false,
             leftovers: Leftovers::Ignore,
             floor: MinAvailable::NONE,
+            backups: None,
             must_exist: MustExist::Everywhere,
         }
     }

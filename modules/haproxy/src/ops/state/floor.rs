@@ -1,6 +1,6 @@
 //! The floor: what each backend is left with.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use sluice_capacity::{LastServer, MinAvailable, Pool, Shortfall};
 
@@ -16,6 +16,8 @@ pub struct Loss {
     /// Those that lose a server which gets traffic now.
     backends: HashSet<Name>,
     takes_out: bool,
+    /// As in [`Desired`].
+    backups: Option<BTreeSet<String>>,
 }
 
 impl Loss {
@@ -29,13 +31,13 @@ impl Loss {
                 servers.insert(member.server.id().clone());
             }
         }
-        Self::of(servers, snapshot, desired.takes_out())
+        Loss { backups: desired.backups.clone(), ..Self::of(servers, snapshot, desired.takes_out()) }
     }
 
     pub fn of(servers: HashSet<ServerId>, snapshot: &Snapshot, takes_out: bool) -> Self {
         let serving_now = snapshot.pools().flat_map(|pool| serving(pool.iter().filter(|s| s.is_usable())));
         let lost = serving_now.map(Server::id).filter(|id| servers.contains(id));
-        Loss { backends: lost.map(|id| id.backend.clone()).collect(), servers, takes_out }
+        Loss { backends: lost.map(|id| id.backend.clone()).collect(), servers, takes_out, backups: None }
     }
 
     /// The servers that a floor is reckoned from. A percentage is of the active ones.
@@ -86,7 +88,11 @@ impl Loss {
     }
 
     fn left<'a>(&self, pool: &'a [Server]) -> Vec<&'a Server> {
-        serving(pool.iter().filter(|server| server.is_usable() && !self.servers.contains(server.id())))
+        let mut left =
+            serving(pool.iter().filter(|server| server.is_usable() && !self.servers.contains(server.id())));
+        let counts = |name: &Name| self.backups.as_ref().is_none_or(|names| names.contains(name.as_str()));
+        left.retain(|server| !server.stat.backup || counts(&server.id().name));
+        left
     }
 
     fn counted<'a>(pool: &[Server], floor: MinAvailable, name: &'a str, left: usize) -> Pool<'a> {

@@ -1,0 +1,304 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Takes the place of a marked play in Ansible's main process, and does the conductor's jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+from ansible.errors import AnsibleError
+from ansible.utils.display import Display
+
+from ..config import files, inventory, settings
+from ..config.values import Problems, given, read
+from ..core.balancer import Balancer
+from ..core.messages import Listed
+from ..core.words import listing
+from ..core.world import Failure, Part, Played, UserFile
+from . import enrolment, operations
+from .channel import Answer, End, Interrupt, Job
+from .client import Client, show
+from .hooks import MarkedPlay
+from .operations import Ending
+from .wrap import Playing, Wrap
+
+COLLECTION = Path(__file__).parents[4]
+CONDITION = "no longer meets the import's `when`"
+POLL_SECONDS = 0.05
+
+
+class Driver(Client):
+    def __init__(self, queue: Any, play: MarkedPlay) -> None:
+        self.wrap, self.scope = Wrap(queue, play), uuid.uuid4().hex
+        self.hostvars, self.hosts = enrolment.PlayVars(self.wrap), self.wrap.hosts
+        self.unloaded: dict[str, str] = {}
+        self.plays: dict[Part, Any] = {}
+        # Messages that came while a play ran, and that must wait for its end.
+        self.deferred: deque[Any] = deque()
+        # What to raise once the conductor has wound the rollout up, and whether it has been told.
+        self.interruption: BaseException | None = None
+        self.has_told = self.is_playing = self.must_finish = False
+
+    def drive(self) -> int:
+        wrap = self.wrap
+        try:
+            with self._catching_signals():
+                result = self._show_status() if wrap.mark.purpose == "status" else self._end(self._roll())
+        except AnsibleError as refusal:
+            result = self._end(self._pass_over(str(refusal.message)))
+        if self.interruption:
+            raise self.interruption
+        return result
+
+    def _enrol(self) -> None:
+        wrap, of_play = self.wrap, self.wrap.variables(None)
+        if wrap.mark.purpose != "play":
+            wrap.loader.set_basedir(str(files.base_folder(files.named("rolling_tasks", of_play))))
+        self._expect_report(
+            settings.parse(wrap.variables(self.hosts[0]) if self.hosts else of_play, Problems()).get("rolling_report")
+        )
+        if (wrap.is_left_out_by_limit() and not wrap.mark.is_only_play) or wrap.start_at_task() == "later":
+            self.hosts = []
+            return
+        enrolment.check_play(wrap, of_play)
+        self.hosts = [name for name in self.hosts if wrap.meets_conditions(name)]
+        first = wrap.variables(self.hosts[0]) if self.hosts else of_play
+        if settings.parse(first, Problems()).get("rolling_gather_facts"):
+            self._load("gather_facts.yml", lambda _host: [])
+        if "rolling_vars_files" in first:
+            self._load("vars_files.yml", lambda host: enrolment.vars_files(wrap.variables(host)))
+
+    def _load(self, file: str, files_of: Callable[[str], list[str]]) -> None:
+        if paths := {name: files_of(name) for name in self.hosts if name not in self.unloaded}:
+            tasks = f"{COLLECTION}/playbooks/tasks/{file}"
+            play = self.wrap.side_play("Load what the plan may need", tasks, has_handlers=False)
+            failures = self._run(play, list(paths), {"sluice_files": paths}).failures
+            self.unloaded.update((name, f"{failure.why}, before the plan") for name, failure in failures.items())
+
+    def _expect_report(self, path: str | None) -> None:
+        if self.wrap.mark.purpose != "status" and (problem := self.perform(operations.expect_report, path)):
+            raise AnsibleError(f"Nothing was changed. {problem}.")
+
+    def _roll(self) -> Ending:
+        self._enrol()
+        if not self.hosts:
+            return self._pass_over(None)
+        if self.wrap.needs_no_drain():
+            show(
+                f"The tags select no task of this play that changes a host, so none is taken out: {listing(self.hosts)}"
+            )
+            failures = self._run(self.wrap.users_play(None), self.hosts).failures
+            return self._pass_over(f"{listing(failures)}: failed; see above." if failures else None)
+        order, path = enrolment.order(self.wrap, self.hosts, self.unloaded, self.hostvars)
+        self._expect_report(path)
+        if order is None:
+            Display().warning(
+                f"Skipping this rollout: it comes before {listing(enrolment.Resuming.awaited)}, in rolling_from"
+            )
+            self.hosts = []
+            return self._pass_over(None)
+        self._load_users_steps(order.whole.run)
+        return self.perform(operations.roll, order)
+
+    def _load_users_steps(self, run: Any) -> None:
+        """Before the plan, so that a mistake in one takes nobody out."""
+        wrap, paths = self.wrap, {}
+        for name in files.STEPS:
+            try:
+                value = given(read(self.hostvars[self.hosts[0]], name))
+            except ValueError as problem:
+                raise AnsibleError(f"Nothing was changed. {name} {problem}.") from None
+            paths[name] = value and files.find_tasks(name, str(value))
+        if path := paths["rolling_prepare"]:
+            self.plays[Part.PREPARE] = wrap.side_play("Prepare the hosts while they serve", path, has_handlers=False)
+        if path := paths["rolling_rollback"]:
+            self.plays[Part.ROLLBACK] = wrap.side_play("Roll back", path)
+        if verify := paths["rolling_verify"]:
+            wrap.side_play("Verify", verify)
+        self.plays[Part.DEPLOY] = wrap.users_play(None if run.check_mode else verify)
+        run.prepares, run.rolls_back = Part.PREPARE in self.plays, Part.ROLLBACK in self.plays and not run.check_mode
+        # In a play of the user's own, `meta: end_host` means that the host needs no more.
+        self.must_finish = wrap.mark.purpose == "tasks" or bool(verify)
+
+    def _pass_over(self, failure: str | None) -> Ending:
+        if not failure and self.wrap.mark.is_last and (awaited := enrolment.Resuming.awaited):
+            failure = f"{listing(awaited)}: cannot resume from a host that is not in the plan of any rollout"
+        causes = {name: self.unloaded.get(name, "") for name in self.hosts}
+        return self.perform(operations.pass_over, causes, failure, bool(self.wrap.play.check_mode))
+
+    def _end(self, ending: Ending) -> int:
+        if self.wrap.mark.purpose != "status":
+            self.wrap.publish(ending.report)
+        return self._show(
+            ending.lines, ending.report["message"] if ending.report["result"] == "failed" else None, ending.at_fault
+        )
+
+    def _show(self, lines: list[str], failure: str | None, at_fault: list[str]) -> int:
+        if lines:
+            show("\n".join(["", *lines]))
+        if failure:
+            sys.stdout.flush()
+            Display().display(failure, color=constants.COLOR_ERROR, stderr=True)
+        return self.wrap.result((at_fault or self.hosts[:1]) if failure else None)
+
+    def _show_status(self) -> int:
+        self._enrol()
+        loaded, problems = [name for name in self.hosts if name not in self.unloaded], Problems()
+        inventory.check_spelling(loaded, self.hostvars, problems)
+        problems.raise_any()
+        whole = enrolment.whole(loaded, self.hostvars, {name: {} for name in loaded}, check_mode=False)
+        lines, gaps = self.perform(operations.show_status, whole)
+        return self._show(
+            lines, " ".join([*(f"{name} is not shown: {why}." for name, why in self.unloaded.items()), *gaps]), []
+        )
+
+    @contextlib.contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        """The first lets the conductor wind the rollout up. A second ends the playbook at once."""
+        main = os.getpid()
+
+        def interrupt(number: int, _frame: object) -> None:
+            if os.getpid() != main:
+                signal.signal(number, signal.SIG_DFL)
+                os.kill(os.getpid(), number)
+            is_second, self.interruption = self.interruption is not None, KeyboardInterrupt()
+            if is_second or self.is_playing:
+                raise KeyboardInterrupt
+
+        before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def next_message(self) -> Any:
+        while not self.deferred:
+            if self.interruption and not self.has_told:
+                self._tell_of_interruption()
+            elif self.conductor.poll(POLL_SECONDS):
+                return super().next_message()
+        if self.interruption and not self.has_told:
+            self._tell_of_interruption()
+            return self.next_message()
+        return self.deferred.popleft()
+
+    def _tell_of_interruption(self) -> None:
+        is_signal = isinstance(self.interruption, KeyboardInterrupt)
+        why = "The playbook was interrupted." if is_signal else "Ansible could not go on; see its error below."
+        with contextlib.suppress(OSError):
+            self.conductor.send(Interrupt(why, frozenset(self.wrap.begun)))
+        self.has_told, self.deferred = True, deque(each for each in self.deferred if not isinstance(each, Job))
+        while not any(isinstance(each, End) for each in self.deferred) and not isinstance(
+            message := super().next_message(), Interrupt
+        ):
+            self.deferred.extend([] if isinstance(message, Job) else [message])
+
+    def handle(self, message: Any) -> None:
+        try:
+            if isinstance(message, Job) and message.method == "play" and message.arguments[2]:
+                self._slide(message)
+            else:
+                super().handle(message)
+        except (AnsibleError, KeyboardInterrupt) as error:
+            if self.has_told:
+                raise
+            self.interruption = self.interruption or error
+
+    def _run(
+        self,
+        play: Any,
+        hosts: list[str],
+        variables: dict[str, Any] | None = None,
+        playing: Playing | None = None,
+        **options: Any,
+    ) -> Playing:
+        playing = playing or Playing(self.wrap, hosts)
+        play.vars = play.vars | (variables or {})
+        self.is_playing = True
+        try:
+            if self.interruption and not self.has_told:
+                raise KeyboardInterrupt
+            playing.run(play, **options)
+        finally:
+            self.is_playing = False
+        return playing
+
+    def open_links(self, machines: dict[str, None]) -> None:
+        file = f"{COLLECTION}/roles/take_out/tasks/links.yml"
+        play = self.wrap.side_play("Connect the rollout to its balancers", file, has_handlers=False, is_for_links=True)
+        self._run(play, self.hosts[:1], {"sluice_work": {"links": list(machines), "scope": self.scope}})
+
+    def run_files(self, by_host: dict[str, UserFile]) -> dict[str, str]:
+        play = self.wrap.side_play("Drive the balancers", f"{COLLECTION}/playbooks/tasks/user_file.yml")
+        playing = self._run(
+            play, list(by_host), {"sluice_files": {name: each._asdict() for name, each in by_host.items()}}
+        )
+        return {
+            name: each.why if each.can_roll_back else "a machine became unreachable"
+            for name, each in playing.failures.items()
+        }
+
+    def identify(self, servers: list[Listed]) -> list[str]:
+        return inventory.identify(servers, self.hostvars[self.hosts[0]]["groups"]["all"], self.hostvars)
+
+    def begin(self, hosts: list[str]) -> list[Balancer] | str | None:
+        """The lists of companions may depend on the batch, so they are read only now."""
+        if skipped := [name for name in hosts if not self.wrap.meets_conditions(name)]:
+            return f"{listing(skipped)}: not rolled, since it {CONDITION}."
+        variables = self.wrap.variables(hosts[0], hosts)
+        has_companions = any(name in variables for name in inventory.COMPANIONS)
+        return inventory.companions(hosts, variables, self.hostvars) if has_companions else None
+
+    def play(self, part: Part, hosts: list[str], _window: list[str]) -> Played:
+        playing = Playing(self.wrap, hosts, self.must_finish or part is not Part.DEPLOY)
+        self._run(self.plays[part], hosts, playing=playing, are_users_tasks=part is Part.DEPLOY)
+        failures = {name: failure for name in hosts if (failure := playing.failures.get(name) or self._skipped(name))}
+        return Played(failures, playing.end if part is Part.DEPLOY else None)
+
+    def _skipped(self, host: str) -> Failure | None:
+        return None if self.wrap.meets_conditions(host) else Failure(f"it {CONDITION}", can_roll_back=False)
+
+    def _slide(self, first: Job) -> None:
+        """Runs the play on a whole window. Each host begins when its job comes, and that is answered when it ends."""
+        waiting = [name for name in first.arguments[2] if name not in self.wrap.begun or name in first.arguments[1]]
+        playing, running = Playing(self.wrap, list(waiting), self.must_finish), dict[str, int]()
+        playing.admitted.clear()
+        self.deferred.appendleft(first)
+
+        def turn() -> None:
+            for name in [name for name in running if playing.has_ended(name)]:
+                failure = playing.failure(name) or self._skipped(name)
+                self.conductor.send(Answer(running.pop(name), Played({name: failure} if failure else {})))
+            while self.conductor.poll(0 if running or self.deferred or not waiting else POLL_SECONDS):
+                self.deferred.append(Client.next_message(self))
+            while self.deferred and not isinstance(message := self.deferred[0], End):
+                if not isinstance(message, Job) or message.method in ("identify", "begin"):
+                    Client.handle(self, message)
+                elif message.method == "play" and message.arguments[2] and (name := message.arguments[1][0]) in waiting:
+                    waiting.remove(name)
+                    playing.admit(name)
+                    running[name] = message.number
+                else:
+                    break
+                self.deferred.popleft()
+            # Another play must run first, or the rollout is over.
+            while self.deferred and not running and waiting:
+                playing.dismiss(waiting.pop())
+
+        play = self.plays[Part.DEPLOY].copy()
+        play.strategy = play.strategy.replace("linear", "free").replace("host_pinned", "free")
+        play.any_errors_fatal, play.max_fail_percentage = False, None
+        self._run(play, waiting, playing=playing, on_turn=turn, are_users_tasks=True)
+        for name, number in running.items():
+            failure = playing.failures.get(name) or self._skipped(name)
+            self.conductor.send(Answer(number, Played({name: failure} if failure else {})))

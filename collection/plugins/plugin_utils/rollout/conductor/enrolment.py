@@ -1,0 +1,125 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Reads a marked play's hosts and their variables, and makes the conductor's order of them."""
+
+from __future__ import annotations
+
+import functools
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from ansible import context
+from ansible.errors import AnsibleError
+
+from ..config import balancers, files, inventory, plan, settings
+from ..config.values import Problems, ReadOnce, given, inventory_hosts, is_list, items, read
+from ..core.state import Batch
+from ..core.words import listing
+from . import owner
+from .operations import Order
+from .wrap import Wrap, needs_lockstep
+
+
+class PlayVars(ReadOnce):
+    """The hosts of the play have its variables too."""
+
+    def __init__(self, wrap: Wrap) -> None:
+        super().__init__(wrap.hostvars)
+        self._wrap, self._own = wrap, set(wrap.hosts)
+
+    def __missing__(self, host: str) -> Mapping[str, Any]:
+        return self.setdefault(host, self._wrap.variables(host)) if host in self._own else super().__missing__(host)
+
+
+class Resuming:
+    """`rolling_from` is a place in all that a site's playbook rolls."""
+
+    # Its hosts, while no rollout has had them, and once one has.
+    awaited: list[str] = []  # noqa: RUF012
+    reached: list[str] = []  # noqa: RUF012
+
+
+def vars_files(variables: Mapping[str, Any]) -> list[str]:
+    value = given(variables.get("rolling_vars_files"))
+    return [files.find(name) for name in (value if is_list(value) else items(value) if value else ())]
+
+
+def check_play(wrap: Wrap, of_play: Any) -> None:
+    """What is wrong whatever the hosts' variables are."""
+    files.require_parsed_inventory(wrap.parsed_sources())
+    problems, purpose = Problems(), wrap.mark.purpose
+    if not wrap.matched:
+        limit = " within --limit" * bool(context.CLIARGS.get("subset"))
+        problems.add(f"The pattern {listing(map(str, wrap.play.hosts))} matches no host{limit}")
+    if purpose == "tasks" and "rolling_hosts" not in of_play and not context.CLIARGS.get("subset"):
+        problems.add("Name the hosts to roll with -e rolling_hosts=PATTERN, or with --limit")
+    if purpose != "status" and (tags := {"always", "tagged"}.intersection(context.CLIARGS.get("skip_tags") or ())):
+        problems.add(
+            f"A rollout cannot run with --skip-tags {min(tags)}, which skips the handlers and the verification"
+        )
+    if purpose != "status" and wrap.start_at_task() == "here":
+        problems.add("--start-at-task would skip tasks in the first batch alone. To resume, use -e rolling_from=HOST")
+    problems.raise_any()
+
+
+def whole(hosts: list[str], hostvars: PlayVars, parsed: Mapping[str, Mapping[str, Any]], check_mode: bool) -> Batch:
+    """`parsed` are the settings of the hosts that have loaded their variables."""
+    run = settings.new_run(owner.this_run("playbook"), next(iter(parsed.values()), {}), check_mode)
+    batch = Batch(run, uuid.uuid4().hex[:12], {name: settings.of_host(parsed.get(name, {})) for name in hosts})
+    return batch.attach(balancers.balancers(parsed, hostvars))
+
+
+def order(
+    wrap: Wrap, hosts: list[str], unloaded: dict[str, str], hostvars: PlayVars
+) -> tuple[Order | None, str | None]:
+    """Checks all the input, and gives the report's path. A rollout that comes before `rolling_from` has no order."""
+    problems, loaded, of_play = Problems(), [name for name in hosts if name not in unloaded], wrap.variables(None)
+    parsed = {name: settings.parse(hostvars[name], problems, name) for name in loaded}
+    agreed, first = settings.of_run(parsed, problems), hostvars[(loaded or hosts)[0]]
+    inventory.check_spelling(loaded, hostvars, problems)
+    if wrap.mark.purpose == "tasks":
+        for name in loaded:
+            files.check_loaded(hostvars[name], of_play, problems)  # type: ignore[arg-type]
+        problems.raise_any()
+        if not any(files.named(name, of_play) for name in ("rolling_tasks", "rolling_roles")):
+            raise AnsibleError("name the tasks to run with -e rolling_tasks=FILE, or roles with rolling_roles")
+    problems.raise_any()
+    unlisted = inventory.unlisted(loaded, hostvars, problems)
+    batch = whole(hosts, hostvars, parsed, bool(wrap.play.check_mode))
+    inventory.check_kinds(batch.balancers, batch.hosts, (), problems)
+    has_companions = any(name in hostvars[host] for host in loaded for name in inventory.COMPANIONS)
+    if "rolling_window" in agreed:
+        _check_window(wrap, batch, has_companions, problems)
+    problems.raise_any()
+    if (start := _resume_point(inventory_hosts(read(first, "rolling_from"), hostvars), hosts)) is None:
+        return None, agreed.get("rolling_report")
+    rivals = functools.cache(lambda: inventory.rivals(first["groups"]["all"], hostvars))
+    rules = plan.Rules(inventory.clusters(batch.balancers), wrap.play.serial, agreed.get("rolling_window"), rivals)
+    planned = plan.plan(hosts, hostvars, start, rules)
+    batch.run.max_failures = settings.allowed_failures(agreed, len(planned["hosts"]))
+    has_last_word = has_companions or bool(wrap.mark.conditions)
+    batches = [*map(plan.for_the_run, planned["batches"])]
+    return Order(batch, batches, unloaded, unlisted, agreed.get("rolling_stop_after"), has_last_word), agreed.get(
+        "rolling_report"
+    )
+
+
+def _check_window(wrap: Wrap, batch: Batch, has_companions: bool, problems: Problems) -> None:
+    for task in wrap.selected_tasks() + [each for block in wrap.play.handlers for each in block.get_tasks()]:
+        for keyword in needs_lockstep(task):
+            problems.add(f"rolling_window cannot honour {keyword}, in the task {str(task.get_name())!r}")
+    for balancer in (each for each in batch.balancers if not each.HAS_POOLS):
+        problems.add(f"rolling_window needs a floor, which the type {balancer.options['type']} lacks", *balancer.hosts)
+    if has_companions:
+        problems.add("rolling_window cannot honour take_out_hosts")
+
+
+def _resume_point(start: list[str], hosts: list[str]) -> list[str] | None:
+    if not start or start == Resuming.reached:
+        return []
+    if not set(start).issubset(hosts) and files.playbook_folders():
+        Resuming.awaited = start
+        return None
+    Resuming.awaited, Resuming.reached = [], start
+    return start

@@ -1,0 +1,143 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Makes ansible-playbook hand a marked play over to us. With wrap.py, this is all that uses Ansible's private API.
+
+It fails closed, three times over. The play of sluice.lb.roll_next_play raises an error unless we have removed it.
+A play that we have taken over gives its tasks to nobody else. And wrap.py stops a task on a host that is not out.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ansible import context
+from ansible.errors import AnsibleError
+from ansible.executor.playbook_executor import PlaybookExecutor
+from ansible.executor.task_queue_manager import TaskQueueManager
+from ansible.inventory.host import Host
+from ansible.playbook import Playbook
+from ansible.playbook.play import Play
+from ansible.plugins.strategy import StrategyBase
+from ansible.utils.collection_loader import AnsibleCollectionConfig
+from ansible.utils.collection_loader._collection_finder import (
+    _get_collection_name_from_path,
+    _get_collection_playbook_path,
+)
+
+# Among a play's variables: what to do with the next play. It is `play`, `tasks` for sluice.lb.rolling, or `status`.
+MARK = "sluice_wraps"
+NOT_WRAPPED = "sluice.lb cannot roll this play on this version of Ansible, so none of its tasks has run"
+
+
+class Mark(NamedTuple):
+    purpose: str
+    # The `when` of the imports that it came by.
+    conditions: list[Any]
+    is_only_play: bool = False
+    # No other play of its playbook is marked after it.
+    is_last: bool = False
+
+
+class Listeners:
+    """What wrap.py wants to know while it runs a play."""
+
+    on_turn: Callable[[Any, Any], list[Any] | None] | None = None
+    on_task: Callable[[Any, Any], None] | None = None
+
+
+class MarkedPlay(Play):
+    mark: Mark
+
+    def compile(self) -> list[Any]:
+        raise AnsibleError(NOT_WRAPPED)
+
+
+def install(driver: Callable[[Any, MarkedPlay], Any]) -> None:
+    """As Ansible reads sluice.lb.roll_next_play. `driver(queue, play).drive()` gives what the play's run would."""
+    # Having read a collection's playbook, Ansible would look there first for every short name, such as `haproxy`.
+    own = {_collection_of(name) for name in context.CLIARGS.get("args", ())} - {"sluice.lb"}
+    AnsibleCollectionConfig.default_collection = own.pop() if len(own) == 1 else None
+    _patch(driver)
+
+
+def _collection_of(playbook: str) -> str | None:
+    found = _get_collection_playbook_path(playbook)
+    name: str | None = found[2] if found else _get_collection_name_from_path(playbook)
+    return name
+
+
+def _around(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
+    """The decorated function replaces the method, and gets it as its first argument."""
+
+    def replace(function: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, functools.wraps(original)(lambda *given, **named: function(original, *given, **named)))
+
+    return replace
+
+
+@functools.cache
+def _patch(driver: Callable[[Any, MarkedPlay], Any]) -> None:
+    waiting: list[Any] = []
+    emptied: list[Any] = []
+
+    @_around(Playbook, "get_plays")
+    def get_plays(original: Any, playbook: Any) -> list[Any]:
+        plays = _marked(original(playbook), waiting)
+        is_last = _get_collection_playbook_path(last := context.CLIARGS["args"][-1])
+        if waiting and not _only_lists() and (plays or playbook._file_name in (last, is_last and is_last[1])):
+            raise AnsibleError("sluice.lb.roll_next_play rolls the play that follows it, and none does")
+        emptied[:] = [playbook] * (not plays)
+        return plays
+
+    @_around(PlaybookExecutor, "_get_serialized_batches")
+    def batches(original: Any, executor: Any, play: Any) -> Any:
+        # One batch, even without hosts. Ansible ends the playbook if as many hosts fail as it has.
+        return (
+            [[Host("")] * (len(executor._inventory.hosts) + 2)]
+            if isinstance(play, MarkedPlay)
+            else original(executor, play)
+        )
+
+    @_around(TaskQueueManager, "run")
+    def run(original: Any, queue: Any, play: Any) -> Any:
+        return driver(queue, play).drive() if isinstance(play, MarkedPlay) else original(queue, play)
+
+    @_around(TaskQueueManager, "send_callback")
+    def send_callback(original: Any, queue: Any, method: str, *arguments: Any, **named: Any) -> None:
+        if method == "v2_runner_on_start" and Listeners.on_task:
+            Listeners.on_task(*arguments)
+        if method != "v2_playbook_on_stats" or not emptied:
+            original(queue, method, *arguments, **named)
+
+    @_around(StrategyBase, "get_hosts_left")
+    def get_hosts_left(original: Any, strategy: Any, iterator: Any) -> Any:
+        return (Listeners.on_turn and Listeners.on_turn(strategy, iterator)) or original(strategy, iterator)
+
+
+def _only_lists() -> bool:
+    return any(context.CLIARGS.get(name) for name in ("syntax", "listhosts", "listtasks", "listtags"))
+
+
+def _marked(plays: list[Any], waiting: list[Any]) -> list[Any]:
+    """Without our own plays, each of which has marked the next. One that ends a playbook stays `waiting`."""
+    kept, last = [], None
+    for play in plays:
+        if MARK in play.vars:
+            waiting.append(play)
+            continue
+        kept.append(play)
+        if waiting and not _only_lists():
+            conditions = [
+                *(each for ours in waiting for each in ours.tasks[0].when),
+                *(play._included_conditional or ()),
+            ]
+            for ours in reversed(waiting):
+                play.vars = ours.vars | play.vars
+            play.__class__, play.mark, last = MarkedPlay, Mark(str(play.vars.pop(MARK)), conditions), play
+        waiting.clear()
+    if last:
+        last.mark = last.mark._replace(is_last=True, is_only_play=len(kept) == 1)
+    return kept

@@ -1,0 +1,97 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Taking a batch out, undoing that, and keeping failed hosts out."""
+
+from __future__ import annotations
+
+import asyncio
+
+from .balancer import Balancer, together, turns
+from .state import Batch, Phase
+from .words import listing
+
+
+async def stop_traffic(batch: Batch, phase: Phase = Phase.LEAVING) -> None:
+    """Traffic stops everywhere before the wait anywhere. A drain includes the stop, so a lone balancer needs none."""
+    for balancer in batch.balancers:
+        balancer.absent = False
+    await together(batch.balancers, phase, lambda each, hosts: each.check(hosts))
+    for turn in turns(batch.balancers) if len(batch.balancers) > 1 or batch.window else ():
+        if _goes_on(batch, phase):
+            await together(turn, phase, lambda each, hosts: each.stop(hosts))
+
+
+async def _drain(batch: Batch, phase: Phase) -> None:
+    for turn in turns(batch.balancers):
+        if _goes_on(batch, phase):
+            await together(turn, phase, lambda each, hosts: each.drain(hosts))
+
+
+def _goes_on(batch: Batch, phase: Phase) -> bool:
+    return phase is Phase.WITHDRAWING or not batch.run.causes
+
+
+async def drain(batch: Batch) -> None:
+    """After `stop_traffic`. Unless the run has stopped, the hosts end OUT."""
+    await _drain(batch, Phase.LEAVING)
+    if unanswered := batch.unanswered(batch.hosts):
+        batch.stop(f"No balancer of {listing(unanswered)} answers.", batch.hosts)
+    if not batch.run.causes:
+        _arrive(batch, list(batch.hosts), Phase.OUT)
+
+
+async def withdraw(batch: Batch) -> None:
+    """Drain the failed hosts for their rollback."""
+    for name, host in batch.rolled.items():
+        if host.broken and host.can_roll_back and not any(name in each.missing for each in batch.balancers):
+            host.had_rollback = True
+            batch.move([name], Phase.WITHDRAWING)
+    await stop_traffic(batch, Phase.WITHDRAWING)
+    await _drain(batch, Phase.WITHDRAWING)
+    batch.fail(batch.unanswered(batch.in_phase(Phase.WITHDRAWING)), "none of its balancers answers")
+    hosts = batch.in_phase(Phase.WITHDRAWING)
+    _arrive(batch, hosts, Phase.ROLLING_BACK)
+    for balancer in batch.balancers:
+        balancer.failed.difference_update(hosts)
+
+
+def _arrive(batch: Batch, hosts: list[str], phase: Phase) -> None:
+    batch.move(hosts, phase)
+    for name in hosts:
+        batch.hosts[name].taken_out = not batch.run.check_mode
+    tell(batch, hosts, "can be taken out of {}" if batch.run.check_mode else "out of {}, and drained")
+
+
+async def undo(batch: Batch) -> None:
+    if not (hosts := batch.in_phase(Phase.LEAVING)):
+        return
+    for turn in () if batch.run.check_mode else turns(batch.balancers):
+        for balancer in turn:
+            balancer.absent = False
+        await together(turn, Phase.LEAVING, lambda each, its: each.undo(its))
+    batch.move(hosts, Phase.WAITING)
+    if any(balancer.touched for balancer in batch.balancers) and not batch.run.check_mode:
+        back = [name for name in hosts if not any(each.keeps_out(name) for each in batch.balancers)]
+        tell(batch, back, "back in {} as before, without its tasks")
+
+
+async def give_up(batch: Batch) -> None:
+    """Keep the failed hosts out, and let other runs have them."""
+
+    def due(balancer: Balancer) -> list[str]:
+        balancer.absent = False
+        # A balancer's own failure is no reason to take a host out of the others.
+        failed = (name for name in balancer.in_phase(Phase.FAILED) if name not in balancer.released)
+        return [name for name in failed if batch.hosts[name].broken or name in balancer.failed]
+
+    for turn in turns(batch.balancers) if batch.in_phase(Phase.FAILED) and not batch.run.check_mode else ():
+        await asyncio.gather(*(each.release(hosts) for each in turn if (hosts := due(each))))
+
+
+def tell(batch: Batch, hosts: list[str], done: str) -> None:
+    """`done` has a place for the balancers' names."""
+    balancers = [each for each in batch.balancers if not each.absent and not set(hosts).isdisjoint(each.hosts)]
+    if balancers:
+        balanced = {name for each in balancers for name in each.hosts}
+        names = listing(dict.fromkeys(each.name for each in balancers))
+        batch.run.world.say(f"{listing(name for name in hosts if name in balanced)}: {done.format(names)}")

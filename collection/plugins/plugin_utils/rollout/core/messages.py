@@ -1,0 +1,228 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What internal_rolling_step takes and returns. `make docs` writes this from its Rust types."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+
+class Result(TypedDict, total=False):
+    changed: bool
+    failed: bool
+    msg: str
+    warnings: list[str]
+    diff: dict[str, str]
+
+
+class BalancerOptions(TypedDict, total=False):
+    type: Literal[
+        "haproxy",
+        "ipvs",
+        "vrrp",
+        "tasks",
+    ]
+    socket: list[str]
+    master_socket: list[str]
+    state_file: str
+    agent: bool
+    record_dir: str
+    hold_connections: bool
+    hold_timeout: int
+
+
+class ServerOptions(TypedDict, total=False):
+    host: str
+    server: str
+    address: str
+    backend: list[str]
+    service_address: list[str]
+    protocol: Literal[
+        "tcp",
+        "udp",
+        "sctp",
+        "fwmark",
+    ]
+    track_file: str
+    probe: bool
+    probe_port: int
+    probe_path: str
+    probe_https: bool
+    probe_host: str
+    health: Literal[
+        "all",
+        "any",
+    ]
+
+
+class OwnerOptions(TypedDict, total=False):
+    id: str
+    user: str
+    controller: str
+    by: Literal[
+        "playbook",
+        "role",
+    ]
+    reason: str
+    machine: str
+    pid: int
+    started: str
+
+
+class Request(TypedDict, total=False):
+    step: Literal[
+        "check",
+        "stop",
+        "drain",
+        "undo",
+        "start",
+        "restore",
+        "survey",
+        "release",
+        "status",
+        "watch",
+        "eject",
+        "forget",
+        "guard",
+        "inspect",
+        "yield",
+        "resume",
+    ]
+    balancer: BalancerOptions
+    servers: list[ServerOptions]
+    run: str
+    timeout: int
+    shutdown_sessions: bool
+    min_available: str
+    owner: OwnerOptions
+    take_over: list[str]
+    taken_out: list[str]
+    served: list[str]
+    backups: list[str]
+    list_servers: bool
+    entries: list[str]
+    park: bool
+    await_certainty: bool
+    share: int
+    watch_ms: int
+    tolerated_failures: int
+    pools: list[str]
+    boost: int
+    faulted: list[str]
+    addresses: list[str]
+
+
+class Holding(TypedDict):
+    host: str
+    owner: Owner | None
+    since: str
+    phase: Literal[
+        "draining",
+        "out",
+        "returning",
+        "failed",
+        "watched",
+    ]
+    held: bool
+    out: bool
+
+
+class Owner(TypedDict):
+    id: str
+    user: str
+    controller: str
+    by: str
+    reason: str
+    machine: str
+    pid: int
+    started: str
+
+
+class Listed(TypedDict):
+    server: str
+    address: str | None
+    backup: bool
+
+
+class ServerStatus(TypedDict):
+    host: str
+    pool: str
+    server: str
+    setting: str
+    in_service: bool
+    serving: bool
+    weight: int
+    sessions: int | None
+    hold: Holding | None
+
+
+class Count(TypedDict):
+    host: str | None
+    pool: str
+    server: str
+    epoch: str
+    serving: int
+    due: bool
+    attempts: int
+    answers: int
+    interim: int
+    bad_answers: int
+    faults: int
+    open: int
+    latency_ms: int
+    downs: int
+
+
+class Inspection(TypedDict):
+    instances: list[Instance]
+    pools: list[str]
+    unfit: str | None
+    held: bool
+
+
+class Instance(TypedDict):
+    name: str
+    state: Literal[
+        "backup",
+        "master",
+        "fault",
+        "init",
+    ]
+    router_id: int
+    interface: str
+    sync_group: str | None
+    priority: int
+    effective_priority: int
+    preempts: bool
+    preempt_delay: float
+    advert_interval: float
+    addresses: list[str]
+    source_address: str | None
+    master_address: str | None
+    master_priority: int | None
+    hears_adverts: bool
+
+
+class Reply(Result, total=False):
+    cause: Literal[
+        "held",
+        "floor",
+        "unavailable",
+        "not_found",
+        "not_drained",
+        "not_healthy",
+    ]
+    missing: str
+    sick: dict[str, str]
+    holds: list[Holding]
+    doubts: list[str]
+    exposed: dict[str, str]
+    vanished: dict[str, str]
+    entries: dict[str, str]
+    serving: list[str]
+    guarding: bool
+    roster: list[Listed]
+    servers: list[ServerStatus]
+    counts: list[Count]
+    vrrp: Inspection
+    lost_connections: int

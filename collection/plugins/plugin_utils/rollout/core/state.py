@@ -1,0 +1,247 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""A rollout's state. All that the user is told is a view of it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, NamedTuple
+
+from .messages import Owner
+from .world import World
+
+if TYPE_CHECKING:
+    from .balancer import Balancer
+
+TOO_MANY = "More hosts have failed than rolling_max_failures allows."
+
+
+class Phase(Enum):
+    """How far a host has come."""
+
+    WAITING = "waiting"
+    LEAVING = "leaving"
+    OUT = "out"
+    RETURNING = "returning"
+    WATCHED = "watched"
+    DONE = "done"
+    FAILED = "failed"
+    # It has failed, and is being drained for its rollback.
+    WITHDRAWING = "withdrawing"
+    ROLLING_BACK = "rolling_back"
+    ROLLED_BACK = "rolled_back"
+
+
+class Settings(NamedTuple):
+    take_out_timeout: int = 120
+    take_out_shutdown_sessions: bool = False
+    take_out_min_available: str = "1"
+    put_back_timeout: int = 120
+
+
+class Watch(NamedTuple):
+    """How a batch is watched. With no seconds, it is not."""
+
+    seconds: int = 0
+    # Percentages of the weight, rising. The last is 100.
+    shares: tuple[int, ...] = (100,)
+    max_error_rate: float = 0.05
+    # None if too little traffic is only a warning.
+    min_requests: int | None = None
+
+
+@dataclass
+class Host:
+    phase: Phase = Phase.WAITING
+    # Its batch in the plan as the inventory gives it, which is what `rolling_from` goes by.
+    planned_batch: int = 0
+    settings: Settings = field(default_factory=Settings)
+    watch: Watch = field(default_factory=Watch)
+    # It only goes out with the batch, as `take_out_hosts` asks.
+    is_companion: bool = False
+    # This run took it out, so a balancer that has it in service has exposed it.
+    taken_out: bool = False
+    # It failed in itself, so it must stay out of every balancer.
+    broken: bool = False
+    can_roll_back: bool = True
+    had_rollback: bool = False
+    # Those that were open on its virtual addresses as they moved.
+    lost_connections: int = 0
+    # What went wrong for it. Ansible counts a host that has any as failed.
+    causes: list[str] = field(default_factory=list)
+    # When it left WAITING, and when it entered its phase.
+    began: float | None = None
+    since: float = 0
+    # How long it was in each earlier phase.
+    seconds: dict[Phase, float] = field(default_factory=dict)
+
+    def enter(self, phase: Phase, now: float) -> None:
+        if self.began is None:
+            self.began = now
+        else:
+            self.seconds[self.phase] = self.seconds.get(self.phase, 0) + now - self.since
+        self.phase, self.since = phase, now
+
+
+class Hold(NamedTuple):
+    """What a balancer's record says of a host."""
+
+    host: str
+    machine: str
+    phase: str
+    since: str
+    # None in a record of version 1.
+    owner: Owner | None
+    # Its owner has not given it up.
+    held: bool
+    # False if somebody has put it back by hand.
+    out: bool
+
+
+@dataclass
+class Run:
+    """What holds for all of a rollout's batches."""
+
+    owner: Owner
+    world: World = field(init=False)
+    check_mode: bool = False
+    allow_exposure: bool = False
+    # The user's word that the owners met now are dead.
+    take_over: bool = False
+    # The user asks for hosts back that a role took out in another run.
+    adopts: bool = False
+    # The hosts are not being worked on, so the run gives them up as soon as they are out.
+    gives_up_at_once: bool = False
+    prepares: bool = False
+    rolls_back: bool = False
+    # How many batches it may begin before it pauses. None for all.
+    allowance: int | None = None
+    max_failures: int = 0
+    # The ids of the owners whose hosts it may take.
+    succeeds: set[str] = field(default_factory=set)
+    # What the survey found, by host.
+    holds: dict[str, Hold] = field(default_factory=dict)
+    # Those with an owner, of which a host may have one on each balancer.
+    held: list[Hold] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
+    # The number of the last batch that has begun.
+    current: int = 0
+    failed: list[str] = field(default_factory=list)
+    # The failures that it went on past.
+    tolerated: list[str] = field(default_factory=list)
+    # Why it has stopped.
+    causes: list[str] = field(default_factory=list)
+    is_interrupted: bool = False
+
+    def stop(self, cause: str) -> None:
+        """No other batch may begin, however many failures are allowed."""
+        _add(self.causes, cause)
+
+    def left_by_others(self) -> dict[str, Hold]:
+        """The hosts that other runs have out, and that this one does not roll."""
+        planned = {name for batch in self.batches for name in batch.planned}
+        return {name: hold for name, hold in self.holds.items() if name not in planned}
+
+
+@dataclass(eq=False)
+class Batch:
+    run: Run
+    # Tells this taking out from every other, so that only it is undone.
+    id: str
+    hosts: dict[str, Host]
+    balancers: list[Balancer] = field(default_factory=list)
+    number: int = 0
+    label: str = ""
+    watch: Watch = field(default_factory=Watch)
+    # The hosts of its sliding window, and how many of them may be out at once.
+    window: list[str] = field(default_factory=list)
+    width: int = 1
+    # How many of its requests have failed in the watch so far, and of how many.
+    traffic: tuple[int, int] = (0, 0)
+    # The hosts that failed before any was taken out. They are not among `hosts`.
+    dropped: dict[str, Host] = field(default_factory=dict)
+
+    def attach(self, balancers: list[Balancer]) -> Batch:
+        self.balancers = balancers
+        for balancer in balancers:
+            for each in (balancer, *balancer.peers):
+                each.batch = self
+        return self
+
+    @property
+    def settings(self) -> Settings:
+        return next(iter(self.hosts.values())).settings
+
+    @property
+    def rolled(self) -> dict[str, Host]:
+        """The hosts that run the user's tasks."""
+        return {name: host for name, host in self.hosts.items() if not host.is_companion}
+
+    @property
+    def planned(self) -> dict[str, Host]:
+        return {**self.rolled, **self.dropped}
+
+    @property
+    def watchable(self) -> list[str]:
+        return list(dict.fromkeys(name for balancer in self.balancers for name in balancer.watchable))
+
+    @property
+    def first_share(self) -> int | None:
+        """Of the weight, for hosts that are to be watched. Those that come back from a rollback are not."""
+        is_watched = self.watch.seconds and not any(host.had_rollback for host in self.hosts.values())
+        return self.watch.shares[0] if is_watched else None
+
+    def in_phase(self, *phases: Phase) -> list[str]:
+        return [name for name, host in self.hosts.items() if host.phase in phases]
+
+    def balancers_of(self, host: str) -> list[Balancer]:
+        return [balancer for balancer in self.balancers if host in balancer.hosts]
+
+    def unanswered(self, names: Collection[str]) -> list[str]:
+        """Those whose balancers are all optional, and absent."""
+        answered = {name for balancer in self.balancers if not balancer.absent for name in balancer.hosts}
+        return [name for name in names if name not in answered and self.balancers_of(name)]
+
+    def move(self, names: Iterable[str], phase: Phase) -> None:
+        for name in names:
+            self.hosts[name].enter(phase, self.run.world.now())
+
+    def fail(self, names: Iterable[str], why: str) -> None:
+        """The hosts have failed in themselves."""
+        for name in list(names):
+            host = self.hosts[name]
+            self.move([name], Phase.FAILED)
+            host.broken = True
+            self._count(name, host, f"{name} {'was not rolled back' if host.had_rollback else 'failed'}: {why}.")
+
+    def drop(self, name: str, why: str) -> None:
+        """The host has failed before any was taken out, and is left as it is."""
+        host = self.dropped[name] = self.hosts.pop(name)
+        for balancer in self.balancers:
+            balancer.servers = [server for server in balancer.servers if server["host"] != name]
+        self.balancers = [balancer for balancer in self.balancers if balancer.servers]
+        self._count(name, host, f"{name} failed: {why}.")
+
+    def stop(self, cause: str, at_fault: Iterable[str]) -> None:
+        self.run.stop(cause)
+        for name in at_fault:
+            _add(self.hosts[name].causes, cause)
+
+    def _count(self, name: str, host: Host, cause: str) -> None:
+        run = self.run
+        _add(host.causes, cause)
+        _add(run.failed, name)
+        if len(run.failed) <= run.max_failures:
+            _add(run.tolerated, cause)
+            run.world.say(cause)
+            return
+        run.stop(cause)
+        if run.max_failures:
+            run.stop(TOO_MANY)
+
+
+def _add(items: list[str], item: str) -> None:
+    if item not in items:
+        items.append(item)

@@ -1,0 +1,73 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""All that a rollout needs of anything outside itself. The conductor provides it, and so does the model test."""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
+
+from .messages import Listed, Owner, Reply, Request
+
+
+class Part(Enum):
+    """Of the user's work."""
+
+    PREPARE = "prepare"
+    DEPLOY = "deploy"
+    ROLLBACK = "rollback"
+
+
+class Failure(NamedTuple):
+    why: str
+    # False for a host that can run no more tasks.
+    can_roll_back: bool = True
+
+
+class Played(NamedTuple):
+    failures: dict[str, Failure]
+    # Why Ansible would run no further batch of the play, if it would not.
+    end: str | None = None
+
+
+class UserFile(NamedTuple):
+    """A file of tasks that drives a balancer."""
+
+    path: str
+    # What those tasks see as `sluice_entry`.
+    entry: dict[str, str | None]
+    # False while the host may still serve, so that handlers from before must wait.
+    may_run_handlers: bool
+
+
+class World(Protocol):
+    def now(self) -> float:
+        """Seconds, on a monotonic clock."""
+
+    def is_alive(self, owner: Owner) -> bool | None:
+        """None where that cannot be seen from here."""
+
+    def say(self, line: str) -> None:
+        """Tell the user of a thing that is done."""
+
+    def warn(self, warning: str) -> None:
+        """Tell the user of a thing that needs attention."""
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        """It may go on until the playbook ends."""
+
+    async def pause(self) -> None:
+        """Before a call that has failed is made again."""
+
+    async def call(self, machine: str, request: Request, check_mode: bool) -> Reply:
+        """A failure is in the reply. Unless that is a refusal by the balancer, it has `changed` if it may have."""
+
+    async def play(self, part: Part, hosts: list[str], window: list[str]) -> Played:
+        """`window` has the hosts that may join these while they run."""
+
+    async def run_file(self, host: str, file: UserFile) -> str | None:
+        """Gives why it failed."""
+
+    async def identify(self, servers: list[Listed]) -> list[str]:
+        """The names of those that belong to a host of the inventory."""

@@ -1,0 +1,128 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What the user is told of a rollout: the plan, and where it stopped."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..core.ownership import whose
+from ..core.state import Batch, Hold, Phase, Run
+from ..core.words import listing
+
+
+class Standing(NamedTuple):
+    done: list[str]
+    out: list[str]
+    untouched: list[str]
+    # What those three cannot say, such as that a failed host still serves.
+    remarks: list[str]
+
+
+def plan(run: Run) -> list[str]:
+    lines = []
+    for batch in run.batches:
+        machines = dict.fromkeys(each.name for balancer in batch.balancers for each in (balancer, *balancer.peers))
+        hosts = ", ".join(batch.hosts) or "none"
+        lines.append(f"Batch {batch.number} ({batch.label}): {hosts}; balancers: {listing(machines)}{_watch(batch)}")
+        lines += [f"  Left as it is: {cause}" for host in batch.dropped.values() for cause in host.causes]
+        lines += [
+            f"  {_left(run.holds[name])}. It goes first, and is put back if it is healthy"
+            for name in batch.hosts
+            if name in run.holds
+        ]
+    if run.allowance is not None and run.allowance < len(run.batches):
+        lines.append(f"Pauses before batch {run.allowance + 1}, for rolling_stop_after")
+    return lines + [f"Not in this run: {line}" for line in left_alone(run)]
+
+
+def _watch(batch: Batch) -> str:
+    steps = f" at each of {', '.join(f'{share}%' for share in batch.watch.shares)}" * (len(batch.watch.shares) > 1)
+    return f"; watched for {batch.watch.seconds} s{steps}" if batch.watch.seconds else ""
+
+
+def _left(hold: Hold) -> str:
+    return f"{hold.host} was left out{' as failed' if hold.phase == 'failed' else ''} {whose(hold)}"
+
+
+def left_alone(run: Run) -> list[str]:
+    return [_left(hold) for hold in run.left_by_others().values()]
+
+
+def standing(batches: Sequence[Batch]) -> Standing:
+    found = Standing([], [], [], [])
+    for batch in batches:
+        for name in batch.dropped:
+            was_left_out = name in batch.run.holds and batch.run.holds[name].out
+            (found.out if was_left_out else found.untouched).append(name)
+        for name, host in batch.hosts.items():
+            balancers = batch.balancers_of(name)
+            out_of = [balancer for balancer in balancers if balancer.keeps_out(name)]
+            if host.is_companion:
+                found.remarks.extend([f"{name} went out with its batch, and is still out."] if out_of else [])
+                continue
+            if host.phase in (Phase.DONE, Phase.ROLLED_BACK):
+                if host.phase is Phase.DONE:
+                    found.done.append(name)
+                else:
+                    found.remarks.append(f"{name} was rolled back.")
+                out_of = [balancer for balancer in out_of if balancer.absent]
+                found.remarks.extend(f"{name} is still out of {balancer.machine}." for balancer in out_of)
+                continue
+            was_rolled = host.phase not in (Phase.WAITING, Phase.LEAVING)
+            if out_of or (was_rolled and not balancers):
+                found.out.append(name)
+            elif not was_rolled:
+                found.untouched.append(name)
+                continue
+            serving = [each.name for each in balancers if name in each.serving and name not in each.unknown]
+            unknown = [balancer.name for balancer in balancers if name in balancer.unknown]
+            found.remarks.extend([f"{name} is not done, and yet serves on {listing(serving)}."] if serving else [])
+            found.remarks.extend([f"Whether {name} is out of {listing(unknown)} is not known."] if unknown else [])
+    return found
+
+
+def resume_from(batches: Sequence[Batch]) -> list[str]:
+    """The unfinished hosts of the inventory's first batch that has any. Empty if all are done."""
+    hosts = [(name, host) for batch in batches for name, host in batch.planned.items() if host.phase is not Phase.DONE]
+    first = min((host.planned_batch for _name, host in hosts), default=None)
+    return [name for name, host in hosts if host.planned_batch == first]
+
+
+def failure(run: Run) -> str | None:
+    """The last message of a run that has stopped, or has gone on past failures."""
+    done, out, untouched, remarks = standing(run.batches)
+    tally = f"Done: {listing(done)}. Out: {listing(out)}. Untouched: {listing(untouched)}."
+    if run.causes:
+        start = resume_from(run.batches)
+        resume = f" To resume, fix the cause and run the same command with {_resume_option(start)}" * bool(start)
+        message = f"The rollout stopped in batch {max(run.current, 1)} of {len(run.batches)}. {tally}{resume}"
+    elif run.failed:
+        message = (
+            f"The rollout went on past the failed hosts. {tally} To roll them, fix the cause and run the same command "
+            f"with --limit {shlex.quote(','.join(run.failed))}"
+        )
+    else:
+        return None
+    return " ".join([*run.tolerated, *run.causes, *remarks, *(f"{line}." for line in left_alone(run)), message])
+
+
+def pause(run: Run) -> list[str]:
+    """Where to go on, if `rolling_stop_after` has kept any batch from beginning."""
+    due = [batch for batch in run.batches if batch.hosts]
+    return [] if run.allowance is None else resume_from(due[run.allowance :])
+
+
+def _resume_option(hosts: list[str]) -> str:
+    return f"-e rolling_from={shlex.quote(','.join(hosts))}"
+
+
+def paused(hosts: list[str]) -> str:
+    return f"Paused for rolling_stop_after. To go on, run the same command with {_resume_option(hosts)}"
+
+
+def role_failure(batch: Batch) -> str:
+    _done, out, _untouched, remarks = standing([batch])
+    return " ".join([*batch.run.causes, *remarks, f"Out: {listing(out)}."])

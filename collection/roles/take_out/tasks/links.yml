@@ -1,0 +1,9 @@
+---
+- name: Open a link to each machine
+  sluice.lb.internal_link:
+    machine: "{{ sluice_machine }}"
+    scope: "{{ sluice_work.scope }}"
+  delegate_to: "{{ sluice_machine }}"
+  loop: "{{ sluice_work.links }}"
+  loop_control:
+    loop_var: sluice_machine # noqa: loop-var-prefix[wrong]
