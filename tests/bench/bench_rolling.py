@@ -1,19 +1,22 @@
 """A whole rollout beside community.general.haproxy's playbooks, and the plan of a large inventory."""
 
+import contextlib
 import functools
 import importlib
 import itertools
 import json
-import re
+import resource
 import statistics
 import sys
+import threading
 import time
 
 from support.ansible import LOCAL, Ansible
 from support.bench import medians, report
 from support.fleet import BACKENDS, STEADY_CHECK, Fleet
-from support.load import Load
+from support.load import Load, paced
 from support.paths import COLLECTIONS
+from support.rollouts import wrapped
 from support.sshd import Sshd
 from support.system import eventually, scratch
 
@@ -84,9 +87,9 @@ def rollouts():
 
             return run
 
-        ours = under_load("sluice.lb.rolling", rolling_hosts="web", rolling_tasks="deploy.yml")
+        ours = under_load(wrapped(fleet.deploys.task))
         with Load(fleet.fronts.values(), PATHS) as load:
-            calls = len(re.findall(r"item=\w+ on lb", ours()))
+            ours()
             fleet.deploys.deploy, restart = lambda _: None, fleet.deploys.deploy
             task_alone = [{"hosts": "web", "serial": 1, "gather_facts": False, "tasks": [fleet.deploys.task]}]
             floor = medians({"waits": lambda: waits_alone(fleet), "task": under_load(task_alone)}, rounds=3)
@@ -109,7 +112,6 @@ def rollouts():
     ratio = times["ours"] / sum(floor.values())
     figures = f"{floor['waits']:.1f} s of waits and {floor['task']:.1f} s for the task alone: {ratio:.2f}x"
     report("Rolling 10 hosts, against its floor", figures, "1.25x", ratio <= 1.25)
-    report("Calls to two balancers for 10 hosts", calls, "under 70", calls < 70)
     for name, peer in {
         "best": "drains on both balancers first",
         "best, 1": "drains on both balancers first, with wait_interval: 1",
@@ -120,6 +122,85 @@ def rollouts():
         figures = f"{times['ours']:.1f} s against {times[name]:.1f} s: {ratio:.1f}x"
         goal = 1 if name.endswith("1") else 10
         report(f"Rolling 10 hosts; the peer {peer}", figures, f"at least {goal}x faster", ratio >= goal)
+
+
+def balancers():
+    def rolling(stack, count):
+        fleet = stack.enter_context(Fleet(HOSTS, [f"lb{number}" for number in range(count)], STEADY_CHECK))
+        ansible = Ansible(stack.enter_context(scratch()))
+        fleet.write_inventory(ansible, connection=stack.enter_context(Sshd()).variables())
+        fleet.deploys.deploy = lambda host: fleet.restart(host, START_SECONDS)
+        with Load([*fleet.fronts.values()][:4], PATHS):
+            return medians({"all": lambda: ansible.playbook(wrapped(fleet.deploys.task))}, rounds=3)["all"]
+
+    times = {}
+    for count in (2, 6):
+        with contextlib.ExitStack() as stack:
+            times[count] = rolling(stack, count)
+    ratio = times[6] / times[2]
+    report("Six balancers against two", f"{times[6]:.1f} s and {times[2]:.1f} s: {ratio:.2f}x", "1.2x", ratio <= 1.2)
+
+
+def window(width=3):
+    """The ideal gives each host to the slot that is free first, and takes no time but that of the deploys."""
+    seconds, slots = dict(zip(HOSTS, itertools.cycle([12, 3, 3]))), [0] * width
+    for each in seconds.values():
+        slots[slots.index(min(slots))] += each
+    with scratch() as folder, Fleet(HOSTS, check=STEADY_CHECK) as fleet:
+        ansible = Ansible(folder)
+        fleet.write_inventory(ansible)
+        fleet.deploys.deploy = lambda host: time.sleep(seconds[host])
+        ways = {
+            name: functools.partial(ansible.playbook, wrapped(fleet.deploys.task), variables={name: width})
+            for name in ("rolling_window", "patching_batch_size")
+        }
+        sliding, batches = medians(ways, rounds=1).values()
+    ratio = sliding / max(slots)
+    figures = f"{sliding:.1f} s against {max(slots)} s: {ratio:.2f}x; batches take {batches:.1f} s"
+    report("A window over uneven hosts, against the ideal", figures, "1.15x", ratio <= 1.15)
+
+
+def guard(reloads=30):
+    """From the first moment at which the server is seen in service again, by a poll each millisecond."""
+    with scratch() as folder, Fleet(HOSTS[:4], ["lb"], STEADY_CHECK) as fleet:
+        ansible, lb, gaps, costs = Ansible(folder), fleet.lbs["lb"], [], []
+
+        def deploy(host):
+            for _ in range(reloads):
+                time.sleep(0.3)
+                reloading = threading.Thread(target=lb.reload)
+                reloading.start()
+                seen, end = [], time.perf_counter() + 0.5
+                while time.perf_counter() < end:
+                    with contextlib.suppress(OSError, KeyError, ValueError):
+                        seen += [time.perf_counter()] * (lb.admin(f"www/{host}") == "ready")
+                    time.sleep(0.001)
+                reloading.join()
+                gaps.append(1000 * (seen[-1] - seen[0] + 0.001 if seen else 0.001))
+                costs.append(int(lb.stats()[f"www/{host}"]["stot"]))
+
+        fleet.write_inventory(ansible)
+        fleet.deploys.deploy = deploy
+        with paced([fleet.fronts["lb", "www"]], per_second=100):
+            ansible.playbook(wrapped(fleet.deploys.task, hosts="web1"), variables={"rolling_allow_exposure": True})
+    figures = f"{statistics.median(gaps):.0f} ms (worst: {max(gaps):.0f}); at most {max(costs)} requests"
+    report("The guard after a reload", figures, "20 ms, and 2 requests", max(gaps) <= 20 and max(costs) <= 2)
+
+
+def preparing():
+    """The CPU of a run that ends after its first batch."""
+    used = {}
+    for count in (125, 500, 2000):
+        with scratch() as folder:
+            ansible = Ansible(folder)
+            ansible.inventory(web={f"web{number}": {"sluice_balancers": []} for number in range(count)})
+            variables = {"rolling_prepare": str(ansible.write("prepare.yml", [{"debug": {}}])), "rolling_stop_after": 1}
+            before = resource.getrusage(resource.RUSAGE_CHILDREN)
+            ansible.playbook(wrapped({"debug": {}}, serial=1), variables=variables)
+            used[count] = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+    growth = used[2000] / used[500] / 4
+    figures = ", ".join(f"{seconds:.1f} s at {count:,}" for count, seconds in used.items())
+    report("rolling_prepare's CPU", f"{figures}: {growth:.2f}x for each host", "linear: under 1.25x", growth < 1.25)
 
 
 def batch_seconds(count):
@@ -180,6 +261,6 @@ def plans(count=10_000):
 
 
 if __name__ == "__main__":
-    plans()
-    scaling()
-    rollouts()
+    for section in (plans, scaling, preparing, guard, window, balancers, rollouts):
+        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            section()

@@ -21,7 +21,7 @@ from support.ansible import Ansible
 from support.fleet import Fleet
 from support.load import Load
 from support.processes import owned
-from support.rollouts import PAIRS, SEQUENTIAL, words
+from support.rollouts import PAIRS, SEQUENTIAL, words, wrapped
 from support.system import eventually, scratch
 
 HOSTS = ("web1", "web2", "web3")
@@ -72,8 +72,14 @@ class Episode:
         entries = [fleet.entry(lb) for lb in fleet.lbs]
         if self.fault == "reload without state":
             entries = [{**entry, "state_file": False} for entry in entries]
-        fleet.write_inventory(ansible, sluice_balancers=entries, **self.chance.choice([SEQUENTIAL, PAIRS]))
+        fleet.write_inventory(
+            ansible, sluice_balancers=entries, **self.chance.choice([SEQUENTIAL, PAIRS, {"rolling_window": 2}])
+        )
         fleet.deploys.deploy = self._deploy
+        site = ansible.write("site.yml", wrapped(fleet.deploys.task))
+        self._command = self.chance.choice(
+            [[site], ["sluice.lb.rolling", "-e", "rolling_hosts=web rolling_tasks=deploy.yml"]]
+        )
 
     def _deploy(self, host):
         if host in self._deploying:
@@ -114,10 +120,9 @@ class Episode:
         self._struck.set()
 
     def _run(self, second=False):
-        variables = {"rolling_hosts": "web", "rolling_tasks": "deploy.yml"}
-        variables["put_back_timeout"] = 5 if self.host_fault == "host stays dead" else 60
+        variables = {"put_back_timeout": 5 if self.host_fault == "host stays dead" else 60}
         before = len(self.fleet.deploys.hosts)
-        with owned(self.ansible.start("ansible-playbook", "sluice.lb.rolling", "-e", json.dumps(variables))) as process:
+        with owned(self.ansible.start("ansible-playbook", *self._command, "-e", json.dumps(variables))) as process:
             self._playbook = self._playbook if second else process
             output = words(process.communicate(timeout=600)[0])
         self.outcomes.append(Outcome(process.returncode, output, self.fleet.deploys.hosts[before:]))
@@ -178,7 +183,9 @@ class Episode:
 
         told = " ".join(outcome.output for outcome in self.outcomes)
         self.problems += [
-            f"{name} was exposed in silence" for name in self.exposed if f"{name} was exposed" not in told
+            f"{name} was exposed in silence"
+            for name in self.exposed
+            if f"{name} was exposed" not in told and f"/{name} back, and it was taken out again" not in told
         ]
         if self.exposed and self.fault not in FORGETFUL:
             self.problems.append(f"{sorted(self.exposed)} deployed while not out and drained")

@@ -76,10 +76,10 @@ class Fleet:
         )
         return self.runs[-1]
 
-    def fault(self):
+    def fault(self, kind=None):
         name, balancer = self.chance.choice(list(self.balancers.items()))
         kinds = ["kill", "interrupt", "reload", "reload", "rename", "stop", "doubt", "busy", "second rollout"]
-        kind = self.chance.choice(kinds[: -1 if self.driven else None])
+        kind = kind or self.chance.choice(kinds[: -1 if self.driven else None])
         self.seen[kind] += 1
         if kind == "kill":
             self.chance.choice(self.live()).is_killed = True
@@ -243,6 +243,8 @@ class Rollout:
         try:
             await self._turn()
             self.begun.update(hosts)
+            if fleet.happens(0.04):
+                fleet.fault("reload")
             failures = {name: failure for name in hosts if (failure := self._deploy(name, part))}
             await self._turn()
             self._check_drained(hosts)
@@ -374,7 +376,7 @@ async def live_through(seed, program, seen):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         fleet = Fleet(seed, program, Path(folder), seen)
         fleet.start()
-        await fleet.play(odds=fleet.chance.choice([0, 0.03, 0.1]))
+        await fleet.play(odds=fleet.chance.choice([0, 0.05, 0.12]))
         fleet.heal()
         rerun = fleet.start()
         await fleet.play(odds=0)

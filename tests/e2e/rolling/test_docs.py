@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 import yaml
 
 from support.ansible import LOCAL, Ansible
@@ -10,7 +11,7 @@ from support.fleet import Fleet
 from support.load import Load
 from support.modules import ok, run
 from support.paths import ROOT, VENV
-from support.rollouts import OWNER
+from support.rollouts import OWNER, own_play
 
 README = (ROOT / "README.md").read_text()
 PAGES = (ROOT / "docs/rolling.md").read_text() + (ROOT / "docs/variables.md").read_text()
@@ -34,7 +35,7 @@ def test_the_readmes_first_screen_needs_only_a_connection(folder):
         assert len(inventory.splitlines()) == 5
         ansible.write("inventory.ini", inventory)
         ansible.write("group_vars/all.yml", LOCAL)
-        ansible.write("deploy.yml", [fleet.deploys.task])
+        ansible.write("site.yml", own_play(fleet.deploys.task))
         fleet.deploys.deploy = fleet.restart
         with Load(fleet.fronts.values()) as load:
             output = ansible.run(program, *arguments).stdout
@@ -56,18 +57,21 @@ def test_the_own_play_rolls_with_a_dictionary_text_a_list_or_a_template(ansible,
     fleet.write_inventory(ansible, hosts)
     seen = []
     fleet.deploys.deploy = lambda _: seen.append(fleet.out())
-    ansible.playbook(ansible.write("site.yml", example("# site.yml")))
+    ansible.playbook(ansible.write("part.yml", example("# part.yml")))
     assert (seen, fleet.out()) == ([["web1", "web2"]] * 2 + [["web3", "web4"]] * 2, [])
 
 
-def test_the_inventory_gives_the_plan_and_the_last_message(ansible, fleet):
+@pytest.mark.parametrize("command", ["site.yml", "sluice.lb.rolling"])
+def test_the_inventory_gives_the_plan_and_the_last_message(ansible, fleet, command):
     inventory = yaml.safe_load(example("# inventory.yml"))
     inventory["all"] = {"vars": LOCAL}
     del inventory["balancers"]["vars"]
     inventory["app"]["children"]["web"]["vars"]["sluice_balancers"] = [fleet.entry(lb) for lb in fleet.lbs]
     ansible.write("inventory.yml", inventory)
     ansible.write("deploy.yml", [{"fail": {}, "when": "inventory_hostname == 'web1'"}])
-    output = ansible.run(*example("ansible-playbook").split(), succeeds=False).stdout
+    ansible.write("roles/shop/tasks/main.yml", (ansible.folder / "deploy.yml").read_text())
+    ansible.write("site.yml", example("# site.yml").replace("become: true", "gather_facts: false"))
+    output = ansible.run(*example(f"ansible-playbook -i inventory.yml {command}").split(), succeeds=False).stdout
     for line in (example("Batch 1") + example("The rollout stopped")).splitlines():
         assert line in output
 

@@ -113,6 +113,7 @@ def test_without_a_hold_it_warns_first_and_leaves_the_weight_to_keepalived(site,
     # The lines of the warning make a hold.
     above, inside = re.fullmatch(r"(?s).*?servers:\n(.*)and in each .*?:\n(.*)", warning).groups()
     site.stop()
+    director.run("mkdir -p " + re.search(r"file (/\S+)/", above)[1])
     site.start(above, site.service(WEB, web1={"check": f"{inside}\n"}, web2={}))
     assert "warnings" not in ok(site.step("drain", "web1"))
     assert "Disabling service [198.51.100.11]" in site.log()

@@ -42,7 +42,9 @@ def test_the_play_means_what_it_meant_and_its_hosts_are_out_throughout(folder, f
     ansible = Ansible(folder, venv)
     site, seen = write_site(ansible, four, *[LINE] * (how == "imported"))
     with Load(four.fronts.values()) as load:
-        output = ansible.playbook(*[LINE["import_playbook"]] * (how != "imported"), site, variables=REPORT).stdout
+        output = ansible.playbook(
+            *[LINE["import_playbook"]] * (how != "imported"), site, "-e", "rolling_report=report.json"
+        ).stdout
     batches = [["web1"], ["web2", "web3", "web4"]]
     expected = [
         f"{step} {host}: {' '.join(batch)}"

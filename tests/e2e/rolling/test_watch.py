@@ -150,6 +150,8 @@ def test_on_a_tcp_backend_refused_connections_count(ansible, rolling):
 def test_a_reply_that_only_begins_is_a_failure(ansible, rolling, pair, fault):
     if fault == "reset":
         pair.reconfigure("lb", "option httpchk GET /health", "mode tcp")
+    # The clients hang up at the hints, and HAProxy 3.4 would then not wait for the server.
+    pair.reconfigure("lb", "defaults\n", "defaults\n    no option abortonclose\n")
     pair.webs["web1"].sends_hints = True
     pair.write_inventory(ansible, **SEQUENTIAL)
     spoil(pair, "web1", every(2, fault))

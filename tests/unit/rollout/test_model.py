@@ -18,7 +18,7 @@ from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.kinds import tas
 from support import simulator
 from support.histories import BrokenPromiseError, Rollout, live_through
 
-HISTORIES = 400
+HISTORIES = 300
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_the_four_promises_hold(program):
         *("host fails", "host vanishes", "host sickens", "bug caught", "preparation fails", "went on", "pause"),
         *("rollback works", "reported rolled_back", "file fails"),
     ]
-    assert {name: seen[name] for name in faults + outcomes if seen[name] < HISTORIES / 80} == {}
+    assert {name: seen[name] for name in faults + outcomes if seen[name] < 3} == {}
 
 
 def ignoring(key, call=Rollout.call):

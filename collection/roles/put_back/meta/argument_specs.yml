@@ -16,7 +16,8 @@ argument_specs:
         is the balancer's inventory host or group. C(server) is the host's name in HAProxy, or else its address.
         C(probe), C(probe_port), C(probe_path), C(probe_https) and C(probe_host) say how it is tested before it returns.
       - >-
-        Keys of V(haproxy): C(backend) narrows the pools. C(socket), C(master_socket), C(state_file) and C(agent) are as
+        Keys of V(haproxy): C(address) finds the server in place of its name.
+        C(backend) narrows the pools. C(socket), C(master_socket), C(state_file) and C(agent) are as
         in M(sluice.lb.haproxy). C(optional) skips a balancer that is down. With C(health) V(any), passing the checks in
         one pool is enough. C(record_dir) is the record's folder.
       - >-
@@ -39,6 +40,10 @@ argument_specs:
           A duration such as V(2m) will do too.
         type: raw
         default: 120
+      rolling_report:
+        description: Where to write the report.
+        type: str
+        version_added: 1.1.0
       rolling_reason:
         description: Why the hosts are out, for whoever finds them held.
         type: str

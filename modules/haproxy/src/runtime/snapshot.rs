@@ -9,6 +9,7 @@ use crate::{Cause, Client, Command, Fault, Name, Server, ServerId};
 const MAX_QUESTIONS: usize = 16;
 const MAX_NAME_BYTES: usize = 2000;
 
+#[derive(Clone)]
 pub struct Snapshot {
     pub info: Info,
     /// The rows of frontends and backends themselves.

@@ -2,9 +2,10 @@
 
 mod counts;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail, ensure};
 use sluice_capacity::MinAvailable;
@@ -25,6 +26,9 @@ use crate::record::{Arrivals, Key, Setting};
 use crate::survey::Listed;
 use crate::watch::Count;
 
+/// For so long an observation serves the next plan too, unless a command was sent. A wait ends that.
+const FRESH: Duration = Duration::from_millis(20);
+
 pub struct Haproxy {
     access: Access,
     session: OnceCell<Session>,
@@ -35,6 +39,7 @@ pub struct Haproxy {
     clock: &'static dyn Clock,
     /// The last observation.
     snapshots: Vec<Snapshot>,
+    fresh_until: Cell<Option<Instant>>,
     /// From the first observation on.
     identity: Option<Identity>,
 }
@@ -56,6 +61,7 @@ impl Haproxy {
             backups,
             clock,
             snapshots: Vec::new(),
+            fresh_until: Cell::default(),
             identity: None,
         }
     }
@@ -74,7 +80,15 @@ impl Haproxy {
         journal: &mut Journal,
     ) -> Result<Plan<'static>> {
         let (selection, mut notices) = (Selection::Exactly(ids), Vec::new());
-        let plan = Plan::new(self.session()?, selection, desired, self.clock, &mut notices);
+        let is_fresh = self.fresh_until.get().is_some_and(|end| self.clock.now() < end);
+        let plan = Plan::on(
+            is_fresh.then(|| self.snapshots.clone()),
+            self.session()?,
+            selection,
+            desired,
+            self.clock,
+            &mut notices,
+        );
         journal.notices.extend(notices.into_iter().map(Notice::Haproxy));
         plan
     }
@@ -87,6 +101,7 @@ impl Haproxy {
         let outcome = self.plan(ids, desired, journal)?.apply(&mut notices);
         journal.notices.extend(notices.into_iter().map(Notice::Haproxy));
         journal.changed |= !outcome.commands.is_empty();
+        self.fresh_until.update(|end| end.filter(|_| outcome.commands.is_empty()));
         match outcome.end? {
             End::Removed(gone) => {
                 bail!("{} left HAProxy's configuration meanwhile", listed(gone, |id| id.to_string()))
@@ -234,6 +249,7 @@ impl Balancer for Haproxy {
             }
         }
         self.snapshots = snapshots;
+        self.fresh_until.set(Some(self.clock.now() + FRESH));
         Ok(members)
     }
 
@@ -329,8 +345,12 @@ impl Balancer for Haproxy {
     ) -> Result<Vec<(Key, String)>> {
         let ready = members.iter().filter(|(_, setting)| *setting == Setting::Ready);
         let mut awaited = ready.map(|(member, _)| (id(member), &member.key)).collect::<BTreeMap<_, _>>();
-        if !awaited.is_empty() {
-            // What an operator keeps out through a tracked server is not waited for.
+        // What an operator keeps out through a tracked server is not waited for.
+        let servers = self.snapshots.iter().flat_map(|snapshot| &snapshot.servers);
+        if servers
+            .filter(|server| server.stat.tracks.is_some())
+            .any(|server| awaited.contains_key(server.id()))
+        {
             for server in self.session()?.snapshots()?.iter().flat_map(|snapshot| &snapshot.servers) {
                 if server.state.inherited != Admin::Ready {
                     awaited.remove(server.id());

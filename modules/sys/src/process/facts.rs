@@ -1,6 +1,7 @@
 //! What /proc tells of one process.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::iter::successors;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -47,7 +48,10 @@ impl Process {
     /// Every process whose name passes.
     pub fn all(has_name: impl Fn(&str) -> bool) -> Vec<Self> {
         let passes = |pid: &u32| {
-            fs::read_to_string(of_process(*pid, "comm")).is_ok_and(|name| has_name(name.trim_end()))
+            // One read gives all of it, and this is done for each process of the machine.
+            let mut name = [0; 64];
+            let size = fs::File::open(of_process(*pid, "comm")).and_then(|mut file| file.read(&mut name));
+            size.is_ok_and(|size| has_name(String::from_utf8_lossy(&name[..size]).trim_end()))
         };
         pids().into_iter().flatten().filter(passes).filter_map(Process::read).collect()
     }

@@ -18,6 +18,10 @@ from .channel import Answer, End, Job, Say, Start
 Result = TypeVar("Result")
 
 
+class ConductorError(AnsibleError):
+    """A fault of ours, after which nothing is known of the hosts."""
+
+
 def show(text: str, color: str | None = None) -> None:
     """Standard output may be a callback's JSON."""
     Display().display(text, color=color, stderr="json" in constants.DEFAULT_STDOUT_CALLBACK)
@@ -34,7 +38,7 @@ class Client:
             while not isinstance(message := self.next_message(), End):
                 self.handle(message)
         if message.error:
-            raise AnsibleError(f"sluice.lb has failed. See sluice.lb.status for who is out. {message.error}")
+            raise ConductorError(f"sluice.lb has failed. See sluice.lb.status for who is out. {message.error}")
         result: Result = message.value
         return result
 
@@ -42,7 +46,7 @@ class Client:
         try:
             return self.conductor.recv()
         except (EOFError, OSError):
-            raise AnsibleError("sluice.lb's conductor has ended. See sluice.lb.status for who is out") from None
+            raise ConductorError("sluice.lb's conductor has ended. See sluice.lb.status for who is out") from None
 
     def handle(self, message: Job | Say) -> None:
         if isinstance(message, Job):

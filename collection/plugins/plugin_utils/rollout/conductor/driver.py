@@ -8,6 +8,7 @@ import contextlib
 import os
 import signal
 import sys
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -26,14 +27,17 @@ from ..core.words import listing
 from ..core.world import Failure, Part, Played, UserFile
 from . import enrolment, operations
 from .channel import Answer, End, Interrupt, Job
-from .client import Client, show
+from .client import Client, ConductorError, show
 from .hooks import MarkedPlay
 from .operations import Ending
 from .wrap import Playing, Wrap
 
 COLLECTION = Path(__file__).parents[4]
 CONDITION = "no longer meets the import's `when`"
+INTERRUPTED = "The playbook was interrupted."
 POLL_SECONDS = 0.05
+# A program such as `timeout` sends its one signal twice.
+SAME_SIGNAL_SECONDS = 0.5
 
 
 class Driver(Client):
@@ -46,15 +50,25 @@ class Driver(Client):
         self.deferred: deque[Any] = deque()
         # What to raise once the conductor has wound the rollout up, and whether it has been told.
         self.interruption: BaseException | None = None
-        self.has_told = self.is_playing = self.must_finish = False
+        self.has_told = self.is_rolling = self.is_playing = self.must_finish = False
 
     def drive(self) -> int:
-        wrap = self.wrap
-        try:
-            with self._catching_signals():
-                result = self._show_status() if wrap.mark.purpose == "status" else self._end(self._roll())
-        except AnsibleError as refusal:
-            result = self._end(self._pass_over(str(refusal.message)))
+        if self.wrap.mark.purpose == "status":
+            return self._show_status()
+        with self._catching_signals():
+            try:
+                ending = self._roll()
+            except ConductorError:
+                raise
+            except AnsibleError as refusal:
+                ending = self._pass_over(str(refusal.message))
+            except KeyboardInterrupt:
+                if self.is_rolling:
+                    raise
+                ending = self._pass_over(f"Nothing was changed. {INTERRUPTED}")
+        self.wrap.publish(ending.report)
+        failure = ending.report["message"] if ending.report["result"] == "failed" else None
+        result = self._show(ending.lines, failure, ending.at_fault)
         if self.interruption:
             raise self.interruption
         return result
@@ -107,6 +121,7 @@ class Driver(Client):
             self.hosts = []
             return self._pass_over(None)
         self._load_users_steps(order.whole.run)
+        self.is_rolling = True
         return self.perform(operations.roll, order)
 
     def _load_users_steps(self, run: Any) -> None:
@@ -135,13 +150,6 @@ class Driver(Client):
         causes = {name: self.unloaded.get(name, "") for name in self.hosts}
         return self.perform(operations.pass_over, causes, failure, bool(self.wrap.play.check_mode))
 
-    def _end(self, ending: Ending) -> int:
-        if self.wrap.mark.purpose != "status":
-            self.wrap.publish(ending.report)
-        return self._show(
-            ending.lines, ending.report["message"] if ending.report["result"] == "failed" else None, ending.at_fault
-        )
-
     def _show(self, lines: list[str], failure: str | None, at_fault: list[str]) -> int:
         if lines:
             show("\n".join(["", *lines]))
@@ -164,14 +172,18 @@ class Driver(Client):
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
         """The first lets the conductor wind the rollout up. A second ends the playbook at once."""
-        main = os.getpid()
+        main, first = os.getpid(), list[float]()
 
         def interrupt(number: int, _frame: object) -> None:
             if os.getpid() != main:
                 signal.signal(number, signal.SIG_DFL)
                 os.kill(os.getpid(), number)
-            is_second, self.interruption = self.interruption is not None, KeyboardInterrupt()
-            if is_second or self.is_playing:
+            if not first:
+                first.append(time.monotonic())
+                self.interruption = KeyboardInterrupt()
+            elif time.monotonic() - first[0] < SAME_SIGNAL_SECONDS:
+                return
+            if self.is_playing or time.monotonic() - first[0] >= SAME_SIGNAL_SECONDS:
                 raise KeyboardInterrupt
 
         before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -182,19 +194,17 @@ class Driver(Client):
                 signal.signal(number, handler)
 
     def next_message(self) -> Any:
-        while not self.deferred:
-            if self.interruption and not self.has_told:
+        while True:
+            if self.interruption and self.is_rolling and not self.has_told:
                 self._tell_of_interruption()
-            elif self.conductor.poll(POLL_SECONDS):
+            if self.deferred:
+                return self.deferred.popleft()
+            if self.conductor.poll(POLL_SECONDS):
                 return super().next_message()
-        if self.interruption and not self.has_told:
-            self._tell_of_interruption()
-            return self.next_message()
-        return self.deferred.popleft()
 
     def _tell_of_interruption(self) -> None:
         is_signal = isinstance(self.interruption, KeyboardInterrupt)
-        why = "The playbook was interrupted." if is_signal else "Ansible could not go on; see its error below."
+        why = INTERRUPTED if is_signal else "Ansible could not go on; see its error below."
         with contextlib.suppress(OSError):
             self.conductor.send(Interrupt(why, frozenset(self.wrap.begun)))
         self.has_told, self.deferred = True, deque(each for each in self.deferred if not isinstance(each, Job))

@@ -175,7 +175,11 @@ async def _visit(visit: Visit, memory: Memory, gate: Gate) -> dict[str, dict[str
     # Nothing runs when the play ends, so each gate writes the report as if that were next.
     left = [name for name in request.whole_play if session.reported[name]["state"] != "done" and not run.check_mode]
     message = " ".join([*memory.failures, *[f"Not done: {listing(left)}."] * bool(left)]) or None
-    stats = {"data": {"sluice_rolling": session.write_report(message, left, run.check_mode)}, "aggregate": False}
+    stats = {
+        "data": {"sluice_rolling": session.write_report(message, left or session.paused_before, run.check_mode)},
+        "aggregate": False,
+        "per_host": False,
+    }
     good, bad = {"ansible_stats": stats}, {"failed": True, "msg": failure}
     # Ansible goes on unless the whole batch fails. So all fail for an exposure, and for a host that cannot itself.
     stops_all = any(

@@ -29,6 +29,18 @@ impl<'a> Plan<'a> {
     pub fn new(
         session: &Session,
         selection: Selection,
+        desired: Desired,
+        clock: &'a dyn Clock,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Self> {
+        Self::on(None, session, selection, desired, clock, notices)
+    }
+
+    /// The same on snapshots that were taken a moment ago, if there are any. The floor is counted again after the change.
+    pub fn on(
+        snapshots: Option<Vec<Snapshot>>,
+        session: &Session,
+        selection: Selection,
         mut desired: Desired,
         clock: &'a dyn Clock,
         notices: &mut Vec<Notice>,
@@ -42,7 +54,7 @@ impl<'a> Plan<'a> {
             session.await_reload()?;
             lock = Some(session.locks()?.acquire(Purpose::Floor)?);
         }
-        let snapshots = session.snapshots_by(Snapshot::take_servers)?;
+        let snapshots = snapshots.map_or_else(|| session.snapshots_by(Snapshot::take_servers), Ok)?;
         notices.extend(preflight::stranded_slots(&snapshots, &selection, &desired));
         // DNS can take an address out of its slot, and then no check says that it is back.
         let awaits_address = desired.wait == Wait::Healthy && matches!(selection, Selection::At(..));
