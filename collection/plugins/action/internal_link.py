@@ -26,7 +26,7 @@ class ActionModule(BinaryAction):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         # Mitogen runs a machine's commands one after another.
         is_concurrent = not self._under_mitogen()
-        hello = Hello(plain(self._task.args["scope"]), plain(self._task.args["machine"]), is_concurrent)
+        hello = Hello(plain(self._task.args["scope"]), plain(str(self._task.args["machine"])), is_concurrent)
         is_stateless = is_concurrent and self._connection.transport in STATELESS_TRANSPORTS
         with process.connect() as conductor:
             open_link(

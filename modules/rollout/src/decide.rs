@@ -279,6 +279,8 @@ impl Situation<'_> {
         if let Some(hold) = entry.hold.as_mut().filter(|hold| !goes_back && self.claims(hold)) {
             (hold.held, hold.phase) = (false, Phase::Failed);
         }
+        // That ends the guard, which would take it out again.
+        entry.hold.iter_mut().filter(|_| goes_back).for_each(|hold| hold.arrivals = None);
         (found, goes_back)
     }
 

@@ -78,6 +78,16 @@ def test_tags_that_select_nothing_take_nobody_out(ansible, pair):
     assert (output.count('"hello"'), pair.deploys.log, pair.record("lb").parent.exists()) == (2, [], False)
 
 
+def test_tags_skip_the_roles_only_if_those_have_tags_of_their_own(ansible, pair):
+    pair.write_inventory(ansible)
+    seen, task = [], pair.deploys.task | {"tags": "app"}
+    pair.deploys.deploy = lambda _: seen.append(pair.out())
+    ansible.playbook(own_play(role("take_out"), task, role("put_back"), serial=1, tags="site"), "--tags", "app")
+    assert (seen, pair.out()) == ([["web1"], ["web2"]], [])
+    ansible.playbook(own_play(role("take_out", tags="out"), role("put_back", tags="in"), hosts="web1"), "--tags", "out")
+    assert pair.out() == ["web1"]
+
+
 def test_a_host_whose_errors_are_cleared_has_still_failed(ansible, pair):
     pair.write_inventory(ansible)
     pair.deploys.deploy = breaks("web1")

@@ -38,7 +38,7 @@ def test_an_unreachable_host_stops_the_rollout(ansible, rolling, four, shape, fa
         failure = {"fail": {}, "when": "inventory_hostname == 'web2'"}
         ansible.write("deploy.yml", [{"block": [failure], "always": [four.deploys.task]}])
     output, last = rolling.stops()
-    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"] * (shape is PAIRS))
+    assert (last, failures(output)) == (("web1", "web2", "web3, web4", "web2"), ["web2"])
     assert (four.deploys.hosts, four.out()) == (["web1"], ["web2"])
 
 

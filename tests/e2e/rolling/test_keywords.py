@@ -85,7 +85,7 @@ def test_settings_from_the_imports_variables_helper_variables_and_entries_that_o
     entries = [pair.entry("lb"), {**pair.entry("lb"), "backend": "api", "agent": False}]
     web1 = {**LOCAL, "sluice_balancers": "{{ sluice_balancers_eu }}", "take_out_timeout": "{{ patience }}"}
     pair.write_inventory(ansible)
-    ansible.inventory(web={"web1": web1, "web2": LOCAL}, balancers={"lb": LOCAL})
+    ansible.inventory(web={"web1": web1, "web2": LOCAL | {"sluice_balancers": []}}, balancers={"lb": LOCAL})
     ansible.write("group_vars/all.yml", {"sluice_balancers_eu": entries})
     assert "web1: take_out_timeout cannot be read" in ansible.playbook(imported(), succeeds=False).stdout
     ansible.playbook(imported({"patience": 30}))

@@ -8,7 +8,7 @@ import pytest
 from support.ansible import LOCAL, Ansible
 from support.delivery import VENVS
 from support.load import Load
-from support.rollouts import REPORT, breaks, failures, own_play, report, states, words, wrapped
+from support.rollouts import REPORT, breaks, failures, own_play, report, role, states, words, wrapped
 
 every_ansible = pytest.mark.parametrize("venv", VENVS.values(), ids=VENVS)
 LINE = {"import_playbook": "sluice.lb.roll_next_play"}
@@ -143,3 +143,52 @@ def test_the_plays_keywords_for_its_own_hosts_do_not_reach_the_balancer(ansible,
     keywords = {"become": True, "become_user": "no-such-user", "environment": {"PATH": "/nonexistent"}}
     ansible.playbook(wrapped({"debug": {}}, **keywords), variables=REPORT)
     assert states(ansible) == "done done"
+
+
+@every_ansible
+def test_a_template_in_check_mode_is_resolved_and_all_hosts_have_facts_before_the_first_is_out(folder, pair, venv):
+    ansible, seen = Ansible(folder, venv), []
+    pair.write_inventory(ansible)
+    pair.deploys.deploy = lambda _: seen.append(pair.out())
+    facts = {"gather_facts": True, "gather_subset": ["!all", "!min", "platform"]}
+    knows_peer = {"assert": {"that": "'system' in hostvars.web2.ansible_facts"}}
+    ansible.playbook(wrapped(knows_peer, pair.deploys.task, check_mode="{{ dry_run | default(false) }}", **facts))
+    assert seen == [["web1"], ["web2"]]
+
+
+@pytest.mark.parametrize("options", [[], ["--limit", "web"], ["--tags", "app"], ["--start-at-task", "Deploy"]], ids=str)
+def test_a_line_that_marks_the_wrong_play_is_refused_whatever_the_options_skip(ansible, pair, options):
+    pair.write_inventory(ansible)
+    ansible.playbook(
+        wrapped({"raw": "true"}, hosts="lb") + own_play(pair.deploys.task, tags="app"), *options, succeeds=False
+    )
+    assert pair.deploys.log == []
+
+
+@pytest.mark.parametrize(("how", "runs"), [("plain", 0), ("included", 1), ("with serial", 2)])
+def test_a_task_that_ran_once_does_not_run_in_each_batch(ansible, pair, how, runs):
+    pair.write_inventory(ansible)
+    once = pair.deploys.task | {"run_once": True}
+    task = {"include_tasks": str(ansible.write("once.yml", [once]))} if how == "included" else once
+    output = ansible.playbook(wrapped(task, **{"serial": 1} if runs == 2 else {}), succeeds=runs == 2).stdout
+    assert (len(pair.deploys.log), "would run once in each batch" in words(output)) == (runs, runs < 2)
+
+
+def test_a_host_that_failed_in_an_earlier_play_is_not_forgotten(ansible, four):
+    four.write_inventory(ansible, rolling_max_failures=1, **REPORT)
+    site = own_play({"fail": {}, "when": "inventory_hostname == 'web1'"}) + wrapped(four.deploys.task)
+    output = ansible.playbook(site, succeeds=False).stdout
+    assert (states(ansible), "--limit web1" in output) == ("untouched done done done", True)
+
+
+def test_any_errors_fatal_stops_it_although_failures_are_allowed(ansible, pair):
+    pair.write_inventory(ansible, rolling_max_failures=1, take_out_min_available=0)
+    pair.deploys.deploy = breaks("web1")
+    ansible.playbook(wrapped(pair.deploys.task, any_errors_fatal=True), succeeds=False)
+    assert pair.deploys.hosts == ["web1"]
+
+
+def test_the_roles_are_refused_within_it(ansible, pair):
+    pair.write_inventory(ansible)
+    site = wrapped(role("take_out"), pair.deploys.task, role("put_back"), serial=1)
+    assert ("Remove them" in ansible.playbook(site, succeeds=False).stdout, pair.deploys.log) == (True, [])

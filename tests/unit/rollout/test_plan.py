@@ -156,6 +156,7 @@ BALANCED = {"sluice_balancers": "lb"}
         ({"a": BALANCED, "b": BALANCED}, Rules(), ["a", "b"]),
         ({"a": {"sluice_balancers": []}, "b": {}, "c": BALANCED}, Rules(), ["a b", "c"]),
         (dict.fromkeys("abcde", BALANCED), Rules(serial=[1, "40%"]), ["a", "b c", "d e"]),
+        (dict.fromkeys("abc", BALANCED), Rules(serial=["200%"]), ["a b c"]),
         (dict.fromkeys("abc", BALANCED), Rules(serial=[1, 0]), ["a", "b c"]),
         (dict.fromkeys("abc", BALANCED | {"patching_batch_size": 2}), Rules(serial=[1]), ["a b", "c"]),
         (
@@ -174,3 +175,8 @@ def test_a_window_stays_within_a_zone_and_leaves_a_sequential_group_as_it_is():
     hostvars |= {name: {"patching_order": 1, "patching_order_strategy": "sequential"} for name in "ef"}
     planned = map(for_the_run, plan(hostvars, hostvars, [], Rules(window="50%"))["batches"])
     assert [("".join(each.hosts), each.width) for each in planned] == [("e", None), ("f", None), ("ac", 2), ("bd", 2)]
+
+
+def test_a_window_resumes_with_all_its_later_hosts():
+    hostvars = dict.fromkeys("abcd", BALANCED)
+    assert plan(hostvars, hostvars, ["b"], Rules(window="2"))["hosts"] == ["b", "c", "d"]

@@ -3,7 +3,9 @@
   sluice.lb.internal_gate:
     step: take_out
   register: sluice_work # noqa: var-naming[no-role-prefix]
+  tags: always
 
 - name: Run the tasks that it needs
   ansible.builtin.include_tasks: ../../take_out/tasks/work.yml
   when: sluice_work.visit is defined
+  tags: always

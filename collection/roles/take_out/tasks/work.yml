@@ -5,6 +5,8 @@
   block:
     - name: Open the links
       ansible.builtin.import_tasks: links.yml
+      vars:
+        sluice_links: "{{ sluice_work }}" # noqa: var-naming[no-role-prefix]
 
     - name: Drive a balancer of the type tasks
       ansible.builtin.include_tasks: ../../take_out/tasks/user_file.yml

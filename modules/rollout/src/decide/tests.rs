@@ -233,3 +233,9 @@ fn a_server_that_an_operator_has_disabled_anew_is_theirs() {
         assert_eq!(entries[0].was, was, "{owner} {epoch} {changed_at:?}");
     }
 }
+
+#[test]
+fn an_undoing_ends_the_guard_before_it_changes_the_server() {
+    let decision = decided(Step::Undo, vec![member(Maint)], &[held(Ready, "us", true)]).unwrap();
+    assert_eq!(decision.entries[0].hold.as_ref().unwrap().arrivals, None);
+}

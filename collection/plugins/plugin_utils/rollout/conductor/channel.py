@@ -76,7 +76,8 @@ class Peer:
     def _read(self) -> None:
         try:
             self._inbox.put_nowait(self.connection.recv())
-        except (EOFError, OSError):
+        # Whatever went wrong, the other side must not wait for ever.
+        except Exception:
             self.close()
 
     async def receive(self) -> Any:

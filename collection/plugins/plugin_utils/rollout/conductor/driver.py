@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ansible import constants
+from ansible import constants, context
 from ansible.errors import AnsibleError
 from ansible.utils.display import Display
 
@@ -44,7 +44,7 @@ class Driver(Client):
     def __init__(self, queue: Any, play: MarkedPlay) -> None:
         self.wrap, self.scope = Wrap(queue, play), uuid.uuid4().hex
         self.hostvars, self.hosts = enrolment.PlayVars(self.wrap), self.wrap.hosts
-        self.unloaded: dict[str, str] = {}
+        self.unloaded = dict.fromkeys(self.wrap.failed_earlier, "it failed in an earlier play")
         self.plays: dict[Part, Any] = {}
         # Messages that came while a play ran, and that must wait for its end.
         self.deferred: deque[Any] = deque()
@@ -80,21 +80,31 @@ class Driver(Client):
         self._expect_report(
             settings.parse(wrap.variables(self.hosts[0]) if self.hosts else of_play, Problems()).get("rolling_report")
         )
-        if (wrap.is_left_out_by_limit() and not wrap.mark.is_only_play) or wrap.start_at_task() == "later":
+        is_skipped = (not self.hosts and wrap.hosts_without_limit()) or wrap.start_at_task() == "later"
+        if is_skipped and not wrap.mark.is_only_play:
+            enrolment.check_skipped(wrap, self.hostvars)
+            show(f"Not rolled, since the command's options skip the play: {wrap.play.get_name()}")
             self.hosts = []
             return
         enrolment.check_play(wrap, of_play)
-        self.hosts = [name for name in self.hosts if wrap.meets_conditions(name)]
+        if unmet := dict.fromkeys(name for name in self.hosts if not wrap.meets_conditions(name)):
+            Display().warning(f"{listing(unmet)}: does not meet the import's `when`, and so does not run the play")
+            self.hosts = [name for name in self.hosts if name not in unmet]
+        if wrap.mark.purpose == "play" and not wrap.play.serial and wrap.play.gather_facts is not False:
+            # Without `serial`, each host's tasks can count on the facts of all.
+            self._load(None, lambda _host: [])
+            wrap.play.gather_facts = False
         first = wrap.variables(self.hosts[0]) if self.hosts else of_play
         if settings.parse(first, Problems()).get("rolling_gather_facts"):
             self._load("gather_facts.yml", lambda _host: [])
         if "rolling_vars_files" in first:
             self._load("vars_files.yml", lambda host: enrolment.vars_files(wrap.variables(host)))
 
-    def _load(self, file: str, files_of: Callable[[str], list[str]]) -> None:
+    def _load(self, file: str | None, files_of: Callable[[str], list[str]]) -> None:
         if paths := {name: files_of(name) for name in self.hosts if name not in self.unloaded}:
-            tasks = f"{COLLECTION}/playbooks/tasks/{file}"
+            tasks = file and f"{COLLECTION}/playbooks/tasks/{file}"
             play = self.wrap.side_play("Load what the plan may need", tasks, has_handlers=False)
+            play.gather_facts = False if file else self.wrap.play.gather_facts
             failures = self._run(play, list(paths), {"sluice_files": paths}).failures
             self.unloaded.update((name, f"{failure.why}, before the plan") for name, failure in failures.items())
 
@@ -107,13 +117,17 @@ class Driver(Client):
         if not self.hosts:
             return self._pass_over(None)
         if self.wrap.needs_no_drain():
+            enrolment.check_skipped(self.wrap, self.hostvars)
             show(
                 f"The tags select no task of this play that changes a host, so none is taken out: {listing(self.hosts)}"
             )
-            failures = self._run(self.wrap.users_play(None), self.hosts).failures
+            hosts = [name for name in self.hosts if name not in self.unloaded]
+            playing = self._run(self.wrap.users_play(None), hosts, playing=Playing(self.wrap, hosts, must_finish=False))
+            failures = [*self.unloaded, *playing.failures]
             return self._pass_over(f"{listing(failures)}: failed; see above." if failures else None)
         order, path = enrolment.order(self.wrap, self.hosts, self.unloaded, self.hostvars)
-        self._expect_report(path)
+        if path:
+            self._expect_report(path)
         if order is None:
             Display().warning(
                 f"Skipping this rollout: it comes before {listing(enrolment.Resuming.awaited)}, in rolling_from"
@@ -148,7 +162,7 @@ class Driver(Client):
         if not failure and self.wrap.mark.is_last and (awaited := enrolment.Resuming.awaited):
             failure = f"{listing(awaited)}: cannot resume from a host that is not in the plan of any rollout"
         causes = {name: self.unloaded.get(name, "") for name in self.hosts}
-        return self.perform(operations.pass_over, causes, failure, bool(self.wrap.play.check_mode))
+        return self.perform(operations.pass_over, causes, failure, bool(context.CLIARGS.get("check")))
 
     def _show(self, lines: list[str], failure: str | None, at_fault: list[str]) -> int:
         if lines:
@@ -246,7 +260,7 @@ class Driver(Client):
     def open_links(self, machines: dict[str, None]) -> None:
         file = f"{COLLECTION}/roles/take_out/tasks/links.yml"
         play = self.wrap.side_play("Connect the rollout to its balancers", file, has_handlers=False, is_for_links=True)
-        self._run(play, self.hosts[:1], {"sluice_work": {"links": list(machines), "scope": self.scope}})
+        self._run(play, self.hosts[:1], {"sluice_links": {"links": list(machines), "scope": self.scope}})
 
     def run_files(self, by_host: dict[str, UserFile]) -> dict[str, str]:
         play = self.wrap.side_play("Drive the balancers", f"{COLLECTION}/playbooks/tasks/user_file.yml")
@@ -273,6 +287,8 @@ class Driver(Client):
         playing = Playing(self.wrap, hosts, self.must_finish or part is not Part.DEPLOY)
         self._run(self.plays[part], hosts, playing=playing, are_users_tasks=part is Part.DEPLOY)
         failures = {name: failure for name in hosts if (failure := playing.failures.get(name) or self._skipped(name))}
+        if failures and self.wrap.switch("any_errors_fatal", hosts[0]):
+            playing.end = "The play has any_errors_fatal."
         return Played(failures, playing.end if part is Part.DEPLOY else None)
 
     def _skipped(self, host: str) -> Failure | None:

@@ -18,7 +18,7 @@ from ..core.state import Batch
 from ..core.words import listing
 from . import owner
 from .operations import Order
-from .wrap import Wrap, needs_lockstep
+from .wrap import RUN_ONCE, Wrap, action, must_run_once, needs_lockstep
 
 
 class PlayVars(ReadOnce):
@@ -26,7 +26,7 @@ class PlayVars(ReadOnce):
 
     def __init__(self, wrap: Wrap) -> None:
         super().__init__(wrap.hostvars)
-        self._wrap, self._own = wrap, set(wrap.hosts)
+        self._wrap, self._own = wrap, set(wrap.hosts_without_limit())
 
     def __missing__(self, host: str) -> Mapping[str, Any]:
         return self.setdefault(host, self._wrap.variables(host)) if host in self._own else super().__missing__(host)
@@ -49,7 +49,7 @@ def check_play(wrap: Wrap, of_play: Any) -> None:
     """What is wrong whatever the hosts' variables are."""
     files.require_parsed_inventory(wrap.parsed_sources())
     problems, purpose = Problems(), wrap.mark.purpose
-    if not wrap.matched:
+    if not wrap.hosts:
         limit = " within --limit" * bool(context.CLIARGS.get("subset"))
         problems.add(f"The pattern {listing(map(str, wrap.play.hosts))} matches no host{limit}")
     if purpose == "tasks" and "rolling_hosts" not in of_play and not context.CLIARGS.get("subset"):
@@ -58,8 +58,10 @@ def check_play(wrap: Wrap, of_play: Any) -> None:
         problems.add(
             f"A rollout cannot run with --skip-tags {min(tags)}, which skips the handlers and the verification"
         )
-    if purpose != "status" and wrap.start_at_task() == "here":
-        problems.add("--start-at-task would skip tasks in the first batch alone. To resume, use -e rolling_from=HOST")
+    if purpose != "status" and wrap.start_at_task():
+        problems.add(
+            "--start-at-task would skip tasks of the first batch, or the rollout. To resume, use -e rolling_from=HOST"
+        )
     problems.raise_any()
 
 
@@ -86,23 +88,53 @@ def order(
             raise AnsibleError("name the tasks to run with -e rolling_tasks=FILE, or roles with rolling_roles")
     problems.raise_any()
     unlisted = inventory.unlisted(loaded, hostvars, problems)
-    batch = whole(hosts, hostvars, parsed, bool(wrap.play.check_mode))
+    if len(modes := {wrap.switch("check_mode", name) for name in loaded or hosts}) > 1:
+        problems.add("The hosts disagree on the play's check_mode")
+    batch = whole(hosts, hostvars, parsed, modes.pop())
     inventory.check_kinds(batch.balancers, batch.hosts, (), problems)
     has_companions = any(name in hostvars[host] for host in loaded for name in inventory.COMPANIONS)
     if "rolling_window" in agreed:
         _check_window(wrap, batch, has_companions, problems)
+        if "rolling_max_failures" in agreed and (
+            wrap.play.max_fail_percentage is not None or wrap.play.any_errors_fatal
+        ):
+            problems.add(
+                "rolling_window cannot honour max_fail_percentage or any_errors_fatal beside rolling_max_failures"
+            )
+    if wrap.play.order == "shuffle" and read(first, "rolling_from"):
+        problems.add("rolling_from needs an order, and the play has `order: shuffle`. Resume with --limit")
     problems.raise_any()
     if (start := _resume_point(inventory_hosts(read(first, "rolling_from"), hostvars), hosts)) is None:
         return None, agreed.get("rolling_report")
     rivals = functools.cache(lambda: inventory.rivals(first["groups"]["all"], hostvars))
     rules = plan.Rules(inventory.clusters(batch.balancers), wrap.play.serial, agreed.get("rolling_window"), rivals)
     planned = plan.plan(hosts, hostvars, start, rules)
+    if wrap.mark.purpose == "play":
+        _check_users_play(wrap, len(planned["batches"]), problems)
     batch.run.max_failures = settings.allowed_failures(agreed, len(planned["hosts"]))
     has_last_word = has_companions or bool(wrap.mark.conditions)
     batches = [*map(plan.for_the_run, planned["batches"])]
     return Order(batch, batches, unloaded, unlisted, agreed.get("rolling_stop_after"), has_last_word), agreed.get(
         "rolling_report"
     )
+
+
+def _check_users_play(wrap: Wrap, batches: int, problems: Problems) -> None:
+    wrap.have_run_once = {} if batches > 1 and not wrap.play.serial else None
+    for task in wrap.selected_tasks():
+        if wrap.have_run_once is not None and must_run_once(task):
+            problems.add(RUN_ONCE.format(str(task.get_name())))
+        if action(task) == "sluice.lb.internal_gate":
+            problems.add("The play has the role take_out or put_back, which would end the rollout's drain. Remove them")
+    problems.raise_any()
+
+
+def check_skipped(wrap: Wrap, hostvars: PlayVars) -> None:
+    """For a play that takes no host out in this run. If it never could, another was meant, and that would run live."""
+    problems = Problems()
+    if wrap.mark.purpose == "play":
+        inventory.unlisted(wrap.hosts_without_limit(), hostvars, problems)
+    problems.raise_any()
 
 
 def _check_window(wrap: Wrap, batch: Batch, has_companions: bool, problems: Problems) -> None:

@@ -30,13 +30,28 @@ class Gate(Client):
         self.task, self.variables, self.hostvars = task, variables, ReadOnce(variables["hostvars"])
         self.host, self.in_play = plain(variables["inventory_hostname"]), plain(variables["ansible_play_batch"])
         self.is_alone = task.play.strategy.endswith(UNORDERED_STRATEGIES)
-        self.scope = str([task.become, task.become_user, task.become_method, task.remote_user, task.connection])
+        keywords = task.become, task.become_user, task.become_method, task.remote_user, task.connection
+        # It passes through templates, which must not take it for anything but text.
+        self.scope = f"role-{uuid.uuid5(uuid.NAMESPACE_OID, str(keywords))}"
 
     def enter(self, gate: str) -> dict[str, Any]:
         self.gate, variable = gate, f"{gate}_hosts"
         self.named = names(read(self.variables, variable))
+        if self._is_deselected():
+            return {}
         mates = [] if self.is_alone else self.in_play
         return self.perform(roles.arrive, roles.Arrival(gate, self.task._uuid, self.host, self.named, mates))
+
+    def _is_deselected(self) -> bool:
+        """A gate is tagged `always`, or --tags would run the tasks around it on hosts that serve.
+
+        That must not overrule tags that the user has given the role, or make it act on hosts of another play.
+        """
+        play, around = self.task.play, self.task._parent
+        is_users_choice = set(around.tags).difference(play.tags) or set(self.named).isdisjoint(self.in_play)
+        return bool(is_users_choice) and not around.evaluate_tags(
+            play.only_tags, play.skip_tags, self.variables.templar.available_variables
+        )
 
     def identify(self, servers: list[Listed]) -> list[str]:
         return inventory.identify(servers, self.variables["groups"]["all"], self.hostvars)

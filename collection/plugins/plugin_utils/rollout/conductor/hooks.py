@@ -35,6 +35,7 @@ class Mark(NamedTuple):
     purpose: str
     # The `when` of the imports that it came by.
     conditions: list[Any]
+    # The whole command is about this play, so it must not be skipped.
     is_only_play: bool = False
     # No other play of its playbook is marked after it.
     is_last: bool = False
@@ -123,7 +124,7 @@ def _only_lists() -> bool:
 
 def _marked(plays: list[Any], waiting: list[Any]) -> list[Any]:
     """Without our own plays, each of which has marked the next. One that ends a playbook stays `waiting`."""
-    kept, last = [], None
+    kept, last, is_from_command_line = [], None, bool(waiting)
     for play in plays:
         if MARK in play.vars:
             waiting.append(play)
@@ -139,5 +140,7 @@ def _marked(plays: list[Any], waiting: list[Any]) -> list[Any]:
             play.__class__, play.mark, last = MarkedPlay, Mark(str(play.vars.pop(MARK)), conditions), play
         waiting.clear()
     if last:
-        last.mark = last.mark._replace(is_last=True, is_only_play=len(kept) == 1)
+        last.mark = last.mark._replace(is_last=True)
+        if isinstance(kept[0], MarkedPlay) and (is_from_command_line or len(kept) == 1):
+            kept[0].mark = kept[0].mark._replace(is_only_play=True)
     return kept

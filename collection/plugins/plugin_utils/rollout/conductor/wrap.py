@@ -12,6 +12,8 @@ from ansible import context
 from ansible.errors import AnsibleError
 from ansible.executor.play_iterator import IteratingStates
 from ansible.executor.task_queue_manager import AnsibleEndPlay
+from ansible.module_utils.parsing.convert_bool import boolean
+from ansible.playbook.handler import Handler
 from ansible.playbook.helpers import load_list_of_blocks
 from ansible.playbook.play import Play
 from ansible.playbook.task import Task
@@ -41,6 +43,12 @@ HARMLESS = (
 CHAIN_ADVICE = "Handlers get four passes: define each below the one that notifies it"
 
 
+RUN_ONCE = (
+    "The task {!r} has run_once, and would run once in each batch. Move it to a play of its own, or give this play "
+    "a `serial` if that is meant"
+)
+
+
 def action(task: Any) -> str:
     return str(task.action).removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
 
@@ -52,15 +60,24 @@ class Wrap:
         self.play: Any = play
         self.inventory.remove_restriction()
         self.hostvars = HostVars(self.inventory, queue._variable_manager, self.loader)
-        self.matched = [host.name for host in self.inventory.get_hosts(play.hosts, order=play.order)]
-        self.hosts = [
-            name for name in self.matched if name not in queue._failed_hosts and name not in queue._unreachable_hosts
+        self.hosts = [host.name for host in self.inventory.get_hosts(play.hosts, order=play.order)]
+        self.failed_earlier = [
+            name for name in self.hosts if name in queue._failed_hosts or name in queue._unreachable_hosts
         ]
         # The hosts whose tasks have begun.
         self.begun: set[str] = set()
+        # In a play without `serial`: the tasks that were to run once, by their place, with the batch that ran them.
+        self.have_run_once: dict[str, Playing] | None = None
 
-    def is_left_out_by_limit(self) -> bool:
-        return not self.matched and bool(self.inventory.get_hosts(self.play.hosts, ignore_limits=True))
+    def hosts_without_limit(self) -> list[str]:
+        return [host.name for host in self.inventory.get_hosts(self.play.hosts, ignore_limits=True)]
+
+    def switch(self, keyword: str, host: str | None) -> bool:
+        """Ansible resolves a play's template in such a keyword only for each task."""
+        value = getattr(self.play, keyword)
+        return (
+            value if isinstance(value, bool) else bool(boolean(self.variables(host).templar.template(value) or False))
+        )
 
     def parsed_sources(self) -> list[str]:
         return list(self.inventory._inventory.processed_sources)
@@ -72,7 +89,7 @@ class Wrap:
             play=self.play, host=host and self.inventory.get_host(host), _hosts=batch or own, _hosts_all=own
         )
         found["ansible_play_hosts_all"] = found["ansible_play_hosts"] = self.hosts
-        return Templated(found, Templar(self.loader, found))
+        return Templated(found, Templar(loader=self.loader, variables=found))
 
     def meets_conditions(self, host: str) -> bool:
         if not self.mark.conditions:
@@ -92,7 +109,8 @@ class Wrap:
 
     def needs_no_drain(self) -> bool:
         is_narrowed = context.CLIARGS.get("skip_tags") or "all" not in (context.CLIARGS.get("tags") or ["all"])
-        return bool(is_narrowed) and all(action(task) in HARMLESS and not task.notify for task in self.selected_tasks())
+        tasks = [task for task in self.selected_tasks() if not task.implicit]
+        return all(is_narrowed and action(task) in HARMLESS and not task.notify for task in tasks)
 
     def start_at_task(self) -> str | None:
         """Where --start-at-task has yet to find its task: `here` or `later`."""
@@ -128,7 +146,7 @@ class Wrap:
         block = [{"name": "Verify the host", "ansible.builtin.include_tasks": verify}]
         return self._copy([{"block": block, "ignore_errors": False}] if verify else [])
 
-    def side_play(self, name: str, file: str, *, has_handlers: bool = True, is_for_links: bool = False) -> Any:
+    def side_play(self, name: str, file: str | None, *, has_handlers: bool = True, is_for_links: bool = False) -> Any:
         """Runs a file of tasks with the play's variables and keywords."""
         emptied = ["_compile_roles", *([] if has_handlers else ["compile_roles_handlers"])]
         play, blank = self._copy([], emptied), Play()
@@ -140,14 +158,14 @@ class Wrap:
             reset += [*NOT_FOR_LINKS, *(() if play.become_user in (None, "root") else ("become", "become_user"))]
         for keyword in reset:
             setattr(play, keyword, getattr(blank, keyword))
-        play.tasks = self._load([{"ansible.builtin.import_tasks": file}], play)
+        play.tasks = self._load([{"ansible.builtin.import_tasks": file}] if file else [], play)
         return play
 
     def result(self, at_fault: Iterable[str] | None = None) -> int:
         """What Ansible expects of a play. Given hosts, even none, it has failed, and no later play runs."""
         queue = self.queue
         for name in at_fault or ():
-            if not queue._stats.failures.get(name) and not queue._stats.dark.get(name):
+            if not queue._stats.failures.get(name):
                 queue._stats.increment("failures", name)
             queue._failed_hosts[name] = True
         if at_fault is not None:
@@ -199,6 +217,13 @@ class Playing:
         def task_begins(host: Any, task: Any) -> None:
             if host.name not in self.admitted:
                 raise AnsibleError(NOT_WRAPPED)
+            if (
+                are_users_tasks
+                and (once := self.wrap.have_run_once) is not None
+                and must_run_once(task)
+                and once.setdefault(task.get_path(), self) is not self
+            ):
+                raise AnsibleError(RUN_ONCE.format(str(task.get_name())))
             self.wrap.begun.update([host.name] if are_users_tasks and action(task) != "gather_facts" else [])
             if self._count_faults(host.name) == self._faults[host.name]:
                 self._last_task[host.name] = str(task.name or task.action)
@@ -212,7 +237,7 @@ class Playing:
         inventory.restrict_to_hosts(hosts)
         try:
             if queue.run(play) & queue.RUN_FAILED_BREAK_PLAY:
-                self.end = "The play's max_fail_percentage or any_errors_fatal has ended it."
+                self.end = "The play's max_fail_percentage has ended it."
         except AnsibleEndPlay:
             self.end = "The play has ended itself, with `meta: end_play`."
         finally:
@@ -279,3 +304,9 @@ def needs_lockstep(task: Any) -> Iterator[str]:
     yield from {str(task.args.get("_raw_params"))}.intersection(
         ("end_play", "end_batch") if action(task) == "meta" else ()
     )
+
+
+def must_run_once(task: Any) -> bool:
+    """A fact that is set once, such as a time, would differ from batch to batch."""
+    is_harmless = action(task) in HARMLESS and action(task) != "set_fact"
+    return bool(task.run_once) and not is_harmless and not isinstance(task, Handler)

@@ -199,7 +199,8 @@ def _by_default(zone: list[Host]) -> Iterator[list[str]]:
 
 def _serial(rules: Rules) -> BatchSizes | None:
     """To Ansible, 0 and less are all the hosts."""
-    sizes = [str(size) if int(str(size).rstrip("%")) > 0 else "100%" for size in rules.serial]
+    given = [(int(str(size).rstrip("%")), str(size)) for size in rules.serial]
+    sizes = ["100%" if amount <= 0 or (amount > 100 and "%" in text) else text for amount, text in given]
     return _batch_sizes(sizes) if sizes else None
 
 
@@ -256,8 +257,10 @@ def _resume(batches: list[Batch], start: list[str]) -> list[Batch]:
             problems.add("cannot resume from a host that is not in the plan", host)
     problems.raise_any()
     rest = batches[min(place[host] for host in start) :]
-    wanted = set(start)
-    rest[0]["hosts"] = [host for host in rest[0]["hosts"] if host in wanted]
+    wanted, hosts = set(start), rest[0]["hosts"]
+    if "window" in rest[0]:
+        wanted.update(itertools.dropwhile(lambda host: host not in start, hosts))
+    rest[0]["hosts"] = [host for host in hosts if host in wanted]
     return rest
 
 

@@ -1,0 +1,1 @@
+../../collection/plugins/action/internal_link.py

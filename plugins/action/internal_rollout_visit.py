@@ -1,1 +1,0 @@
-../../collection/plugins/action/internal_rollout_visit.py

@@ -1,1 +1,0 @@
-../../collection/plugins/modules/internal_rollout.py

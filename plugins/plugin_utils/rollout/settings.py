@@ -1,1 +1,0 @@
-../../../collection/plugins/plugin_utils/rollout/settings.py

@@ -1,1 +1,0 @@
-../../../collection/roles/take_out/tasks/chores.yml

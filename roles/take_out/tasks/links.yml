@@ -1,0 +1,1 @@
+../../../collection/roles/take_out/tasks/links.yml
