@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 
 from support.paths import COLLECTIONS, THIRD_PARTY, VENV
+from support.processes import FAMILY
 
 LOCAL = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
 
@@ -43,7 +45,7 @@ class Ansible:
         return subprocess.Popen(
             [self._venv / "bin" / program, *map(str, arguments)],
             cwd=self.folder,
-            env=self.environment,
+            env={**self.environment, FAMILY: uuid.uuid4().hex},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -5,6 +5,9 @@ import os
 import signal
 from pathlib import Path
 
+# In the environment of a command, and so of a rollout's conductor, which is no longer its child.
+FAMILY = "SLUICE_TEST_FAMILY"
+
 
 def children(pid):
     found = []
@@ -25,13 +28,25 @@ def marked(mark):
     return found
 
 
+def family(pid):
+    """The processes that an Ansible command has started and that are still there, itself included."""
+    with contextlib.suppress(OSError):
+        for variable in Path(f"/proc/{pid}/environ").read_text(errors="replace").split("\0"):
+            if variable.startswith(FAMILY):
+                return [int(each) for each in marked(variable)]
+    return []
+
+
 def kill_tree(pid):
     """Ansible's workers have sessions of their own, so a process group does not cover them."""
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGSTOP)
-        for child in children(pid):
-            kill_tree(child)
-        os.kill(pid, signal.SIGKILL)
+    victims = [pid, *family(pid)]
+    for victim in victims:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(victim, signal.SIGSTOP)
+            victims += [child for child in children(victim) if child not in victims]
+    for victim in victims:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(victim, signal.SIGKILL)
 
 
 @contextlib.contextmanager

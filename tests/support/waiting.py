@@ -66,9 +66,14 @@ class WatchedInGuest:
 
     def __init__(self, director):
         self._director = director
-        programs = director.run("ls -l /proc/[0-9]*/exe 2>/dev/null || true")
-        pids = re.findall(r"/proc/(\d+)/exe -> .*(?:sluice[_./]lb.*|/sluice[^/\n]*)$", programs, re.M)
-        assert len(pids) == 1, f"not exactly one module is running:\n{programs}"
+        pids = []
+
+        def one_is_running():
+            programs = director.run("ls -l /proc/[0-9]*/exe 2>/dev/null || true")
+            pids[:] = re.findall(r"/proc/(\d+)/exe -> .*(?:sluice[_./]lb.*|/sluice[^/\n]*)$", programs, re.M)
+            return len(pids) == 1
+
+        eventually(one_is_running, "exactly one module to run", timeout=120)
         [self._pid] = pids
         self._log = f"/run/{self._pid}.trace"
         director.run(f": >{self._log}; strace -f -qq -e '{TRACED}' -o {self._log} -p {self._pid} >/dev/null 2>&1 &")

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from support.accounts import Accounts
-from support.ansible import LOCAL
+from support.ansible import LOCAL, Ansible
+from support.delivery import VENVS
 from support.fleet import Fleet
 from support.haproxy import HAProxy, at
 from support.nameserver import Nameserver
@@ -78,7 +79,9 @@ def test_tags_that_select_nothing_take_nobody_out(ansible, pair):
     assert (output.count('"hello"'), pair.deploys.log, pair.record("lb").parent.exists()) == (2, [], False)
 
 
-def test_tags_skip_the_roles_only_if_those_have_tags_of_their_own(ansible, pair):
+@pytest.mark.parametrize("venv", VENVS.values(), ids=VENVS)
+def test_tags_skip_the_roles_only_if_those_have_tags_of_their_own(folder, pair, venv):
+    ansible = Ansible(folder, venv)
     pair.write_inventory(ansible)
     seen, task = [], pair.deploys.task | {"tags": "app"}
     pair.deploys.deploy = lambda _: seen.append(pair.out())

@@ -65,6 +65,8 @@ def test_a_rollout_behind_ipvs_and_haproxy_loses_no_request_even_when_killed(
 
         with owned(playbook := rolling.start()):
             eventually(is_out, "web1's drain", timeout=400)
+            # The call that waits comes after the one that stops the traffic.
+            eventually(lambda: fleet.admin("web1") == {"maint"}, timeout=400)
             WatchedInGuest(director).still_waiting()
             assert held.echoes()
         assert fleet.deploys.hosts == []

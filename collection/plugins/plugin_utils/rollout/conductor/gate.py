@@ -10,6 +10,7 @@ from typing import Any
 
 from ansible import context
 from ansible.errors import AnsibleError
+from ansible.playbook.task import Task
 
 from ..config import balancers, inventory, settings
 from ..config.values import Problems, ReadOnce, Templated, inventory_hosts, names, plain, read
@@ -47,7 +48,9 @@ class Gate(Client):
 
         That must not overrule tags that the user has given the role, or make it act on hosts of another play.
         """
-        play, around = self.task.play, self.task._parent
+        # A task in the gate's place has only the tags that it inherits.
+        play, around = self.task.play, Task(block=self.task._parent)
+        around.set_loader(self.task.get_loader())
         is_users_choice = set(around.tags).difference(play.tags) or set(self.named).isdisjoint(self.in_play)
         return bool(is_users_choice) and not around.evaluate_tags(
             play.only_tags, play.skip_tags, self.variables.templar.available_variables
