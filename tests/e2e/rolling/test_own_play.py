@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from support.accounts import Accounts
 from support.ansible import LOCAL, Ansible
 from support.delivery import VENVS
 from support.load import Load
@@ -192,3 +193,14 @@ def test_the_roles_are_refused_within_it(ansible, pair):
     pair.write_inventory(ansible)
     site = wrapped(role("take_out"), pair.deploys.task, role("put_back"), serial=1)
     assert ("Remove them" in ansible.playbook(site, succeeds=False).stdout, pair.deploys.log) == (True, [])
+
+
+def test_the_plays_become_holds_for_its_tasks_and_for_the_balancer(ansible, pair):
+    entry = pair.entry("lb") | {"master_socket": pair.lbs["lb"].master_socket}
+    tasks = {"command": "id -un", "register": "user"}, {"assert": {"that": "user.stdout == 'root'"}}
+    with Accounts() as sshd:
+        login = sshd.login("admin", ansible_python_interpreter="/usr/bin/python3")
+        pair.write_inventory(ansible, connection=login, sluice_balancers=[entry], **REPORT)
+        assert "permission denied" in ansible.playbook(wrapped(*tasks), succeeds=False).stdout.lower()
+        ansible.playbook(wrapped(*tasks, become=True))
+    assert (states(ansible), pair.out()) == ("done done", [])

@@ -18,7 +18,8 @@ from ..core.state import Batch
 from ..core.words import listing
 from . import owner
 from .operations import Order
-from .wrap import RUN_ONCE, Wrap, action, must_run_once, needs_lockstep
+from .tasks import RUN_ONCE, action, must_run_once, needs_lockstep
+from .wrap import Wrap
 
 
 class PlayVars(ReadOnce):

@@ -1,9 +1,9 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Makes ansible-playbook hand a marked play over to us. With wrap.py, this is all that uses Ansible's private API.
+"""Makes ansible-playbook hand a marked play over to us. It uses Ansible's private API.
 
 It fails closed, three times over. The play of sluice.lb.roll_next_play raises an error unless we have removed it.
-A play that we have taken over gives its tasks to nobody else. And wrap.py stops a task on a host that is not out.
+A play that we have taken over gives its tasks to nobody else. And playing.py stops a task on a host that is in.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class Mark(NamedTuple):
 
 
 class Listeners:
-    """What wrap.py wants to know while it runs a play."""
+    """What playing.py wants to know while it runs a play."""
 
     on_turn: Callable[[Any, Any], list[Any] | None] | None = None
     on_task: Callable[[Any, Any], None] | None = None

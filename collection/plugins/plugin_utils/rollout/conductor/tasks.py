@@ -1,0 +1,47 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What a task of the user's play means for a rollout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ansible.playbook.handler import Handler
+
+# These change nothing on a host.
+HARMLESS = (
+    "assert",
+    "debug",
+    "fail",
+    "gather_facts",
+    "group_by",
+    "include_vars",
+    "meta",
+    "set_fact",
+    "setup",
+    "validate_argument_spec",
+)
+RUN_ONCE = (
+    "The task {!r} has run_once, and would run once in each batch. Move it to a play of its own, or give this play "
+    "a `serial` if that is meant"
+)
+
+
+def action(task: Any) -> str:
+    return str(task.action).removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
+
+
+def needs_lockstep(task: Any) -> Iterator[str]:
+    """What would mean something else if each host went at its own pace."""
+    yield from (keyword for keyword in ("run_once", "throttle") if getattr(task, keyword))
+    yield from {action(task)}.intersection(("pause", "add_host"))
+    yield from {str(task.args.get("_raw_params"))}.intersection(
+        ("end_play", "end_batch") if action(task) == "meta" else ()
+    )
+
+
+def must_run_once(task: Any) -> bool:
+    """A fact that is set once, such as a time, would differ from batch to batch."""
+    is_harmless = action(task) in HARMLESS and action(task) != "set_fact"
+    return bool(task.run_once) and not is_harmless and not isinstance(task, Handler)
