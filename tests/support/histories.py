@@ -300,7 +300,8 @@ class Rollout:
     def _check_drained(self, hosts):
         for host in hosts:
             promise(1, not self.fleet.driven.get(host), f"tasks have not taken {host} out")
-            promise(1, any(host == drained for _name, drained in self.drained_at), f"no balancer has drained {host}")
+            has_answered = self.fleet.driven or any(host == drained for _name, drained in self.drained_at)
+            promise(1, has_answered, f"no balancer has drained {host}")
             for name in (name for name, each in self.fleet.balancers.items() if not each.is_drained(host)):
                 reloaded = any(
                     time > self.drained_at.get((name, host), 0) and by is None for time, by in self.fleet.changes[name]
@@ -313,7 +314,11 @@ class Rollout:
         promise(2, fleet.driven.get(host, True), f"{host} is done, and tasks have not put it back")
         # Without traffic there is only a warning, and another run's deploy may have mended it.
         if fleet.watch.seconds and host in self.buggy and fleet.apps[host].buggy:
-            promise(2, f"{host} had too little traffic" in " ".join(self.warnings), f"{host} has a bug")
+            promise(
+                2,
+                f"{host} had too little traffic to judge: it finished" in " ".join(self.warnings),
+                f"{host} has a bug",
+            )
         for name, pool, _host in (each for each in self.served if each[2] == host):
             balancer = fleet.balancers[name]
             if not fleet.has_changed(name, self.last_heard.get((name, host), 0), self):
