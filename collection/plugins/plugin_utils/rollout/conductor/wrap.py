@@ -81,6 +81,9 @@ class Wrap:
     def needs_no_drain(self) -> bool:
         is_narrowed = context.CLIARGS.get("skip_tags") or "all" not in (context.CLIARGS.get("tags") or ["all"])
         tasks = [task for task in self.selected_tasks() if not task.implicit]
+        # A play without any task is a way to bring hosts back that were left out.
+        if all(task.implicit for block in self.play.compile() for task in block.get_tasks()):
+            return False
         return all(is_narrowed and action(task) in HARMLESS and not task.notify for task in tasks)
 
     def start_at_task(self) -> str | None:
