@@ -125,7 +125,9 @@ def test_a_database_cluster(ansible):
         ansible.environment["PATH"] += f":{programs}"
         playbook = save(ansible, "db.yml")
         ansible.playbook(ansible.write("db.yml", playbook.read_text().replace("seconds: 10", "seconds: 1")))
-        assert fleet.deploys.log == ["Deploy db2", "Deploy db3", "patronictl switchover --force", "Deploy db1"]
+        # group_by adds the replicas in the order in which they answer.
+        assert sorted(fleet.deploys.log[:2]) == ["Deploy db2", "Deploy db3"]
+        assert fleet.deploys.log[2:] == ["patronictl switchover --force", "Deploy db1"]
         assert fleet.out() == []
 
 
