@@ -1,11 +1,12 @@
 //! Why the engine will not go on, where the cure depends on how it was called.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use sluice_sys::text::listed;
 
 use crate::reply::Switch;
-use crate::{Address, Misses, Name, Selection, ServerId, Setting, Snapshot};
+use crate::{Address, Misses, Name, Selection, Server, ServerId, Setting, Snapshot};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -69,12 +70,30 @@ pub enum Exposure {
          then cut their requests"
     )]
     StickyAndCut { server: ServerId, way: String },
+    #[error(
+        "{twin} has the address and port of {server} under another name, and would go on getting requests"
+    )]
+    Twin { server: ServerId, twin: ServerId },
     #[error("HAProxy runs {configured} processes (nbproc), and only {reached} can be reached")]
     UnreachedProcesses { configured: usize, reached: usize },
     #[error(
         "HAProxy's processes cannot be seen from here, so the sessions of old workers cannot be waited for"
     )]
     OutOfSight,
+}
+
+impl Exposure {
+    /// A server in service, in a backend that has none of the chosen ones, and at the address of one of them.
+    pub fn of_twin(snapshot: &Snapshot, is_chosen: impl Fn(&Server) -> bool) -> Option<Self> {
+        let chosen = snapshot.servers.iter().filter(|server| is_chosen(server));
+        let by_address: HashMap<_, _> = chosen.filter_map(|it| Some((it.address()?, it.id()))).collect();
+        let others = snapshot.pools().filter(|pool| !pool.iter().any(&is_chosen)).flatten();
+        // A tracker goes out with the server that it tracks.
+        others.filter(|it| it.takes_clients() && it.stat.tracks.is_none()).find_map(|twin| {
+            let server = (*by_address.get(&twin.address()?)?).clone();
+            Some(Exposure::Twin { server, twin: twin.id().clone() })
+        })
+    }
 }
 
 impl Refusal {

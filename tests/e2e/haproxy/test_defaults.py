@@ -188,3 +188,33 @@ def test_a_trackers_sessions_are_waited_for(make_farm, case):
         failed(farm.run(state="disabled", wait_connections=True, **BRIEF), "1 more on servers that track it")
         farm.web3.release()
         assert (request.answer(), ok(farm.run(state="disabled"))["drained"]) == ("web3", True)
+
+
+def test_a_server_at_the_same_address_under_another_name_stops_the_task(make_farm):
+    farm = make_farm(WWW + "listen api\n    bind {side}\n    server api1 {web1} check\n    server api2 {web2} check\n")
+    failed(farm.run(state="disabled"), "api/api1 has the address and port of www/web1")
+    assert farm.lb.admin("www/web1") == "ready"
+    assert ok(farm.run(state="disabled", host=["web1", "api1"]))["drained"]
+    assert ok(farm.run(state="disabled", host="web3", backend="www"))["drained"]
+
+
+def test_a_backup_is_no_capacity_unless_min_available_is_set(make_farm):
+    farm = make_farm(WWW.replace("{web3} check", "{web3} check backup"))
+    ok(farm.run(state="disabled"))
+    failed(farm.run(state="disabled", host="web2"), "min_available: 1 to count a backup")
+    assert farm.lb.admin("www/web2") == "ready"
+
+
+@pytest.mark.parametrize("state", ["enabled", None])
+def test_a_deploy_by_weight(make_farm, state):
+    farm = make_farm(PAIR.replace("inter 100", "inter 1h fastinter 100 downinter 100").replace("rise 2", "rise 1"))
+    request = farm.request()
+    task = farm.watch(state=state, weight=0, wait_connections=True)
+    task.still_waiting()
+    farm.web1.release()
+    assert (request.answer(), ok(task.result())["drained"]) == ("web1", True)
+    farm.web1.healthy = False
+    with Load([farm.front]) as load:
+        ok(farm.run(state=state, weight="100%", **BRIEF))
+        more_requests(load)
+    assert (load.failures, farm.lb.stats()["www/web1"]["uweight"]) == ([], "10")

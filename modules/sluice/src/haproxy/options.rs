@@ -105,21 +105,25 @@ pub enum State {
 impl Options {
     pub fn desired(&self) -> Desired {
         let enables = self.state == Some(State::Enabled);
+        let is_weightless = matches!(self.weight, Some(Weight::Absolute(0) | Weight::Percent(0)));
+        let is_told_to_wait = self.wait_connections == Some(true) || self.drain;
         let empties = match self.state {
-            Some(_) => !enables,
-            None => matches!(self.weight, Some(Weight::Absolute(0) | Weight::Percent(0))),
+            Some(State::Enabled) => is_weightless && is_told_to_wait,
+            Some(_) => true,
+            None => is_weightless,
         };
-        let asks_for_drain = empties && (self.wait_connections == Some(true) || self.drain);
+        let asks_for_drain = empties && is_told_to_wait;
         let drains_unasked =
             self.state == Some(State::Disabled) && self.wait_connections.is_none() && !self.shutdown_sessions;
         let wait = match enables {
+            _ if asks_for_drain || drains_unasked => Wait::Empty,
             true if self.wait != Some(false) => Wait::Healthy,
-            false if asks_for_drain || drains_unasked => Wait::Empty,
             _ => Wait::Nothing,
         };
         let cuts = empties && self.shutdown_sessions;
         Desired {
-            backups: None,
+            // A backup may be only a page of apology.
+            backups: self.min_available.is_none().then(Default::default),
             state: match self.state {
                 None => state::State::AtLeast(Admin::Ready),
                 Some(State::Enabled) => state::State::Exactly(Admin::Ready),
@@ -135,7 +139,7 @@ impl Options {
                 _ => Agent::OffWhileOut(Default::default()),
             },
             must_have_checks: true,
-            prove_health: wait == Wait::Healthy,
+            prove_health: self.wait != Some(false) && (enables || self.state.is_none()),
             wait,
             timeout: shared::timeout(
                 self.wait_retries,

@@ -58,6 +58,9 @@ fn cure_for_exposure(exposure: &Exposure) -> String {
         Exposure::UnreachedProcesses { .. } => {
             "List each process's socket in socket, or give master_socket alone".into()
         }
+        Exposure::Twin { .. } => {
+            "Name that server too, or choose the servers by address. To leave it in, name the backends with backend".into()
+        }
         Exposure::OutOfSight => OUT_OF_SIGHT.into(),
     }
 }

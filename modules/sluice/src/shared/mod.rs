@@ -14,7 +14,7 @@ pub mod patterns;
 use std::error::Error;
 use std::time::Duration;
 
-use sluice_capacity::Shortfall;
+use sluice_capacity::{MinAvailable, Shortfall};
 
 pub use self::attended::Attended;
 
@@ -32,8 +32,14 @@ pub fn timeout(wait_retries: Option<u32>, wait_interval: Option<f64>, is_asked_f
 /// Words any engine's error, with its cure.
 pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
     let shortfall = error.downcast_ref::<Shortfall>().map(|shortfall| {
+        let cure = match shortfall.floor {
+            MinAvailable::OneOfSeveral => {
+                "or set min_available: 1 to count a backup server, or 0 to empty the pool"
+            }
+            _ => "or lower min_available",
+        };
         format!(
-            "refused by min_available ({}): {shortfall}. Bring other servers back first, or lower min_available",
+            "refused by min_available ({}): {shortfall}. Bring other servers back first, {cure}",
             shortfall.floor
         )
     });

@@ -49,10 +49,11 @@ pub struct Step {
 impl Member {
     pub fn new(server: Server, followers: Vec<Server>, desired: &Desired) -> Self {
         let (now, wanted) = (server.setting(), desired.setting(&server));
+        let regains_weight = now.admin_state == Admin::Ready && now.weight == 0 && wanted.weight > 0;
         Member {
             found: now,
             held: desired.prove_health
-                && (now.admin_state > wanted.admin_state || now.health != wanted.health),
+                && (now.admin_state > wanted.admin_state || now.health != wanted.health || regains_weight),
             leader: None,
             answer: None,
             released: !desired.goes_through_drain(),
@@ -154,8 +155,8 @@ impl Member {
             weight: (now.weight != wanted.weight).then(|| commands::set_weight(&self.server, wanted.weight)),
             commands: commands::change(&self.server, wanted, Hold { check: self.held && is_first, agent }),
         };
-        if wanted.weight == 0 && now.agent != wanted.agent {
-            // Until it is off, the agent can set the weight again.
+        // Until it is off, the agent can set the weight again. Until the server is held, its weight brings traffic.
+        if (wanted.weight == 0 && now.agent != wanted.agent) || (self.held && now.weight == 0) {
             step.commands.extend(step.weight.take());
         }
         if self.answer.as_ref().is_some_and(|answer| answer.calls_for_lifting(&self.server)) {

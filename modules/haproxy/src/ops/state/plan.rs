@@ -87,7 +87,7 @@ impl<'a> Plan<'a> {
             losses.push(loss);
         }
         preflight::require_own_state_files(&processes, &snapshots)?;
-        let losses = losses.into_iter().zip(snapshots).collect();
+        let losses = Vec::from_iter(losses.into_iter().zip(snapshots));
         let mut instances = Instances {
             clock,
             desired,
@@ -104,7 +104,8 @@ impl<'a> Plan<'a> {
         }
         preflight::require_checks(&instances)?;
         preflight::require_writable_state_files(&instances)?;
-        preflight::exposure(&instances).map_or(Ok(()), |exposure| Err(Refusal::Exposure(exposure)))?;
+        preflight::exposure(&instances, &losses[0].1)
+            .map_or(Ok(()), |exposure| Err(Refusal::Exposure(exposure)))?;
         preflight::notices_before(&instances, notices)?;
         Ok(Plan { instances, losses, lock })
     }

@@ -39,7 +39,7 @@ pub(super) fn require_checks(instances: &Instances) -> Result<(), Refusal> {
 }
 
 /// Why requests would be lost although the task ended well.
-pub(super) fn exposure(instances: &Instances) -> Option<Exposure> {
+pub(super) fn exposure(instances: &Instances, first: &Snapshot) -> Option<Exposure> {
     let desired = &instances.desired;
     if desired.allow_exposure || !desired.stops_traffic() {
         return None;
@@ -56,7 +56,10 @@ pub(super) fn exposure(instances: &Instances) -> Option<Exposure> {
         && desired.wait == Wait::Empty
         && instances.old_workers.hidden() == Some(Hidden::OutOfSight);
     let configured = members.filter_map(|member| member.hazards.exposure.as_ref()).find(applies).cloned();
-    configured.or(unreached).or(is_unseen.then_some(Exposure::OutOfSight))
+    // Whoever names backends means only those.
+    let twin = matches!(instances.selection, Selection::Named { backends: None, .. })
+        .then(|| Exposure::of_twin(first, |server| instances.selection.picks(server)));
+    configured.or(unreached).or(is_unseen.then_some(Exposure::OutOfSight)).or(twin.flatten())
 }
 
 /// Processes that share a state file must have the same servers, or each would erase the other's lines.

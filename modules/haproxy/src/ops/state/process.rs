@@ -149,7 +149,7 @@ impl Process {
             if matches!(selection, Selection::At(..)) && !desired.enables() {
                 self.unplaced.extend(self.members.values().map(|member| member.server.clone()));
             }
-            self.start_over(members(&snapshot, &worker, selection, desired));
+            self.start_over(members(&snapshot, &worker, selection, desired), desired);
         }
         self.unplaced.retain(|was| {
             let mut pool = self
@@ -183,10 +183,11 @@ impl Process {
         }
     }
 
-    fn start_over(&mut self, mut members: BTreeMap<ServerId, Member>) {
+    fn start_over(&mut self, mut members: BTreeMap<ServerId, Member>, desired: &Desired) {
+        let is_awaited = desired.prove_health && desired.wait == Wait::Healthy;
         for (id, member) in &mut members {
             // A new process calls every server up until it has checked it.
-            member.held |= self.members.get(id).is_some_and(|was| was.held && !was.is_back());
+            member.held |= self.members.get(id).is_some_and(|was| (was.held || is_awaited) && !was.is_back());
         }
         self.members = members;
         self.reloads += 1;
