@@ -1,25 +1,25 @@
-"""How soon a watch takes a bad build out, and how often it takes out a good one."""
+"""With no variable of the watch set: how soon it takes a bad build out, how often a good one, and what it costs."""
 
 import random
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from support.ansible import Ansible
-from support.bench import report
+from support.bench import cpu_seconds, medians, report, seconds
 from support.fleet import STEADY_CHECK, Fleet
+from support.haproxy import at
 from support.load import paced
-from support.rollouts import REPORT, SEQUENTIAL, states
+from support.rollouts import REPORT, states
+from support.rollouts import report as read_report
 from support.system import scratch
 
 COMMAND = ("sluice.lb.rolling", "-e", "rolling_hosts=web", "-e", "rolling_tasks=deploy.yml")
+HOSTS = ("web1", "web2", "web3", "web4")
 BACKGROUND_ERRORS = 0.01
 
 
-def hosts(count):
-    return [f"web{number}" for number in range(1, count + 1)]
-
-
-def traffic(fleet, per_second):
+def traffic(fleet, per_second=100):
     return paced([fleet.fronts[lb, "www"] for lb in fleet.lbs], per_second)
 
 
@@ -30,9 +30,9 @@ def failing(share, seed):
 
 def bad_canary(balancers, seed):
     """The seconds from its first request to its last, and how many it failed."""
-    with scratch() as folder, Fleet(hosts(4), balancers, check=STEADY_CHECK) as fleet, traffic(fleet, 100):
+    with scratch() as folder, Fleet(HOSTS, balancers, check=STEADY_CHECK) as fleet, traffic(fleet):
         ansible, fault, served = Ansible(folder), failing(0.5, seed), []
-        fleet.write_inventory(ansible, **SEQUENTIAL)
+        fleet.write_inventory(ansible)
         for name, web in fleet.webs.items():
             web.fault = failing(BACKGROUND_ERRORS, f"{seed} {name}")
 
@@ -41,36 +41,103 @@ def bad_canary(balancers, seed):
             return outcome
 
         fleet.deploys.deploy = lambda host: setattr(fleet.webs[host], "fault", noted_fault)
-        ansible.playbook(*COMMAND, variables={"rolling_watch": 60, **REPORT}, succeeds=False)
+        ansible.playbook(*COMMAND, variables=REPORT, succeeds=False)
         assert (states(ansible), fleet.out()) == ("out untouched untouched untouched", ["web1"])
     return served[-1][0] - served[0][0], sum(outcome is not None for _moment, outcome in served)
 
 
-def bad_canaries(balancers, runs=10):
-    seconds, costs = zip(*(bad_canary(balancers, seed) for seed in range(runs)), strict=True)
+def bad_canaries(balancers, runs=11):
+    lasted, costs = zip(*(bad_canary(balancers, seed) for seed in range(runs)), strict=True)
     measure = f"A canary that fails half its requests, behind {' and '.join(balancers)}"
-    for values, unit, limit in ((seconds, "s", 2), (costs, "requests", 50)):
+    for values, unit, limit in ((lasted, "s", 2), (costs, "requests", 15)):
         figures = f"{statistics.median(values):.2g} {unit}; worst of {runs}: {max(values):.2g}"
-        report(measure, figures, f"under {limit} {unit}", max(values) < limit)
+        report(measure, figures, f"a median of at most {limit} {unit}", statistics.median(values) <= limit)
 
 
-def healthy_canaries(count=200):
-    """Five of ten at a time, to save minutes. Each gets as many requests a second as a bad canary does."""
-    with scratch() as folder, Fleet(hosts(10), check=STEADY_CHECK) as fleet, traffic(fleet, 250):
-        ansible, outcomes = Ansible(folder), []
-        fleet.write_inventory(ansible, patching_batch_size=5)
+def in_bursts(name, fleet_seed):
+    """In one of every ten stretches of 0.3 s, all the servers fail 40% of their requests."""
+    chance = random.Random(f"{fleet_seed} {name}")
+
+    def fault():
+        is_burst = random.Random(f"{fleet_seed} {int(time.monotonic() / 0.3)}").random() < 0.1
+        return "error" if chance.random() < (0.4 if is_burst else BACKGROUND_ERRORS) else None
+
+    return fault
+
+
+def false_alarms(seed, rollouts):
+    alarms = []
+    with scratch() as folder, Fleet(HOSTS, ["lb"]) as fleet, traffic(fleet):
+        ansible, chance = Ansible(folder), random.Random(seed)
+        fleet.write_inventory(ansible)
         for name, web in fleet.webs.items():
-            web.fault = failing(BACKGROUND_ERRORS, name)
-        while len(outcomes) < count:
-            variables = {"rolling_watch": 2, "rolling_max_failures": "100%", **REPORT}
-            ansible.playbook(*COMMAND, variables=variables, succeeds=None)
-            outcomes += [state for state in states(ansible).split() if state != "untouched"]
-            assert outcomes
-    alarms = len(outcomes) - outcomes.count("done")
-    report(f"{len(outcomes)} healthy canaries, with 1% errors", f"{alarms} false alarms", "none", not alarms)
+            web.fault = in_bursts(name, seed)
+        for _ in range(rollouts):
+            for name, weight in zip(HOSTS, chance.sample([1, 2, 5, 10], k=4), strict=True):
+                fleet.lbs["lb"].cli(f"set weight www/{name} {weight}")
+            ansible.playbook(*COMMAND, variables=REPORT, succeeds=None)
+            outcome = read_report(ansible)
+            if outcome["result"] == "done":
+                assert any(each["traffic"]["requests"] for each in outcome["hosts"].values())
+            else:
+                alarms.append(outcome["message"])
+    return alarms
+
+
+def healthy_rollouts(count=200, fleets=4):
+    with ThreadPoolExecutor(fleets) as runs:
+        alarms = [each for its in runs.map(false_alarms, range(fleets), [count // fleets] * fleets) for each in its]
+    measure = f"{count} healthy rollouts, with 1% errors, uneven weights and bursts"
+    report(measure, " ".join([f"{len(alarms)} false alarms", *alarms]), "none", not alarms)
+
+
+def added_time(per_second):
+    with scratch() as folder, Fleet(HOSTS, check=STEADY_CHECK) as fleet, traffic(fleet, per_second):
+        ansible = Ansible(folder)
+        fleet.write_inventory(ansible)
+        runs = {
+            "on": lambda: ansible.playbook(*COMMAND),
+            "off": lambda: ansible.playbook(*COMMAND, "-erolling_watch=0"),
+        }
+        times = medians(runs, 3)
+    added = times["on"] - times["off"]
+    figures = f"{added:.1f} s; {times['on'] / times['off']:.2f}x a rollout without it"
+    report(f"The time that the watch adds, at {per_second} requests a second", figures, "at most 5 s", added <= 5)
+
+
+def haproxys_cpu(backends_with_hosts):
+    """During a long task on the last host, less the same without the watch."""
+    with scratch() as folder, Fleet(HOSTS, ["lb"], check="") as fleet, traffic(fleet, 2):
+        ansible, lb, address = Ansible(folder), fleet.lbs["lb"], at(fleet.webs["web1"].address)
+
+        def backend(number):
+            names = [*HOSTS[: 4 * (number < backends_with_hosts)], *(f"other{each}" for each in range(10))][:10]
+            lines = (f" server {name} {address if name in HOSTS else '127.0.0.1:1'}\n" for name in names)
+            return f"backend b{number}\n{''.join(lines)}"
+
+        def share(*arguments):
+            shares = []
+
+            def measure():
+                before, elapsed = cpu_seconds(lb.pid), seconds(lambda: time.sleep(20))
+                shares.append((cpu_seconds(lb.pid) - before) / elapsed)
+
+            fleet.deploys.deploy = lambda host: host == HOSTS[-1] and measure()
+            ansible.playbook(*COMMAND, *arguments)
+            return shares[0]
+
+        fleet.reconfigure("lb", "listen api", "".join(map(backend, range(1000))) + "listen api")
+        fleet.write_inventory(ansible)
+        added = share() - share("-erolling_watch=0")
+    measure = f"HAProxy's CPU for the watch, with the hosts in {backends_with_hosts} of 1,000 backends"
+    report(measure, f"{added:.2%} of a core", "under 1%", added < 0.01)
 
 
 if __name__ == "__main__":
     bad_canaries(["lb1"])
     bad_canaries(["lb1", "lb2"])
-    healthy_canaries()
+    added_time(100)
+    added_time(5)
+    haproxys_cpu(10)
+    haproxys_cpu(1000)
+    healthy_rollouts()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support import modules
 from support.ansible import LOCAL, Ansible
-from support.bench import medians, report, seconds
+from support.bench import cpu_seconds, medians, report, seconds
 from support.farm import Farm
 from support.haproxy import HAProxy, ask, at
 from support.system import eventually, scratch
@@ -165,9 +165,6 @@ def scale(web):
 
 
 def long_wait(web):
-    def cpu(*pids):
-        return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e9
-
     with Farm("frontend in\n bind {front}\n use_backend %[req.hdr(x-backend)]\n" + fleet(1000, web)) as farm:
         held = [Request(farm.front, "/hold", {"x-backend": f"b{n * 10}"}) for n in range(100)]
         eventually(lambda: web.requests == len(held))
@@ -175,9 +172,9 @@ def long_wait(web):
         farm.await_admin("maint", "b999/web0")
         time.sleep(1)
         pids = farm.lb.pid, farm.lb.master.pid
-        before = cpu(*pids)
+        before = cpu_seconds(*pids)
         elapsed = seconds(lambda: time.sleep(10))
-        share = (cpu(*pids) - before) / elapsed
+        share = (cpu_seconds(*pids) - before) / elapsed
         assert not task.done
         web.release()
         assert modules.ok(task.result())["drained"]

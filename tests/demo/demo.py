@@ -17,7 +17,7 @@ from support.web import Request
 HERE = Path(__file__).resolve().parent
 NAMES = ("web1", "web2", "web3")
 PATHS = ("/", "/", "/sleep/0.1", "/sleep/0.5", "/sleep/1", "/sleep/1.5", "/sleep/2")
-CANARY = ("-e", "rolling_watch=2", "-e", "rolling_rollback=rollback.yml")
+CANARY = ("-e", "rolling_rollback=rollback.yml")
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

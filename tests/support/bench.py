@@ -2,12 +2,19 @@
 
 import statistics
 import time
+from pathlib import Path
 
 
 def seconds(action):
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
+
+
+def cpu_seconds(*pids):
+    """Of all the processes' threads."""
+    files = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
 
 
 def medians(actions, rounds=5):

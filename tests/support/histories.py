@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.config import plan
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.core import rollout, schedule, state
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.core.trial import Watch
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.core.world import Failure, Part, Played
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.kinds.registry import KINDS
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.views import report, summary
@@ -48,13 +49,14 @@ class Fleet:
             }
             for name, zone in zip(self.apps, itertools.cycle(chance.choice([[None], ["a", "b"]])))
         }
-        self.watch = chance.choice([state.Watch(), state.Watch(), state.Watch(2), state.Watch(1, (10, 100))])
+        self.watch = chance.choice([Watch(0), Watch(0), Watch(), Watch(), Watch(2), Watch(1, (10, 100))])
         # By host, whether a balancer of the type tasks has it in. That has no weights, and no record.
         self.driven = dict.fromkeys(self.apps, True) if len(self.watch.shares) == 1 and chance.random() < 0.3 else {}
         self.window = (
             chance.choice([None, None, "2", "100%"]) if not self.driven and not isinstance(size, list) else None
         )
         self.policy = {"rolls_back": chance.random() < 0.4, "max_failures": chance.choice([0, 0, 1, 2])}
+        self.policy["rolls_back_all"] = self.policy["rolls_back"] and chance.random() < 0.5
         self.settings = state.Settings(take_out_shutdown_sessions=chance.random() < 0.3)
         self.runs, self.calm, self._names = [], False, itertools.count()
         # When each balancer last changed, and by whose doing.
@@ -108,9 +110,9 @@ class Fleet:
             # Until every run waits for something.
             while asyncio.get_running_loop()._ready:
                 await asyncio.sleep(0)
-            for run in self.runs:
-                if run.task.done():
-                    run.task.result()
+            for task in (task for run in self.runs for task in (run.task, *run.background)):
+                if task.done() and not task.cancelled():
+                    task.result()
             if not (live := self.live()):
                 return
             working = [name for run in live for name in run.working]
@@ -140,7 +142,7 @@ class Rollout:
         self.is_killed, self.succeeded, self.time, self.waiting, self.warnings = False, False, 0, [], []
         self.working, self.begun, self.rolled, self.rolled_back, self.buggy = set(), set(), set(), set(), set()
         self.exposed, self.last_heard, self.drained_at, self.served = set(), {}, {}, set()
-        self.rolling, self.task = None, asyncio.ensure_future(self._live())
+        self.background, self.rolling, self.task = [], None, asyncio.ensure_future(self._live())
 
     def advance(self):
         self.waiting = [each for each in self.waiting if not each[0].done()]
@@ -177,23 +179,27 @@ class Rollout:
         self.warnings.append(warning)
 
     def in_background(self, work):
-        asyncio.ensure_future(work).add_done_callback(lambda task: task.cancelled() or task.result())
+        self.background.append(asyncio.ensure_future(work))
+        return self.background[-1]
 
-    async def pause(self):
+    async def sleep(self, seconds):
+        """A watch reads four times as seldom here, which only saves time."""
+        end = self.time + max(seconds, 0.4)
         await self._turn()
+        self.time = max(self.time, end)
 
     async def identify(self, servers):
         return []
 
     async def call(self, machine, request, _check_mode):
         fleet, step, hosts = self.fleet, request["step"], [server["host"] for server in request["servers"]]
-        began, issued = self.time, fleet.clock
+        issued = fleet.clock
         if step == "guard":
             await self._turn(lambda: any(time > issued and by is None for time, by in fleet.changes[machine]))
             request = request | {"timeout": 0}
         else:
             await self._turn()
-        self.time = max(self.time, began + request.get("watch_ms", 0) / 1000) + 0.01
+        self.time += 0.01
         if machine not in fleet.balancers:
             dead = dict.fromkeys((name for name in hosts if not fleet.apps[name].healthy), "dead")
             return {"failed": True, "cause": "not_healthy", "sick": dead} if dead and step == "restore" else {}
@@ -208,14 +214,15 @@ class Rollout:
             1, step == "guard" or pools <= balancer.serving_pools(), f"{step} of {hosts} empties a pool on {machine}"
         )
         promise(1, cuts == balancer.cuts or fleet.settings.take_out_shutdown_sessions, f"{step} cuts sessions")
-        fleet.changed(machine, by=self)
+        if step != "watch":
+            fleet.changed(machine, by=self)
         fleet.seen["guarded"] += step == "guard" and reply["changed"]
         fleet.seen["at the floor"] += reply.get("cause") == "floor"
         if step == "drain" and not reply.get("failed"):
             self.drained_at |= {(machine, host): fleet.clock for host in hosts}
         if step != "guard" and fleet.happens(0.01):
             fleet.seen["lost reply"] += 1
-            self.last_heard |= {(machine, host): 0 for host in hosts}
+            self.last_heard |= {(machine, host): 0 for host in hosts if step != "watch"}
             return {"failed": True, "changed": True, "msg": "the connection dropped"}
         if "entries" in reply:
             self.last_heard |= {(machine, host): fleet.clock for host in hosts}
@@ -231,7 +238,7 @@ class Rollout:
             fleet.driven[host] = puts_back
         return "a task failed" if fails else None
 
-    async def play(self, part, hosts, _window):
+    async def play(self, part, hosts, _window, _owed):
         fleet = self.fleet
         if part is Part.PREPARE:
             failures = {name: Failure("it failed") for name in hosts if fleet.happens(0.02)}
@@ -255,7 +262,8 @@ class Rollout:
     def _deploy(self, name, part):
         fleet, app, is_deploy = self.fleet, self.fleet.apps[name], part is Part.DEPLOY
         fates = ["fails", "vanishes", "sickens", *["has a bug"] * is_deploy * 2]
-        fate = fleet.chance.choice(fates) if fleet.happens(0.1) else "works"
+        odds = 0.5 if is_deploy and self.rolled and self.run.rolls_back_all else 0.1
+        fate = fleet.chance.choice(fates) if fleet.happens(odds) else "works"
         fleet.seen[f"host {fate}" if is_deploy else f"rollback {fate}"] += 1
         app.buggy = fate == "has a bug"
         app.healthy = fate in ("works", "has a bug") or (fate != "sickens" and fleet.chance.random() < 0.5)
@@ -308,11 +316,18 @@ class Rollout:
                 )
                 promise(1, reloaded, f"{host} is worked on, and was never drained on {name}")
 
+    def _host(self, name):
+        return next(batch.hosts[name] for batch in self.run.batches if name in batch.hosts)
+
     def _check_back(self, host):
         fleet = self.fleet
         promise(2, host in self.rolled, f"{host} is done, and its tasks did not finish")
         promise(2, fleet.driven.get(host, True), f"{host} is done, and tasks have not put it back")
-        # Without traffic there is only a warning, and another run's deploy may have mended it.
+        # Another run's deploy may have mended it.
+        if host in self.buggy and fleet.apps[host].buggy and (trials := self._host(host).trials.values()):
+            is_glaring = any(each.sums.compared >= 100 and each.sums.rates[1].share == 0 for each in trials)
+            promise(2, not is_glaring, f"{host} has a bug")
+        # Without traffic there is only a warning, and no host is blamed for what the baseline does too.
         if fleet.watch.seconds and host in self.buggy and fleet.apps[host].buggy:
             promise(
                 2,
@@ -342,7 +357,10 @@ class Rollout:
         for name, entry in entries.items():
             fleet.seen[f"reported {entry['state']}"] += 1
             fleet.seen["bug caught"] += "of its requests" in (entry["cause"] or "")
-            is_true = entry["state"] != "rolled_back" or (name in self.rolled_back and name in self.run.failed)
+            is_sound = entry["state"] == "rolled_back" and name not in self.run.failed
+            fleet.seen["the done rolled back"] += is_sound
+            promise(2, not is_sound or (self.run.rolls_back_all and self.run.failed), f"{name} was rolled back")
+            is_true = entry["state"] != "rolled_back" or name in self.rolled_back
             promise(3, is_true, f"{name} is called rolled back")
         for host in fleet.apps:
             if all(
@@ -380,6 +398,9 @@ async def live_through(seed, program, seen):
     # In memory, since each step syncs its record.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         fleet = Fleet(seed, program, Path(folder), seen)
+        if all(each.optional for each in fleet.balancers.values()) and fleet.happens(0.2):
+            for balancer in fleet.balancers.values():
+                balancer.running = False
         fleet.start()
         await fleet.play(odds=fleet.chance.choice([0, 0.05, 0.12]))
         fleet.heal()

@@ -38,7 +38,8 @@ class Balancer:
         """Without a state file."""
         self.reloads += 1
         for server in self.servers:
-            server |= {"setting": "ready", "weight": WEIGHT, "connected": True, "requests": 0, "failures": 0}
+            server |= {"setting": "ready", "weight": WEIGHT, "connected": True}
+            server |= {"requests": 0, "answers": 0, "failures": 0}
 
     def rename(self, new):
         old = self.servers[0]["pool"]

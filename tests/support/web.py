@@ -53,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
         if fault in ("close", "reset"):
             self.close_connection = True
             return
-        self.send_response(500 if fault == "error" else 200 if web.healthy and not fault else 503)
+        self.send_response({"error": 500, "missing": 404}.get(fault, 200 if web.healthy and not fault else 503))
         self.send_header("Content-Length", str(len(web.name)))
         self.end_headers()
         self.wfile.write(web.name.encode())
@@ -74,8 +74,8 @@ class _Server(socketserver.ThreadingTCPServer):
 class Web:
     """Answers with its name. `/sleep/SECONDS` takes that long, and `/hold` lasts until `release()`.
 
-    `fault()` says what befalls a request that is not for `/health`: None, "error", "unavailable", "close",
-    "reset" or "hang". `on_check()` runs before `/health` is answered.
+    `fault()` says what befalls a request that is not for `/health`: None, "error", "missing", "unavailable",
+    "close", "reset" or "hang". `on_check()` runs before `/health` is answered.
     """
 
     def __init__(self, name):

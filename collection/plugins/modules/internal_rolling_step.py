@@ -37,17 +37,17 @@ options:
         V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them
         up.
       - >-
-        V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
-        fare. V(eject) takes servers out without waiting. V(forget) drops the servers from the record, and
-        leaves them as they are. V(guard) keeps drained servers out until the timeout, or the owner's next
-        step.
+        V(status) only reads how each server stands. V(watch) only counts how their requests have fared.
+        V(weigh) gives restored servers their O(share). V(note) only records what is unfinished on the hosts.
+        V(eject) takes servers out without waiting. V(forget) drops the servers from the record, and leaves
+        them as they are. V(guard) keeps drained servers out until the timeout, or the owner's next step.
       - >-
         For VRRP, V(inspect) waits until the machine is fit to take over, and tells how it stands. V(yield)
         prepares for another to take O(addresses) within O(timeout). V(resume) ends that, and inspects.
     type: str
     required: true
     choices: ["check", "stop", "drain", "undo", "start", "restore", "survey", "release", "status", "watch",
-      "eject", "forget", "guard", "inspect", "yield", "resume"]
+      "eject", "weigh", "note", "forget", "guard", "inspect", "yield", "resume"]
   balancer:
     description:
       - >-
@@ -186,6 +186,19 @@ options:
         type: str
         default: "all"
         choices: ["all", "any"]
+      handlers:
+        description:
+          - >-
+            The handlers that were notified and have not run, to keep in the record. By default they stay as
+            they are.
+        type: list
+        elements: str
+      has_bad_build:
+        description:
+          - >-
+            Whether it has a build that has failed a watch, to keep in the record. By default that stays as it
+            is.
+        type: bool
   run:
     description:
       - >-
@@ -321,18 +334,24 @@ options:
         For servers that are to be watched, the percentage of their weight that they get. With it, V(restore)
         does not forget them.
     type: int
-  watch_ms:
+  watched_pools:
     description:
       - >-
-        How long V(watch) lasts, in milliseconds.
-    type: int
-    default: 0
-  tolerated_failures:
+        What earlier steps returned as C(pools). V(watch) then need not read the whole balancer.
+    type: list
+    elements: str
+  probes:
     description:
       - >-
-        V(watch) ends early once more requests of a server than this, in a thousand, have failed.
+        How often V(watch) probes a server whose requests the balancer does not count.
     type: int
-    default: 50
+    default: 1
+  cordon:
+    description:
+      - >-
+        What becomes of the hosts' cordons. Without this, the step is refused a host that has one.
+    type: str
+    choices: ["set", "keep", "lift"]
   pools:
     description:
       - >-

@@ -6,9 +6,9 @@ use sluice_sys::wait::Deadline;
 
 use crate::journal::Journal;
 use crate::member::{Host, Member};
+use crate::reading::Reading;
 use crate::record::{Key, Setting};
 use crate::survey::Listed;
-use crate::watch::Count;
 
 /// How much traffic a member is to get.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,10 +91,10 @@ pub trait Balancer {
     /// The sessions of each member, in old processes too. `None` where they cannot be counted.
     fn sessions(&self, members: &[&Member]) -> Result<Vec<Option<u64>>>;
 
-    /// What the balancer counts of each member's requests, and of the rest of its pool. A member
-    /// without a count is probed instead.
-    fn counts(&self, _members: &[&Member]) -> Result<Vec<Count>> {
-        Ok(Vec::new())
+    /// What the balancer counts of each server in the hosts' pools, which are likely to be these. `None` if it
+    /// counts nothing, and the hosts are to be probed instead.
+    fn counts(&self, _hosts: &[Host], _pools: &[String]) -> Result<Option<Reading>> {
+        Ok(None)
     }
 
     /// Of members that were restored and do not serve, those that only wait for other hosts to return.

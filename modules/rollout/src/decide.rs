@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 
+use crate::cordons::{self, Cordoning};
 use crate::member::{Host, Member};
 use crate::ramp::Share;
-use crate::record::{Entry, Hold, Key, Owner, Phase, Setting};
+use crate::record::{Cordon, Entry, Hold, Key, Owner, Phase, Setting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,8 +35,12 @@ pub enum Step {
     Start,
     /// Also waits until they are healthy, and forgets them.
     Restore,
-    /// Gives restored servers a share of their weight, and counts how their requests fare.
+    /// Gives restored servers a share of their weight.
+    Weigh,
+    /// Only counts how the servers' requests have fared.
     Watch,
+    /// Only writes into the record what is unfinished on the hosts.
+    Note,
     /// Keeps out those that the claimant has drained, for as long as the record says so.
     Guard,
     /// Drops the entries that no run holds. It does not ask the balancer, which may no longer have the servers.
@@ -44,7 +49,7 @@ pub enum Step {
 
 impl Step {
     pub fn puts_back(self) -> bool {
-        matches!(self, Step::Undo | Step::Start | Step::Restore | Step::Watch)
+        matches!(self, Step::Undo | Step::Start | Step::Restore | Step::Weigh)
     }
 
     pub fn only_reads(self) -> bool {
@@ -62,6 +67,8 @@ pub struct Claimant {
     pub taken_out: Vec<String>,
     /// The hosts that served here when its run began. They must end serving, even if they were down at their turn.
     pub served: Vec<String>,
+    /// What it does with the hosts' cordons. Without this, it is refused a host that has one.
+    pub cordoning: Option<Cordoning>,
 }
 
 pub struct Situation<'a> {
@@ -108,15 +115,19 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
     let mut entries =
         situation.entries.iter().map(|entry| (entry.key.clone(), entry.clone())).collect::<BTreeMap<_, _>>();
     let recorded = members.iter().filter_map(|member| entries.get(&member.key));
-    let theirs: Vec<Entry> = recorded.filter(|entry| situation.is_anothers(entry)).cloned().collect();
+    let cordoned = cordons::of_hosts(situation.entries, &members);
+    let refused = cordoned.iter().filter(|_| situation.claimant.cordoning.is_none());
+    let theirs =
+        Vec::from_iter(recorded.filter(|it| situation.is_anothers(it)).chain(refused.copied()).cloned());
     // An undoing touches only what its own run recorded.
-    if !theirs.is_empty() && !matches!(situation.step, Step::Survey | Step::Status | Step::Undo) {
+    if !theirs.is_empty() && !matches!(situation.step, Step::Survey | Step::Status | Step::Undo | Step::Note)
+    {
         return Err(theirs);
     }
 
     let mut decision = Decision::default();
     entries.retain(|_, entry| situation.step != Step::Forget || !situation.is_given_up(entry));
-    if !situation.step.only_reads() && situation.step != Step::Undo {
+    if situation.keeps_the_record() {
         situation.forget_vanished(&members, &mut entries, &mut decision);
     }
     for member in members {
@@ -131,8 +142,8 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
                 (Some(situation.leaving(&member, found.or_else(|| appeared().flatten()))), true)
             }
             Step::Undo => situation.undoing(found),
-            Step::Forget | Step::Guard => (found, false),
-            Step::Watch => {
+            Step::Forget | Step::Guard | Step::Watch | Step::Note => (found, false),
+            Step::Weigh => {
                 let entry = found.map(|entry| situation.held(&member, entry, Phase::Watched));
                 (entry.clone(), entry.is_some())
             }
@@ -145,10 +156,14 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
                 (entry.clone(), entry.is_some())
             }
         };
+        let entry = entry.map(|entry| situation.with_cordon(entry, &member, &cordoned));
         entries.extend(entry.clone().map(|entry| (member.key.clone(), entry)));
         decision.moves.extend(moves.then_some((member, entry)));
     }
     situation.expect_those_that_went_down(&mut decision.moves);
+    if situation.keeps_the_record() {
+        cordons::leave_old_pools(&mut entries, &cordoned, &decision.moves);
+    }
     decision.entries = entries.into_values().collect();
     Ok(decision)
 }
@@ -178,6 +193,19 @@ impl Situation<'_> {
     fn is_anothers(&self, entry: &Entry) -> bool {
         let Some(hold) = &entry.hold else { return false };
         hold.held && !self.claims(hold) && !self.claimant.succeeds.contains(&hold.owner.id)
+    }
+
+    /// Whether the step brings the hosts' entries up to date.
+    fn keeps_the_record(&self) -> bool {
+        !self.step.only_reads() && !matches!(self.step, Step::Undo | Step::Note)
+    }
+
+    fn with_cordon(&self, entry: Entry, member: &Member, cordoned: &[&Entry]) -> Entry {
+        if !self.keeps_the_record() {
+            return entry;
+        }
+        let new = Cordon { owner: self.claimant.owner.clone(), since: self.now.into() };
+        cordons::renewed(entry, &member.host, cordoned, self.claimant.cordoning, new)
     }
 
     fn expects_out(&self, host: &String) -> bool {
@@ -217,6 +245,7 @@ impl Situation<'_> {
             agent: member.agent,
             weight: None,
             hold: None,
+            cordon: None,
         }
     }
 

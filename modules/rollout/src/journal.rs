@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use crate::decide::Surprise;
+use crate::reading::Reading;
 use crate::record::Key;
 use crate::survey::{Holding, Listed, ServerStatus, Standing};
-use crate::watch::Count;
 
 /// What a step has done so far. It outlasts an error.
 #[derive(Default)]
@@ -24,8 +24,8 @@ pub struct Journal {
     pub servers: Vec<ServerStatus>,
     /// The balancer's backup servers, or all of them if the step asks for that.
     pub roster: BTreeSet<Listed>,
-    /// What a watch counted, the oldest first.
-    pub samples: Vec<Vec<Count>>,
+    pub reading: Reading,
+    pub unfinished: crate::record::unfinished::Hosts,
 }
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@
 //! observed and the [`record`], and [`step`] carries that out.
 
 mod balancer;
+mod cordons;
 mod decide;
 pub mod guard;
 mod health;
@@ -13,6 +14,7 @@ mod member;
 mod observation;
 pub mod probe;
 pub mod ramp;
+mod reading;
 pub mod record;
 mod request;
 pub mod step;
@@ -20,8 +22,10 @@ mod survey;
 pub mod watch;
 
 pub use balancer::{Balancer, Patience, Traffic, Unavailable};
+pub use cordons::Cordoning;
 pub use decide::{Claimant, Step, Surprise};
 pub use journal::{Journal, Notice, VrrpNotice};
 pub use member::{Host, Kind, Member, NotFound};
+pub use reading::{Count, Reading};
 pub use request::{Desired, End};
 pub use survey::{Held, HeldByNeighbour, Holding, Listed, ServerStatus, Standing};

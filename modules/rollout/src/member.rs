@@ -38,6 +38,9 @@ pub struct Host {
     pub probing: Option<Probing>,
     /// It is healthy once it passes the balancer's checks in any one of its pools.
     pub any_pool: bool,
+    /// Those that were notified and have not run. `None` leaves them as the record has them.
+    pub handlers: Option<Vec<String>>,
+    pub has_bad_build: Option<bool>,
 }
 
 /// A host's server in one pool.

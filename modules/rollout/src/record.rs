@@ -4,6 +4,7 @@
 
 mod entry;
 pub mod neighbours;
+pub mod unfinished;
 
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
@@ -14,21 +15,27 @@ use serde::{Deserialize, Serialize};
 use sluice_sys::file;
 use sluice_sys::lock::{FileLock, Lock};
 
-pub use self::entry::{Arrivals, Entry, Hold, Key, Owner, Phase, Setting};
+pub use self::entry::{Arrivals, Cordon, Entry, Hold, Key, Owner, Phase, Setting};
 
-/// Version 2 only adds to the entries of version 1.
-const VERSION: u64 = 2;
+/// Each version only adds keys. An older release must refuse this one, or it would ignore a cordon.
+const VERSION: u64 = 3;
 /// Some 25,000 servers that are out at once.
 pub const MAX_BYTES: usize = 16 << 20;
 const FILE: &str = "rolling.json";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Content<Servers> {
     version: u64,
     servers: Servers,
+    #[serde(default, skip_serializing_if = "unfinished::Hosts::is_empty")]
+    hosts: unfinished::Hosts,
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>> {
+    Ok(parse_whole(bytes)?.servers)
+}
+
+fn parse_whole(bytes: &[u8]) -> Result<Content<Vec<Entry>>> {
     #[derive(Deserialize)]
     struct Header {
         version: u64,
@@ -41,11 +48,15 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>> {
         (1..=VERSION).contains(&version),
         "it has version {version}, and this sluice.lb reads up to version {VERSION}"
     );
-    Ok(serde_json::from_slice::<Content<_>>(bytes)?.servers)
+    Ok(serde_json::from_slice(bytes)?)
 }
 
 pub fn render(entries: &[Entry]) -> Vec<u8> {
-    let content = Content { version: VERSION, servers: entries };
+    render_whole(entries, unfinished::Hosts::new())
+}
+
+fn render_whole(entries: &[Entry], hosts: unfinished::Hosts) -> Vec<u8> {
+    let content = Content { version: VERSION, servers: entries, hosts };
     let mut bytes = serde_json::to_vec_pretty(&content).expect("entries have only string keys");
     bytes.push(b'\n');
     bytes
@@ -53,7 +64,7 @@ pub fn render(entries: &[Entry]) -> Vec<u8> {
 
 /// On one line, for [`parse`] to read again.
 pub fn render_briefly(entries: &[Entry]) -> String {
-    serde_json::to_string(&Content { version: VERSION, servers: entries })
+    serde_json::to_string(&Content { version: VERSION, servers: entries, ..Content::default() })
         .expect("entries have only string keys")
 }
 
@@ -69,6 +80,7 @@ pub struct Unwritable {
 pub struct Record {
     folder: PathBuf,
     pub entries: Vec<Entry>,
+    pub hosts: unfinished::Hosts,
     /// On the folder, since the file is replaced and removed. `None` while there is no folder.
     lock: Option<FileLock>,
     /// For a user's own folder: two users must not both find a server free.
@@ -81,14 +93,19 @@ impl Record {
         let lock = FileLock::acquire(folder)?;
         let is_shared = lock.is_some() && neighbours::is_users_own(folder);
         let _among_users = is_shared.then(|| Lock::acquire("rollout-records")).transpose()?;
-        let entries = if lock.is_some() { Self::peek(folder)? } else { Vec::new() };
-        Ok(Record { folder: folder.into(), entries, lock, _among_users })
+        let Content { servers, hosts, .. } =
+            if lock.is_some() { Self::read(folder)? } else { Content::default() };
+        Ok(Record { folder: folder.into(), entries: servers, hosts, lock, _among_users })
     }
 
     /// The entries, without the lock. The file is only ever replaced whole.
     pub fn peek(folder: &Path) -> Result<Vec<Entry>> {
+        Ok(Self::read(folder)?.servers)
+    }
+
+    fn read(folder: &Path) -> Result<Content<Vec<Entry>>> {
         let path = folder.join(FILE);
-        file::read(&path, MAX_BYTES).and_then(|bytes| bytes.as_deref().map_or(Ok(Vec::new()), parse)).with_context(|| {
+        file::read(&path, MAX_BYTES).and_then(|bytes| bytes.as_deref().map_or(Ok(Content::default()), parse_whole)).with_context(|| {
             format!(
                 "cannot read the rollout's record {} (if it is beyond repair, delete it, and enable by hand the \
                  servers that a rollout left out)",
@@ -109,25 +126,29 @@ impl Record {
         self.lock.is_some()
     }
 
-    /// Replaces the entries, durably and all at once. No entries, no file.
     pub fn replace(&mut self, entries: Vec<Entry>) -> Result<()> {
-        if entries != self.entries {
-            self.write(&entries).map_err(|cause| Unwritable { folder: self.folder.clone(), cause })?;
-            self.entries = entries;
+        self.replace_whole(entries, self.hosts.clone())
+    }
+
+    /// Durably, and all at once. An empty record has no file.
+    pub fn replace_whole(&mut self, entries: Vec<Entry>, hosts: unfinished::Hosts) -> Result<()> {
+        if entries != self.entries || hosts != self.hosts {
+            self.write(&entries, &hosts)
+                .map_err(|cause| Unwritable { folder: self.folder.clone(), cause })?;
+            (self.entries, self.hosts) = (entries, hosts);
         }
         Ok(())
     }
 
-    fn write(&self, entries: &[Entry]) -> Result<()> {
+    fn write(&self, entries: &[Entry], hosts: &unfinished::Hosts) -> Result<()> {
         ensure!(self.is_locked(), "the folder is gone");
-        let (path, bytes) = (self.folder.join(FILE), render(entries));
+        let (path, bytes) = (self.folder.join(FILE), render_whole(entries, hosts.clone()));
         ensure!(bytes.len() <= MAX_BYTES, "it would be larger than {MAX_BYTES} bytes");
-        let content = (!entries.is_empty()).then_some(&bytes[..]);
-        neighbours::publish(&self.folder, content)?;
-        match content {
-            Some(bytes) => file::replace(&path, bytes, file::Owner::Writer),
-            None => file::remove(&path),
+        neighbours::publish(&self.folder, (!entries.is_empty()).then_some(&bytes[..]))?;
+        if entries.is_empty() && hosts.is_empty() {
+            return file::remove(&path);
         }
+        file::replace(&path, &bytes, file::Owner::Writer)
     }
 }
 

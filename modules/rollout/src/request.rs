@@ -26,8 +26,9 @@ pub struct Desired {
     /// For servers that are to be watched: the share of their weight that they get, or will get first.
     /// A restore then keeps their entries, and leaves the slow start to the restore that follows the watch.
     pub share: Option<Share>,
-    /// The share of failed requests past which a watch reports at once.
-    pub tolerated_failures: f64,
+    /// For a watch: the pools where the hosts were last seen, and how often to probe where nothing is counted.
+    pub watched_pools: Vec<String>,
+    pub probes: u8,
     /// The claimant's entries as it last saw them, in case the record has been deleted.
     pub remembered: Vec<Entry>,
     pub lists_servers: bool,

@@ -20,7 +20,7 @@ use crate::decide::{Decision, Situation, Step, decide, respect_operators};
 use crate::journal::{Journal, Notice};
 use crate::member::Member;
 use crate::observation::{note_slots, observe_those_found, recall, under_one_name};
-use crate::record::{self, Entry, Key, Record, Setting, neighbours};
+use crate::record::{self, Entry, Key, Record, Setting, neighbours, unfinished};
 use crate::request::{Desired, End};
 use crate::survey::{Held, HeldByNeighbour, Holding, ServerStatus, Standing, holdings};
 
@@ -61,7 +61,7 @@ impl Plan {
         note_slots(&mut desired.hosts, &entries);
         let (members, miss) = match desired.step {
             Step::Survey | Step::Status => observe_those_found(&mut *balancer, &mut desired.hosts)?,
-            Step::Forget => (Vec::new(), None),
+            Step::Forget | Step::Note => (Vec::new(), None),
             _ => (balancer.observe(&desired.hosts)?, None),
         };
         let mut entries = under_one_name(&entries, &members, &*balancer);
@@ -75,6 +75,7 @@ impl Plan {
         }
         if desired.step == Step::Survey {
             journal.holdings = holdings(&entries, &members);
+            journal.unfinished = record.hosts.clone();
             journal.standing = Some(Standing::of(&entries, &members));
         }
         let Desired { step, run, claimant, hosts, share, .. } = &desired;
@@ -87,7 +88,7 @@ impl Plan {
             journal.holdings = theirs.iter().map(holding).collect();
             Held(journal.holdings.clone())
         })?;
-        for (member, entry) in decision.moves.iter().filter(|_| !matches!(step, Step::Undo | Step::Watch)) {
+        for (member, entry) in decision.moves.iter().filter(|_| !matches!(step, Step::Undo | Step::Weigh)) {
             let entry = entry.clone().unwrap_or_else(|| situation.as_found(member));
             share.map_or(Ok(()), |share| share.admit(member, &entry))?;
         }
@@ -100,7 +101,8 @@ impl Plan {
                     .collect();
             }
             // A failed host is given up even if it cannot be taken out.
-            Step::Release | Step::Undo | Step::Start | Step::Restore | Step::Watch | Step::Forget => {}
+            Step::Release | Step::Undo | Step::Start | Step::Restore => {}
+            Step::Weigh | Step::Note | Step::Forget => {}
             Step::Survey => balancer.check(&Vec::from_iter(&members), MinAvailable::NONE, journal)?,
             _ => balancer.check(&Vec::from_iter(&members), desired.floor, journal)?,
         }
@@ -120,22 +122,30 @@ impl Plan {
         moves.filter(|(_, before, after)| before != after)
     }
 
+    fn unfinished(&self) -> unfinished::Hosts {
+        let Desired { step, hosts, .. } = &self.desired;
+        let mut known = unfinished::updated(self.record.hosts.clone(), hosts);
+        known.retain(|name, _| *step != Step::Forget || hosts.iter().all(|host| host.name != *name));
+        known
+    }
+
     pub fn apply(mut self, clock: &dyn Clock, journal: &mut Journal) -> Result<End> {
         if self.desired.step.only_reads() {
             return Ok(End::Reached);
         }
-        if !self.record.is_locked() && !self.decision.entries.is_empty() {
+        if !self.record.is_locked() && !(self.decision.entries.is_empty() && self.unfinished().is_empty()) {
             // There was no folder to lock, so another rollout may have acted since the observation.
             let record = Record::create(&self.desired.record_folder)?;
             self = Self::with_record(self.desired, self.balancer, record, journal)?;
         }
+        let hosts = self.unfinished();
         let Plan { desired, balancer, mut record, decision: Decision { moves, entries, .. } } = self;
         let moving: HashSet<&Key> = moves.iter().map(|(member, _)| &member.key).collect();
         let claim =
             Claim::new(&desired.record_folder, entries.iter().filter(|entry| moving.contains(&entry.key)));
         // The record comes first: a run that is killed in between leaves an entry too many, which is harmless.
-        let is_news = entries != record.entries;
-        record.replace(entries)?;
+        let is_news = entries != record.entries || hosts != record.hosts;
+        record.replace_whole(entries, hosts)?;
         journal.changed |= is_news;
 
         // A drain would take out again what an undoing puts back meanwhile.
@@ -144,8 +154,8 @@ impl Plan {
         let deadline = Deadline::on(clock, desired.timeout);
         let mut work = Work { desired: &desired, balancer, moves: &moves, claim, deadline, journal };
         let end = match desired.step {
-            Step::Forget => return Ok(End::Reached),
-            Step::Watch => work.watch(record),
+            Step::Forget | Step::Note => return Ok(End::Reached),
+            Step::Weigh => work.weigh(record),
             step if step.puts_back() => work.put_back(record),
             _ => work.take_out(record),
         };

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::member::Member;
-use crate::record::{Entry, Key, Owner, Phase};
+use crate::record::{Cordon, Entry, Key, Owner, Phase};
 
 /// What an entry says of its host.
 #[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
@@ -19,6 +19,7 @@ pub struct Holding {
     pub held: bool,
     /// False for a server that is as it was before: somebody has put it back.
     pub out: bool,
+    pub cordon: Option<Cordon>,
 }
 
 impl Holding {
@@ -33,6 +34,7 @@ impl Holding {
             phase: hold.map_or(Phase::Out, |hold| hold.phase),
             held: hold.is_some_and(|hold| hold.held),
             out: member.is_none_or(|member| !member.setting.is_like(entry.was)) || entry.weight.is_some(),
+            cordon: entry.cordon.clone(),
         }
     }
 }
@@ -45,8 +47,9 @@ pub fn holdings(entries: &[Entry], members: &[Member]) -> Vec<Holding> {
         |entry: &&Entry| members.first().is_none_or(|member| member.key.balancer == entry.key.balancer);
     let holding = |entry: &Entry| {
         let (member, holding) = (by_key.get(&entry.key), Holding::of(entry, by_key.get(&entry.key).copied()));
-        // An entry in a pool that the host no longer has, or no longer names, says nothing of it.
-        (member.is_some() || !hosts.contains(holding.host.as_str())).then_some(holding)
+        // An entry in a pool that the host no longer has, or no longer names, says nothing of it but its cordon.
+        (member.is_some() || entry.cordon.is_some() || !hosts.contains(holding.host.as_str()))
+            .then_some(holding)
     };
     entries.iter().filter(is_here).filter_map(holding).collect()
 }
@@ -86,6 +89,8 @@ impl ServerStatus {
 pub struct Listed {
     pub server: String,
     pub address: Option<IpAddr>,
+    /// The host name that its address comes from.
+    pub fqdn: Option<String>,
     pub backup: bool,
 }
 
@@ -94,6 +99,7 @@ pub struct Listed {
 pub struct Standing {
     /// These get new clients in some pool.
     pub serving: BTreeSet<String>,
+    pub pools: BTreeSet<String>,
     /// By host, the entries of those that a rollout has taken out, and has not seen back.
     pub entries: BTreeMap<String, Vec<Entry>>,
 }
@@ -104,6 +110,7 @@ impl Standing {
         let mut standing = Standing::default();
         for member in members {
             standing.serving.extend(member.serving.then(|| member.host.clone()));
+            standing.pools.insert(member.key.pool.clone());
             if let Some(&entry) = by_key.get(&member.key) {
                 standing.entries.entry(member.host.clone()).or_default().push(entry.clone());
             }

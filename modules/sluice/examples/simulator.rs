@@ -16,12 +16,12 @@ use sluice_protocol::Report;
 use sluice_rollout::guard::Guard;
 use sluice_rollout::record::{Arrivals, Key, Setting};
 use sluice_rollout::step::Plan;
-use sluice_rollout::watch::Count;
-use sluice_rollout::{Balancer, Host, Journal, Member, Notice, Patience, Step, Traffic, Unavailable};
+use sluice_rollout::{Balancer, End, Host, Journal, Member, Notice, Patience, Step, Traffic, Unavailable};
+use sluice_rollout::{Count, Reading, watch};
 use sluice_sys::testing::FakeClock;
 use sluice_sys::wait::Deadline;
 
-const REQUESTS_PER_READING: u64 = 10;
+const REQUESTS_PER_READING: u64 = 20;
 
 #[derive(Serialize, Deserialize)]
 struct Server {
@@ -36,7 +36,10 @@ struct Server {
     buggy: bool,
     /// It may have connections.
     connected: bool,
+    /// Those that reached it while it should have been out.
     requests: u64,
+    /// What a watch sees.
+    answers: u64,
     failures: u64,
 }
 
@@ -157,35 +160,41 @@ impl Balancer for Simulated {
         Ok(vec![None; members.len()])
     }
 
-    fn counts(&self, members: &[&Member]) -> Result<Vec<Count>> {
-        let State { servers, reloads, .. } = &mut *self.0.borrow_mut();
+    fn counts(&self, hosts: &[Host], _: &[String]) -> Result<Option<Reading>> {
+        let State { servers, reloads, running, .. } = &mut *self.0.borrow_mut();
+        ensure!(*running, Unavailable);
         let count = |server: &mut Server| {
             let requests = REQUESTS_PER_READING * u64::from(server.serves());
-            server.requests += requests;
+            server.answers += requests;
             server.failures += requests / 2 * u64::from(server.buggy);
             Count {
-                host: Some(server.host.clone()),
+                host: hosts.iter().any(|host| host.name == server.host).then(|| server.host.clone()),
                 pool: server.pool.clone(),
                 server: server.host.clone(),
                 epoch: reloads.to_string(),
-                serving: server.serves().into(),
-                attempts: server.requests,
-                answers: server.requests,
+                in_service: server.setting == Setting::Ready,
+                serving: server.serves(),
+                attempts: server.answers,
+                answers: server.answers,
                 bad_answers: server.failures,
                 ..Count::default()
             }
         };
-        Ok(servers.iter_mut().filter(|server| members.iter().any(|it| server.is(it))).map(count).collect())
+        Ok(Some(Reading { rows: servers.len(), counts: servers.iter_mut().map(count).collect() }))
     }
 }
 
-fn step(request: Map<String, Value>, balancer: Box<Simulated>, report: &mut Report) -> Result<()> {
+fn step(request: Map<String, Value>, mut balancer: Box<Simulated>, report: &mut Report) -> Result<()> {
     let job =
         sluice_protocol::read_options::<options::Options>(request).expect("a request is valid").into_job()?;
     let Job::Step(desired, _) = job else { bail!("only a balancer with pools is simulated") };
     let (clock, mut journal) = (FakeClock::default(), Journal::default());
     let end = match desired.step {
         Step::Guard => Guard { desired, balancer }.run(&clock, &mut journal),
+        Step::Watch => watch::read(desired, &mut *balancer).map(|reading| {
+            journal.reading = reading;
+            End::Reached
+        }),
         _ => Plan::new(desired, balancer, &mut journal).and_then(|plan| plan.apply(&clock, &mut journal)),
     };
     result::write_journal(&journal, report);

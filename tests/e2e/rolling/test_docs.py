@@ -92,7 +92,7 @@ def test_ansible_doc_shows_the_keys_that_the_roles_describe(ansible):
 def test_the_record_is_read(fleet):
     lb, record = fleet.lbs["lb1"], fleet.record("lb1")
     record.parent.mkdir()
-    record.write_text(example('{"version": 2').replace("/run/haproxy/admin.sock", lb.socket))
+    record.write_text(example('{"version": 3').replace("/run/haproxy/admin.sock", lb.socket))
     lb.cli("disable server www/web1")
     balancer, servers = {"socket": lb.socket, "record_dir": str(record.parent)}, [{"host": "a", "server": "web1"}]
     ok(

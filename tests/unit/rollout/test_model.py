@@ -12,7 +12,13 @@ import asyncio
 import collections
 
 import pytest
-from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.core import balancer, leaving, ownership, state, watch
+from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.core import (
+    balancer,
+    leaving,
+    ownership,
+    readings,
+    state,
+)
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.kinds import tasks
 
 from support import simulator
@@ -38,7 +44,7 @@ def test_the_four_promises_hold(program):
     outcomes = [
         *("success", "refused", "exposure", "guarded", "take over", "listed out", "at the floor", "two in a window"),
         *("host fails", "host vanishes", "host sickens", "bug caught", "preparation fails", "went on", "pause"),
-        *("rollback works", "reported rolled_back", "file fails"),
+        *("rollback works", "the done rolled back", "reported rolled_back", "file fails"),
     ]
     assert {name: seen[name] for name in faults + outcomes if seen[name] < 2} == {}
 
@@ -73,7 +79,7 @@ FIXES = {
     "a drain in doubt stops it": (Rollout, "call", ignoring("doubts"), 1, 8),
     "a sick host is not done": (Rollout, "call", ignoring("sick"), 2, 126),
     "the last message goes by what was observed": (balancer.Balancer, "keeps_out", lambda *_: False, 3, 0),
-    "a watch judges the requests": (watch, "failure", lambda *_, **__: None, 2, 15),
+    "a watch judges the requests": (readings.Readings, "faults", lambda *_: [], 2, 15),
     "a rollback waits for a drain": (leaving, "_drain", lambda batch, _phase: undrained(batch), 1, 32),
     "hosts that were left out go first": (ownership, "note", lambda *_: None, 4, 5),
     "tasks take a host out": (tasks.Tasks, "drain", nothing, 1, 3),

@@ -43,7 +43,7 @@ argument_specs:
       rolling_report:
         description: Where to write the report.
         type: str
-        version_added: 1.1.0
+        version_added: 2.0.0
       rolling_reason:
         description: Why the hosts are out, for whoever finds them held.
         type: str
@@ -57,7 +57,8 @@ argument_specs:
         type: bool
         version_added: 1.1.0
       rolling_watch:
-        description: For how long to watch the hosts' requests once they are back. One that fails too many comes out.
+        description: For how long to wait and watch the hosts' requests once they are back. One that fails too many comes out.
+          By default they are watched in the background, until the play's last batch is back. 0 turns the watch off.
         type: raw
         version_added: 1.1.0
       rolling_ramp:
@@ -65,10 +66,18 @@ argument_specs:
         type: raw
         version_added: 1.1.0
       rolling_max_error_rate:
-        description: By how much a host's share of failed requests may exceed that of its pool's other servers.
+        description: By how much a host's share of failed requests may exceed that of the servers without the new build.
           By default 5%.
         type: raw
         version_added: 1.1.0
+      rolling_max_slowdown:
+        description: Fail a host whose mean response time is over so many times that of the servers without the new build.
+        type: raw
+        version_added: 2.0.0
+      rolling_count_4xx:
+        description: Count 4xx answers as failed requests.
+        type: bool
+        version_added: 2.0.0
       rolling_min_requests:
         description: Fail a host that gets fewer requests in a watch. By default, too little traffic is a warning.
         type: raw

@@ -51,7 +51,7 @@ argument_specs:
       rolling_report:
         description: Where to write the report.
         type: str
-        version_added: 1.1.0
+        version_added: 2.0.0
       rolling_reason:
         description: Why the hosts are out, for whoever finds them held.
         type: str

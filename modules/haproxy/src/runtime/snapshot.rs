@@ -7,7 +7,7 @@ use crate::{Cause, Client, Command, Fault, Name, Server, ServerId};
 
 /// Past this many separate questions, one that covers them all costs HAProxy less.
 const MAX_QUESTIONS: usize = 16;
-const MAX_NAME_BYTES: usize = 2000;
+const MAX_NAME_BYTES: usize = 1500;
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -40,12 +40,29 @@ impl Snapshot {
         Self::ask(client, &states, None, &stats, reply::stat_with_counters)
     }
 
+    /// With counters, and at least these backends. A frontend of the same name hides one, and then all are taken.
+    pub fn of_backends(client: &Client, backends: &[Name]) -> Result<Self, Fault> {
+        if is_few(backends.iter()) {
+            let stats =
+                Vec::from_iter(backends.iter().map(|it| Command::new("show stat").arg(it).words("4 -1")));
+            let states = Vec::from_iter(backends.iter().map(|it| Command::new("show servers state").arg(it)));
+            let parse = |part: &[u8]| match part.starts_with(b"No such proxy") {
+                true => Ok(Vec::new()),
+                false => reply::stat_with_counters(part),
+            };
+            let snapshot = Self::ask(client, &states, None, &stats, parse)?;
+            if !backends.is_empty() && snapshot.pools().count() == backends.len() {
+                return Ok(snapshot);
+            }
+        }
+        Self::take_with_counters(client)
+    }
+
     /// Asks about these servers only. Some may be missing, since numbers change at a reload and a
     /// proxy's name can look like one.
     pub(crate) fn of(client: &Client, servers: &[&Stat]) -> Result<Self, Fault> {
         let backends: BTreeSet<&Name> = servers.iter().map(|stat| &stat.id.backend).collect();
-        let bytes: usize = backends.iter().map(|name| name.as_str().len()).sum();
-        let states = match backends.len() <= MAX_QUESTIONS && bytes <= MAX_NAME_BYTES {
+        let states = match is_few(backends.iter().copied()) {
             true => backends.iter().map(|backend| Command::new("show servers state").arg(*backend)).collect(),
             false => vec![Command::new("show servers state")],
         };
@@ -103,6 +120,11 @@ impl Snapshot {
     pub fn pools(&self) -> impl Iterator<Item = &[Server]> {
         self.servers.chunk_by(|a, b| a.id().backend == b.id().backend)
     }
+}
+
+fn is_few<'a>(backends: impl ExactSizeIterator<Item = &'a Name>) -> bool {
+    backends.len() <= MAX_QUESTIONS
+        && backends.map(|name| name.as_str().len()).sum::<usize>() <= MAX_NAME_BYTES
 }
 
 /// Rows of `show servers state`, each waiting for its row of `show stat`.

@@ -26,6 +26,7 @@ fn entry(was: Setting, by: &str) -> Entry {
         agent: None,
         weight: None,
         hold: None,
+        cordon: None,
     }
 }
 
@@ -54,6 +55,7 @@ fn decided(step: Step, members: Vec<Member>, entries: &[Entry]) -> Result<Decisi
         succeeds: vec!["dead".into()],
         taken_out: vec!["web1".into()],
         served: vec!["web1".into()],
+        cordoning: None,
     };
     let out = if matches!(members[0].setting, Weight(_)) { Weight(0) } else { Maint };
     decide(

@@ -12,8 +12,8 @@ use sluice_capacity::MinAvailable;
 use sluice_haproxy::ops::state::{Agent, Desired, End, Leftovers, Plan, State, Wait, Weight};
 use sluice_haproxy::reply::{self, Operational, Stat, Switch};
 use sluice_haproxy::{
-    Access, Admin, Cause, Command, Fault, Identity, Name, Refusal, Selection, Server, ServerId, Session,
-    Snapshot, first_contact,
+    Access, Admin, Cause, Command, Exposure, Fault, Identity, Name, Refusal, Selection, Server, ServerId,
+    Session, Snapshot, first_contact,
 };
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
@@ -22,12 +22,14 @@ use crate::balancer::{Balancer, Patience, Traffic, Unavailable};
 use crate::journal::{Journal, Notice};
 use crate::member::{Host, Kind, Member, NotFound};
 use crate::probe::Probe;
+use crate::reading::Reading;
 use crate::record::{Arrivals, Key, Setting};
 use crate::survey::Listed;
-use crate::watch::Count;
 
 /// For so long an observation serves the next plan too, unless a command was sent. A wait ends that.
 const FRESH: Duration = Duration::from_millis(20);
+const FIXED_SHARES: &str =
+    "`balance first` and `static-rr` do not share clients out by a weight that is set at run time";
 
 pub struct Haproxy {
     access: Access,
@@ -42,6 +44,8 @@ pub struct Haproxy {
     fresh_until: Cell<Option<Instant>>,
     /// From the first observation on.
     identity: Option<Identity>,
+    /// In the last observation.
+    twin: Option<Exposure>,
 }
 
 impl Haproxy {
@@ -63,6 +67,7 @@ impl Haproxy {
             snapshots: Vec::new(),
             fresh_until: Cell::default(),
             identity: None,
+            twin: None,
         }
     }
 
@@ -160,9 +165,10 @@ impl Haproxy {
             server.stat.idle_seconds.is_none_or(|idle| u64::from(idle) >= snapshot.info.uptime)
         };
         let is_fixed = |pool: &Stat| pool.has_fixed_shares && pool.id.backend == server.id().backend;
+        let first = copies[0].0;
+        let has_arrivals = servers().any(|it| it.stat.total_sessions > 0);
         Ok(Member {
-            fixed_weight: (copies[0].0.proxies.iter().any(is_fixed))
-                .then_some("`balance first` and `static-rr` do not share clients out by a weight that is set at run time"),
+            fixed_weight: first.proxies.iter().any(is_fixed).then_some(FIXED_SHARES),
             serving: servers().any(Server::takes_clients),
             ramping: servers().any(|server| server.state.operational == Operational::Starting),
             agent: has_agent.then_some(server.state.agent == Switch::Enabled),
@@ -170,10 +176,12 @@ impl Haproxy {
                 epoch: copies.iter().map(|(snapshot, _)| u64::from(snapshot.info.pid)).sum(),
                 count: servers().map(|server| server.stat.total_sessions).sum(),
             },
-            has_old_arrivals: copies.iter().all(is_unreached) && servers().any(|it| it.stat.total_sessions > 0) && self.keeps_counters(copies[0].0)?,
-weight: server.state.weight.into(),
- changed_at: Some(copies[0].0.info.uptime.saturating_sub(copies[0].1.stat.unchanged_seconds.into())),
- is_vacated,
+            has_old_arrivals: copies.iter().all(is_unreached)
+                && has_arrivals
+                && self.keeps_counters(first)?,
+            weight: server.state.weight.into(),
+            changed_at: Some(first.info.uptime.saturating_sub(copies[0].1.stat.unchanged_seconds.into())),
+            is_vacated,
             probe: if is_vacated { None } else { probe(host, server)? },
             ..host.member(key, setting)
         })
@@ -248,7 +256,13 @@ impl Balancer for Haproxy {
                 members.push(self.member(host, &balancer, copies)?);
             }
         }
-        self.snapshots = snapshots;
+        // Whoever names backends means only those.
+        let ids: BTreeSet<ServerId> = members.iter().map(id).collect();
+        let twin = hosts
+            .iter()
+            .all(Host::takes_every_pool)
+            .then(|| Exposure::of_twin(&snapshots[0], |it| ids.contains(it.id())));
+        (self.twin, self.snapshots) = (twin.flatten(), snapshots);
         self.fresh_until.set(Some(self.clock.now() + FRESH));
         Ok(members)
     }
@@ -257,6 +271,7 @@ impl Balancer for Haproxy {
         let listed = |Server { stat, state }: &Server| Listed {
             server: stat.id.name.to_string(),
             address: state.ip(),
+            fqdn: state.fqdn.as_ref().map(ToString::to_string),
             backup: stat.backup,
         };
         self.snapshots.iter().take(1).flat_map(|snapshot| &snapshot.servers).map(listed).collect()
@@ -293,6 +308,9 @@ impl Balancer for Haproxy {
 
     fn check(&self, members: &[&Member], floor: MinAvailable, _: &mut Journal) -> Result<()> {
         let Patience { force, outwait_doubt } = self.patience;
+        if let Some(twin) = self.twin.clone().filter(|_| outwait_doubt) {
+            bail!(Refusal::Exposure(twin));
+        }
         let leftovers = if force { Leftovers::Cut } else { Leftovers::Ignore };
         let desired =
             Desired { floor, leftovers, allow_exposure: !outwait_doubt, ..self.desired(Traffic::Out)? };
@@ -388,10 +406,14 @@ impl Balancer for Haproxy {
         Ok(members.iter().map(|member| left.get(&id(member)).copied().flatten()).collect())
     }
 
-    fn counts(&self, members: &[&Member]) -> Result<Vec<Count>> {
-        let take = |client| Ok(first_contact(|| Snapshot::take_with_counters(client))?);
-        let snapshots = self.session()?.clients().iter().map(take).collect::<Result<Vec<_>>>()?;
-        Ok(counts::of(&snapshots, members))
+    fn counts(&self, hosts: &[Host], pools: &[String]) -> Result<Option<Reading>> {
+        let pools =
+            pools.iter().map(|pool| pool.parse().map_err(Error::msg)).collect::<Result<Vec<Name>>>()?;
+        let hosts = hosts.iter().map(|host| Ok((host, selection(host)?))).collect::<Result<Vec<_>>>()?;
+        let take = |client| Ok(first_contact(|| Snapshot::of_backends(client, &pools))?);
+        let snapshots =
+            self.session().and_then(|it| it.clients().iter().map(take).collect::<Result<Vec<_>>>());
+        Ok(Some(counts::of(&snapshots.map_err(unless_stopped)?, &hosts)))
     }
 }
 

@@ -236,8 +236,12 @@ impl Balancer for Director {
     }
 
     fn roster(&self) -> Vec<Listed> {
-        let listed =
-            |at: &SocketAddr| Listed { server: at.to_string(), address: Some(at.ip()), backup: false };
+        let listed = |at: &SocketAddr| Listed {
+            server: at.to_string(),
+            address: Some(at.ip()),
+            fqdn: None,
+            backup: false,
+        };
         self.tables.values().flat_map(|table| table.keys()).map(listed).collect()
     }
 

@@ -40,10 +40,7 @@ impl Probes {
                 let waiting = members.into_iter().map(|member| (member, ())).collect();
                 return health::restore_once_probed(waiting, &deadline, |_| Ok(())).map(End::BackExcept);
             }
-            Step::Watch => {
-                let tolerated = self.desired.tolerated_failures;
-                journal.samples = watch::sample(&|| Ok(Vec::new()), &members, tolerated, &deadline)?;
-            }
+            Step::Watch => journal.reading = watch::probe(&self.members, self.desired.probes),
             _ => {}
         }
         Ok(End::Reached)

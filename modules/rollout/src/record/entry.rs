@@ -77,6 +77,21 @@ pub struct Entry {
     /// `None` in version 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cordon: Option<Cordon>,
+}
+
+impl Entry {
+    pub fn host(&self) -> Option<&String> {
+        self.hold.as_ref().map(|hold| &hold.host)
+    }
+}
+
+/// Who has asked that rollouts leave the host out, and when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Cordon {
+    pub owner: Owner,
+    pub since: String,
 }
 
 fn yes() -> bool {

@@ -16,7 +16,7 @@ fn error(text: &str) -> String {
 #[test]
 fn version_1_opens_whole_also_as_an_editor_saves_it() {
     let mut expected = json(VERSION_1.as_bytes());
-    expected["version"] = 2.into();
+    expected["version"] = VERSION.into();
     expected["servers"].as_array_mut().unwrap().iter_mut().for_each(|entry| entry["served"] = true.into());
     for text in [VERSION_1.to_owned(), format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n"))] {
         assert_eq!(json(&render(&parse(text.as_bytes()).unwrap())), expected);
@@ -25,12 +25,14 @@ fn version_1_opens_whole_also_as_an_editor_saves_it() {
 
 #[test]
 fn version_2_opens_whole() {
-    assert_eq!(json(&render(&parse(VERSION_2.as_bytes()).unwrap())), json(VERSION_2.as_bytes()));
+    let mut expected = json(VERSION_2.as_bytes());
+    expected["version"] = VERSION.into();
+    assert_eq!(json(&render(&parse(VERSION_2.as_bytes()).unwrap())), expected);
 }
 
 #[test]
 fn names_a_later_version_whatever_its_shape() {
-    assert!(error(r#"{"version": 3, "pools": 5}"#).contains("version 3"));
+    assert!(error(r#"{"version": 4, "pools": 5}"#).contains("version 4"));
 }
 
 #[test]
@@ -53,6 +55,23 @@ fn outlasts_the_process_and_leaves_nothing_when_empty() {
     record.replace(entries[..1].to_vec()).unwrap();
     record.replace(Vec::new()).unwrap();
     assert_eq!(fs::read_dir(folder).unwrap().count(), 0);
+}
+
+#[test]
+fn what_is_unfinished_outlasts_the_entries() {
+    let scratch = tempfile::tempdir().unwrap();
+    let handlers = vec!["restart".to_owned()];
+    let hosts =
+        unfinished::Hosts::from([("web1".into(), unfinished::Unfinished { handlers, has_bad_build: true })]);
+    Record::open(scratch.path())
+        .unwrap()
+        .replace_whole(parse(VERSION_2.as_bytes()).unwrap(), hosts.clone())
+        .unwrap();
+    Record::open(scratch.path()).unwrap().replace(Vec::new()).unwrap();
+    let mut record = Record::open(scratch.path()).unwrap();
+    assert_eq!(record.hosts, hosts);
+    record.replace_whole(Vec::new(), unfinished::Hosts::new()).unwrap();
+    assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);
 }
 
 fn entries() -> impl Strategy<Value = Vec<Entry>> {
@@ -83,6 +102,7 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
             served_earlier: !served && agent.is_some(),
             agent,
             weight,
+            cordon: hold.clone().filter(|it| it.held).map(|it| Cordon { owner: it.owner, since: it.since }),
             hold,
         });
     prop::collection::vec(entry, 0..5)

@@ -16,7 +16,6 @@ use crate::ramp::Share;
 use crate::record::{Entry, Key, Phase, Record};
 use crate::request::{Desired, End};
 use crate::survey::Standing;
-use crate::watch;
 
 /// A step that has written its record, and now changes the balancer.
 pub struct Work<'a> {
@@ -89,7 +88,7 @@ impl Work<'_> {
         self.desired.share.unwrap_or(Share::FULL)
     }
 
-    pub fn watch(&mut self, record: Record) -> Result<End> {
+    pub fn weigh(&mut self, _record: Record) -> Result<End> {
         let share = self.share();
         let watched = self.moves.iter().filter_map(|(member, entry)| Some((member, entry.as_ref()?)));
         let watched = Vec::from_iter(watched.filter(|(_, entry)| entry.was.is_in_service()));
@@ -99,26 +98,6 @@ impl Work<'_> {
         });
         let changes = Vec::from_iter(changes.map(|(member, entry)| (*member, restored(entry, share))));
         self.balancer.set(&changes, MinAvailable::NONE, self.journal)?;
-        drop(record);
-        let members = Vec::from_iter(watched.iter().map(|(member, _)| *member));
-        self.journal.samples = watch::sample(
-            &|| self.balancer.counts(&members),
-            &members,
-            self.desired.tolerated_failures,
-            &self.deadline,
-        )?;
-        let served = watched.iter().filter(|(_, entry)| entry.served);
-        let served: HashMap<_, _> =
-            served.map(|(member, _)| ((&member.key.pool, &member.key.server), member.any_pool)).collect();
-        for sample in &mut self.journal.samples {
-            let serving = sample.iter().filter(|count| count.serving > 0);
-            let serving: HashSet<_> = serving.filter_map(|count| count.host.clone()).collect();
-            for count in sample {
-                let serves_somewhere = count.host.as_ref().is_some_and(|host| serving.contains(host));
-                count.due =
-                    served.get(&(&count.pool, &count.server)).is_some_and(|any| !(*any && serves_somewhere));
-            }
-        }
         Ok(End::Reached)
     }
 

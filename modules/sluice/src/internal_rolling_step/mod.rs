@@ -12,7 +12,7 @@ use sluice_protocol::{Change, Module, Report, Spec};
 use sluice_rollout::guard::Guard;
 use sluice_rollout::kinds::tasks::Probes;
 use sluice_rollout::step::Plan;
-use sluice_rollout::{End, Journal, Notice, Step};
+use sluice_rollout::{End, Journal, Notice, Step, watch};
 
 use self::options::{Job, Options};
 use self::vrrp::Peer;
@@ -36,6 +36,7 @@ const SPEC: Spec = Spec {
 enum Work {
     Step(Plan),
     Guard(Guard),
+    Nothing,
     Probes(Probes),
     Peer(Peer),
 }
@@ -56,6 +57,10 @@ impl Module for RollingStep {
         let work = options.into_job().and_then(|job| match job {
             Job::Step(desired, balancer) if desired.step == Step::Guard => {
                 Ok(Work::Guard(Guard { desired, balancer }))
+            }
+            Job::Step(desired, mut balancer) if desired.step == Step::Watch => {
+                journal.reading = watch::read(desired, &mut *balancer)?;
+                Ok(Work::Nothing)
             }
             Job::Step(desired, balancer) => Plan::new(desired, balancer, &mut journal).map(Work::Step),
             Job::Probes(desired) => Probes::new(desired).map(Work::Probes),
@@ -90,6 +95,7 @@ impl Module for RollingStep {
         let end = match self.work {
             Work::Step(plan) => plan.apply(&shared::Attended, &mut journal),
             Work::Guard(guard) => guard.run(&shared::Attended, &mut journal),
+            Work::Nothing => return Ok(()),
             Work::Probes(probes) => probes.run(&shared::Attended, &mut journal),
             Work::Peer(peer) => {
                 peer.apply(&mut journal).and_then(|()| peer.inspect(report)).map(|()| End::Reached)

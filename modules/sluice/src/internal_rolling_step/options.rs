@@ -15,7 +15,7 @@ use sluice_rollout::kinds::vrrp::{Pool, Service, Vrrp};
 use sluice_rollout::probe::{HostName, Probing, Request, UrlPath};
 use sluice_rollout::ramp::Share;
 use sluice_rollout::record::{self, Owner};
-use sluice_rollout::{Balancer, Claimant, Desired, Host, Kind, Patience, Step};
+use sluice_rollout::{Balancer, Claimant, Cordoning, Desired, Host, Kind, Patience, Step};
 
 use super::vrrp::{Peer, PeerStep};
 use crate::shared::Attended;
@@ -23,7 +23,7 @@ use crate::shared::lvs_options::PROTOCOLS;
 
 const STEPS: &[&str] = &[
     "check", "stop", "drain", "undo", "start", "restore", "survey", "release", "status", "watch", "eject",
-    "forget", "guard", "inspect", "yield", "resume",
+    "weigh", "note", "forget", "guard", "inspect", "yield", "resume",
 ];
 
 options! {
@@ -36,8 +36,9 @@ options! {
         ///
         /// V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them up.
         ///
-        /// V(status) only reads how each server stands. V(watch) counts how the requests of restored servers
-        /// fare. V(eject) takes servers out without waiting. V(forget) drops the servers from the record, and
+        /// V(status) only reads how each server stands. V(watch) only counts how their requests have fared.
+        /// V(weigh) gives restored servers their O(share). V(note) only records what is unfinished on the hosts.
+        /// V(eject) takes servers out without waiting. V(forget) drops the servers from the record, and
         /// leaves them as they are. V(guard) keeps drained servers out until the timeout, or the owner's next step.
         ///
         /// For VRRP, V(inspect) waits until the machine is fit to take over, and tells how it stands. V(yield)
@@ -77,10 +78,12 @@ options! {
         /// For servers that are to be watched, the percentage of their weight that they get. With it, V(restore)
         /// does not forget them.
         share: Option<u8> = opt::int().range(1, 100),
-        /// How long V(watch) lasts, in milliseconds.
-        watch_ms: u64 = opt::int().default("0").range(0, 3_600_000),
-        /// V(watch) ends early once more requests of a server than this, in a thousand, have failed.
-        tolerated_failures: u16 = opt::int().default("50").range(0, 1000),
+        /// What earlier steps returned as C(pools). V(watch) then need not read the whole balancer.
+        watched_pools: Option<Vec<String>> = opt::list(opt::string()),
+        /// How often V(watch) probes a server whose requests the balancer does not count.
+        probes: u8 = opt::int().default("1").range(1, 100),
+        /// What becomes of the hosts' cordons. Without this, the step is refused a host that has one.
+        cordon: Option<Cordoning> = opt::string().choices(&["set", "keep", "lift"]),
         /// For VRRP, what serves on the machine that this one stands in for, as C(vrrp) gives it.
         pools: Option<Vec<Pool>> = opt::list(opt::string()),
         /// What keepalived's checks added to all its priorities before the hold. V(inspect) waits for that again.
@@ -159,6 +162,10 @@ options! {
         probe_host: Option<HostName> = opt::string(),
         /// Where it must pass the balancer's checks: in V(all) the pools where it served, or in V(any) one.
         health: Health = opt::string().default("all").choices(&["all", "any"]),
+        /// The handlers that were notified and have not run, to keep in the record. By default they stay as they are.
+        handlers: Option<Vec<String>> = opt::list(opt::string()),
+        /// Whether it has a build that has failed a watch, to keep in the record. By default that stays as it is.
+        has_bad_build: Option<bool> = opt::boolean(),
     }
 }
 
@@ -255,21 +262,20 @@ impl Options {
             step,
             hosts,
             run: self.run,
-            timeout: match step {
-                Step::Watch => Duration::from_millis(self.watch_ms),
-                _ => Duration::from_secs(self.timeout),
-            },
+            timeout: Duration::from_secs(self.timeout),
             claimant: Claimant {
                 owner: self.owner.into(),
                 succeeds: self.take_over.unwrap_or_default(),
                 served: self.served.unwrap_or_default(),
                 taken_out: self.taken_out.unwrap_or_default(),
+                cordoning: self.cordon,
             },
             park: self.park,
             patience,
             floor: self.min_available,
             share: self.share.map(Share),
-            tolerated_failures: f64::from(self.tolerated_failures) / 1000.0,
+            watched_pools: self.watched_pools.unwrap_or_default(),
+            probes: self.probes,
             record_folder,
         };
         Ok(match balancer {
@@ -295,6 +301,8 @@ impl ServerOptions {
             },
             protocol: self.protocol,
             any_pool: self.health == Health::Any,
+            handlers: self.handlers,
+            has_bad_build: self.has_bad_build,
             probing: self.probe.then_some(Probing { port: self.probe_port, request }),
         }
     }

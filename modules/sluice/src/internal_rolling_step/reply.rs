@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use sluice_rollout::Count;
 use sluice_rollout::kinds::vrrp::Inspection;
-use sluice_rollout::watch::Count;
 use sluice_rollout::{Holding, Listed, ServerStatus};
 
 /// What the controller needs to know of a failure, without reading its words.
@@ -44,8 +44,12 @@ pub struct Reply<'a> {
     pub guarding: Option<bool>,
     pub roster: Option<&'a BTreeSet<Listed>>,
     pub servers: Option<&'a [ServerStatus]>,
-    /// Totals of each server's requests, and of the rest of its pool, the oldest first.
-    pub counts: Option<Vec<Count>>,
+    pub unfinished: Option<&'a sluice_rollout::record::unfinished::Hosts>,
+    /// Those that have the hosts.
+    pub pools: Option<&'a BTreeSet<String>>,
+    /// The totals of each server in the hosts' pools, and how many servers the balancer had to list for them.
+    pub counts: Option<&'a [Count]>,
+    pub rows: Option<usize>,
     pub vrrp: Option<Inspection>,
     /// How many were open on a virtual address as it moved.
     pub lost_connections: Option<u64>,

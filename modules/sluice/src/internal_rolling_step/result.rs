@@ -89,8 +89,11 @@ pub fn write_journal(journal: &Journal, report: &mut Report) {
         vanished,
         holds: Some(&journal.holdings),
         roster: Some(&journal.roster),
+        unfinished: Some(&journal.unfinished),
         servers: Some(&journal.servers),
-        counts: Some(journal.samples.concat()),
+        counts: Some(&journal.reading.counts),
+        rows: Some(journal.reading.rows),
+        pools: standing.map(|it| &it.pools),
         serving: standing.map(|it| &it.serving),
         entries: standing
             .map(|it| it.entries.iter().map(|(host, all)| (host.as_str(), render_briefly(all))).collect()),

@@ -51,6 +51,12 @@ class Interrupt(NamedTuple):
     begun: frozenset[str]
 
 
+class Pending(NamedTuple):
+    """To the conductor: by host, the handlers that have been notified."""
+
+    handlers: dict[str, tuple[str, ...]]
+
+
 class End(NamedTuple):
     value: Any
     # A traceback, for a fault of ours.

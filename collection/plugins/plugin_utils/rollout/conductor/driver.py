@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from ansible import constants, context
 from ansible.errors import AnsibleError
@@ -23,8 +23,16 @@ from .jobs import COLLECTION, INTERRUPTED, Jobs
 from .operations import Ending
 from .playing import Playing
 
+NO_HOST_LEFT = (
+    "Nothing was changed. The `when` on the import of roll_next_play is false for every host, so the play would not "
+    "run at all. To run it without a balancer, set sluice_balancers to []"
+)
+
 
 class Driver(Jobs):
+    # Under `rolling_rollback_only`: each host with the file that an earlier rollout of the playbook has run on it.
+    rolled_back: ClassVar[set[tuple[str, str]]] = set()
+
     def __init__(self, queue: Any, play: MarkedPlay) -> None:
         super().__init__(queue, play)
         # The hosts that have failed before the plan, and why.
@@ -33,6 +41,8 @@ class Driver(Jobs):
     def drive(self) -> int:
         if self.wrap.mark.purpose == "status":
             return self._show_status()
+        if self.wrap.mark.purpose in ("cordon", "uncordon"):
+            return self._change_cordon()
         with self._catching_signals():
             try:
                 ending = self._roll()
@@ -45,6 +55,9 @@ class Driver(Jobs):
                     raise
                 ending = self._pass_over(f"Nothing was changed. {INTERRUPTED}")
         self.wrap.publish(ending.report)
+        self.wrap.excuse(
+            name for name in self.unloaded if ending.report["hosts"].get(name, {}).get("state") == "cordoned"
+        )
         failure = ending.report["message"] if ending.report["result"] == "failed" else None
         result = self._show(ending.lines, failure, ending.at_fault)
         if self.interruption:
@@ -66,6 +79,8 @@ class Driver(Jobs):
             return
         enrolment.check_play(wrap, of_play)
         if unmet := dict.fromkeys(name for name in self.hosts if not wrap.meets_conditions(name)):
+            if wrap.mark.purpose == "play" and wrap.mark.is_optional and len(unmet) == len(self.hosts):
+                raise AnsibleError(NO_HOST_LEFT)
             Display().warning(f"{listing(unmet)}: does not meet the import's `when`, and so does not run the play")
             self.hosts = [name for name in self.hosts if name not in unmet]
         if wrap.mark.purpose == "play" and not wrap.play.serial and wrap.play.gather_facts is not False:
@@ -87,11 +102,12 @@ class Driver(Jobs):
             self.unloaded.update((name, f"{failure.why}, before the plan") for name, failure in failures.items())
 
     def _expect_report(self, path: str | None) -> None:
-        if self.wrap.mark.purpose != "status" and (problem := self.perform(operations.expect_report, path)):
+        if self.wrap.mark.purpose in ("play", "tasks") and (problem := self.perform(operations.expect_report, path)):
             raise AnsibleError(f"Nothing was changed. {problem}.")
 
     def _roll(self) -> Ending:
         self._enrol()
+        self._keep_those_to_roll_back()
         if not self.hosts:
             return self._pass_over(None)
         if self.wrap.needs_no_drain():
@@ -116,6 +132,18 @@ class Driver(Jobs):
         self.is_rolling = True
         return self.perform(operations.roll, order)
 
+    def _keep_those_to_roll_back(self) -> None:
+        """Run twice, a rollback to the previous release would go back two."""
+        variables = self.hostvars[self.hosts[0]] if self.hosts else {}
+        if not settings.parse(variables, Problems()).get("rolling_rollback_only"):
+            return
+        if "rolling_rollback" in variables:
+            file = str(read(variables, "rolling_rollback"))
+            self.hosts = [name for name in self.hosts if (name, file) not in self.rolled_back]
+            self.rolled_back.update((name, file) for name in self.hosts)
+        elif self.wrap.mark.later or self.rolled_back:
+            self.hosts = []
+
     def _load_users_steps(self, run: Any) -> None:
         """Before the plan, so that a mistake in one takes nobody out."""
         wrap, paths = self.wrap, {}
@@ -132,12 +160,20 @@ class Driver(Jobs):
         if verify := paths["rolling_verify"]:
             wrap.side_play("Verify", verify)
         self.plays[Part.DEPLOY] = wrap.users_play(None if run.check_mode else verify)
+        if Part.ROLLBACK not in self.plays and (run.rolls_back_all or run.only_rolls_back):
+            name = "rolling_rollback_only" if run.only_rolls_back else "rolling_rollback_all"
+            raise AnsibleError(
+                f"Nothing was changed. {name} needs rolling_rollback, the file of tasks that rolls back."
+            )
+        if run.only_rolls_back:
+            self.plays = {Part.DEPLOY: self.plays[Part.ROLLBACK]}
         run.prepares, run.rolls_back = Part.PREPARE in self.plays, Part.ROLLBACK in self.plays and not run.check_mode
+        run.rolls_back_all &= run.rolls_back
         # In a play of the user's own, `meta: end_host` means that the host needs no more.
-        self.must_finish = wrap.mark.purpose == "tasks" or bool(verify)
+        self.must_finish = wrap.mark.purpose == "tasks" or bool(verify) or run.only_rolls_back
 
     def _pass_over(self, failure: str | None) -> Ending:
-        if not failure and self.wrap.mark.is_last and (awaited := enrolment.Resuming.awaited):
+        if not failure and not self.wrap.mark.later and (awaited := enrolment.Resuming.awaited):
             failure = f"{listing(awaited)}: cannot resume from a host that is not in the plan of any rollout"
         causes = {name: self.unloaded.get(name, "") for name in self.hosts}
         return self.perform(operations.pass_over, causes, failure, bool(context.CLIARGS.get("check")))
@@ -149,6 +185,18 @@ class Driver(Jobs):
             sys.stdout.flush()
             Display().display(failure, color=constants.COLOR_ERROR, stderr=True)
         return self.wrap.result((at_fault or self.hosts[:1]) if failure else None)
+
+    def _change_cordon(self) -> int:
+        self._enrol()
+        if self.unloaded or not self.hosts:
+            return self._show([], " ".join(f"{name}: {why}." for name, why in self.unloaded.items()), [])
+        whole = enrolment.for_a_cordon(self.hosts, self.hostvars, bool(context.CLIARGS.get("check")))
+        with self._catching_signals():
+            self.is_rolling = True
+            result = self._show([], *self.perform(operations.change_cordon, whole, self.wrap.mark.purpose == "cordon"))
+        if self.interruption:
+            raise self.interruption
+        return result
 
     def _show_status(self) -> int:
         self._enrol()

@@ -15,10 +15,11 @@ from ansible.errors import AnsibleError
 from ..config import balancers, files, inventory, plan, settings
 from ..config.values import Problems, ReadOnce, given, inventory_hosts, is_list, items, read
 from ..core.state import Batch
+from ..core.trial import Watch
 from ..core.words import listing
 from . import owner
 from .operations import Order
-from .tasks import RUN_ONCE, action, must_run_once, needs_lockstep
+from .tasks import LEFT_RUNNING, RUN_ONCE, action, left_running, must_run_once, needs_lockstep
 from .wrap import Wrap
 
 
@@ -53,8 +54,9 @@ def check_play(wrap: Wrap, of_play: Any) -> None:
     if not wrap.hosts:
         limit = " within --limit" * bool(context.CLIARGS.get("subset"))
         problems.add(f"The pattern {listing(map(str, wrap.play.hosts))} matches no host{limit}")
-    if purpose == "tasks" and "rolling_hosts" not in of_play and not context.CLIARGS.get("subset"):
-        problems.add("Name the hosts to roll with -e rolling_hosts=PATTERN, or with --limit")
+    if purpose not in ("play", "status") and "rolling_hosts" not in of_play and not context.CLIARGS.get("subset"):
+        verb = "roll" if purpose == "tasks" else purpose
+        problems.add(f"Name the hosts to {verb} with -e rolling_hosts=PATTERN, or with --limit")
     if purpose != "status" and (tags := {"always", "tagged"}.intersection(context.CLIARGS.get("skip_tags") or ())):
         problems.add(
             f"A rollout cannot run with --skip-tags {min(tags)}, which skips the handlers and the verification"
@@ -70,7 +72,28 @@ def whole(hosts: list[str], hostvars: PlayVars, parsed: Mapping[str, Mapping[str
     """`parsed` are the settings of the hosts that have loaded their variables."""
     run = settings.new_run(owner.this_run("playbook"), next(iter(parsed.values()), {}), check_mode)
     batch = Batch(run, uuid.uuid4().hex[:12], {name: settings.of_host(parsed.get(name, {})) for name in hosts})
-    return batch.attach(balancers.balancers(parsed, hostvars))
+    # A host that could not be reached may be cordoned, which only its balancers can tell.
+    unloaded = (name for name in hosts if name not in parsed)
+    readable = [
+        name for name in unloaded if {each.HAS_POOLS for each in balancers.of_any_host(name, hostvars)} == {True}
+    ]
+    return batch.attach(balancers.balancers([*parsed, *readable], hostvars))
+
+
+def for_a_cordon(hosts: list[str], hostvars: PlayVars, check_mode: bool) -> Batch:
+    problems = Problems()
+    parsed = {name: settings.parse(hostvars[name], problems, name) for name in hosts}
+    inventory.check_spelling(hosts, hostvars, problems)
+    problems.raise_any()
+    batch = whole(hosts, hostvars, parsed, check_mode)
+    for name, host in batch.hosts.items():
+        host.watch = batch.watch = Watch(seconds=0)
+        if all(each.FILE_KEYS for each in batch.balancers_of(name)):
+            problems.add("has no balancer that keeps a record, and so cannot be cordoned. See sluice_balancers", name)
+    if len(floorless := {name for each in batch.balancers if not each.HAS_POOLS for name in each.hosts}) > 1:
+        problems.add("have a balancer without a floor, and so must be named one at a time", *sorted(floorless))
+    problems.raise_any()
+    return batch
 
 
 def order(
@@ -110,9 +133,13 @@ def order(
     rivals = functools.cache(lambda: inventory.rivals(first["groups"]["all"], hostvars))
     rules = plan.Rules(inventory.clusters(batch.balancers), wrap.play.serial, agreed.get("rolling_window"), rivals)
     planned = plan.plan(hosts, hostvars, start, rules)
+    for task in () if batch.run.allow_exposure or not batch.balancers else left_running(_all_tasks(wrap)):
+        problems.add(LEFT_RUNNING.format(str(task.get_name())))
+    problems.raise_any()
     if wrap.mark.purpose == "play":
         _check_users_play(wrap, len(planned["batches"]), problems)
     batch.run.max_failures = settings.allowed_failures(agreed, len(planned["hosts"]))
+    batch.run.rolls_back_all = agreed.get("rolling_rollback_all", False)
     has_last_word = has_companions or bool(wrap.mark.conditions)
     batches = [*map(plan.for_the_run, planned["batches"])]
     return Order(batch, batches, unloaded, unlisted, agreed.get("rolling_stop_after"), has_last_word), agreed.get(
@@ -120,9 +147,13 @@ def order(
     )
 
 
+def _all_tasks(wrap: Wrap) -> list[Any]:
+    return [*wrap.selected_tasks(), *wrap.handlers()]
+
+
 def _check_users_play(wrap: Wrap, batches: int, problems: Problems) -> None:
     wrap.have_run_once = {} if batches > 1 and not wrap.play.serial else None
-    for task in wrap.selected_tasks():
+    for task in _all_tasks(wrap):
         if wrap.have_run_once is not None and must_run_once(task):
             problems.add(RUN_ONCE.format(str(task.get_name())))
         if action(task) == "sluice.lb.internal_gate":
@@ -139,7 +170,7 @@ def check_skipped(wrap: Wrap, hostvars: PlayVars) -> None:
 
 
 def _check_window(wrap: Wrap, batch: Batch, has_companions: bool, problems: Problems) -> None:
-    for task in wrap.selected_tasks() + [each for block in wrap.play.handlers for each in block.get_tasks()]:
+    for task in _all_tasks(wrap):
         for keyword in needs_lockstep(task):
             problems.add(f"rolling_window cannot honour {keyword}, in the task {str(task.get_name())!r}")
     for balancer in (each for each in batch.balancers if not each.HAS_POOLS):

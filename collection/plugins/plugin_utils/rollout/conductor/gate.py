@@ -15,7 +15,8 @@ from ansible.playbook.task import Task
 from ..config import balancers, inventory, settings
 from ..config.values import Problems, ReadOnce, Templated, inventory_hosts, names, plain, read
 from ..core.messages import Listed
-from ..core.state import Batch, Settings, Watch
+from ..core.state import Batch, Settings
+from ..core.trial import Watch
 from . import owner, roles
 from .client import Client
 
@@ -84,7 +85,7 @@ class Gate(Client):
         batch = Batch(run, uuid.uuid4().hex[:12], {name: settings.of_host(parsed) for name in hosts})
         # Hosts that are given up may be put back by anything, which would not know of a ramp.
         batch.attach(balancers.balancers(hosts, hostvars)).watch = (
-            Watch() if run.gives_up_at_once else settings.watch(parsed)
+            Watch(seconds=0) if run.gives_up_at_once else settings.watch(parsed)
         )
         running = {self.host, *([] if self.task.run_once else self.in_play)}
         whole_play = plain(variables["ansible_play_hosts_all"]) if set(hosts).intersection(self.in_play) else []
@@ -110,6 +111,7 @@ class Gate(Client):
             others,
             parsed.get("rolling_report"),
             whole_play,
+            plain(variables["ansible_play_hosts"]) if whole_play else [],
             starts_at_task=bool(context.CLIARGS.get("start_at_task")),
         )
 

@@ -17,6 +17,7 @@ from ansible.errors import AnsibleError
 from ansible.executor.playbook_executor import PlaybookExecutor
 from ansible.executor.task_queue_manager import TaskQueueManager
 from ansible.inventory.host import Host
+from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.playbook import Playbook
 from ansible.playbook.play import Play
 from ansible.plugins.strategy import StrategyBase
@@ -26,7 +27,10 @@ from ansible.utils.collection_loader._collection_finder import (
     _get_collection_playbook_path,
 )
 
-# Among a play's variables: what to do with the next play. It is `play`, `tasks` for sluice.lb.rolling, or `status`.
+from .tasks import HARMLESS, action
+
+# Among a play's variables: what to do with the next play. It is `play`, `tasks` for sluice.lb.rolling, or the name
+# of another playbook of ours.
 MARK = "sluice_wraps"
 NOT_WRAPPED = "sluice.lb cannot roll this play on this version of Ansible, so none of its tasks has run"
 
@@ -35,10 +39,12 @@ class Mark(NamedTuple):
     purpose: str
     # The `when` of the imports that it came by.
     conditions: list[Any]
+    # One of those is on the line that asks for the rollout, and not on the play.
+    is_optional: bool
     # The whole command is about this play, so it must not be skipped.
     is_only_play: bool = False
-    # No other play of its playbook is marked after it.
-    is_last: bool = False
+    # The plays of its playbook that are marked after it.
+    later: tuple[Any, ...] = ()
 
 
 class Listeners:
@@ -46,6 +52,8 @@ class Listeners:
 
     on_turn: Callable[[Any, Any], list[Any] | None] | None = None
     on_task: Callable[[Any, Any], None] | None = None
+    # With the name of the host, and `ok`, `skipped` or `unreachable`.
+    on_result: Callable[[str, str], None] | None = None
 
 
 class MarkedPlay(Play):
@@ -110,6 +118,10 @@ def _patch(driver: Callable[[Any, MarkedPlay], Any]) -> None:
     def send_callback(original: Any, queue: Any, method: str, *arguments: Any, **named: Any) -> None:
         if method == "v2_runner_on_start" and Listeners.on_task:
             Listeners.on_task(*arguments)
+        outcome = method.removeprefix("v2_runner_on_")
+        if outcome in ("ok", "skipped", "unreachable") and Listeners.on_result:
+            # The attribute was renamed in ansible-core 2.19.
+            Listeners.on_result((getattr(arguments[0], "host", None) or arguments[0]._host).name, outcome)
         if method != "v2_playbook_on_stats" or not emptied:
             original(queue, method, *arguments, **named)
 
@@ -122,25 +134,37 @@ def _only_lists() -> bool:
     return any(context.CLIARGS.get(name) for name in ("syntax", "listhosts", "listtasks", "listtags"))
 
 
+def _changes_nothing(play: Any) -> bool:
+    tasks = (task for block in play.compile() for task in block.get_tasks())
+    return all(task.implicit or (action(task) in HARMLESS and not task.notify) for task in tasks)
+
+
 def _marked(plays: list[Any], waiting: list[Any]) -> list[Any]:
     """Without our own plays, each of which has marked the next. One that ends a playbook stays `waiting`."""
-    kept, last, is_from_command_line = [], None, bool(waiting)
+    kept, is_from_command_line = [], bool(waiting)
     for play in plays:
         if MARK in play.vars:
             waiting.append(play)
             continue
         kept.append(play)
+        # Many a playbook begins with a play that only gathers facts. The deploy must not run live after it.
+        if waiting and waiting[-1].vars[MARK] == "play" and play is not plays[-1] and _changes_nothing(play):
+            continue
         if waiting and not _only_lists():
             conditions = [
                 *(each for ours in waiting for each in ours.tasks[0].when),
                 *(play._included_conditional or ()),
             ]
+            is_optional = len(conditions) > 2 * len(play._included_conditional or ())
             for ours in reversed(waiting):
                 play.vars = ours.vars | play.vars
-            play.__class__, play.mark, last = MarkedPlay, Mark(str(play.vars.pop(MARK)), conditions), play
+            play.__class__, play.mark = MarkedPlay, Mark(str(play.vars.pop(MARK)), conditions, is_optional)
         waiting.clear()
-    if last:
-        last.mark = last.mark._replace(is_last=True)
-        if isinstance(kept[0], MarkedPlay) and (is_from_command_line or len(kept) == 1):
-            kept[0].mark = kept[0].mark._replace(is_only_play=True)
+    marked = [each for each in kept if isinstance(each, MarkedPlay)]
+    for index, play in enumerate(marked):
+        is_only_play = not index and (is_from_command_line or len(kept) == 1)
+        play.mark = play.mark._replace(is_only_play=is_only_play, later=tuple(marked[index + 1 :]))
+    # A rollback must not run the plays that upload the build or migrate the database.
+    if kept and boolean(kept[0]._variable_manager.extra_vars.get("rolling_rollback_only", False), strict=False):
+        return [each for each in kept if isinstance(each, MarkedPlay) or _changes_nothing(each)]
     return kept

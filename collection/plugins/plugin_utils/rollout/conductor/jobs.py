@@ -20,9 +20,9 @@ from ..config import inventory
 from ..core.balancer import Balancer
 from ..core.messages import Listed
 from ..core.words import listing
-from ..core.world import Failure, Part, Played, UserFile
+from ..core.world import Failure, Owed, Part, Played, UserFile
 from . import enrolment
-from .channel import Answer, End, Interrupt, Job
+from .channel import Answer, End, Interrupt, Job, Pending
 from .client import Client
 from .hooks import MarkedPlay
 from .playing import Playing
@@ -147,13 +147,21 @@ class Jobs(Client):
         has_companions = any(name in variables for name in inventory.COMPANIONS)
         return inventory.companions(hosts, variables, self.hostvars) if has_companions else None
 
-    def play(self, part: Part, hosts: list[str], _window: list[str]) -> Played:
+    def play(self, part: Part, hosts: list[str], _window: list[str], owed: dict[str, Owed]) -> Played:
         playing = Playing(self.wrap, hosts, self.must_finish or part is not Part.DEPLOY)
+        self._follow_handlers(playing, owed)
         self._run(self.plays[part], hosts, playing=playing, are_users_tasks=part is Part.DEPLOY)
         failures = {name: failure for name in hosts if (failure := playing.failures.get(name) or self._skipped(name))}
         if failures and self.wrap.switch("any_errors_fatal", hosts[0]):
             playing.end = "The play has any_errors_fatal."
-        return Played(failures, playing.end if part is Part.DEPLOY else None)
+        return Played(failures, playing.end if part is Part.DEPLOY else None, playing.handlers.lacking())
+
+    def _follow_handlers(self, playing: Playing, owed: dict[str, Owed]) -> None:
+        for name, (handlers, are_required) in owed.items():
+            playing.handlers.owe(name, list(handlers))
+            if handlers and are_required and not self.wrap.rolls_later(name):
+                playing.need_all_handlers.add(name)
+            playing.on_pending = lambda pending: self.conductor.send(Pending(pending))
 
     def _skipped(self, host: str) -> Failure | None:
         return None if self.wrap.meets_conditions(host) else Failure(f"it {CONDITION}", can_roll_back=False)
@@ -168,7 +176,11 @@ class Jobs(Client):
         def turn() -> None:
             for name in [name for name in running if playing.has_ended(name)]:
                 failure = playing.failure(name) or self._skipped(name)
-                self.conductor.send(Answer(running.pop(name), Played({name: failure} if failure else {})))
+                self.conductor.send(
+                    Answer(
+                        running.pop(name), Played({name: failure} if failure else {}, None, playing.handlers.lacking())
+                    )
+                )
             while self.conductor.poll(0 if running or self.deferred or not waiting else POLL_SECONDS):
                 self.deferred.append(Client.next_message(self))
             while self.deferred and not isinstance(message := self.deferred[0], End):
@@ -176,6 +188,7 @@ class Jobs(Client):
                     Client.handle(self, message)
                 elif message.method == "play" and message.arguments[2] and (name := message.arguments[1][0]) in waiting:
                     waiting.remove(name)
+                    self._follow_handlers(playing, message.arguments[3])
                     playing.admit(name)
                     running[name] = message.number
                 else:
@@ -191,4 +204,6 @@ class Jobs(Client):
         self._run(play, waiting, playing=playing, on_turn=turn, are_users_tasks=True)
         for name, number in running.items():
             failure = playing.failures.get(name) or self._skipped(name)
-            self.conductor.send(Answer(number, Played({name: failure} if failure else {})))
+            self.conductor.send(
+                Answer(number, Played({name: failure} if failure else {}, None, playing.handlers.lacking()))
+            )

@@ -8,9 +8,9 @@ import asyncio
 import contextlib
 from typing import Any, NamedTuple
 
-from ..core import rollout, schedule
+from ..core import cordon, rollout, schedule
 from ..core.balancer import Balancer
-from ..core.state import Batch, Host, Run
+from ..core.state import Batch, Host, Phase, Run
 from ..core.words import reason
 from ..views import report, status, summary
 from .stage import Stage
@@ -57,6 +57,10 @@ async def pass_over(stage: Stage, causes: dict[str, str], failure: str | None, c
 async def roll(stage: Stage, order: Order) -> Ending:
     session, whole, run = stage.session, order.whole, order.whole.run
     stage.take(run)
+    for identity, servers in session.rolled.items():
+        run.newer[identity] = {name: its for name, its in servers.items() if name not in whole.hosts}
+    if session.roles:
+        session.roles.end_watch()
     if session.paused_before or order.stop_after:
         run.allowance = 0 if session.paused_before else max((order.stop_after or 0) - session.batches_rolled, 0)
     with contextlib.suppress(asyncio.CancelledError):
@@ -71,15 +75,15 @@ async def roll(stage: Stage, order: Order) -> Ending:
 
     async def begin(batch: Batch) -> None:
         if order.has_last_word:
-            _amend(batch, await stage.ask("begin", list(batch.hosts)))
+            _amend(batch, await stage.ask("begin", batch.in_phase(Phase.WAITING)))
 
     try:
         await rollout.roll(run, begin)
     except asyncio.CancelledError:
         await wind_up(stage, run)
     finally:
-        for guard in [] if session.roles else list(session.guards):
-            guard.cancel()
+        for task in [] if session.roles else list(session.background):
+            task.cancel()
     return _conclude(stage, run)
 
 
@@ -101,9 +105,7 @@ def _amend(batch: Batch, word: list[Balancer] | str | None) -> None:
         batch.run.stop(word)
     elif word:
         for balancer in word:
-            for known in (
-                each for each in batch.balancers if (each.machine, each.options) == (balancer.machine, balancer.options)
-            ):
+            for known in (each for each in batch.balancers if each.identity == balancer.identity):
                 balancer.entries, balancer.serving, balancer.served = known.entries, known.serving, known.served
             batch.hosts.update((name, Host(is_companion=True)) for name in balancer.hosts if name not in batch.hosts)
         batch.attach(word)
@@ -115,12 +117,29 @@ def _conclude(stage: Stage, run: Run) -> Ending:
     if not run.causes and (pause := summary.pause(run)):
         session.paused_before = session.paused_before or pause
         lines.append(summary.paused(session.paused_before))
-    session.batches_rolled += sum(bool(batch.hosts) for batch in run.batches[: run.current])
+    session.batches_rolled += sum(batch.number <= run.current for batch in run.due())
+    for balancer in (each for batch in run.batches for each in batch.balancers):
+        done = (name for name in balancer.in_phase(Phase.DONE) if not balancer.batch.hosts[name].is_companion)
+        session.rolled.setdefault(balancer.identity, {}).update((name, balancer.servers_of(name)) for name in done)
     for line in () if failure else summary.left_alone(run):
         stage.warn(line)
     resume_from = summary.resume_from(run.batches) if run.causes else session.paused_before
     at_fault = [name for batch in run.batches for name, host in batch.planned.items() if host.causes]
     return Ending(session.write_report(failure, resume_from, run.check_mode), lines, at_fault)
+
+
+async def change_cordon(stage: Stage, whole: Batch, is_wanted: bool) -> tuple[str | None, list[str]]:
+    """Why it has failed, and the hosts at fault."""
+    run = whole.run
+    stage.take(run)
+    run.batches, run.cordoning = [whole], "keep"
+    try:
+        await schedule.survey(whole, {})
+        if not run.causes:
+            await (cordon.cordon if is_wanted else cordon.uncordon)(whole)
+    except asyncio.CancelledError:
+        await wind_up(stage, run)
+    return summary.role_failure(whole) if run.causes else None, [name for name, it in whole.hosts.items() if it.causes]
 
 
 async def show_status(stage: Stage, whole: Batch) -> tuple[list[str], list[str]]:

@@ -13,10 +13,12 @@ from ansible.executor.task_queue_manager import AnsibleEndPlay
 
 from ..core.words import listing
 from ..core.world import Failure
+from .handlers import Handlers
 from .hooks import NOT_WRAPPED, Listeners
-from .tasks import RUN_ONCE, action, must_run_once, needs_lockstep
+from .tasks import HARMLESS, RUN_ONCE, action, must_run_once, needs_lockstep
 from .wrap import Wrap
 
+OWED_ADVICE = "Run the play that has them, or give this play a handler of each name for one run"
 CHAIN_ADVICE = "Handlers get four passes: define each below the one that notifies it"
 
 
@@ -33,6 +35,14 @@ class Playing:
         self.end: str | None = None
         self._faults = {name: self._count_faults(name) for name in hosts}
         self._last_task: dict[str, str] = {}
+        self._running: dict[str, Any] = {}
+        # Under `ignore_unreachable`: the hosts that have run a task themselves, and those that were last unreachable.
+        self._reached, self._unreached = set[str](), dict[str, bool]()
+        self.handlers = Handlers(lambda text: str(wrap.variables(hosts[0]).templar.template(text)))
+        # The hosts that fail if the play lacks a handler that an earlier run left pending.
+        self.need_all_handlers: set[str] = set()
+        # Gets the pending handlers of the hosts that have more of them than before.
+        self.on_pending: Callable[[dict[str, tuple[str, ...]]], None] | None = None
 
     def _count_faults(self, name: str) -> int:
         """`meta: clear_host_errors` does not undo these."""
@@ -43,7 +53,11 @@ class Playing:
         hosts = [inventory.get_host(name) for name in self.hosts]
 
         def turn(strategy: Any, iterator: Any) -> list[Any] | None:
-            self.strategy, self.iterator = strategy, iterator
+            self.strategy, self.iterator, self.handlers.iterator = strategy, iterator, iterator
+            active = (host for host in hosts if host.name in self.admitted and not self._is_complete(host.name))
+            grown = [host.name for host in active if self.handlers.follow(host)]
+            if grown and self.on_pending:
+                self.on_pending({name: tuple(self.handlers.pending[name]) for name in grown})
             if on_turn:
                 strategy._blocked_hosts.update(
                     (name, True) for name in self.hosts if name not in self.admitted and not self._is_complete(name)
@@ -63,6 +77,7 @@ class Playing:
             ):
                 raise AnsibleError(RUN_ONCE.format(str(task.get_name())))
             self.wrap.begun.update([host.name] if are_users_tasks and action(task) != "gather_facts" else [])
+            self._running[host.name] = task
             if self._count_faults(host.name) == self._faults[host.name]:
                 self._last_task[host.name] = str(task.name or task.action)
 
@@ -71,7 +86,9 @@ class Playing:
             (each, {name: each.pop(name) for name in self.hosts if name in each})
             for each in (queue._failed_hosts, queue._unreachable_hosts)
         ]
-        Listeners.on_turn, Listeners.on_task, queue._terminated = turn, task_begins, False
+        Listeners.on_turn, Listeners.on_task, Listeners.on_result = turn, task_begins, self._task_ends
+        queue._terminated = False
+        self.wrap.renew_roles(play, self.hosts)
         inventory.restrict_to_hosts(hosts)
         try:
             if queue.run(play) & queue.RUN_FAILED_BREAK_PLAY:
@@ -79,36 +96,53 @@ class Playing:
         except AnsibleEndPlay:
             self.end = "The play has ended itself, with `meta: end_play`."
         finally:
-            Listeners.on_turn = Listeners.on_task = None
+            Listeners.on_turn = Listeners.on_task = Listeners.on_result = None
             inventory.remove_restriction()
         self.failures = {name: failure for name in self.admitted if (failure := self.failure(name))}
         queue._failed_hosts.update(known[0][1])
         queue._unreachable_hosts.update(known[1][1])
 
+    def _task_ends(self, name: str, outcome: str) -> None:
+        if (task := self._running.get(name)) is None:
+            return
+        is_own = not task.delegate_to and task.connection != "local"
+        if outcome == "unreachable":
+            self._unreached.update({name: True} if is_own else {})
+            return
+        self.handlers.task_has_passed(self.wrap.inventory.get_host(name), task)
+        if outcome == "ok" and action(task) not in HARMLESS and not action(task).startswith("include"):
+            self._reached.update([name] * is_own)
+            # A task that reboots it is followed by one that waits for it, which may be delegated.
+            self._unreached.update({name: False} if name in self._reached else {})
+
     def failure(self, name: str) -> Failure | None:
         """Of a host that has no task left."""
-        if name in self.queue._unreachable_hosts:
-            return Failure("it became unreachable", can_roll_back=False)
         if self.iterator is None or name not in self.iterator.host_states:
             return Failure("Ansible no longer has it in the play", can_roll_back=False)
-        host, state = self.wrap.inventory.get_host(name), self.iterator.host_states[name]
-        pending = [*getattr(state, "handler_notifications", ())]
-        for handler in (each for each in self.iterator.handlers if host in each.notified_hosts):
-            pending.append(handler.get_name())
-            # It would run in our next play.
-            handler.remove_host(host)
+        host = self.wrap.inventory.get_host(name)
+        notified = self.handlers.notified(host)
+        pending = self.handlers.pending.setdefault(name, {})
+        pending.update(dict.fromkeys(notified))
+        self.handlers.forget(host)
+        if name in self.queue._unreachable_hosts or self._unreached.get(name):
+            return Failure("it became unreachable", False, tuple(pending))
+        return Failure(why, True, tuple(pending)) if (why := self._why_failed(host, notified)) else None
+
+    def _why_failed(self, host: Any, notified: list[str]) -> str | None:
+        name, state = host.name, self.iterator.host_states[host.name]
         if name in self.refused:
-            return Failure(self.refused[name])
+            return self.refused[name]
         if self._count_faults(name) > self._faults[name] and name in self._last_task:
-            return Failure(f"see its task {self._last_task[name]!r}")
+            return f"see its task {self._last_task[name]!r}"
         if self._count_faults(name) > self._faults[name] or self.iterator.is_failed(host):
-            return Failure("see the error above")
-        if state.cur_block < len(state._blocks) - 1 and (self.must_finish or self.end):
-            return Failure("its tasks were ended early")
-        if pending:
-            return Failure(
-                f"these handlers were notified and did not run: {listing(map(str, pending))}. {CHAIN_ADVICE}"
-            )
+            return "see the error above"
+        owed, has_ended_early = self.handlers.owed.get(name), state.cur_block < len(state._blocks) - 1
+        if has_ended_early and (self.must_finish or self.end or owed):
+            return "its tasks were ended early"
+        if owed and name in self.need_all_handlers:
+            return f"the play lacks these handlers, which an earlier run left pending: {listing(owed)}. {OWED_ADVICE}"
+        if notified:
+            return f"these handlers were notified and did not run: {listing(notified)}. {CHAIN_ADVICE}"
         return None
 
     def _is_complete(self, name: str) -> bool:

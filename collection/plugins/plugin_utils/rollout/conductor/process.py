@@ -17,9 +17,10 @@ from pathlib import Path
 
 from ansible import constants
 
+from ..core import rollout
 from ..core.messages import Owner
 from . import owner
-from .channel import Answer, End, Hello, Interrupt, Peer, Start, detach
+from .channel import Answer, End, Hello, Interrupt, Peer, Pending, Start, detach
 from .link import Link
 from .session import Session
 from .stage import Stage
@@ -94,6 +95,8 @@ async def _listen(stage: Stage, operation: asyncio.Future[object]) -> None:
     while message := await stage.peer.receive():
         if isinstance(message, Answer):
             stage.answer(*message)
+        elif isinstance(message, Pending) and stage.run:
+            rollout.note_handlers(stage.run, message.handlers)
         elif isinstance(message, Interrupt):
             stage.interrupt = message
             operation.cancel()

@@ -14,14 +14,16 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..core import leaving, returning, schedule
+from ..core import leaving, returning, schedule, waiting
 from ..core.balancer import Balancer
 from ..core.state import Batch, Host, Phase
+from ..core.watch import Watcher
 from ..core.words import listing, reason
 from ..views import report, summary
 from . import operations
 from .stage import GoneError, Stage
 
+WATCH_STOPS = "No further batch may begin."
 LOST = "Ansible dropped the host, or it did not run the role; see above"
 
 
@@ -48,7 +50,9 @@ class Request(NamedTuple):
     unlisted: dict[str, set[str]]
     others: list[Balancer]
     report: str | None
+    # The hosts of all the play's batches, and those of them that have not failed.
     whole_play: list[str]
+    remaining: list[str]
     # It may have skipped take_out.
     starts_at_task: bool
 
@@ -67,7 +71,7 @@ class Visit(Stage):
         return await self.first.ask(method, *arguments)
 
     async def with_tasks(self, method: str, items: dict[str, Any]) -> dict[str, str]:
-        if self.is_abandoned:
+        if self.is_abandoned or self.task.done():
             raise GoneError
         self.work, self.reports = (method, items), {}
         self.has_had_tasks.clear()
@@ -91,6 +95,11 @@ class Memory:
     out: dict[str, tuple[Batch, Request]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
     batches: int = 0
+    # It lasts from a play's first take_out to its last put_back.
+    watcher: Watcher = field(default_factory=Watcher)
+
+    def end_watch(self) -> None:
+        self.watcher.is_on, self.watcher = False, Watcher()
 
     def abandon(self) -> list[asyncio.Future[Any]]:
         for visit in self.visits:
@@ -185,12 +194,18 @@ async def _visit(visit: Visit, memory: Memory, gate: Gate) -> dict[str, dict[str
     stops_all = any(
         host.causes and (host.phase is Phase.DONE or name not in request.running) for name, host in batch.hosts.items()
     )
+    stops_all |= bool(set(run.causes).difference(cause for host in batch.hosts.values() for cause in host.causes))
     spared = batch.in_phase(Phase.DONE) if not stops_all else []
     return {"": bad if failure else good, **dict.fromkeys(spared, good)}
 
 
 async def _take_out(visit: Visit, memory: Memory, request: Request) -> None:
     batch, run = request.batch, request.batch.run
+    await _see_to_earlier_failures(visit, memory, batch)
+    if run.causes:
+        return
+    for name in batch.hosts:
+        memory.watcher.batches.pop(name, None)
     memory.tried.update(batch.hosts)
     batch.number = memory.batches = memory.batches + 1
     if request.unlisted:
@@ -200,6 +215,7 @@ async def _take_out(visit: Visit, memory: Memory, request: Request) -> None:
     await leaving.stop_traffic(batch)
     await leaving.drain(batch)
     await leaving.undo(batch)
+    memory.watcher.expect(batch, [] if run.gives_up_at_once else batch.in_phase(Phase.OUT))
     memory.out.update((name, (batch, request)) for name in batch.in_phase(Phase.OUT) if not run.check_mode)
 
 
@@ -236,18 +252,35 @@ async def _put_back(visit: Visit, memory: Memory, request: Request) -> None:
     if left := list(were_named_together):
         visit.warn(f"Not put back, and so still out: {listing(left)}")
     batch.move(batch.hosts, Phase.RETURNING)
-    await returning.put_back(batch)
+    await returning.put_back(batch, memory.watcher)
+    is_last = set(request.remaining[-1:]).issubset(request.in_play)
+    if is_last := is_last and memory.out.keys().isdisjoint(request.remaining):
+        await waiting.after_the_last_batch(run, memory.watcher)
+    await _see_to_earlier_failures(visit, memory, batch)
     await leaving.give_up(batch)
+    if is_last:
+        memory.end_watch()
+
+
+async def _see_to_earlier_failures(visit: Visit, memory: Memory, batch: Batch) -> None:
+    """A host that has failed its watch stays out. The play learns of that only here, and must not go on."""
+    async with memory.watcher.ejecting:
+        failed, memory.watcher.with_failures = memory.watcher.with_failures, []
+    for earlier in failed:
+        earlier.run.world = visit
+        await leaving.give_up(earlier)
+        visit.session.note(earlier.run)
+        for cause in [*earlier.run.causes, WATCH_STOPS]:
+            batch.run.stop(cause)
 
 
 def _carry_over(name: str, earlier: Batch, batch: Batch) -> None:
     """The host goes on from where take_out left it, but with put_back's settings."""
     host, batch.number = earlier.hosts[name], earlier.number
-    host.settings, batch.hosts[name] = batch.hosts[name].settings, host
+    host.settings, host.watch, batch.hosts[name] = batch.hosts[name].settings, batch.hosts[name].watch, host
     for balancer in batch.balancers_of(name):
         for known in earlier.balancers_of(name):
-            is_same = (known.machine, known.options) == (balancer.machine, balancer.options)
-            if is_same and name in known.entries and not earlier.run.gives_up_at_once:
+            if known.identity == balancer.identity and name in known.entries and not earlier.run.gives_up_at_once:
                 balancer.entries[name], balancer.touched = known.entries[name], True
 
 

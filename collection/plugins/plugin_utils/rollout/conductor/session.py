@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..core.messages import ServerOptions
 from ..core.state import Run
 from ..views import report
 from .link import Link
@@ -22,10 +23,13 @@ MAX_IDLE_LINKS = 50
 class Session:
     # By scope and machine, the least recently used first.
     links: dict[tuple[str, str], Link] = field(default_factory=dict)
-    guards: set[asyncio.Future[None]] = field(default_factory=set)
+    # The guards, and the watch.
+    background: set[asyncio.Future[None]] = field(default_factory=set)
     # The batches of the rollouts that have ended, and where to go on if one has paused.
     batches_rolled: int = 0
     paused_before: list[str] = field(default_factory=list)
+    # By balancer and host, the servers that those rollouts have deployed to.
+    rolled: dict[str, dict[str, list[ServerOptions]]] = field(default_factory=dict)
     report_file: Path | None = None
     # The report's entries, by host.
     reported: dict[str, report.Entry] = field(default_factory=dict)

@@ -8,12 +8,12 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from ..core.messages import Listed, Owner, Reply, Request
-from ..core.state import Run
-from ..core.world import Part, Played, UserFile
+from ..core.state import Phase, Run
+from ..core.world import Owed, Part, Played, UserFile
 from ..views import progress
 from . import owner
 from .channel import Interrupt, Job, Peer, Say
@@ -92,15 +92,22 @@ class Stage:
     def warn(self, warning: str) -> None:
         self.peer.send(Say(warning, "warning"))
 
-    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        self.session.guards.add(task := asyncio.ensure_future(work))
-        task.add_done_callback(self.session.guards.discard)
+    def in_background(self, work: Coroutine[Any, Any, None]) -> Awaitable[None]:
+        self.session.background.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(self._end_of_background)
+        return task
 
-    async def pause(self) -> None:
-        await asyncio.sleep(1)
+    def _end_of_background(self, task: asyncio.Future[None]) -> None:
+        """A guard or a watch that has died must not pass for one that has seen nothing."""
+        self.session.background.discard(task)
+        if not task.cancelled() and (error := task.exception()) and self.run:
+            self.run.stop(f"sluice.lb has failed in the background: {error!r}.")
 
-    async def play(self, part: Part, hosts: list[str], window: list[str]) -> Played:
-        played: Played = await self.ask("play", part, hosts, window)
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def play(self, part: Part, hosts: list[str], window: list[str], owed: dict[str, Owed]) -> Played:
+        played: Played = await self.ask("play", part, hosts, window, owed)
         return played
 
     async def run_file(self, host: str, file: UserFile) -> str | None:
@@ -111,7 +118,10 @@ class Stage:
         return failures.get(host)
 
     async def identify(self, servers: list[Listed]) -> list[str]:
-        known: list[str] = await self.ask("identify", servers)
+        try:
+            known: list[str] = await self.ask("identify", servers)
+        except GoneError:
+            return []
         return known
 
     async def call(self, machine: str, request: Request, check_mode: bool) -> Reply:
@@ -125,6 +135,9 @@ class Stage:
         link = links[key] = links.pop(key)
         if is_guard:
             return await link.call(request | ({} if link.is_concurrent else {"timeout": SHORT_GUARD_SECONDS}), False)
+        # Nobody reads what we say while the user's tasks run.
+        if request["step"] in ("watch", "note"):
+            return await link.call(request, False)
         began = time.monotonic()
         self._calls[id(request)] = (machine, request, began)
         if not self._ticker or self._ticker.done():
@@ -142,11 +155,15 @@ class Stage:
         return reply
 
     async def _tick(self) -> None:
-        """Keeps the beat through calls that follow one another, as those of a watch do."""
+        """Keeps the beat through calls that follow one another."""
         self._last_word = time.monotonic()
-        while self._calls and self.run:
+        while self.run and (
+            (watched := [each for each in self.run.batches if each.in_phase(Phase.WATCHED)]) or self._calls
+        ):
             if time.monotonic() - self._last_word >= PROGRESS_SECONDS:
                 self._last_word = time.monotonic()
+                for batch in watched:
+                    self.peer.send(Say(progress.watching(batch), "progress"))
                 await asyncio.gather(*(self._show(self.run, *call) for call in self._calls.values()))
             await asyncio.sleep(TICK_SECONDS)
             if not self._calls:

@@ -7,8 +7,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ansible.playbook.handler import Handler
-
 # These change nothing on a host.
 HARMLESS = (
     "assert",
@@ -21,6 +19,11 @@ HARMLESS = (
     "set_fact",
     "setup",
     "validate_argument_spec",
+)
+WAITING = ("async_status", "wait_for", "pause", "include_tasks", "include_role")
+LEFT_RUNNING = (
+    "The task {!r} has `poll: 0`, and so may still run when its host is back. Wait for it, as with async_status or "
+    "wait_for, or set rolling_allow_exposure"
 )
 RUN_ONCE = (
     "The task {!r} has run_once, and would run once in each batch. Move it to a play of its own, or give this play "
@@ -44,4 +47,13 @@ def needs_lockstep(task: Any) -> Iterator[str]:
 def must_run_once(task: Any) -> bool:
     """A fact that is set once, such as a time, would differ from batch to batch."""
     is_harmless = action(task) in HARMLESS and action(task) != "set_fact"
-    return bool(task.run_once) and not is_harmless and not isinstance(task, Handler)
+    return bool(task.run_once) and not is_harmless
+
+
+def left_running(tasks: list[Any]) -> Iterator[Any]:
+    """Those that Ansible does not wait for, and that no later task may wait for."""
+    for task in reversed(tasks):
+        if task.until or action(task).rpartition(".")[2].startswith(WAITING):
+            return
+        if task.async_val and str(task.poll) == "0":
+            yield task

@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -43,6 +44,17 @@ class Wrap:
     def hosts_without_limit(self) -> list[str]:
         return [host.name for host in self.inventory.get_hosts(self.play.hosts, ignore_limits=True)]
 
+    def rolls_later(self, host: str) -> bool:
+        """Whether a later rollout of the playbook has the host."""
+
+        def hosts_of(play: Any) -> list[str]:
+            templar = Templar(loader=self.loader, variables=self.queue._variable_manager.get_vars(play=play))
+            return [
+                each.name for each in self.inventory.get_hosts(templar.template(play.hosts), ignore_restrictions=True)
+            ]
+
+        return any(host in hosts_of(play) for play in self.mark.later)
+
     def switch(self, keyword: str, host: str | None) -> bool:
         """Ansible resolves a play's template in such a keyword only for each task."""
         value = getattr(self.play, keyword)
@@ -78,6 +90,20 @@ class Wrap:
         variables = self.queue._variable_manager.get_vars(play=self.play)
         return [task for block in self.play.compile() for task in block.filter_tagged_tasks(variables).get_tasks()]
 
+    def handlers(self) -> list[Any]:
+        return [
+            each for block in (*self.play.compile_roles_handlers(), *self.play.handlers) for each in block.get_tasks()
+        ]
+
+    def renew_roles(self, play: Any, hosts: list[str]) -> None:
+        """Our plays share their roles, and Ansible would skip a dependency that one of them has run on the host."""
+        for each in (play, self.play):
+            # Before ansible-core 2.15, it has another name, and holds dictionaries.
+            for roles in (each.role_cache if hasattr(each, "role_cache") else each.ROLE_CACHE).values():
+                for role, name in itertools.product(roles.values() if isinstance(roles, dict) else roles, hosts):
+                    role._completed.pop(name, None)
+                    role._had_task_run.pop(name, None)
+
     def needs_no_drain(self) -> bool:
         is_narrowed = context.CLIARGS.get("skip_tags") or "all" not in (context.CLIARGS.get("tags") or ["all"])
         tasks = [task for task in self.selected_tasks() if not task.implicit]
@@ -94,7 +120,7 @@ class Wrap:
         return "here" if any(name == wanted or fnmatch.fnmatch(name, wanted) for name in names) else "later"
 
     def _copy(self, last_tasks: list[Any], emptied: Iterable[str] = ()) -> Any:
-        """With two more passes of the handlers, then `last_tasks`, and then a block that shows who came to the end."""
+        """With two more passes of the handlers, and then `last_tasks`. The noops show who has come so far."""
         play = self.play.copy()
 
         def unseen(*metas: str) -> list[Any]:
@@ -104,8 +130,8 @@ class Wrap:
             return blocks
 
         last = [*self._load(last_tasks, play), *unseen("flush_handlers")] if last_tasks else []
-        more = [*unseen("flush_handlers", "flush_handlers"), *last, *unseen("noop")]
-        methods: dict[str, Any] = dict.fromkeys(emptied, lambda _own: [])
+        more = [*unseen("noop", "flush_handlers", "flush_handlers"), *last, *unseen("noop")]
+        methods: dict[str, Any] = {**dict.fromkeys(emptied, lambda _own: []), "blocks_added": len(more)}
         play.__class__ = type("Play", (Play,), {"compile": lambda own: [*Play.compile(own), *more], **methods})
         return play
 
@@ -147,6 +173,12 @@ class Wrap:
         if queue._unreachable_hosts:
             return int(queue.RUN_UNREACHABLE_HOSTS)
         return int(queue.RUN_FAILED_HOSTS if queue._failed_hosts else queue.RUN_OK)
+
+    def excuse(self, hosts: Iterable[str]) -> None:
+        """That we could not gather their facts must not fail the playbook."""
+        for name in set(hosts).difference(self.failed_earlier):
+            self.queue._failed_hosts.pop(name, None)
+            self.queue._unreachable_hosts.pop(name, None)
 
     def publish(self, report: dict[str, Any]) -> None:
         self.queue._stats.set_custom_stats("sluice_rolling", report)

@@ -78,7 +78,7 @@ def identify(servers: list[Listed], everyone: Iterable[str], hostvars: HostVars)
         entries = balancers.of_any_host(host, hostvars)
         known |= _aliases(host, hostvars) | {str(server["server"]) for each in entries for server in each.servers}
     known -= {"127.0.0.1", "::1", "localhost"}
-    return [each["server"] for each in servers if each["server"] in known or each["address"] in known]
+    return [each["server"] for each in servers if known.intersection((each["server"], each["address"], each["fqdn"]))]
 
 
 def rivals(everyone: Iterable[str], hostvars: HostVars) -> dict[str, set[str]]:

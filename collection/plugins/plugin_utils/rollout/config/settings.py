@@ -11,7 +11,8 @@ from typing import Any
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from ..core.messages import Owner
-from ..core.state import Host, Run, Settings, Watch
+from ..core.state import Host, Run, Settings
+from ..core.trial import Watch
 from ..core.words import listing
 from .values import Problems, given, is_list, items, read
 
@@ -82,6 +83,13 @@ def error_rate(value: Any) -> float:
     return float(match[1]) / 100
 
 
+def factor(value: Any) -> float:
+    match = PERCENTAGE.fullmatch(str(value).rstrip("xX"))
+    if not match or match[2] or float(match[1]) <= 1:
+        raise ValueError("a number over 1, such as 3")
+    return float(match[1])
+
+
 def ramp(value: Any) -> tuple[int, ...]:
     """Ends with 100."""
     shares = [int(match[1]) if match else 0 for match in map(FLOOR.fullmatch, items(value))]
@@ -113,15 +121,28 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "rolling_ramp": ramp,
     "rolling_max_error_rate": error_rate,
     "rolling_min_requests": count,
+    "rolling_max_slowdown": factor,
+    "rolling_count_4xx": switch,
+    "rolling_rollback_all": switch,
+    "rolling_rollback_only": switch,
 }
 # Those that must be the same for all hosts that have them.
-OF_RUN = ("rolling_max_failures", "rolling_stop_after", "rolling_window", "rolling_report")
+OF_RUN = (
+    "rolling_max_failures",
+    "rolling_stop_after",
+    "rolling_window",
+    "rolling_report",
+    "rolling_rollback_all",
+    "rolling_rollback_only",
+)
 # With their fields of Watch.
 OF_WATCH = {
     "rolling_watch": "seconds",
     "rolling_ramp": "shares",
     "rolling_max_error_rate": "max_error_rate",
     "rolling_min_requests": "min_requests",
+    "rolling_max_slowdown": "max_slowdown",
+    "rolling_count_4xx": "counts_4xx",
 }
 
 
@@ -165,8 +186,8 @@ def allowed_failures(parsed: Mapping[str, Any], hosts: int) -> int:
 
 
 def watch(parsed: Mapping[str, Any]) -> Watch:
-    if not parsed.get("rolling_watch"):
-        return Watch()
+    if parsed.get("rolling_rollback_only"):
+        return Watch(seconds=0)
     return Watch(**{field: parsed[name] for name, field in OF_WATCH.items() if name in parsed})
 
 
@@ -181,4 +202,6 @@ def new_run(owner: Owner, parsed: Mapping[str, Any], check_mode: bool) -> Run:
         check_mode=check_mode,
         allow_exposure=parsed.get("rolling_allow_exposure", False),
         take_over=parsed.get("rolling_take_over", False),
+        rolls_back_all=parsed.get("rolling_rollback_all", False),
+        only_rolls_back=parsed.get("rolling_rollback_only", False),
     )

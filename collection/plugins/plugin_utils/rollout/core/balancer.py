@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +14,13 @@ from typing import Any, ClassVar
 
 from . import ownership
 from .messages import BalancerOptions, Reply, Request, ServerOptions
-from .state import Batch, Phase, Run
+from .state import Batch, Hold, Host, Phase, Run
 from .words import listing, reason
 
 EXPOSURE_ADVICE = "To go on regardless, set rolling_allow_exposure=true."
+CORDON_ADVICE = "Leave it out with --limit, or run sluice.lb.uncordon"
+# A host that is done may yet be withdrawn, for the tasks of a rollback.
+BEFORE_TASKS = {Phase.WAITING, Phase.LEAVING, Phase.DONE, Phase.WITHDRAWING, Phase.CORDONED}
 PROBE_KEYS = ("probe", "probe_port", "probe_path", "probe_https", "probe_host")
 
 
@@ -48,6 +52,8 @@ class Balancer:
     # By host: its entries in the record, if a rollout has it out here.
     entries: dict[str, str] = field(default_factory=dict)
     serving: set[str] = field(default_factory=set)
+    # The names of those that have the hosts.
+    pools: set[str] = field(default_factory=set)
     # Those that served when the run began.
     served: set[str] = field(default_factory=set)
     # The hosts of a call that did not say where it leaves them.
@@ -77,6 +83,14 @@ class Balancer:
     @property
     def name(self) -> str:
         return self.machine
+
+    @property
+    def identity(self) -> str:
+        """The same in every batch."""
+        return json.dumps([self.machine, self.options], default=str)
+
+    def servers_of(self, host: str) -> list[ServerOptions]:
+        return [server for server in self.servers if server["host"] == host]
 
     @property
     def hosts(self) -> list[str]:
@@ -117,6 +131,10 @@ class Balancer:
         reply = await self.ask("survey", self.hosts, {"list_servers": list_servers})
         for hold in ownership.holds(reply, self.machine):
             ownership.note(self.run, hold)
+        for name, left in reply.get("unfinished", {}).items():
+            if host := self.batch.hosts.get(name):
+                host.handlers = tuple(dict.fromkeys([*(host.handlers or ()), *left["handlers"]]))
+                host.has_bad_build = host.has_bad_build or left["has_bad_build"]
         self.judge_survey(reply)
         return reply
 
@@ -147,11 +165,20 @@ class Balancer:
     async def restore(self, hosts: list[str]) -> None:
         self.judge_return(hosts, await self.ask("restore", hosts, self.share()))
 
-    async def count(self, hosts: list[str], share: int, seconds: float) -> Reply:
-        """One reading of a watch."""
-        tolerated = round(self.batch.watch.max_error_rate * 1000)
-        more: Request = {"share": share, "watch_ms": round(seconds * 1000), "tolerated_failures": tolerated}
-        return await self.ask("watch", hosts, more)
+    async def note(self, hosts: list[str]) -> None:
+        """Write their pending handlers into the record. If that fails, the next step does it."""
+        await self.send("note", hosts)
+
+    async def note_bad_build(self, servers: list[ServerOptions]) -> None:
+        if servers:
+            await self.send("note", [], {"servers": [each | {"has_bad_build": True} for each in servers]})
+
+    async def count(self, servers: list[ServerOptions], pools: list[str], probes: int) -> Reply:
+        """One reading of a watch, which covers the hosts of earlier batches too."""
+        return await self.send("watch", [], {"servers": servers, "watched_pools": pools, "probes": probes})
+
+    async def weigh(self, hosts: list[str]) -> None:
+        """Give watched hosts the batch's share of their weight."""
 
     async def eject(self, hosts: list[str]) -> None:
         """Out at once, if it can. If that fails, so will the drain or the release that follows."""
@@ -200,7 +227,7 @@ class Balancer:
         exposed = reply.get("exposed", {})
         for name, what in exposed.items():
             news = f"{name} was exposed on {self.machine} while it should have been out: {what}."
-            if self.run.allow_exposure:
+            if self.run.allow_exposure or self.batch.hosts[name].phase is Phase.CORDONED:
                 self.run.world.warn(news)
             else:
                 self.batch.stop(f"{news} {EXPOSURE_ADVICE}", [name])
@@ -220,7 +247,9 @@ class Balancer:
         request: Request = {
             "step": step,  # type: ignore[typeddict-item]
             "balancer": self.options,
-            "servers": [server for server in self.servers if server["host"] in hosts],
+            "servers": [
+                _with_unfinished(each, own.get(each["host"])) for each in self.servers if each["host"] in hosts
+            ],
             "run": batch.id,
             "timeout": batch.settings.put_back_timeout,
             "min_available": batch.settings.take_out_min_available,
@@ -233,6 +262,8 @@ class Balancer:
             "park": run.gives_up_at_once,
             "await_certainty": not run.allow_exposure,
         }
+        if run.cordoning or (own and all(host.phase is Phase.CORDONED for host in own.values())):
+            request["cordon"] = run.cordoning or "keep"
         request.update(more or {})
         reply = await run.world.call(self.machine, request, run.check_mode)
         for warning in reply.get("warnings", ()):
@@ -247,6 +278,14 @@ class Balancer:
             known = len(run.succeeds), len(self.backups)
             reply = await self._observed(step, hosts, more, is_early)
             cause = reply.get("cause")
+            cordons = [each for each in ownership.holds(reply, self.machine) if each.cordon and not run.cordoning]
+            if cause == "held" and cordons and step != "release":
+                if not self._skips(cordons):
+                    return reply | {
+                        "msg": f"{cordons[0].host} was cordoned {ownership.whose(cordons[0])}. {CORDON_ADVICE}"
+                    }
+                hosts = [name for name in hosts if self.batch.hosts[name].phase is not Phase.CORDONED]
+                continue
             if cause == "held" and (refusal := ownership.contest(run, ownership.holds(reply, self.machine))):
                 reply["msg"] = refusal
                 return reply
@@ -255,13 +294,25 @@ class Balancer:
             self.judge_exposure(reply)
             if cause == "not_found" and not is_early and reply.get("missing") in hosts:
                 self.missing.add(reply["missing"])
-                self.batch.fail([reply["missing"]], f"it is not found on {self.machine}: {reason(reply)}")
+                gone = {reply["missing"]}.difference(self.batch.in_phase(Phase.CORDONED))
+                self.batch.fail(gone, f"it is not found on {self.machine}: {reason(reply)}")
             elif cause == "unavailable" and self.optional:
                 self.absent = True
                 run.world.warn(f"Skipping the optional balancer {self.machine}: {reply['msg']}")
             elif cause not in ("held", "floor") or known == (len(run.succeeds), len(self.backups)):
                 return reply
         return {}
+
+    def _skips(self, cordons: list[Hold]) -> bool:
+        """Hosts that were cordoned after the plan was made. A role cannot keep the play's tasks from a host."""
+        phases = {self.batch.hosts[each.host].phase for each in cordons}
+        if not phases <= BEFORE_TASKS or self.run.owner["by"] != "playbook":
+            return False
+        for hold in (each for each in cordons if self.batch.hosts[each.host].phase is not Phase.CORDONED):
+            self.run.holds[hold.host] = hold
+            self.batch.move([hold.host], Phase.CORDONED)
+            self.run.world.say(f"{hold.host}: skipped, since it was cordoned {ownership.whose(hold)}")
+        return True
 
     async def _observed(self, step: str, hosts: list[str], more: Request | None, is_early: bool) -> Reply:
         try:
@@ -279,10 +330,17 @@ class Balancer:
         if "entries" in reply:
             self.entries = {name: each for name, each in self.entries.items() if name not in hosts} | reply["entries"]
             self.serving = self.serving.difference(hosts).union(reply["serving"])
+            self.pools.update(reply["pools"])
             self.unknown.difference_update(hosts)
         elif not self.run.check_mode and (reply.get("changed") or not is_early):
             # Whatever keeps it from answering, such as a reload, may have put the hosts back.
             self.unknown.update(hosts)
+
+
+def _with_unfinished(server: ServerOptions, host: Host | None) -> ServerOptions:
+    if host and host.handlers is not None:
+        server = server | {"handlers": list(host.handlers)}
+    return server | {"has_bad_build": False} if host and host.has_bad_build is False else server
 
 
 def turns(balancers: Iterable[Balancer]) -> list[list[Balancer]]:

@@ -34,18 +34,19 @@ def _goes_on(batch: Batch, phase: Phase) -> bool:
 async def drain(batch: Batch) -> None:
     """After `stop_traffic`. Unless the run has stopped, the hosts end OUT."""
     await _drain(batch, Phase.LEAVING)
-    if unanswered := batch.unanswered(batch.hosts):
+    if unanswered := batch.unanswered(batch.in_phase(Phase.LEAVING)):
         batch.stop(f"No balancer of {listing(unanswered)} answers.", batch.hosts)
     if not batch.run.causes:
-        _arrive(batch, list(batch.hosts), Phase.OUT)
+        _arrive(batch, batch.in_phase(Phase.LEAVING), Phase.OUT)
 
 
-async def withdraw(batch: Batch) -> None:
-    """Drain the failed hosts for their rollback."""
-    for name, host in batch.rolled.items():
-        if host.broken and host.can_roll_back and not any(name in each.missing for each in batch.balancers):
-            host.had_rollback = True
-            batch.move([name], Phase.WITHDRAWING)
+async def withdraw(batch: Batch, hosts: list[str]) -> None:
+    """Drain the hosts for their rollback."""
+    for name in (name for name in hosts if not any(name in each.missing for each in batch.balancers)):
+        batch.hosts[name].had_rollback = True
+        batch.move([name], Phase.WITHDRAWING)
+        for balancer in batch.balancers:
+            balancer.released.discard(name)
     await stop_traffic(batch, Phase.WITHDRAWING)
     await _drain(batch, Phase.WITHDRAWING)
     batch.fail(batch.unanswered(batch.in_phase(Phase.WITHDRAWING)), "none of its balancers answers")
@@ -53,6 +54,15 @@ async def withdraw(batch: Batch) -> None:
     _arrive(batch, hosts, Phase.ROLLING_BACK)
     for balancer in batch.balancers:
         balancer.failed.difference_update(hosts)
+
+
+async def undo_withdrawal(batch: Batch, hosts: list[str]) -> None:
+    """For hosts that were done, and could not all be drained. They go on serving the new build."""
+    batch.move(hosts, Phase.LEAVING)
+    await undo(batch)
+    for host in map(batch.hosts.__getitem__, hosts):
+        host.broken = host.had_rollback = host.taken_out = False
+    batch.move(hosts, Phase.DONE)
 
 
 def _arrive(batch: Batch, hosts: list[str], phase: Phase) -> None:

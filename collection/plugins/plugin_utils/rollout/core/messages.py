@@ -53,6 +53,8 @@ class ServerOptions(TypedDict, total=False):
         "all",
         "any",
     ]
+    handlers: list[str]
+    has_bad_build: bool
 
 
 class OwnerOptions(TypedDict, total=False):
@@ -82,6 +84,8 @@ class Request(TypedDict, total=False):
         "status",
         "watch",
         "eject",
+        "weigh",
+        "note",
         "forget",
         "guard",
         "inspect",
@@ -104,8 +108,13 @@ class Request(TypedDict, total=False):
     park: bool
     await_certainty: bool
     share: int
-    watch_ms: int
-    tolerated_failures: int
+    watched_pools: list[str]
+    probes: int
+    cordon: Literal[
+        "set",
+        "keep",
+        "lift",
+    ]
     pools: list[str]
     boost: int
     faulted: list[str]
@@ -125,6 +134,7 @@ class Holding(TypedDict):
     ]
     held: bool
     out: bool
+    cordon: Cordon | None
 
 
 class Owner(TypedDict):
@@ -138,9 +148,15 @@ class Owner(TypedDict):
     started: str
 
 
+class Cordon(TypedDict):
+    owner: Owner
+    since: str
+
+
 class Listed(TypedDict):
     server: str
     address: str | None
+    fqdn: str | None
     backup: bool
 
 
@@ -156,20 +172,27 @@ class ServerStatus(TypedDict):
     hold: Holding | None
 
 
+class Unfinished(TypedDict):
+    handlers: list[str]
+    has_bad_build: bool
+
+
 class Count(TypedDict):
     host: str | None
     pool: str
     server: str
     epoch: str
-    serving: int
-    due: bool
+    in_service: bool
+    is_backup: bool
+    serving: bool
     attempts: int
     answers: int
     interim: int
     bad_answers: int
+    answers_4xx: int
     faults: int
     open: int
-    latency_ms: int
+    response_ms: int | None
     downs: int
 
 
@@ -223,6 +246,9 @@ class Reply(Result, total=False):
     guarding: bool
     roster: list[Listed]
     servers: list[ServerStatus]
+    unfinished: dict[str, Unfinished]
+    pools: list[str]
     counts: list[Count]
+    rows: int
     vrrp: Inspection
     lost_connections: int

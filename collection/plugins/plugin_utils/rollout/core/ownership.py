@@ -13,16 +13,25 @@ from .words import listing
 
 def holds(reply: Reply, machine: str) -> list[Hold]:
     return [
-        Hold(hold["host"], machine, hold["phase"], hold["since"], hold["owner"], hold["held"], hold["out"])
+        Hold(
+            hold["host"],
+            machine,
+            hold["phase"],
+            hold["since"],
+            hold["owner"],
+            hold["held"],
+            hold["out"],
+            hold["cordon"],
+        )
         for hold in reply.get("holds", ())
     ]
 
 
 def note(run: Run, hold: Hold) -> None:
-    """Of a host's entries on all its balancers, keep one that is held, or else one that is out."""
+    """Of a host's entries on all its balancers, keep one that is cordoned or held, or else one that is out."""
     run.held += [hold] * hold.held
-    if (hold.held or hold.out) and (hold.host not in run.holds or hold.held):
-        run.holds[hold.host] = hold
+    if hold.held or hold.out or hold.cordon:
+        run.holds[hold.host] = max(run.holds.get(hold.host, hold), hold, key=lambda it: (bool(it.cordon), it.held))
 
 
 def contest(run: Run, found: Iterable[Hold]) -> str | None:
@@ -49,8 +58,16 @@ def contest(run: Run, found: Iterable[Hold]) -> str | None:
 
 def whose(hold: Hold) -> str:
     """Who, since when and why."""
+    if cordon := hold.cordon:
+        return f"by {_who(cordon['owner'])} since {cordon['since']}{_why(cordon['owner'])}"
     if not hold.owner:
         return f"by an earlier rollout, on {hold.machine}"
-    reason = f", for {hold.owner['reason']!r}" if hold.owner.get("reason") else ""
-    who = f"{hold.owner['user']}@{hold.owner['controller']}"
-    return f"by {who} since {hold.since} ({hold.phase} on {hold.machine}){reason}"
+    return f"by {_who(hold.owner)} since {hold.since} ({hold.phase} on {hold.machine}){_why(hold.owner)}"
+
+
+def _who(owner: Owner) -> str:
+    return f"{owner['user']}@{owner['controller']}"
+
+
+def _why(owner: Owner) -> str:
+    return f", for {owner['reason']!r}" if owner.get("reason") else ""

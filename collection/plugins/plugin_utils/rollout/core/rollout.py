@@ -6,11 +6,14 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 
-from . import leaving, returning
+from . import cordon, leaving, returning, waiting
+from .balancer import together
 from .state import Batch, Phase, Run
-from .world import Part
+from .watch import Watcher
+from .words import listing
+from .world import Owed, Part
 
 UNFINISHED = {
     Phase.OUT: "its tasks were interrupted",
@@ -23,60 +26,133 @@ UNFINISHED = {
 
 async def roll(run: Run, begin: Callable[[Batch], Awaitable[None]]) -> None:
     """`begin` has the last word on a batch: it may add companions, or stop the run."""
-    if run.prepares and run.allowance != 0:
-        await _prepare(run)
-    due = [batch for batch in run.batches if batch.hosts][: run.allowance]
-    for _window, batches in itertools.groupby(due, lambda batch: id(batch.window or batch)):
-        running: set[asyncio.Task[None]] = set()
-        try:
-            for batch in batches:
-                while running and (len(running) >= batch.width or await _is_at_the_floor(batch)):
-                    ended, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                    await asyncio.gather(*ended)
-                if not run.causes:
-                    await begin(batch)
-                if run.causes:
-                    break
-                run.current = batch.number
-                batch.move(batch.hosts, Phase.LEAVING)
-                await leaving.stop_traffic(batch)
-                running.add(asyncio.ensure_future(_roll_batch(batch)))
-            await asyncio.gather(*running)
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
+    watcher = Watcher()
+    try:
+        for batch in run.batches:
+            await cordon.keep_out(batch)
+        if run.prepares and run.allowance != 0 and not run.causes:
+            await _prepare(run)
+        for _window, batches in itertools.groupby(run.due()[: run.allowance], lambda batch: id(batch.window or batch)):
+            await _roll_window(list(batches), watcher, begin)
+        await waiting.after_the_last_batch(run, watcher)
+        await _mend_earlier(watcher)
+        if run.rolls_back_all and len(run.failed) > run.max_failures:
+            await _roll_back_the_done(run, watcher)
+    finally:
+        watcher.is_on = False
+    await _mend_earlier(watcher)
+    await watcher.note_the_bad_build(run)
+
+
+async def _roll_window(batches: list[Batch], watcher: Watcher, begin: Callable[[Batch], Awaitable[None]]) -> None:
+    """A batch that is in no sliding window is one by itself."""
+    running: dict[asyncio.Task[None], Batch] = {}
+    try:
+        for batch in batches:
+            while running and (len(running) >= batch.width or await _is_at_the_floor(batch)):
+                for ended in (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    del running[ended]
+                    ended.result()
+            await _mend_earlier(watcher, but=running.values())
+            if not batch.run.causes:
+                await begin(batch)
+            if batch.run.causes:
+                break
+            batch.run.current = batch.number
+            batch.move(batch.in_phase(Phase.WAITING), Phase.LEAVING)
+            await leaving.stop_traffic(batch)
+            running[asyncio.ensure_future(_roll_batch(batch, watcher))] = batch
+        await asyncio.gather(*running)
+    finally:
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
 
 
 async def _prepare(run: Run) -> None:
-    played = await run.world.play(Part.PREPARE, [name for batch in run.batches for name in batch.hosts], [])
+    hosts = [name for batch in run.batches for name in batch.in_phase(Phase.WAITING)]
+    played = await run.world.play(Part.PREPARE, hosts, [], {})
     for batch in run.batches:
         for name in [name for name in batch.hosts if name in played.failures]:
             batch.drop(name, f"{played.failures[name].why}, in rolling_prepare")
 
 
-async def _is_at_the_floor(batch: Batch) -> bool:
-    replies = await asyncio.gather(*(balancer.ask("check", balancer.hosts) for balancer in batch.balancers))
+async def _is_at_the_floor(batch: Batch, phase: Phase = Phase.WAITING) -> bool:
+    replies = await asyncio.gather(*(each.ask("check", each.in_phase(phase)) for each in batch.balancers))
     return any(reply.get("cause") == "floor" for reply in replies)
 
 
-async def _roll_batch(batch: Batch) -> None:
+async def _roll_batch(batch: Batch, watcher: Watcher) -> None:
     await leaving.drain(batch)
     await leaving.undo(batch)
-    await _work(batch, Part.DEPLOY, Phase.OUT)
-    if batch.run.rolls_back and any(host.broken for host in batch.hosts.values()):
-        await leaving.withdraw(batch)
+    await cordon.keep_out(batch)
+    watcher.expect(batch, batch.in_phase(Phase.OUT))
+    await _work(batch, watcher, Part.DEPLOY, Phase.OUT)
+    await _mend(batch, watcher)
+
+
+async def _mend(batch: Batch, watcher: Watcher) -> None:
+    """Rolls the failed hosts back, or else keeps them out."""
+    async with watcher.ejecting:
+        watcher.with_failures = [each for each in watcher.with_failures if each is not batch]
+    failed = [
+        name for name, host in batch.rolled.items() if host.broken and host.can_roll_back and not host.had_rollback
+    ]
+    if batch.run.rolls_back and failed:
+        await leaving.withdraw(batch, failed)
         await leaving.give_up(batch)
-        await _work(batch, Part.ROLLBACK, Phase.ROLLING_BACK)
+        await _work(batch, watcher, Part.ROLLBACK, Phase.ROLLING_BACK)
     batch.fail(batch.in_phase(Phase.OUT), "none of the hosts that it went out with came back")
     await leaving.give_up(batch)
 
 
-async def _work(batch: Batch, part: Part, phase: Phase) -> None:
+async def _mend_earlier(watcher: Watcher, but: Collection[Batch] = ()) -> None:
+    """For hosts that the watch has failed while the play was at other hosts."""
+    while batch := next((each for each in watcher.with_failures if each not in but), None):
+        await _mend(batch, watcher)
+
+
+async def _roll_back_the_done(run: Run, watcher: Watcher) -> None:
+    """The newest first. It ends at the first that does not come back, or a broken rollback would empty the pool."""
+    for batch in reversed(run.batches):
+        while done := [name for name in reversed(batch.in_phase(Phase.DONE)) if name in batch.rolled]:
+            hosts = done[:1] if len(done) > 1 and await _is_at_the_floor(batch, Phase.DONE) else done
+            hosts += [name for name in batch.in_phase(Phase.DONE) if name not in batch.rolled]
+            await leaving.withdraw(batch, hosts)
+            hosts = [name for name in hosts if batch.hosts[name].phase is not Phase.CORDONED]
+            if any(batch.hosts[name].phase is not Phase.ROLLING_BACK for name in hosts):
+                await leaving.undo_withdrawal(batch, hosts)
+                return
+            await _work(batch, watcher, Part.ROLLBACK, Phase.ROLLING_BACK)
+            batch.fail(batch.in_phase(Phase.ROLLING_BACK), "none of the hosts that it went out with came back")
+            await leaving.give_up(batch)
+            if any(batch.hosts[name].phase is not Phase.ROLLED_BACK for name in hosts):
+                return
+            await _mend_earlier(watcher)
+
+
+async def _work(batch: Batch, watcher: Watcher, part: Part, phase: Phase) -> None:
     """The user's tasks on the hosts that are out for them, and the way back."""
     if not (hosts := [name for name in batch.in_phase(phase) if name in batch.rolled]):
         return
-    played = await batch.run.world.play(part, hosts, batch.window if part is Part.DEPLOY else [])
+    is_deploy = part is Part.DEPLOY
+    run = batch.run
+    owed = {
+        name: Owed(batch.hosts[name].handlers or (), name in run.holds)
+        for name in hosts
+        if is_deploy and not run.only_rolls_back
+    }
+    played = await batch.run.world.play(part, hosts, batch.window if is_deploy else [], owed)
+    await asyncio.gather(*batch.noting)
+    for name in owed:
+        failure, lacking = played.failures.get(name), played.lacking.get(name, ())
+        batch.hosts[name].handlers = failure.handlers if failure else lacking
+        if lacking and not failure:
+            run.world.warn(
+                f"{name}: these handlers of an earlier run stay pending, as this play lacks them: {listing(lacking)}"
+            )
+    for name in set(hosts).difference(played.failures):
+        batch.hosts[name].has_bad_build = False
     for name, failure in played.failures.items():
         batch.hosts[name].can_roll_back = failure.can_roll_back
         batch.fail([name], failure.why)
@@ -85,7 +161,20 @@ async def _work(batch: Batch, part: Part, phase: Phase) -> None:
     if len(played.failures) < len(hosts):
         # With them go those that only went out with the batch.
         batch.move(batch.in_phase(phase, Phase.OUT), Phase.RETURNING)
-        await returning.put_back(batch)
+        await returning.put_back(batch, watcher)
+
+
+def note_handlers(run: Run, pending: Mapping[str, tuple[str, ...]]) -> None:
+    """While the user's tasks run, so that the record has them even if the playbook is killed."""
+
+    async def note(batch: Batch, earlier: list[Awaitable[None]]) -> None:
+        await asyncio.gather(*earlier)
+        await together(batch.balancers, Phase.OUT, lambda each, hosts: each.note(hosts))
+
+    for batch in (each for each in run.batches if not pending.keys().isdisjoint(each.hosts) and not run.check_mode):
+        for name in pending.keys() & batch.hosts.keys():
+            batch.hosts[name].handlers = pending[name]
+        batch.noting = [run.world.in_background(note(batch, batch.noting))]
 
 
 async def settle(batch: Batch, begun: Collection[str] | None) -> None:
@@ -93,6 +182,7 @@ async def settle(batch: Batch, begun: Collection[str] | None) -> None:
 
     It is None if the playbook has died. Those tasks may then still be running, so their hosts stay held.
     """
+    await asyncio.gather(*batch.noting, return_exceptions=True)
     if begun is not None and set(begun).isdisjoint(batch.rolled):
         for name in batch.in_phase(Phase.OUT):
             batch.hosts[name].taken_out = False

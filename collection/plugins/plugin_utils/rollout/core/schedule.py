@@ -9,10 +9,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from . import ownership
-from .balancer import Balancer
-from .messages import ServerOptions
-from .state import Batch, Watch
+from .balancer import EXPOSURE_ADVICE, Balancer
+from .messages import Listed, ServerOptions
+from .state import Batch, Phase, Run
+from .trial import Watch
 from .words import listing
+
+LIVE = "so it would be deployed to while it serves. Set sluice_balancers, or set it to [] if that is meant."
 
 
 class Planned(NamedTuple):
@@ -26,13 +29,34 @@ class Planned(NamedTuple):
 
 async def survey(whole: Batch, unlisted: Mapping[str, Collection[str]]) -> None:
     """`unlisted` are the hosts without `sluice_balancers`, each with the names and addresses that it may go by."""
-    replies = await asyncio.gather(*(balancer.survey(bool(unlisted)) for balancer in whole.balancers))
-    for balancer, reply in zip(whole.balancers, replies):
-        known = {name for each in reply.get("roster", ()) for name in (each["server"], each["address"])}
+    pooled: dict[str, set[str]] = {}
+    for balancer in (each for each in whole.balancers if each.HAS_POOLS):
+        pooled.setdefault(balancer.machine, set()).update(balancer.hosts)
+    is_uneven = len(set(map(frozenset, pooled.values()))) > 1 and not whole.run.allow_exposure
+    replies = await asyncio.gather(*(balancer.survey(bool(unlisted) or is_uneven) for balancer in whole.balancers))
+    rosters = [(balancer, reply.get("roster", [])) for balancer, reply in zip(whole.balancers, replies)]
+    if own := [name for name in unlisted if name in pooled]:
+        whole.run.stop(f"{listing(own)}: is a balancer of this run, and has no sluice_balancers, {LIVE}")
+    for balancer, roster in rosters:
+        known = {name for each in roster for name in (each["server"], each["address"], each["fqdn"])}
         if live := [name for name, aliases in unlisted.items() if not known.isdisjoint(aliases)]:
-            whole.run.stop(
-                f"{listing(live)}: is a server on {balancer.machine}, and has no sluice_balancers, so it would be "
-                "deployed to while it serves. Set sluice_balancers, or set it to [] if that is meant."
+            whole.run.stop(f"{listing(live)}: is a server on {balancer.machine}, and has no sluice_balancers, {LIVE}")
+    if is_uneven:
+        _require_all_balancers(whole.run, rosters, pooled)
+
+
+def _require_all_balancers(run: Run, rosters: list[tuple[Balancer, list[Listed]]], pooled: dict[str, set[str]]) -> None:
+    """A server with the same name and address as on one of a host's balancers is that host's."""
+    hosts = {}
+    for balancer, roster in rosters:
+        by_name = {server["server"]: server["host"] for server in balancer.servers}
+        hosts.update({(it["server"], it["address"]): by_name[it["server"]] for it in roster if it["server"] in by_name})
+    for balancer, roster in rosters:
+        found = (hosts.get((each["server"], each["address"])) for each in roster)
+        if live := [name for name in dict.fromkeys(found) if name and name not in pooled[balancer.machine]]:
+            run.stop(
+                f"{listing(live)}: is a server on {balancer.machine}, which its sluice_balancers lacks, so it would be "
+                f"deployed to while it serves. Add that balancer. {EXPOSURE_ADVICE}"
             )
 
 
@@ -42,6 +66,11 @@ def schedule(whole: Batch, plan: Sequence[Planned], unloaded: Mapping[str, str])
     `unloaded` are the hosts that have failed before the plan, and why.
     """
     run, planned = whole.run, {name for each in plan for name in each.hosts}
+    # One that `rolling_from` skips must be kept out all the same.
+    if cordoned := [
+        name for name in whole.hosts if name not in planned and name in run.holds and run.holds[name].cordon
+    ]:
+        plan, planned = [*plan, *(Planned([name], "cordoned") for name in cordoned)], planned.union(cordoned)
     if refusal := ownership.contest(run, [hold for hold in run.held if hold.host in planned]):
         run.stop(f"{refusal}.")
     # The user's word was about the owners that are there now, not about one who comes later.
@@ -50,6 +79,10 @@ def schedule(whole: Batch, plan: Sequence[Planned], unloaded: Mapping[str, str])
     for index, balancer in enumerate(whole.balancers):
         for server in balancer.servers:
             places.setdefault(server["host"], []).append((index, server))
+    run.skipped = [name for name in whole.hosts if name not in planned]
+    for name in {*run.skipped, *run.holds, *(name for name, host in whole.hosts.items() if host.has_bad_build)}:
+        for index, server in places.get(name, ()):
+            run.newer.setdefault(whole.balancers[index].identity, {}).setdefault(name, []).append(server)
     peers = {each.machine: each for each in whole.balancers if each.HAS_PEERS}
     for first in (True, False):
         for index, original in enumerate(plan):
@@ -63,7 +96,9 @@ def schedule(whole: Batch, plan: Sequence[Planned], unloaded: Mapping[str, str])
                 batch.window = names if original.width else []
                 for name in part:
                     batch.hosts[name].planned_batch = index
-                    if name in unloaded:
+                    if name in run.holds and run.holds[name].cordon:
+                        batch.hosts[name].phase = Phase.CORDONED
+                    elif name in unloaded:
                         batch.drop(name, unloaded[name])
     for name in planned.intersection(peers):
         peers[name].review(peers.values())
@@ -81,11 +116,10 @@ def _batch(
     number = len(run.batches) + 1
     batch = Batch(run, f"{whole.id}-{number}", {name: whole.hosts[name] for name in names}, number=number)
     run.batches.append(batch.attach([whole.balancers[at].narrowed(servers[at], peers) for at in sorted(servers)]))
-    watches = {batch.hosts[name].watch for name in batch.watchable}
-    if len(watches) > 1:
+    watches = [batch.hosts[name].watch for name in batch.watchable]
+    if len({(each.seconds or 0, each.shares) for each in watches}) > 1:
         run.stop(
-            f"{listing(batch.watchable)}: share batch {number}, and so must agree on rolling_watch, rolling_ramp, "
-            "rolling_max_error_rate and rolling_min_requests."
+            f"{listing(batch.watchable)}: share batch {number}, and so must agree on rolling_watch and rolling_ramp."
         )
     batch.watch = next(iter(watches), Watch())
     return batch

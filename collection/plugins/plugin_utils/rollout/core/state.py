@@ -4,12 +4,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Collection, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from .messages import Owner
+from .messages import Cordon, Owner, ServerOptions
+from .trial import Trial, Watch
 from .world import World
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Phase(Enum):
     WITHDRAWING = "withdrawing"
     ROLLING_BACK = "rolling_back"
     ROLLED_BACK = "rolled_back"
+    CORDONED = "cordoned"
 
 
 class Settings(NamedTuple):
@@ -39,17 +41,6 @@ class Settings(NamedTuple):
     take_out_shutdown_sessions: bool = False
     take_out_min_available: str = "1"
     put_back_timeout: int = 120
-
-
-class Watch(NamedTuple):
-    """How a batch is watched. With no seconds, it is not."""
-
-    seconds: int = 0
-    # Percentages of the weight, rising. The last is 100.
-    shares: tuple[int, ...] = (100,)
-    max_error_rate: float = 0.05
-    # None if too little traffic is only a warning.
-    min_requests: int | None = None
 
 
 @dataclass
@@ -67,6 +58,12 @@ class Host:
     broken: bool = False
     can_roll_back: bool = True
     had_rollback: bool = False
+    # Those that were notified and have not run. None while the record's are not known, and must stay as they are.
+    handlers: tuple[str, ...] | None = None
+    # It has the build of a run whose watch failed. None while the record's mark must stay as it is.
+    has_bad_build: bool | None = None
+    # By pool, its traffic since it came back.
+    trials: dict[str, Trial] = field(default_factory=dict)
     # Those that were open on its virtual addresses as they moved.
     lost_connections: int = 0
     # What went wrong for it. Ansible counts a host that has any as failed.
@@ -98,6 +95,7 @@ class Hold(NamedTuple):
     held: bool
     # False if somebody has put it back by hand.
     out: bool
+    cordon: Cordon | None = None
 
 
 @dataclass
@@ -116,6 +114,15 @@ class Run:
     gives_up_at_once: bool = False
     prepares: bool = False
     rolls_back: bool = False
+    rolls_back_all: bool = False
+    # The user's rollback stands in for the play.
+    only_rolls_back: bool = False
+    # What it does with the hosts' cordons. A rollout skips such a host, and a role is refused it.
+    cordoning: Literal["set", "keep", "lift"] | None = None
+    # The hosts that `rolling_from` skips.
+    skipped: list[str] = field(default_factory=list)
+    # By balancer and host, the servers that an earlier run may have given the new build. They are no baseline.
+    newer: dict[str, dict[str, list[ServerOptions]]] = field(default_factory=dict)
     # How many batches it may begin before it pauses. None for all.
     allowance: int | None = None
     max_failures: int = 0
@@ -139,6 +146,16 @@ class Run:
         """No other batch may begin, however many failures are allowed."""
         _add(self.causes, cause)
 
+    @property
+    def left_out(self) -> set[str]:
+        """The hosts that an earlier run has left out, and whose traffic until then was that of the old build."""
+        bad = (name for batch in self.batches for name, host in batch.hosts.items() if host.has_bad_build)
+        return self.holds.keys() - {*bad, *self.skipped}
+
+    def due(self) -> list[Batch]:
+        """The batches that have a host to roll."""
+        return [each for each in self.batches if len(each.hosts) > len(each.in_phase(Phase.CORDONED))]
+
     def left_by_others(self) -> dict[str, Hold]:
         """The hosts that other runs have out, and that this one does not roll."""
         planned = {name for batch in self.batches for name in batch.planned}
@@ -158,8 +175,11 @@ class Batch:
     # The hosts of its sliding window, and how many of them may be out at once.
     window: list[str] = field(default_factory=list)
     width: int = 1
-    # How many of its requests have failed in the watch so far, and of how many.
-    traffic: tuple[int, int] = (0, 0)
+    # While it is WATCHED: its share of the weight, and when that ends.
+    share: int = 100
+    share_ends: float = 0
+    # The last call that writes its hosts' pending handlers into the record.
+    noting: list[Awaitable[None]] = field(default_factory=list)
     # The hosts that failed before any was taken out. They are not among `hosts`.
     dropped: dict[str, Host] = field(default_factory=dict)
 
@@ -189,7 +209,7 @@ class Batch:
 
     @property
     def first_share(self) -> int | None:
-        """Of the weight, for hosts that are to be watched. Those that come back from a rollback are not."""
+        """Of the weight, for hosts that are watched for a set time. Those that were rolled back are not."""
         is_watched = self.watch.seconds and not any(host.had_rollback for host in self.hosts.values())
         return self.watch.shares[0] if is_watched else None
 

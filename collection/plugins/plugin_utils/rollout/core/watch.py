@@ -1,142 +1,196 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""What the balancers' counts say of each host that is watched."""
+"""Reads the balancers for as long as a run lasts, and takes out a host that fails once it is back."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Optional
+import asyncio
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
-from . import error_rates
-from .error_rates import Tally
-from .messages import Count
-from .state import Batch
+from .balancer import Balancer
+from .messages import ServerOptions
+from .readings import Fault, Readings
+from .state import Batch, Host, Phase, Run
+from .words import reason
 
-TOTALS = ("attempts", "answers", "bad_answers", "faults", "interim")
-# Fewer requests than this cannot clear a host.
-ENOUGH_REQUESTS = 20
-# A host that fails as the window ends is judged by so many last seconds too, which the totals would dilute.
-LAST_SECONDS, MOST_MARKS = 5, 20
-
-# By machine, host and pool. The host is None for the pool's other servers.
-Tallies = dict[tuple[str, Optional[str], str], Tally]
-
-
-@dataclass
-class Window:
-    """A batch's watch at one share of its weight."""
-
-    share: int
-    began: float
-    # The last totals, by machine, host, pool and server.
-    last: dict[tuple[str | None, ...], Count] = field(default_factory=dict)
-    tallies: Tallies = field(default_factory=dict)
-    # The tallies as they stood at some times of the last seconds, the oldest first.
-    marks: list[tuple[float, Tallies]] = field(default_factory=list)
-    reloads: int = 0
+TICK_SECONDS = 0.05
+# Between two readings: while the run waits or a host looks bad, for a host that has just come back, and otherwise.
+QUICK_SECONDS, BRISK_SECONDS, SLOW_SECONDS = 0.1, 0.5, 2
+# A server's row costs HAProxy some 7 microseconds, so this pause keeps a watch well under 1% of a core.
+PAUSE_PER_ROW = 0.0015
+QUICK_PROBES = 5
+# A host that probes itself needs a connection for that, so only the last so many are watched once they are done.
+MOST_SELF_PROBING = 10
+# All that a run waits for its watch, unless rolling_watch has a time.
+PATIENCE_SECONDS = 4.5
+POOL_WIDE = (
+    "All the servers of the pool have the new build and fail, so the cause may be elsewhere, and they stay in service."
+)
 
 
-def take_in(current: Window, machine: str, counts: Iterable[Count], are_probes: bool = False) -> dict[str, str]:
-    """Add up a call's readings. Gives the hosts whose health has flapped."""
-    flapped = {}
-    for count in counts:
-        host, pool = count["host"], count["pool"]
-        key = (machine, host, pool, count["server"])
-        before, current.last[key] = current.last.get(key, count), count
-        tally = current.tallies.setdefault((machine, host, pool), Tally())
-        if before["epoch"] != count["epoch"] and are_probes:
-            # Each call counts its own from 0.
-            before = count
-        elif before["epoch"] != count["epoch"]:
-            # The old worker answers its requests where no counter shows it.
-            tally.attempts -= min(tally.open, error_rates.unanswered(tally))
-            before, current.reloads = count, current.reloads + 1
-            current.marks.clear()
-        for total in TOTALS:
-            setattr(tally, total, getattr(tally, total) + max(count[total] - before[total], 0))  # type: ignore[literal-required]
-        tally.open, tally.latency_ms = count["open"], count["latency_ms"]
-        if host and count["due"] and (not count["serving"] or count["downs"] > before["downs"]):
-            flapped[host] = f"it went down in {pool} on {machine} while it was watched"
-    return flapped
+@dataclass(eq=False)
+class Source:
+    """One balancer, as all the batches have it."""
+
+    balancer: Balancer
+    readings: Readings
+    # By host: the servers that have the new build, or are out to get it.
+    servers: dict[str, list[ServerOptions]]
+    pools: set[str] = field(default_factory=set)
+    busy: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # When the last call ended, and how long the balancer must then be left alone.
+    asked_at: float = -math.inf
+    rest: float = 0
+    # Until when each pause between readings holds.
+    paces: dict[float, float] = field(default_factory=dict)
+    # How many calls in a row have failed, and why.
+    lapses: int = 0
+    problem: str = ""
+    is_unreachable: bool = False
+
+    @property
+    def probes_itself(self) -> bool:
+        return not self.balancer.HAS_POOLS and list(self.servers) == [self.balancer.machine]
+
+    def hurry(self, pause: float, until: float) -> None:
+        self.paces[pause] = max(self.paces.get(pause, until), until)
+
+    def pause(self, now: float) -> float:
+        return min((pause for pause, until in self.paces.items() if now < until), default=SLOW_SECONDS)
 
 
-def mark(current: Window, now: float) -> None:
-    older = [each for each in current.marks if each[0] <= now - LAST_SECONDS][-1:]
-    recent = [each for each in current.marks if each[0] > now - LAST_SECONDS][-MOST_MARKS:]
-    current.marks = [*older, *recent, (now, {key: replace(tally) for key, tally in current.tallies.items()})]
+class Watcher:
+    def __init__(self) -> None:
+        self.sources: dict[str, Source] = {}
+        # By host: those that have come back.
+        self.batches: dict[str, Batch] = {}
+        # The batches with a host that has failed its watch, and has not yet been drained or rolled back.
+        self.with_failures: list[Batch] = []
+        # One host at a time, so that the floor stops only those that it must.
+        self.ejecting = asyncio.Lock()
+        # The pools for which the run has waited.
+        self.awaited: set[str] = set()
+        self.patience, self.is_on, self.has_failed_one = PATIENCE_SECONDS, False, False
 
+    def expect(self, batch: Batch, hosts: Collection[str]) -> None:
+        """The hosts are out, and no longer a baseline. A reading now shows how their pools have fared so far."""
+        hosts = {name for name in hosts if name in batch.rolled and batch.hosts[name].watch.seconds != 0}
+        for balancer in () if batch.run.check_mode else batch.balancers:
+            if balancer.absent or not (its := hosts.intersection(balancer.watchable)):
+                continue
+            newer = batch.run.newer.get(balancer.identity, {})
+            source = self.sources.pop(balancer.identity, None)
+            source = source or Source(
+                balancer, Readings(balancer.COUNTS_PROBES, set(newer) - batch.run.left_out), dict(newer)
+            )
+            self.sources[balancer.identity], source.balancer = source, balancer
+            if not its.issubset(source.servers):
+                source.hurry(0, batch.run.world.now() + QUICK_SECONDS)
+            source.servers.update((name, balancer.servers_of(name)) for name in its)
+            source.pools |= balancer.pools
+        done = (
+            key for key, each in self.sources.items() if each.probes_itself and self._is_done(each.balancer.machine)
+        )
+        for key in list(done)[:-MOST_SELF_PROBING]:
+            del self.sources[key]
+        if self.sources and not self.is_on:
+            self.is_on = True
+            batch.run.world.in_background(self._follow(batch))
 
-def _since(current: Window, earlier: Tallies) -> Tallies:
-    def less(tally: Tally, before: Tally) -> Tally:
-        return replace(tally, **{total: getattr(tally, total) - getattr(before, total) for total in TOTALS})
+    def _is_done(self, name: str) -> bool:
+        return name in self.batches and self.batches[name].hosts[name].phase is Phase.DONE
 
-    return {key: less(tally, earlier.get(key, Tally())) for key, tally in current.tallies.items()}
+    def begin(self, batch: Batch, hosts: Collection[str]) -> None:
+        """The hosts are back."""
+        self.expect(batch, hosts)
+        self.batches.update((name, batch) for name in hosts if name in batch.rolled)
+        for source in self.sources_of(hosts):
+            if not all(map(source.readings.is_idle, hosts)) or source.readings.are_probes:
+                source.hurry(BRISK_SECONDS, batch.run.world.now() + PATIENCE_SECONDS)
 
+    def sources_of(self, hosts: Collection[str]) -> list[Source]:
+        return [each for each in self.sources.values() if any(name in each.servers for name in hosts)]
 
-def _pools(tallies: Tallies, host: str) -> Iterator[tuple[str, Tally, Tally]]:
-    """Each pool of the host, with its tally and that of the other servers, summed over the balancers."""
-    machines: dict[str, list[str]] = {}
-    for machine, whose, pool in tallies:
-        if whose == host:
-            machines.setdefault(pool, []).append(machine)
+    def watched(self, source: Source) -> dict[str, Host]:
+        back = {name: self.batches[name].hosts[name] for name in source.servers if name in self.batches}
+        return {name: host for name, host in back.items() if host.phase in (Phase.WATCHED, Phase.DONE)}
 
-    def summed(whose: str | None, pool: str) -> Tally:
-        found = (tallies.get((machine, whose, pool), Tally()) for machine in machines[pool])
-        return Tally(*map(sum, zip(*(vars(tally).values() for tally in found))))
+    async def _follow(self, first: Batch) -> None:
+        world = first.run.world
+        while self.is_on:
+            for source in self.sources.values():
+                is_due = world.now() >= source.asked_at + max(source.pause(world.now()), source.rest)
+                if is_due and not source.busy.locked():
+                    source.asked_at = world.now()
+                    world.in_background(self.read(source))
+            await world.sleep(TICK_SECONDS)
 
-    return ((pool, summed(host, pool), summed(None, pool)) for pool in machines)
+    async def read(self, source: Source, is_final: bool = False) -> None:
+        async with source.busy:
+            balancer, readings, watched = source.balancer, source.readings, self.watched(source)
+            if not self.is_on or not (hosts := watched if readings.are_probes else source.servers):
+                return
+            world, servers = balancer.run.world, [server for name in hosts for server in source.servers[name]]
+            probes = QUICK_PROBES if source.pause(world.now()) < SLOW_SECONDS else 1
+            reply = await balancer.count(servers, sorted(source.pools), probes)
+            source.asked_at, source.is_unreachable = world.now(), reply.get("cause") == "unavailable"
+            source.lapses, source.problem = (source.lapses + 1, reason(reply)) if reply.get("failed") else (0, "")
+            source.paces.pop(0, None)
+            if source.lapses or not self.is_on:
+                return
+            source.rest, reloads = reply.get("rows", 0) * PAUSE_PER_ROW, readings.reloads
+            watched = {name: host for name, host in self.watched(source).items() if name in watched}
+            readings.take_in(reply.get("counts", ()), watched, world.now())
+            source.pools = {count["pool"] for count in reply.get("counts", ())} | balancer.pools
+            faults = {name: self._fault(source, name, watched) for name in watched}
+            faults |= {name: each for name, each in readings.shared_faults(watched, is_final) if not faults[name]}
+            if self.is_suspect(source) or readings.has_one_down(watched):
+                source.hurry(QUICK_SECONDS, world.now() + BRISK_SECONDS)
+            failed = [name for name, fault in faults.items() if fault and self.fail(name, fault)]
+            # A reload has put back those that failed earlier.
+            for name in [*failed, *(name for name in self.batches if readings.reloads > reloads)]:
+                await self._eject(name)
 
+    def _fault(self, source: Source, name: str, watched: dict[str, Host]) -> Fault | None:
+        may_move = any(server.get("health") == "any" for server in source.servers[name])
+        faults = list(source.readings.faults(name, watched, source.balancer.machine, may_move))
+        return min(faults, key=lambda fault: fault.is_pool_wide, default=None)
 
-def traffic(current: Window, host: str) -> error_rates.Rate:
-    """Of the requests whose fate is known."""
-    own = [tally for _pool, tally, _others in _pools(current.tallies, host)]
-    return error_rates.Rate(sum(error_rates.rate(each).failed for each in own), sum(map(error_rates.finished, own)))
+    def is_suspect(self, source: Source) -> bool:
+        watched, readings = self.watched(source), source.readings
+        trials = (trial for host in watched.values() for trial in host.trials.values())
+        return readings.is_in_a_burst(watched) or any(trial.is_suspect(readings.read_at) for trial in trials)
 
+    def fail(self, name: str, fault: Fault) -> bool:
+        """Gives whether the host is to come out."""
+        batch, host = self.batches[name], self.batches[name].hosts[name]
+        stays_in = fault.is_pool_wide and host.phase is Phase.DONE
+        share = f" at {batch.share}% of its weight" * (host.phase is Phase.WATCHED and len(batch.watch.shares) > 1)
+        batch.fail([name], f"{fault.why}{share}")
+        host.broken, self.has_failed_one = not stays_in or batch.run.rolls_back, True
+        if not host.broken:
+            batch.run.stop(POOL_WIDE)
+        self.with_failures += [batch] * (batch not in self.with_failures)
+        return not stays_in
 
-def failure(batch: Batch, current: Window, host: str, is_final: bool) -> str | None:
-    """Why the host has failed its watch, if it has."""
-    margin, least = batch.watch.max_error_rate, batch.watch.min_requests
-    for pool, tally, rest in _pools(current.tallies, host):
-        own = error_rates.final_rate(tally, rest, batch.watch.seconds) if is_final else error_rates.rate(tally)
-        others = error_rates.rate(rest)
-        if (error_rates.is_worse if is_final else error_rates.is_surely_worse)(own, others, margin):
-            return _comparison(batch, current, pool, own, others)
-    if not is_final:
-        return None
-    for _time, earlier in current.marks:
-        for pool, tally, rest in _pools(_since(current, earlier), host):
-            own, others = error_rates.rate(tally), error_rates.rate(rest)
-            if error_rates.is_surely_worse(own, others, margin):
-                return f"as its watch ended, {_comparison(batch, current, pool, own, others)}"
-    if least is not None and (seen := traffic(current, host).requests) < least:
-        return f"it finished {seen} requests {_period(batch, current)}, and rolling_min_requests is {least}"
-    return None
+    async def note_the_bad_build(self, run: Run) -> None:
+        """So that a rerun does not take the hosts that have it for a baseline."""
+        hosts = {name: batch.hosts[name] for name, batch in self.batches.items()}
+        if self.has_failed_one:
+            bad = {name for name, host in hosts.items() if host.phase is not Phase.ROLLED_BACK}.union(run.skipped)
+            due = (each for each in self.sources.values() if not each.balancer.FILE_KEYS and not each.lapses)
+            await asyncio.gather(
+                *(
+                    each.balancer.note_bad_build([it for name in bad for it in each.servers.get(name, ())])
+                    for each in due
+                )
+            )
 
-
-def doubt(batch: Batch, current: Window, host: str) -> str | None:
-    """At the window's end, for a host that has not failed: why that may mean little."""
-    for pool, tally, rest in _pools(current.tallies, host):
-        own, others = error_rates.final_rate(tally, rest, batch.watch.seconds), error_rates.rate(rest)
-        if error_rates.seems_worse(own, others, batch.watch.max_error_rate):
-            return _comparison(batch, current, pool, own, others)
-    if batch.watch.min_requests is None and (seen := traffic(current, host).requests) < ENOUGH_REQUESTS:
-        return f"it finished {seen} requests {_period(batch, current)}"
-    # Under `leastconn`, a server that hangs gets no more requests to fail.
-    for pool, tally, rest in _pools(_since(current, current.marks[0][1]), host) if current.marks else ():
-        if tally.open and not (tally.answers or tally.interim) and rest.answers >= ENOUGH_REQUESTS:
-            return f"it may hang. In its last seconds it answered nothing in {pool}, and had sessions open"
-    return None
-
-
-def _comparison(batch: Batch, current: Window, pool: str, own: error_rates.Rate, others: error_rates.Rate) -> str:
-    against = f", against {others} on the pool's other servers" if others.requests else ""
-    return f"{own} of its requests in {pool} failed{_at(batch, current)}{against}"
-
-
-def _period(batch: Batch, current: Window) -> str:
-    return f"in {batch.watch.seconds} s{_at(batch, current)}"
-
-
-def _at(batch: Batch, current: Window) -> str:
-    return f" at {current.share}% of its weight" if len(batch.watch.shares) > 1 else ""
+    async def _eject(self, name: str) -> None:
+        batch, host = self.batches[name], self.batches[name].hosts[name]
+        async with self.ejecting:
+            if host.phase is Phase.FAILED and host.broken:
+                due = (each for each in batch.balancers_of(name) if name not in each.released)
+                await asyncio.gather(*(each.eject([name]) for each in due))

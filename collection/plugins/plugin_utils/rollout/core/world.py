@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine, Mapping
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
@@ -23,12 +23,24 @@ class Failure(NamedTuple):
     why: str
     # False for a host that can run no more tasks.
     can_roll_back: bool = True
+    # Those that were notified and have not run.
+    handlers: tuple[str, ...] = ()
+
+
+class Owed(NamedTuple):
+    """The handlers that an earlier run has left pending on a host."""
+
+    handlers: tuple[str, ...]
+    # The host was left out for them, so it may not go back without them.
+    are_required: bool
 
 
 class Played(NamedTuple):
     failures: dict[str, Failure]
     # Why Ansible would run no further batch of the play, if it would not.
     end: str | None = None
+    # By host: the owed handlers that the play does not have, and that stay pending.
+    lacking: Mapping[str, tuple[str, ...]] = {}
 
 
 class UserFile(NamedTuple):
@@ -54,17 +66,17 @@ class World(Protocol):
     def warn(self, warning: str) -> None:
         """Tell the user of a thing that needs attention."""
 
-    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+    def in_background(self, work: Coroutine[Any, Any, None]) -> Awaitable[None]:
         """It may go on until the playbook ends."""
 
-    async def pause(self) -> None:
-        """Before a call that has failed is made again."""
+    async def sleep(self, seconds: float) -> None:
+        """By the clock of `now`."""
 
     async def call(self, machine: str, request: Request, check_mode: bool) -> Reply:
         """A failure is in the reply. Unless that is a refusal by the balancer, it has `changed` if it may have."""
 
-    async def play(self, part: Part, hosts: list[str], window: list[str]) -> Played:
-        """`window` has the hosts that may join these while they run."""
+    async def play(self, part: Part, hosts: list[str], window: list[str], owed: dict[str, Owed]) -> Played:
+        """`window` has the hosts that may join these while they run. `owed` are the handlers that each must run."""
 
     async def run_file(self, host: str, file: UserFile) -> str | None:
         """Gives why it failed."""

@@ -15,6 +15,7 @@ from ..core.words import listing, reason
 # give sticky clients their last five seconds.
 CUTTING_SECONDS = 10
 GUARD_SECONDS = 3600
+WEIGHING_TRIES = 3
 FLOOR_ADVICE = " In a rollout, see patching_batch_size and take_out_min_available."
 
 
@@ -50,6 +51,12 @@ class Pools(Balancer):
             advice = f" First roll the hosts that are out, with --limit {others}." if left else FLOOR_ADVICE
         super().judge_leaving(hosts, reply, advice)
 
+    async def weigh(self, hosts: list[str]) -> None:
+        # One may meet a reload. If all fail, so does the watch or the restore that follows.
+        for _try in range(WEIGHING_TRIES):
+            if not (await self.ask("weigh", hosts, {"share": self.batch.share})).get("failed"):
+                return
+
     async def eject(self, hosts: list[str]) -> None:
         await self.ask("eject", hosts)
 
@@ -66,7 +73,7 @@ class Pools(Balancer):
 
     async def _guard(self, hosts: list[str]) -> None:
         """The balancer ends it, at the next step that changes the hosts' entries."""
-        is_out = (Phase.LEAVING, Phase.OUT, Phase.FAILED, Phase.WITHDRAWING, Phase.ROLLING_BACK)
+        is_out = (Phase.LEAVING, Phase.OUT, Phase.FAILED, Phase.WITHDRAWING, Phase.ROLLING_BACK, Phase.CORDONED)
         while hosts := [name for name in hosts if self.batch.hosts[name].phase in is_out]:
             reply = await self.send("guard", hosts, {"timeout": GUARD_SECONDS, "entries": []})
             self.judge_exposure(reply)
@@ -75,6 +82,6 @@ class Pools(Balancer):
                 self.run.stop(f"Something put {listing(hosts)} back on {self.machine}: {reason(reply)}.")
                 return
             if reply.get("failed"):
-                await self.run.world.pause()
+                await self.run.world.sleep(1)
             elif not reply.get("guarding"):
                 return

@@ -11,7 +11,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..core.balancer import PROBE_KEYS, Balancer
-from ..core.messages import Reply, Request
+from ..core.messages import Reply, Request, ServerOptions
 from ..core.state import Phase
 from ..core.words import reason
 from ..core.world import UserFile
@@ -60,6 +60,12 @@ class Tasks(Balancer):
             else {}
         )
 
+    async def note(self, hosts: list[str]) -> None:
+        """It has no record."""
+
+    async def count(self, servers: list[ServerOptions], pools: list[str], probes: int) -> Reply:
+        return await self.send("watch", [], {"balancer": {"type": "tasks"}, "servers": servers, "probes": probes})
+
     async def survey(self, list_servers: bool = False) -> Reply:
         self.serving = set(self.hosts)
         return {}
@@ -90,7 +96,8 @@ class Tasks(Balancer):
 
     async def release(self, hosts: list[str]) -> None:
         self.released.update(hosts)
-        await self._run("take_out", [name for name in hosts if self.batch.hosts[name].broken and self._may_serve(name)])
+        due = (name for name in hosts if self.batch.hosts[name].broken or name in self.in_phase(Phase.CORDONED))
+        await self._run("take_out", [name for name in due if self._may_serve(name)])
 
     async def restore(self, hosts: list[str]) -> None:
         # The taking out may have been another run's.

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.state import Host, Phase, Run
+from ..core.traffic import Flow
+from ..core.trial import Sums
 from . import summary
 
 VERSION = 1
@@ -22,7 +24,12 @@ TIMES = {
     "warming": (Phase.RETURNING,),
     "watched": (Phase.WATCHED,),
 }
-AT_REST = (Phase.WAITING, Phase.DONE, Phase.ROLLED_BACK)
+FIGURES = {
+    "requests (baseline)": ("requests", "{}"),
+    "errors": ("error_rate", "{:.1%}"),
+    "response": ("response_ms", "{} ms"),
+}
+AT_REST = (Phase.WAITING, Phase.DONE, Phase.ROLLED_BACK, Phase.CORDONED)
 
 Entry = dict[str, Any]
 
@@ -35,11 +42,16 @@ def entries(run: Run, wall_clock: float) -> dict[str, Entry]:
     for batch in run.batches:
         for name, host in batch.planned.items():
             # What is left could not be kept out.
-            state = "rolled_back" if host.phase is Phase.ROLLED_BACK else states.get(name, "failed")
+            state = states.get(name, "failed")
+            if host.phase is Phase.ROLLED_BACK or (state == "done" and run.only_rolls_back):
+                state = "rolled_back"
             if run.check_mode:
                 state = "out" if name in run.holds and run.holds[name].out else "untouched"
             times = _times(run, host, wall_clock) if not run.check_mode else {}
             found[name] = {**never_begun(" ".join(host.causes)), "state": state, "batch": batch.number, **times}
+            found[name]["traffic"] = _traffic(host)
+            if host.phase is Phase.CORDONED:
+                found[name] |= {"state": "cordoned", "cause": f"{summary.left(run.holds[name])}."}
             if any(balancer.HAS_PEERS for balancer in batch.balancers_of(name)):
                 found[name]["lost_connections"] = host.lost_connections
     return found
@@ -54,7 +66,28 @@ def never_begun(cause: str) -> Entry:
         "began": None,
         "ended": None,
         "seconds": seconds,
+        "traffic": None,
     }
+
+
+def _traffic(host: Host) -> Entry | None:
+    """Over all its pools and balancers."""
+
+    def figures(flows: Iterable[Flow]) -> Entry:
+        flow = sum(flows, Flow())
+        share, ms = flow.share(host.watch.counts_4xx), flow.mean_ms
+        return {
+            "requests": flow.requests,
+            "error_rate": round(share, 4) if flow.requests else None,
+            "response_ms": None if ms is None else round(ms),
+        }
+
+    trials = [each for each in host.trials.values() if each.sums.own.requests] or list(host.trials.values())
+    baseline, total = figures(each.baseline for each in trials), sum((each.sums for each in trials), Sums())
+    if total.compared and baseline["requests"]:
+        # What the host was judged against.
+        baseline["error_rate"] = round(total.rates[1].share, 4)
+    return {**figures([total.own]), "baseline": baseline} if trials else None
 
 
 def _times(run: Run, host: Host, wall_clock: float) -> dict[str, Any]:
@@ -106,11 +139,23 @@ def write(file: Path, content: Mapping[str, Any]) -> None:
 
 def table(hosts: Mapping[str, Entry]) -> list[str]:
     times = [name for name in TIMES if name != "watched" or any(each["seconds"][name] for each in hosts.values())]
+    has_traffic = any(each["traffic"] and each["traffic"]["requests"] for each in hosts.values())
     rows = [
-        [name, each["state"], *(f"{each['seconds'][time]:.1f} s" if each["began"] else "-" for time in times)]
+        [
+            *(name, each["state"]),
+            *(f"{each['seconds'][time]:.1f} s" if each["began"] else "-" for time in times),
+            *(_beside_baseline(each["traffic"], *figure) for figure in FIGURES.values() if has_traffic),
+        ]
         for name, each in hosts.items()
     ]
-    return columns([["host", "state", *times], *rows])
+    return columns([["host", "state", *times, *(FIGURES if has_traffic else ())], *rows])
+
+
+def _beside_baseline(traffic: Entry | None, key: str, style: str) -> str:
+    if not traffic:
+        return "-"
+    own, baseline = ("-" if each[key] is None else style.format(each[key]) for each in (traffic, traffic["baseline"]))
+    return f"{own} ({baseline})"
 
 
 def columns(rows: Iterable[Sequence[str]]) -> list[str]:

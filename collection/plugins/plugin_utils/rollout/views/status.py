@@ -30,6 +30,8 @@ def table(batch: Batch, replies: list[Reply]) -> list[str]:
 
 
 def _state(server: Mapping[str, Any]) -> str:
+    if (server["hold"] or {}).get("cordon"):
+        return "cordoned, and yet in service" if server["in_service"] else "cordoned"
     if not server["in_service"]:
         return f"out ({server['setting']})"
     return "serving" if server["serving"] else "down"
@@ -37,6 +39,8 @@ def _state(server: Mapping[str, Any]) -> str:
 
 def _cells(server: Mapping[str, Any]) -> list[str]:
     hold = server.get("hold") or {}
+    if cordon := hold.get("cordon"):
+        hold = {**cordon, "phase": "", "out": True}
     # An entry outlasts a server that was put back by hand.
     hold = hold if hold.get("held") or hold.get("out") else {}
     who, why = "a rollout" if hold else "" if server.get("in_service", True) else "no rollout", ""

@@ -29,7 +29,8 @@ def plan(run: Run) -> list[str]:
         lines.append(f"Batch {batch.number} ({batch.label}): {hosts}; balancers: {listing(machines)}{_watch(batch)}")
         lines += [f"  Left as it is: {cause}" for host in batch.dropped.values() for cause in host.causes]
         lines += [
-            f"  {_left(run.holds[name])}. It goes first, and is put back if it is healthy"
+            f"  {left(run.holds[name])}. "
+            + ("It is skipped" if run.holds[name].cordon else "It goes first, and is put back if it is healthy")
             for name in batch.hosts
             if name in run.holds
         ]
@@ -43,12 +44,14 @@ def _watch(batch: Batch) -> str:
     return f"; watched for {batch.watch.seconds} s{steps}" if batch.watch.seconds else ""
 
 
-def _left(hold: Hold) -> str:
+def left(hold: Hold) -> str:
+    if hold.cordon:
+        return f"{hold.host} was cordoned {whose(hold)}"
     return f"{hold.host} was left out{' as failed' if hold.phase == 'failed' else ''} {whose(hold)}"
 
 
 def left_alone(run: Run) -> list[str]:
-    return [_left(hold) for hold in run.left_by_others().values()]
+    return [left(hold) for hold in run.left_by_others().values()]
 
 
 def standing(batches: Sequence[Batch]) -> Standing:
@@ -60,6 +63,17 @@ def standing(batches: Sequence[Batch]) -> Standing:
         for name, host in batch.hosts.items():
             balancers = batch.balancers_of(name)
             out_of = [balancer for balancer in balancers if balancer.keeps_out(name)]
+            if host.phase is Phase.CORDONED:
+                found.remarks.append(f"{name} is cordoned.")
+                continue
+            if host.handlers and host.phase in (Phase.FAILED, Phase.ROLLED_BACK):
+                is_noted = any(not each.FILE_KEYS for each in balancers)
+                then = (
+                    "A rerun runs them"
+                    if is_noted
+                    else "No balancer keeps a record of it, so a rerun will not run them"
+                )
+                found.remarks.append(f"{name} has handlers pending: {listing(host.handlers)}. {then}.")
             if host.is_companion:
                 found.remarks.extend([f"{name} went out with its batch, and is still out."] if out_of else [])
                 continue
@@ -86,7 +100,8 @@ def standing(batches: Sequence[Batch]) -> Standing:
 
 def resume_from(batches: Sequence[Batch]) -> list[str]:
     """The unfinished hosts of the inventory's first batch that has any. Empty if all are done."""
-    hosts = [(name, host) for batch in batches for name, host in batch.planned.items() if host.phase is not Phase.DONE]
+    hosts = [(name, host) for batch in batches for name, host in batch.planned.items()]
+    hosts = [(name, host) for name, host in hosts if host.phase not in (Phase.DONE, Phase.CORDONED)]
     first = min((host.planned_batch for _name, host in hosts), default=None)
     return [name for name, host in hosts if host.planned_batch == first]
 
@@ -95,9 +110,13 @@ def failure(run: Run) -> str | None:
     """The last message of a run that has stopped, or has gone on past failures."""
     done, out, untouched, remarks = standing(run.batches)
     tally = f"Done: {listing(done)}. Out: {listing(out)}. Untouched: {listing(untouched)}."
+    advice = _advice_on_the_build(run)
     if run.causes:
+        same_build = " with the same build" * bool(advice)
         start = resume_from(run.batches)
-        resume = f" To resume, fix the cause and run the same command with {_resume_option(start)}" * bool(start)
+        resume = f" To resume{same_build}, fix the cause and run the same command with {_resume_option(start)}" * bool(
+            start
+        )
         message = f"The rollout stopped in batch {max(run.current, 1)} of {len(run.batches)}. {tally}{resume}"
     elif run.failed:
         message = (
@@ -106,13 +125,31 @@ def failure(run: Run) -> str | None:
         )
     else:
         return None
-    return " ".join([*run.tolerated, *run.causes, *remarks, *(f"{line}." for line in left_alone(run)), message])
+    return (
+        " ".join([*run.tolerated, *run.causes, *remarks, *(f"{line}." for line in left_alone(run)), message]) + advice
+    )
+
+
+def _advice_on_the_build(run: Run) -> str:
+    """Where a host has failed, the build may be at fault, and `rolling_from` would leave it on the earlier hosts."""
+    hosts = [(name, host) for batch in run.batches for name, host in batch.rolled.items()]
+    have_it = [
+        *run.skipped,
+        *(name for name, host in hosts if host.has_bad_build or host.phase in (Phase.DONE, Phase.FAILED)),
+    ]
+    if not run.failed or not have_it or run.check_mode or run.only_rolls_back:
+        return ""
+    rollback = " -e rolling_rollback=FILE" * (not run.rolls_back)
+    return (
+        f"\nThese hosts have the new build: {listing(have_it)}. To deploy a corrected one to all, run the same command "
+        f"without rolling_from. To roll them back, run that with --limit {shlex.quote(','.join(have_it))} "
+        f"-e rolling_rollback_only=true{rollback}"
+    )
 
 
 def pause(run: Run) -> list[str]:
     """Where to go on, if `rolling_stop_after` has kept any batch from beginning."""
-    due = [batch for batch in run.batches if batch.hosts]
-    return [] if run.allowance is None else resume_from(due[run.allowance :])
+    return [] if run.allowance is None else resume_from(run.due()[run.allowance :])
 
 
 def _resume_option(hosts: list[str]) -> str:

@@ -1,0 +1,91 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Follows which handlers each host has pending, and notifies those that an earlier run left.
+
+A task that has made its change is unchanged on the rerun, and so would not notify its handler again. This uses
+Ansible's private API.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ansible.errors import AnsibleError
+from ansible.playbook.handler import Handler
+
+from .tasks import action
+
+
+class Handlers:
+    def __init__(self, template: Callable[[str], str]) -> None:
+        self.template = template
+        self.iterator: Any = None
+        # By host: all that are pending, and those of an earlier run that have not been notified in this one.
+        self.pending: dict[str, dict[str, None]] = {}
+        self.owed: dict[str, list[str]] = {}
+
+    def owe(self, host: str, names: list[str]) -> None:
+        self.pending[host], self.owed[host] = dict.fromkeys(names), list(names)
+
+    def lacking(self) -> dict[str, tuple[str, ...]]:
+        return {host: tuple(names) for host, names in self.owed.items() if names}
+
+    def _name(self, handler: Any) -> str:
+        if not handler.cached_name and "{" in (handler.name or ""):
+            # Ansible does the same at the first notification.
+            with contextlib.suppress(AnsibleError):
+                handler.name, handler.cached_name = self.template(handler.name), True
+        return str(handler.get_name(include_role_fqcn=False) if handler.name else ", ".join(handler.listen))
+
+    def _by_name(self) -> dict[str, list[Any]]:
+        """Of handlers that share a name, Ansible runs the last. Those without one all run."""
+        found: dict[str, list[Any]] = {}
+        for handler in self.iterator.handlers:
+            name = self._name(handler)
+            found[name] = [handler] if handler.name else [*found.get(name, ()), handler]
+        return found
+
+    def _meant_by(self, notifications: Iterable[str]) -> list[str]:
+        by_name, meant = self._by_name() if notifications else {}, []
+        for said in notifications:
+            meant += [name for name, (*_, each) in by_name.items() if said in (name, each.name, each.get_name())][-1:]
+            meant += [name for name, its in by_name.items() if any(said in each.listen for each in its)]
+        return meant
+
+    def notified(self, host: Any) -> list[str]:
+        """Those that the next flush would run."""
+        # Before ansible-core 2.15, a notification reaches its handlers at once.
+        said = getattr(self.iterator.host_states[host.name], "handler_notifications", ())
+        direct = (self._name(each) for each in self.iterator.handlers if host in each.notified_hosts)
+        return [*self._meant_by(said), *direct]
+
+    def follow(self, host: Any) -> bool:
+        """Between two tasks. Gives whether more are pending than before."""
+        state, pending = self.iterator.host_states[host.name], self.pending.setdefault(host.name, {})
+        if state.cur_block >= len(state._blocks) - self.iterator._play.blocks_added:
+            self._notify(host, self.owed.get(host.name, []))
+        before = len(pending)
+        pending.update(dict.fromkeys(self.notified(host)))
+        return len(pending) > before
+
+    def task_has_passed(self, host: Any, task: Any) -> None:
+        """An owed handler runs where it would have. Before that, its files may not be mended yet."""
+        if isinstance(task, Handler) and not action(task).startswith("include_"):
+            self.pending.get(host.name, {}).pop(name := self._name(task), None)
+            self.owed[host.name] = [each for each in self.owed.get(host.name, ()) if each != name]
+        elif self.owed.get(host.name) and task.notify:
+            self._notify(host, self._meant_by([task.notify] if isinstance(task.notify, str) else task.notify))
+
+    def _notify(self, host: Any, names: list[str]) -> None:
+        by_name = self._by_name() if names else {}
+        for name in {name for name in names if name in self.owed[host.name] and name in by_name}:
+            self.owed[host.name].remove(name)
+            for handler in by_name[name]:
+                handler.notify_host(host)
+
+    def forget(self, host: Any) -> None:
+        """Otherwise the next batch's play would run them."""
+        for handler in (each for each in self.iterator.handlers if host in each.notified_hosts):
+            handler.remove_host(host)

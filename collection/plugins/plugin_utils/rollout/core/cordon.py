@@ -1,0 +1,56 @@
+# Copyright (c) The sluice.lb authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Hosts that an operator keeps out of service, and out of rollouts."""
+
+from __future__ import annotations
+
+import asyncio
+
+from . import leaving, returning
+from .balancer import turns
+from .state import Batch, Phase
+from .watch import Watcher
+from .words import listing
+
+
+async def keep_out(batch: Batch) -> None:
+    """A restart of a balancer may have put the cordoned hosts back."""
+    for turn in turns(batch.balancers) if batch.in_phase(Phase.CORDONED) and not batch.run.check_mode else ():
+        due = ((each, [name for name in each.in_phase(Phase.CORDONED) if name not in each.released]) for each in turn)
+        await asyncio.gather(*(each.release(hosts) for each, hosts in due if hosts))
+
+
+async def cordon(batch: Batch) -> None:
+    """The mark comes last, so a drain that fails is undone as any other."""
+    batch.move(batch.hosts, Phase.LEAVING)
+    await leaving.stop_traffic(batch)
+    await leaving.drain(batch)
+    await leaving.undo(batch)
+    batch.run.cordoning = "set"
+    batch.move(batch.in_phase(Phase.OUT), Phase.CORDONED)
+    await keep_out(batch)
+    if not batch.run.causes and not batch.run.check_mode:
+        batch.run.world.say(f"{listing(batch.hosts)}: cordoned")
+
+
+async def uncordon(batch: Batch) -> None:
+    """After the survey. A host that is not healthy keeps its cordon."""
+    run, holds = batch.run, batch.run.holds
+    cordoned = [name for name in batch.hosts if name in holds and holds[name].cordon]
+    for name in (name for name in batch.hosts if name not in cordoned):
+        if name in holds:
+            batch.stop(f"{name} is not cordoned. A rollout or a role has it out, so roll it, or use put_back.", [name])
+        else:
+            run.world.say(f"{name}: is not cordoned")
+    batch.move(cordoned, Phase.RETURNING)
+    for balancer in batch.balancers:
+        # It may have been down when it was cordoned, and must be healthy all the same.
+        balancer.served = set(cordoned)
+    await returning.put_back(batch, Watcher())
+    await leaving.give_up(batch)
+    for name in () if run.check_mode else batch.in_phase(Phase.DONE):
+        if not any(name in each.serving for each in batch.balancers):
+            batch.stop(
+                f"{name} is no longer cordoned, but does not serve: it was disabled before its cordon. Enable it.",
+                [name],
+            )

@@ -1,0 +1,1 @@
+../../../../collection/plugins/plugin_utils/rollout/core/waiting.py
