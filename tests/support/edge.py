@@ -39,16 +39,21 @@ class Edge(contextlib.ExitStack):
                 path = self.files / name
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(text if isinstance(text, bytes) else self._filled(text).encode())
-            default = 0 if self._match[0].endswith("_int") else "none"
-            proxies = self._proxies.format(files=self.files, map=self._match[0], acl=self._match[1], default=default)
             self._options["global_lines"] = self._filled(self._options.get("global_lines", ""))
             wrapper = [self._filled(word) for word in self._wrapper]
-            self.lb = stack.enter_context(HAProxy(proxies, wrapper=wrapper, **self._options))
+            self.lb = stack.enter_context(HAProxy(self._formatted(self._proxies), wrapper=wrapper, **self._options))
             self.push(stack.pop_all())
         return self
 
     def _filled(self, text):
         return text.replace("{files}", str(self.files))
+
+    def _formatted(self, proxies):
+        default = 0 if self._match[0].endswith("_int") else "none"
+        return proxies.format(files=self.files, map=self._match[0], acl=self._match[1], default=default)
+
+    def configure(self, proxies):
+        self.lb.configure(self._formatted(proxies))
 
     def start(self, module, wrapper=(), **arguments):
         given = {"socket": self.lb.socket, "path": str(self.files / PATHS[module])} | arguments
@@ -72,6 +77,16 @@ class Edge(contextlib.ExitStack):
             connection.sendall(f"GET / HTTP/1.0\r\nkey: {key}\r\n\r\n".encode())
             head, body = b"".join(iter(lambda: connection.recv(1 << 16), b"")).decode().split("\r\n\r\n")
         return "blocked" if " 403 " in head else body
+
+    def now_and_after_a_reload(self, probe):
+        """What a client finds, which must be the same both times."""
+        found = probe()
+        self.lb.reload()
+        assert probe() == found
+        return found
+
+    def answers(self, *keys):
+        return self.now_and_after_a_reload(lambda: [self.answer(key) for key in keys])
 
     def served(self, name="www.test"):
         return served(self.files / "tls.sock", name)

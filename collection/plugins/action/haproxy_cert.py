@@ -8,3 +8,4 @@ from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.with_source imp
 
 class ActionModule(SourceAction):
     MODULE = "haproxy_cert"
+    SOURCES = (("src", "content"), ("key_src", "key_content"))

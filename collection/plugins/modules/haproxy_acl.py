@@ -28,6 +28,8 @@ options:
     description:
       - >-
         A list of patterns, or one. New ones come last, in this order.
+      - >-
+        In an ACL of addresses, comments after C(;) or C(#) and further columns are dropped, also from a file.
     type: raw
   content:
     description:
@@ -46,6 +48,13 @@ options:
       - >-
         Have only those entries, and in that order. From HAProxy 2.4 on, no request sees a state in between.
     type: bool
+    default: false
+  allow_empty:
+    description:
+      - >-
+        Let O(exclusive), or loading the file, remove all entries.
+    type: bool
+    version_added: 2.0.0
     default: false
   src:
     description:
@@ -77,6 +86,14 @@ options:
         V(false) leaves the files alone, so that the next reload undoes the change.
     type: bool
     default: true
+  allow_unloaded:
+    description:
+      - >-
+        Write only the files where HAProxy is not running, does not know O(path) yet, or cannot take the
+        change without a reload. A file that the configuration on disk already names needs no such leave.
+    type: bool
+    version_added: 2.0.0
+    default: false
   socket:
     description:
       - >-
@@ -174,8 +191,9 @@ notes:
   - >-
     Without O(entries), O(content) and O(src), HAProxy gets what its file holds, as by a reload.
   - >-
-    Without O(exclusive), an entry that only HAProxy or only the file has is given to the other, with a
-    warning. One that has a different value in each stops the task.
+    Without O(exclusive), only the given entries change, even where HAProxy and the file differ in others.
+  - >-
+    With C(no_log) or a vaulted O(src), no entry shows in a diff, a warning or an error.
   - >-
     Check mode does not see that HAProxy would refuse an entry.
 """
@@ -230,5 +248,12 @@ file:
     - >-
       The file on this host. Null if none was used.
   type: str
+  returned: success
+loaded:
+  description:
+    - >-
+      False if only the files have the change, which then takes effect at the next start or reload.
+  type: bool
+  version_added: 2.0.0
   returned: success
 """

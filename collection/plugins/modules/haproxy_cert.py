@@ -7,13 +7,14 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: haproxy_cert
-short_description: "Renew, add or remove an HAProxy certificate, live and on disk"
+short_description: "Change an HAProxy certificate, CA file or CRL, live and on disk"
 version_added: 1.1.0
 author: The sluice.lb authors (!UNKNOWN)
 description:
   - >-
-    Checks that the key matches, the chain parses and the certificate has not expired. Then it changes every
-    running process, reads the fingerprint back, and writes the files, so that a reload changes nothing.
+    Checks that the key matches, that the certificate is valid now, and that clients which verify the old one
+    will verify the new one. Then it changes every running process, reads the fingerprint back, and writes the
+    files, so that a reload changes nothing.
   - >-
     If HAProxy refuses, the old certificate and the old file stay. The key never shows in a result, a diff or
     a command line.
@@ -29,12 +30,43 @@ options:
     description:
       - >-
         The certificate, then its chain, and its key anywhere, as PEM. The key may be left out where HAProxy
-        takes it from a file beside O(path).
+        takes it from a file of its own, and the chain where the old one has signed this certificate too.
       - >-
         Without this and O(src), HAProxy gets what is in the file now.
       - >-
         Secret: it never shows in a result or on a command line.
     type: str
+  key_content:
+    description:
+      - >-
+        The private key, if it is not in O(content) or O(src). It is saved where HAProxy reads it.
+      - >-
+        Secret: it never shows in a result or on a command line.
+    type: str
+    version_added: 2.0.0
+  key_src:
+    description:
+      - >-
+        A file to take in place of O(key_content), such as certbot's C(privkey.pem). O(remote_src) applies to
+        it.
+    type: path
+    version_added: 2.0.0
+  type:
+    description:
+      - >-
+        What O(path) is to HAProxy: a C(crt), a C(ca-file) or a C(crl-file). To change the last two while it
+        runs, HAProxy must be at least 2.8.18, 3.0.14 or 3.2.8.
+    type: str
+    version_added: 2.0.0
+    default: "certificate"
+    choices: ["certificate", "ca_file", "crl_file"]
+  allow_unverified:
+    description:
+      - >-
+        Go ahead although clients that verify now may then fail, as when a name, the chain or a CA is dropped.
+    type: bool
+    version_added: 2.0.0
+    default: false
   crt_list:
     description:
       - >-
@@ -83,6 +115,14 @@ options:
         V(false) leaves the files alone, so that the next reload undoes the change.
     type: bool
     default: true
+  allow_unloaded:
+    description:
+      - >-
+        Write only the files where HAProxy is not running, does not know O(path) yet, or cannot take the
+        change without a reload. A file that the configuration on disk already names needs no such leave.
+    type: bool
+    version_added: 2.0.0
+    default: false
   socket:
     description:
       - >-
@@ -178,9 +218,9 @@ options:
     version_added: 2.0.0
 notes:
   - >-
-    The PEM must fit HAProxy's C(tune.bufsize), and 16,000 bytes.
+    The PEM must fit HAProxy's C(tune.bufsize).
   - >-
-    It refuses to work while someone else has a transaction open. CA files and OCSP responses are left alone.
+    It refuses to work while someone else has a transaction open.
 """
 
 EXAMPLES = r"""
@@ -188,6 +228,19 @@ EXAMPLES = r"""
   sluice.lb.haproxy_cert:
     path: /etc/haproxy/certs/www.pem
     src: www.pem
+
+- name: Renew one from certbot's two files on the load balancer
+  sluice.lb.haproxy_cert:
+    path: /etc/haproxy/certs/www.pem
+    src: /etc/letsencrypt/live/www/fullchain.pem
+    key_src: /etc/letsencrypt/live/www/privkey.pem
+    remote_src: true
+
+- name: Publish a new CRL for client certificates
+  sluice.lb.haproxy_cert:
+    path: /etc/haproxy/clients.crl
+    type: crl_file
+    src: clients.crl
 
 - name: Load what is on disk now
   sluice.lb.haproxy_cert:
@@ -204,7 +257,7 @@ RETURN = r"""
 certificate:
   description:
     - >-
-      The one that HAProxy has now. Null with O(state=absent).
+      The one that HAProxy has now. Null with O(state=absent), and for a CA file or a CRL.
   type: dict
   returned: success
   contains:
@@ -307,5 +360,12 @@ files:
       The files on this host that were written or deleted.
   type: list
   elements: str
+  returned: success
+loaded:
+  description:
+    - >-
+      False if only the files have the change, which then takes effect at the next start or reload.
+  type: bool
+  version_added: 2.0.0
   returned: success
 """

@@ -22,6 +22,8 @@ pub struct Input {
     pub arguments: Map<String, Value>,
     pub check_mode: bool,
     pub diff: bool,
+    /// The task has `no_log`, or its action has put the text of a vault into the arguments.
+    pub is_secret: bool,
 }
 
 impl Input {
@@ -56,8 +58,9 @@ impl Input {
             Some(value) => coerce::boolean(value).with_context(|| format!("{key} must be true or false")),
         };
         let (check_mode, diff) = (flag("_ansible_check_mode")?, flag("_ansible_diff")?);
+        let is_secret = flag("_ansible_no_log")? || flag("_ansible_sluice_vaulted")?;
         arguments.retain(|key, _| !key.starts_with("_ansible_"));
-        Ok(Input { arguments, check_mode, diff })
+        Ok(Input { arguments, check_mode, diff, is_secret })
     }
 }
 

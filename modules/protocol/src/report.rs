@@ -32,6 +32,7 @@ impl Change {
 #[derive(Default)]
 pub struct Report {
     pub(crate) changed: bool,
+    pub(crate) is_secret: bool,
     warnings: Vec<String>,
     /// As JSON. A tree of values would cost many times the memory of a large result, and a `RawValue` a
     /// second pass over it.
@@ -65,6 +66,11 @@ impl Report {
             out.write_all(json)?;
         }
         out.write_all(b"}\n")
+    }
+
+    /// Whether the task has `no_log` or a vaulted source. Then no warning, diff or error may quote the user's data.
+    pub fn is_secret(&self) -> bool {
+        self.is_secret
     }
 
     /// Adds a warning, once. Warnings print even under `no_log`.

@@ -140,7 +140,10 @@ fn steps<M: Module>(input: Input, report: &mut Report, progress: &Progress) -> R
     let mut secrets = Secrets::default();
     secrets.take_from(&declared, arguments.as_object_mut().expect("it was made from a map"));
     progress.secrets.get_or_init(|| secrets);
-    report.set("invocation", BTreeMap::from([("module_args", arguments)]));
+    report.is_secret = input.is_secret;
+    if !input.is_secret {
+        report.set("invocation", BTreeMap::from([("module_args", arguments)]));
+    }
     let plan = M::plan(options?, report)?;
     let changes = plan.changes();
     progress.is_applying.store(!input.check_mode, Ordering::Relaxed);

@@ -68,6 +68,12 @@ pub fn replace_like(path: &Path, content: &[u8], model: &Path) -> Result<()> {
     write(path, content, Owner::Kept, model)
 }
 
+/// Writes a file that only this user can read.
+pub fn create_private(path: &Path, content: &[u8]) -> Result<()> {
+    let model = tempfile::Builder::new().prefix(DRAFT).suffix(DRAFT_END).tempfile_in(folder(path))?;
+    write(path, content, Owner::Kept, model.path())
+}
+
 /// Whether [`replace`] can keep the file's owner, as far as can be told without trying.
 pub fn require_replaceable(path: &Path) -> Result<()> {
     require_unmounted(path)?;

@@ -86,7 +86,7 @@ def test_a_bad_pem_never_reaches_haproxy(make_edge):
         (new.leaf + rsa.key, "does not match"),
         (rsa.leaf + Issued("www.test", kind="rsa").key, "does not match"),
         (new.chain + new.leaf + new.key, "must come before the chain"),
-        (new.leaf + new.chain, "one private key, and has 0"),
+        (new.leaf + new.chain, "no private key"),
         (new.pem + other.key, "has 2"),
         (new.key, "no certificate"),
         (new.leaf + new.key_as(passphrase=b"x"), "passphrase"),
@@ -96,7 +96,7 @@ def test_a_bad_pem_never_reaches_haproxy(make_edge):
         (new.leaf + new.key.replace("\n", "!\n", 2), "damaged"),
         (Issued("www.test", days=(-9, -1)).pem, "expired at"),
         (Issued("www.test", days=(1, 9)).pem, "not valid until"),
-        (new.pem + new.chain * 40, "16000 bytes"),
+        (new.pem + new.chain * 40, "tune.bufsize takes 16000"),
         ("/etc/www.pem", "no PEM block"),
     ]:
         result = edge.refuses(CERT, cause, content=content)
@@ -171,14 +171,13 @@ def test_what_a_reload_would_miss_is_not_removed(make_edge):
 def test_what_may_surprise_is_a_warning(make_edge):
     edge = make_edge()
     task = {"path": f"{edge.files}/certs/a.pem", "crt_list": f"{edge.files}/certs"}
-    first, shadowed = ok(edge.run(CERT, content=Issued("www.test").pem, **task))["warnings"]
+    shadowed, first = ok(edge.run(CERT, content=Issued("www.test").pem, **task))["warnings"]
     assert ("sorts before" in first, "www.pem has www.test too" in shadowed) == (True, True)
-    alone = Issued("default.test")
-    [unchained] = ok(edge.run(CERT, path=f"{edge.files}/default.pem", content=alone.leaf + alone.key))["warnings"]
-    assert "had a chain" in unchained
     old = Issued(title="Old", issuer=root(), days=(-9, -1))
-    lost, expired = ok(edge.run(CERT, content=Issued("other.test").pem + old.leaf))["warnings"]
-    assert (lost.endswith("good for www.test"), expired.endswith("at Old")) == (True, True)
+    [expired] = ok(edge.run(CERT, path=f"{edge.files}/default.pem", content=Issued("default.test").pem + old.leaf))[
+        "warnings"
+    ]
+    assert expired.endswith("at /CN=Old")
 
 
 @pytest.mark.every_haproxy
@@ -193,7 +192,8 @@ def test_a_key_in_a_file_of_its_own(make_edge):
     assert (edge.served(), edge.pem.read_text()) == (new.der, new.leaf + new.chain)
     edge.assert_a_reload_changes_nothing()
     ok(edge.run(CERT, content=newer.pem))
-    assert (edge.served(), edge.pem.stat().st_mode & 0o777) == (newer.der, 0o600)
+    assert (edge.served(), edge.pem.read_text(), key.read_text()) == (newer.der, newer.leaf + newer.chain, newer.key)
+    assert key.stat().st_mode & 0o777 == 0o600
     edge.assert_a_reload_changes_nothing()
 
 

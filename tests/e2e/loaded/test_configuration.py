@@ -40,11 +40,14 @@ def test_a_container_without_a_master_is_read_from_outside_its_chroot(haproxy):
 
 
 @pytest.mark.needs_haproxy(since="3.2")
-def test_a_key_that_a_crt_list_names_is_not_left_behind(haproxy):
-    old = Issued("www.test")
-
-    texts = {"crt.list": "{files}/www.pem [key {files}/own]\n", "www.pem": old.leaf + old.chain, "own": old.key}
-    with Edge(haproxy, texts) as edge:
-        edge.refuses(CERT, f"from {edge.files}/own", content=Issued("www.test").pem)
-        edge.lb.reload()
-        assert edge.served() == old.der
+def test_a_certificate_that_the_configuration_names_in_any_way_is_not_removed(haproxy):
+    texts = {f"{name}.pem": Issued(f"{name}.test").pem for name in ("based", "own/stored", "own/plain", "ca", "used")}
+    stores = "crt-store web\n crt-base {files}/own\n load crt stored.pem alias site\n load crt plain.pem\n"
+    binds = " bind {files}/2.sock ssl crt based.pem crt @web/site ca-file {files}/ca.pem\n"
+    binds += "frontend other\n bind {files}/3.sock ssl\n ssl-f-use crt used.pem\n"
+    options = {"global_lines": 'crt-base "$BASE"', "wrapper": ["env", "BASE={files}"]}
+    with Edge(haproxy, texts, proxies=stores + PROXIES + binds, **options) as edge:
+        for path in ["based.pem", "@web/site", "@web/plain.pem", *(f"{edge.files}/{name}" for name in texts)]:
+            edge.refuses(CERT, "itself", path=path, state="absent")
+        ok(edge.run(CERT, state="absent"))
+        edge.assert_a_reload_changes_nothing()

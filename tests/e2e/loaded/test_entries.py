@@ -2,10 +2,11 @@
 
 import pytest
 
+from support.certificates import Issued
 from support.edge import PROXIES, hammering
 from support.modules import failed, ok
 
-MAP, ACL = "haproxy_map", "haproxy_acl"
+MAP, ACL, CERT = "haproxy_map", "haproxy_acl", "haproxy_cert"
 ODD = ["a b", "a;show info", "back\\slash\\", "ends <<", "<<", "'\"quoted\"'", "@1", "x #y", "a\tb", "é☃", "0x1"]
 
 
@@ -115,18 +116,113 @@ def test_no_payload_exceeds_a_small_buffer(make_edge):
     edge.refuses(ACL, "too long", "tune.bufsize", entries="p" * 3200)
 
 
-def test_what_only_one_side_has_is_kept_and_a_conflict_stops(make_edge):
-    edge = make_edge({"map": "a 1\n"})
-    edge.lb.cli(f"add map {edge.map} live 1;add map {edge.map} a shadowed")
-    edge.map.write_text("a 1\nsaved 1\n")
-    warnings = ok(edge.run(MAP, entries={"b": 1}))["warnings"]
-    assert [warning.split()[0] for warning in warnings] == ["live", "saved"]
-    assert edge.live() == ["a 1", "saved 1", "live 1", "b 1"]
-    edge.assert_a_reload_changes_nothing()
+@pytest.mark.every_haproxy
+def test_a_task_changes_only_the_entries_that_it_names(make_edge):
+    edge = make_edge({"map": "a 1\nrevoked 1\n"})
     edge.lb.cli(f"set map {edge.map} a 2;add map {edge.map} two\\ words 1")
-    edge.refuses(MAP, '"a"; "two"', "without entries", entries={"c": 1})
-    assert ok(edge.run(MAP))["changed"]
-    assert edge.live() == ["a 1", "saved 1", "live 1", "b 1"]
+    edge.map.write_text("a 1\nunloaded 1\n")
+    [warning] = ok(edge.run(MAP, entries={"b": 1}))["warnings"]
+    assert ("differ" in warning, edge.map.read_text()) == (True, "a 1\nunloaded 1\nb 1\n")
+    assert [edge.answer(key) for key in ("a", "b", "revoked", "unloaded", "two words")] == ["2", "1", "1", "none", "1"]
+    edge.lb.reload()
+    assert [edge.answer(key) for key in ("a", "b", "revoked", "unloaded")] == ["1", "1", "none", "1"]
+
+
+def test_nothing_is_wiped_without_leave(make_edge):
+    edge = make_edge({"map": "a 1\n", "acl": "10.0.0.1\n"}, match=("map_str", "ip"))
+    edge.refuses(MAP, "allow_empty", entries={}, exclusive=True)
+    edge.refuses(MAP, "allow_empty", content="# only this\n", exclusive=True, persist=False)
+    edge.refuses(ACL, "allow_empty", content="; only this\n", exclusive=True)
+    edge.acl.write_text("")
+    edge.refuses(ACL, "allow_empty")
+    assert [edge.answer(key) for key in ("a", "10.0.0.1")] == ["1", "blocked"]
+    ok(edge.run(MAP, entries={}, exclusive=True, allow_empty=True))
+    ok(edge.run(ACL, allow_empty=True))
+    assert edge.answers("a", "10.0.0.1") == ["none", "none"]
+
+
+PUBLISHED = "; comment\n192.0.2.0/24 ; REF1\n198.51.100.7\t9\n203.0.113.9 # why\n203.0.113.9;again\n"
+
+
+@pytest.mark.every_haproxy
+def test_a_published_block_list(make_edge):
+    edge = make_edge(match=("map_str", "ip"))
+    assert [ok(edge.run(ACL, content=PUBLISHED))["changed"] for _ in range(2)] == [True, False]
+    assert edge.acl.read_text() == "192.0.2.0/24\n198.51.100.7\n203.0.113.9\n"
+    assert edge.answers("192.0.2.5", "198.51.100.7", "203.0.113.9", "9.9.9.9") == ["blocked"] * 3 + ["none"]
+    edge.refuses(ACL, "192.0.2.9", entries="192.0.2.1 - 192.0.2.9")
+    edge.acl.write_text("# downloaded in place\n; comment\n9.9.9.9 ; REF2\n")
+    ok(edge.run(ACL))
+    assert edge.answers("192.0.2.5", "9.9.9.9") == ["none", "blocked"]
+
+
+def test_in_an_acl_of_text_a_remark_is_text(edge):
+    ok(edge.run(ACL, content=PUBLISHED))
+    assert edge.answers("; comment", "203.0.113.9 # why", "203.0.113.9") == ["blocked", "blocked", "none"]
+
+
+def routed(*backends):
+    rule = "    use_backend be_%[req.fhdr(key),map({files}/map)]\n"
+    answer = "backend be_{0}\n    http-request return status 200 content-type text/plain string {0}\n"
+    return PROXIES[: PROXIES.index("    http-request return status 200")] + rule + "".join(map(answer.format, backends))
+
+
+@pytest.mark.every_haproxy
+def test_a_map_that_chooses_backends_must_name_them(make_edge):
+    edge = make_edge({"map": "a blue\nold gone\n"}, proxies=routed("blue", "green"))
+    edge.refuses(MAP, '"be_gren"', "allow_missing_backends", entries={"a": "gren"})
+    edge.configure(routed("blue", "red"))
+    edge.refuses(MAP, "in the running HAProxy", entries={"a": "red"})
+    edge.refuses(MAP, "the next reload", entries={"a": "green"})
+    ok(edge.run(MAP, entries={"b": "blue"}))
+    assert edge.answers("a", "b") == ["blue", "blue"]
+    ok(edge.run(MAP, entries={"a": "later"}, allow_missing_backends=True))
+    assert "a later" in edge.live()
+
+
+@pytest.mark.parametrize("when", ["configured", "not configured", "not running"])
+def test_one_task_serves_the_first_deploy_and_later_ones(make_edge, when):
+    edge, new = make_edge(match=("map_str", "ip")), Issued("new.test")
+    proxies = PROXIES.replace("/map,", "/new.map,").replace("/acl ", "/new.acl ").replace("default.pem", "new.pem")
+    tasks = [
+        (MAP, {"path": f"{edge.files}/new.map", "entries": {"a": 1}, "_ansible_no_log": True}),
+        (ACL, {"path": f"{edge.files}/new.acl", "content": PUBLISHED}),
+        (CERT, {"path": f"{edge.files}/new.pem", "content": new.pem}),
+    ]
+    if when == "configured":
+        edge.configure(proxies)
+    elif when == "not running":
+        edge.lb.kill()
+        tasks = tasks[:1]
+        proxies = PROXIES.replace("/map,", "/new.map,")
+    leave = {} if when == "configured" else {"allow_unloaded": True}
+
+    def deploy():
+        return {(ok(result)["changed"], result["loaded"]) for result in (edge.run(m, **t, **leave) for m, t in tasks)}
+
+    for module, task in tasks if leave else []:
+        failed(edge.run(module, **task), "allow_unloaded")
+    assert (list(edge.files.glob("new.*")), deploy()) == ([], {(True, False)})
+    assert {path.stat().st_mode & 0o777 for path in edge.files.glob("new.[mp]*")} == {0o600}
+    edge.configure(proxies)
+    edge.lb.restart()
+    assert (deploy(), edge.answer("a")) == ({(False, True)}, "1")
+    assert when == "not running" or (edge.answer("192.0.2.5"), edge.served("new.test")) == ("blocked", new.der)
+
+
+def test_a_secret_task_quotes_no_entry(make_edge):
+    edge = make_edge({"map": "sesame0 1\n  # sesame1\n", "acl": "10.0.0.1\n"}, match=("map_str", "ip"))
+    edge.lb.cli(f"add map {edge.map} sesame2 1")
+    for module, task in [
+        (MAP, {"content": "sesame3 1\nsesame3 2\nsesame0 sesame4\n"}),
+        (MAP, {"entries": {"sesame 5": "1"}}),
+        (MAP, {"entries": {"a": "sesame" * 3000}}),
+        (MAP, {"entries": {"a": "1"}, "exclusive": True}),
+        (ACL, {"entries": ["sesame6"]}),
+    ]:
+        shown = edge.run(module, **task, _ansible_diff=True, _ansible_check_mode=module == MAP)
+        assert "sesame" in str([shown.get(key) for key in ("msg", "warnings", "diff")])
+        assert "sesame" not in str(edge.run(module, **task, _ansible_diff=True, _ansible_no_log=True))
 
 
 @pytest.mark.every_haproxy

@@ -31,15 +31,16 @@ def test_sources_on_the_controller_and_the_order_of_a_dictionary(make_edge, fold
     (folder / "files").mkdir()
     (folder / "files/list").write_bytes(b"\xef\xbb\xbf# caf\xe9\r\nb\r\na\r\n")
     (folder / "files/wide").write_text("a\n", encoding="utf-16")
-    (folder / "files/www.pem").write_text(new.pem)
+    (folder / "files/www.pem").write_text(new.leaf + new.chain)
+    (folder / "files/www.key").write_text(new.key)
     vault = ["--vault-password-file", ansible.write("password", "password")]
-    ansible.run("ansible-vault", "encrypt", *vault, folder / "files/www.pem")
+    ansible.run("ansible-vault", "encrypt", *vault, folder / "files/www.key")
     acl = {"path": str(edge.acl)}
     tasks = [
         {"sluice.lb.haproxy_acl": acl | {"src": "list"}},
         {"sluice.lb.haproxy_acl": acl | {"src": str(edge.acl), "remote_src": "yes"}},
         {"sluice.lb.haproxy_map": {"path": str(edge.map), "entries": "{{ dict([('z', 1), ('a', 2)]) }}"}},
-        {"sluice.lb.haproxy_cert": {"path": str(edge.pem), "src": "www.pem"}},
+        {"sluice.lb.haproxy_cert": {"path": str(edge.pem), "src": "www.pem", "key_src": "www.key"}},
         {"sluice.lb.haproxy_acl": acl | {"src": "missing"}},
         {"sluice.lb.haproxy_acl": acl | {"src": "wide"}},
     ]
@@ -74,6 +75,29 @@ def test_the_key_shows_nowhere(make_edge, ansible, stack):
     assert (len(outcomes), edge.served()) == (3, new.der)
     said = run.stdout + json.dumps(outcomes) + accounts.shell("cat /var/log/sudo") + edge.lb.log.read_text()
     assert not [line for line in new.key.splitlines()[1:-1] if line in said]
+
+
+@pytest.mark.parametrize("version", ["2.14", "2.22"])
+def test_secret_entries_show_nowhere(make_edge, folder, stack, version):
+    address, ansible = free_address(), Ansible(folder, VENVS[version])
+    edge = make_edge(match=("map_str", "ip"), global_lines=f"stats socket {at(address)} level admin")
+    login = stack.enter_context(Accounts()).login("plain")
+    ansible.inventory(lb={"cached": login, "uncached": LOCAL | {"sluice_lb_cache": False}})
+    keys = ansible.write("keys", "sesame1 1\nsesame1 2\n")
+    vault = ["--vault-password-file", ansible.write("password", "password")]
+    ansible.run("ansible-vault", "encrypt", *vault, keys)
+    task = {"socket": f"tcp://{at(address)}", "path": str(edge.map), "persist": False}
+    tasks = [
+        {"sluice.lb.haproxy_map": task | {"src": str(keys)}},
+        {"sluice.lb.haproxy_acl": task | {"src": str(keys), "path": str(edge.acl)}},
+        {"sluice.lb.haproxy_map": task | {"content": "{{ 'SESAME2 1\nSESAME2 2' | lower }}"}, "no_log": True},
+    ]
+    run = ansible.playbook(
+        [{"hosts": "lb", "gather_facts": False, "ignore_errors": True, "tasks": tasks}], *vault, "-vvv", "--diff"
+    )
+    assert (edge.answer("sesame1"), edge.answer("sesame2"), run.stdout.count("ignored=1")) == ("1", "1", 2)
+    assert "hidden entries change" in run.stdout
+    assert "sesame" not in run.stdout + (run.stderr or "")
 
 
 class Site:

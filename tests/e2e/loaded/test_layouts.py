@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.certificates import Issued, root
+from support.certificates import Issued
 from support.edge import PROXIES
 from support.modules import ok
 
@@ -83,17 +83,6 @@ def test_a_bundle(make_edge):
     else:
         assert ok(edge.run(CERT, path=part, content=new.pem, **listed))["files"] == [part]
         assert_served_before_and_after_a_reload(edge, {"b.test": new})
-
-
-@pytest.mark.every_haproxy
-def test_the_ocsp_files_of_the_old_certificate(make_edge):
-    edge, new = make_edge(), Issued("www.test")
-    (edge.files / "www.pem.ocsp").write_bytes(b"0")
-    (edge.files / "www.pem.issuer").write_text(root().leaf)
-    edge.refuses(CERT, "www.pem.issuer is not the issuer", content=new.pem)
-    (edge.files / "www.pem.issuer").write_text(new.chain)
-    [warning] = ok(edge.run(CERT, content=new.pem))["warnings"]
-    assert "www.pem.ocsp is the OCSP response of the old" in warning
 
 
 @pytest.mark.every_haproxy

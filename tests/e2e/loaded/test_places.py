@@ -139,12 +139,12 @@ def test_names_with_a_prefix(haproxy):
     store = "crt-store web\n    load crt {files}/www.pem alias www\n"
     rule = "    bind {files}/stored.sock ssl crt @web/www\n    acl virtual path -f virt@list\n"
     with Edge(haproxy, proxies=store + PROXIES.replace("({files}", "(opt@{files}") + rule) as edge:
+        edge.map.unlink()
         ok(edge.run(MAP, path=f"opt@{edge.map}", entries={"a": 1}))
         assert (edge.answer("a"), edge.map.read_text()) == ("1", "a 1\n")
         edge.refuses(ACL, "has no file", "persist: false", path="virt@list", entries="/a")
         ok(edge.run(ACL, path="virt@list", entries="/a", persist=False))
         new = Issued("www.test")
-        edge.refuses(CERT, "host_path", path="@web/www", content=new.pem)
-        ok(edge.run(CERT, path="@web/www", host_path=str(edge.pem), content=new.pem))
+        ok(edge.run(CERT, path="@web/www", content=new.pem))
         assert (served(edge.files / "stored.sock", "www.test"), edge.served()) == (new.der, new.der)
         edge.assert_a_reload_changes_nothing()

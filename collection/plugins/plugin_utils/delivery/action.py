@@ -41,6 +41,8 @@ class BinaryAction(TargetAction):
     """
 
     MODULE: str
+    # Whether arguments that are not declared secret may well be, as a map's keys from a vaulted variable.
+    MAY_HOLD_SECRETS = False
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         # Not a class attribute, which ansible-core 2.14 would overwrite.
@@ -109,11 +111,11 @@ class BinaryAction(TargetAction):
 
     def _start(self, cache: str, candidates: list[Binary]) -> Reply:
         script = scripts.run(cache, self.MODULE, candidates, self._compute_environment_string())
-        modes = {"_ansible_check_mode": bool(self._task.check_mode), "_ansible_diff": bool(self._task.diff)}
+        modes = {f"_ansible_{mode}": bool(getattr(self._task, mode)) for mode in ("check_mode", "diff", "no_log")}
         arguments = wire.encode({**self._task.args, **modes})
         # A command line shows in `ps`, in sudo's log and with -vvv. A secret may be under a misspelled option, so
         # what counts is that the module takes one.
-        private = self._task.no_log or MODULES[self.MODULE]["secret_options"]
+        private = self._task.no_log or self.MAY_HOLD_SECRETS or MODULES[self.MODULE]["secret_options"]
         with self._at_most_once():
             return self._script(script, arguments.encode(), inline=None if private else arguments)
 

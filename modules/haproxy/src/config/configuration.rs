@@ -17,7 +17,7 @@ use crate::name::{Name, ServerId};
 
 #[derive(Debug)]
 pub struct Configuration {
-    sections: Sections,
+    pub(super) sections: Sections,
     local_peer: Known<String>,
     /// The place of each backend's section, and its servers once they have been asked for.
     backends: HashMap<String, (usize, OnceCell<Known<Backend>>)>,

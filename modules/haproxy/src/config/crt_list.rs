@@ -3,7 +3,7 @@
 //! A crt-list has no quotes, escapes or variables. A line is a name, then any options in brackets, then filters.
 
 /// `crt-base`, which HAProxy puts before a relative name.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Base<'a>(pub Option<&'a str>);
 
 impl Base<'_> {
@@ -26,23 +26,25 @@ impl Base<'_> {
         word == name || self.join(word) == name
     }
 
-    /// What follows the name, if this line of a crt-list is for the certificate.
-    fn rest(self, line: &[u8], name: &str) -> Option<String> {
-        let line = String::from_utf8_lossy(line);
-        let word = line.split_ascii_whitespace().next().filter(|_| !line.starts_with('#'))?;
-        let first = word.split('[').next().filter(|first| self.is_name_of(first, name))?;
-        Some(line.split_once(first)?.1.trim_end().into())
+    /// The certificate's name, and its options and filters, for each line of a crt-list's file.
+    pub fn entries(self, list: &[u8]) -> Vec<(String, String)> {
+        let entry = |line: &str| {
+            let word = line.split_ascii_whitespace().next().filter(|_| !line.starts_with('#'))?;
+            let first = word.split('[').next()?;
+            Some((self.join(first), line.split_once(first)?.1.trim_end().into()))
+        };
+        String::from_utf8_lossy(list).lines().filter_map(entry).collect()
     }
 
     /// The options and filters of each line that a crt-list's file has for the certificate.
     pub fn rests(self, list: &[u8], name: &str) -> Vec<String> {
-        list.split(|byte| *byte == b'\n').filter_map(|line| self.rest(line, name)).collect()
+        self.entries(list).into_iter().filter(|(its, _)| its == name).map(|(_, rest)| rest).collect()
     }
 
     /// A crt-list's file without the certificate's lines. `None` if it has none.
     pub fn without(self, list: &[u8], name: &str) -> Option<Vec<u8>> {
         let lines = list.split_inclusive(|byte| *byte == b'\n');
-        let kept = Vec::from_iter(lines.filter(|line| self.rest(line, name).is_none()).flatten().copied());
+        let kept = Vec::from_iter(lines.filter(|line| self.rests(line, name).is_empty()).flatten().copied());
         (kept.len() < list.len()).then_some(kept)
     }
 }
@@ -56,6 +58,12 @@ pub fn appended(list: &[u8], name: &str) -> Vec<u8> {
 /// The name that stands for `NAME.rsa` and `NAME.ecdsa` together, where it is no file itself.
 pub fn bundle_of(name: &str) -> Option<&str> {
     name.rsplit_once('.').filter(|(_, kind)| ["rsa", "ecdsa", "dsa"].contains(kind)).map(|(bundle, _)| bundle)
+}
+
+/// The words between a line's brackets.
+pub fn options(rest: &str) -> Vec<&str> {
+    let inside = rest.trim_start().strip_prefix('[').and_then(|rest| rest.split(']').next());
+    inside.unwrap_or_default().split_ascii_whitespace().collect()
 }
 
 /// The names that a line's filters serve its certificate for. `rest` is what follows its name. None means its own.

@@ -9,6 +9,7 @@ mod certificates;
 mod conditions;
 mod configuration;
 pub mod crt_list;
+mod patterns;
 mod reader;
 mod sections;
 mod server_line;
@@ -21,6 +22,7 @@ mod words;
 
 pub use self::address::Target;
 pub use self::binds::Bind;
+pub use self::certificates::{Sources, TlsFiles};
 pub use self::configuration::{Configuration, StateSource};
 pub use self::reader::Start;
 pub use self::sections::File;

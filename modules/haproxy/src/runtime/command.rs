@@ -78,7 +78,12 @@ impl Command {
     }
 
     /// Adds lines after the command. HAProxy unescapes nothing in them.
-    pub fn payload<'a>(mut self, lines: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+    pub fn payload<'a>(self, lines: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        self.unlimited_payload(lines)?.within_limit()
+    }
+
+    /// For a caller that knows the size of HAProxy's buffer, and checks against it.
+    pub(crate) fn unlimited_payload<'a>(mut self, lines: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let mut payload = String::new();
         for line in lines {
             // An empty line ends the payload, and HAProxy 2 runs what follows as commands.
@@ -91,7 +96,7 @@ impl Command {
         }
         ensure!(!payload.is_empty(), "the payload of `{}` is empty", self.verb);
         self.payload = Some(payload);
-        self.within_limit()
+        Ok(self)
     }
 
     pub fn expecting(self, success: Success) -> Self {

@@ -27,6 +27,8 @@ const SPEC: Spec = Spec {
 options! {
     pub struct Options {
         /// A list of patterns, or one. New ones come last, in this order.
+        ///
+        /// In an ACL of addresses, comments after C(;) or C(#) and further columns are dropped, also from a file.
         entries: Option<Value> = opt::raw(),
         ..common: Common,
     }
@@ -40,7 +42,7 @@ impl Module for HaproxyAcl {
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
         let entries = options.entries.map(|given| patterns::keys(Kind::Acl, &given)).transpose()?;
-        Job::plan(Kind::Acl, entries, options.common, report).map(HaproxyAcl)
+        Job::plan(Kind::Acl, entries, options.common, false, report).map(HaproxyAcl)
     }
 
     fn changes(&self) -> Vec<Change> {

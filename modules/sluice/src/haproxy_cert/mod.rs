@@ -14,17 +14,18 @@ use crate::shared::loaded;
 
 const SPEC: Spec = Spec {
     name: "haproxy_cert",
-    summary: "Renew, add or remove an HAProxy certificate, live and on disk",
+    summary: "Change an HAProxy certificate, CA file or CRL, live and on disk",
     doc: &[
-        "Checks that the key matches, the chain parses and the certificate has not expired. Then it changes every \
-         running process, reads the fingerprint back, and writes the files, so that a reload changes nothing.",
+        "Checks that the key matches, that the certificate is valid now, and that clients which verify the old one will \
+         verify the new one. Then it changes every running process, reads the fingerprint back, and writes the files, \
+         so that a reload changes nothing.",
         "If HAProxy refuses, the old certificate and the old file stay. The key never shows in a result, a diff or \
          a command line.",
     ],
     version_added: "1.1.0",
     notes: &[
-        "The PEM must fit HAProxy's C(tune.bufsize), and 16,000 bytes.",
-        "It refuses to work while someone else has a transaction open. CA files and OCSP responses are left alone.",
+        "The PEM must fit HAProxy's C(tune.bufsize).",
+        "It refuses to work while someone else has a transaction open.",
     ],
     makes_changes: true,
     examples: include_str!("examples.yml"),
@@ -41,7 +42,9 @@ impl Module for HaproxyCert {
         let wish = options.wish()?;
         let (session, target) = options.loaded.open()?;
         let crt_list = options.crt_list.map(|name| (name, options.host_crt_list));
-        let plan = Plan::new(&session, Desired { target, crt_list, wish })?;
+        let desired = Desired { target, crt_list, wish, allow_unverified: options.allow_unverified };
+        let plan = Plan::new(session.as_ref(), desired)?;
+        loaded::report_loaded(&plan.summary.name, plan.summary.is_loaded, report);
         plan.summary
             .notices
             .iter()

@@ -6,12 +6,14 @@ use sluice_protocol::Shape::{List, Str};
 use sluice_protocol::{Change, Report, Returned};
 
 use crate::shared::certificate::{KEYS, Shown};
+use crate::shared::loaded::LOADED;
 
 #[rustfmt::skip]
 pub const RETURNS: &[Returned] = &[
-    Returned::dict("certificate", "The one that HAProxy has now. Null with O(state=absent).", KEYS),
+    Returned::dict("certificate", "The one that HAProxy has now. Null with O(state=absent), and for a CA file or a CRL.", KEYS),
     Returned::dict("previous", "The one that it had, or null.", KEYS),
     Returned::new("files", List(&Str), "The files on this host that were written or deleted."),
+    LOADED,
 ];
 
 pub fn write(summary: &Summary, report: &mut Report) {
@@ -34,8 +36,8 @@ pub fn changes(summary: &Summary) -> Vec<Change> {
     let is_present = summary.after.is_some();
     let mut changes = Vec::from_iter(summary.changes_processes.then(|| Change {
         subject: summary.name.clone(),
-        before: summary.before.as_ref().map(line),
-        after: summary.after.as_ref().map(line),
+        before: summary.before.as_ref().map(line).or(summary.contents.clone().map(|[before, _]| before)),
+        after: summary.after.as_ref().map(line).or(summary.contents.clone().map(|[_, after]| after)),
     }));
     changes.extend(summary.lists.iter().map(|list| Change {
         subject: list.clone(),
@@ -53,11 +55,12 @@ pub fn changes(summary: &Summary) -> Vec<Change> {
 
 pub fn warning(name: &str, notice: &Notice) -> String {
     match notice {
-        Notice::NamesLost(names) => format!("{name} is no longer good for {}", names.join(", ")),
         Notice::ExpiredInChain(names) => format!("the chain of {name} has expired at {}", names.join(", ")),
-        Notice::ChainLost => format!("{name} had a chain and has none now, so clients may not trust it"),
         Notice::OldResponse(path) => {
-            format!("{} is the OCSP response of the old certificate. Renew or remove it", path.display())
+            format!(
+                "{} is not the OCSP response of this certificate, so none is stapled. Renew it",
+                path.display()
+            )
         }
         Notice::KeptByServers => {
             format!("before HAProxy 2.4, the servers that present {name} keep the old one until a reload")

@@ -2,9 +2,9 @@
 
 use std::error::Error;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
-use sluice_haproxy::ops::patterns::{Kind, Listing};
+use sluice_haproxy::ops::patterns::{Kind, Listing, quoted};
 use sluice_protocol::{Change, Module, Report, Spec, opt, options};
 
 use crate::shared::loaded::{self, State};
@@ -29,6 +29,8 @@ options! {
         /// A dictionary of keys and their values. New keys come last, in this order. With O(state=absent) values
         /// do not count, and a list of keys will do.
         entries: Option<Value> = opt::raw(),
+        /// Accept a value that names no backend, in a map that C(use_backend) reads.
+        allow_missing_backends: bool = opt::flag().added("2.0.0"),
         ..common: Common,
     }
 }
@@ -40,8 +42,11 @@ impl Module for HaproxyMap {
     type Options = Options;
 
     fn plan(options: Options, report: &mut Report) -> Result<Self> {
-        let entries = options.entries.map(|given| listing(&given, options.common.state)).transpose()?;
-        Job::plan(Kind::Map, entries, options.common, report).map(HaproxyMap)
+        let entries = options
+            .entries
+            .map(|given| listing(&given, options.common.state, report.is_secret()))
+            .transpose()?;
+        Job::plan(Kind::Map, entries, options.common, options.allow_missing_backends, report).map(HaproxyMap)
     }
 
     fn changes(&self) -> Vec<Change> {
@@ -61,7 +66,7 @@ impl Module for HaproxyMap {
     }
 }
 
-fn listing(given: &Value, state: State) -> Result<Listing> {
+fn listing(given: &Value, state: State, is_secret: bool) -> Result<Listing> {
     let pairs = match given {
         Value::Object(pairs) => pairs,
         keys if state == State::Absent => return patterns::keys(Kind::Map, keys),
@@ -69,11 +74,9 @@ fn listing(given: &Value, state: State) -> Result<Listing> {
     };
     let mut listing = Listing::default();
     for (key, value) in pairs {
-        let value = match state {
-            State::Present => patterns::text_of(value, &|| format!("the value of {key:?}"))?,
-            State::Absent => String::new(),
-        };
-        listing.add(Kind::Map, key, &value)?;
+        let value = if state == State::Present { patterns::text_of(value) } else { Ok(String::new()) };
+        let added = value.and_then(|value| listing.add(Kind::Map, key, &value));
+        added.with_context(|| format!("option entries, at the key {}", quoted(key, is_secret)))?;
     }
     Ok(listing)
 }

@@ -7,12 +7,18 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use sluice_haproxy::ops::loaded::{Obstacle, Target, What};
-use sluice_haproxy::{Access, Address, Session, StateFile};
-use sluice_protocol::{opt, options};
+use sluice_haproxy::{Access, Address, Cause, Fault, Refusal, Session, StateFile};
+use sluice_protocol::{Report, Returned, Shape, opt, options};
 use sluice_sys::file;
 
 pub const STATES: &[&str] = &["present", "absent"];
 const MAX_SOURCE_BYTES: usize = 64 << 20;
+pub const LOADED: Returned = Returned::new(
+    "loaded",
+    Shape::Bool,
+    "False if only the files have the change, which then takes effect at the next start or reload.",
+)
+.added("2.0.0");
 
 options! {
     pub struct Loaded {
@@ -23,6 +29,9 @@ options! {
         host_path: Option<PathBuf> = opt::path(),
         /// V(false) leaves the files alone, so that the next reload undoes the change.
         persist: bool = opt::boolean().default("true"),
+        /// Write only the files where HAProxy is not running, does not know O(path) yet, or cannot take the change
+        /// without a reload. A file that the configuration on disk already names needs no such leave.
+        allow_unloaded: bool = opt::flag().added("2.0.0"),
         /// The C(stats socket), or several, as in M(sluice.lb.haproxy). It must have C(level admin).
         socket: Option<Vec<Address>> = opt::list(opt::path()),
         /// The master socket, as in M(sluice.lb.haproxy).
@@ -82,17 +91,30 @@ pub enum State {
 }
 
 impl Loaded {
-    pub fn open(self) -> Result<(Session, Target)> {
-        ensure!(!self.path.trim().is_empty(), "option path is empty");
-        let target = Target { name: self.path, host_path: self.host_path, persist: self.persist };
-        Ok((
-            Session::open(Access {
-                sockets: self.socket,
-                masters: self.master_socket,
-                state_file: StateFile::None,
-            })?,
-            target,
-        ))
+    /// There is no session if HAProxy is not running, and the task allows that.
+    pub fn open(self) -> Result<(Option<Session>, Target)> {
+        let Loaded { path: name, host_path, persist, allow_unloaded, .. } = self;
+        ensure!(!name.trim().is_empty(), "option path is empty");
+        ensure!(persist || !allow_unloaded, "allow_unloaded cannot go with persist: false");
+        let access =
+            Access { sockets: self.socket, masters: self.master_socket, state_file: StateFile::None };
+        let session = match Session::open(access) {
+            Err(error) if allow_unloaded && error.chain().any(is_not_running) => None,
+            session => Some(session?),
+        };
+        Ok((session, Target { name, host_path, persist, allow_unloaded }))
+    }
+}
+
+fn is_not_running(error: &(dyn Error + 'static)) -> bool {
+    matches!(error.downcast_ref(), Some(Refusal::NoSocket(_)))
+        || matches!(error.downcast_ref(), Some(Fault { cause: Cause::Missing | Cause::Stale, .. }))
+}
+
+pub fn report_loaded(name: &str, is_loaded: bool, report: &mut Report) {
+    report.set("loaded", is_loaded);
+    if !is_loaded {
+        report.warn(format!("{name} is only on disk. It takes effect when HAProxy starts or reloads"));
     }
 }
 
@@ -100,22 +122,40 @@ impl Source {
     /// The text of `content` or of `src`. The action has made `content` of a file on the controller.
     pub fn or_content(&self, content: Option<String>) -> Result<Option<String>> {
         ensure!(self.src.is_some() || !self.remote_src || content.is_some(), "option remote_src needs src");
-        let Some(path) = &self.src else { return Ok(content) };
-        ensure!(content.is_none(), "give only one of content and src");
-        read(path).map(Some).with_context(|| format!("cannot read src {} on this host", path.display()))
+        text_or_file(content, self.src.as_deref(), ["content", "src"])
     }
 }
 
-fn read(path: &Path) -> Result<String> {
-    let bytes = file::read(path, MAX_SOURCE_BYTES)?.context("there is no such file")?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+/// `options` are the names of the two.
+pub fn text_or_file(text: Option<String>, file: Option<&Path>, options: [&str; 2]) -> Result<Option<String>> {
+    let Some(path) = file else { return Ok(text) };
+    ensure!(text.is_none(), "give only one of {}", options.join(" and "));
+    let bytes = file::read(path, MAX_SOURCE_BYTES).and_then(|bytes| bytes.context("there is no such file"));
+    let bytes =
+        bytes.with_context(|| format!("cannot read {} {} on this host", options[1], path.display()))?;
+    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
+    if is_not_running(error) {
+        let cause = super::explain(error).unwrap_or_else(|| error.to_string());
+        return Some(format!(
+            "{cause}. To write only the file before HAProxy's first start, set allow_unloaded: true"
+        ));
+    }
     let Some(obstacle) = error.downcast_ref() else { return super::explain(error) };
     let cure = match obstacle {
-        Obstacle::NotLoaded { what: What::Certificate, .. } => "To add a new one, set crt_list",
-        Obstacle::NotLoaded { .. } => "Spell it as the configuration does",
+        Obstacle::NotLoaded { what: What::Certificate, .. } => {
+            "To add a new one, set crt_list; for a CA file or a CRL, set type; to write only the file, set \
+             allow_unloaded: true"
+        }
+        Obstacle::NotLoaded { .. } => {
+            "Spell it as the configuration does, or set allow_unloaded: true to write a file that it does not name yet"
+        }
+        Obstacle::NeedsReload(_) => "Set allow_unloaded: true to write only the files, and then reload",
+        Obstacle::Emptied(_) => "If that is meant, set allow_empty: true",
+        Obstacle::NoBackend { .. } => "Add the backend and reload first, or set allow_missing_backends: true",
+        Obstacle::Unverified { .. } => "If that is meant, set allow_unverified: true",
         Obstacle::UnreachedProcesses { .. } => {
             "List each process's socket in socket, or give master_socket alone"
         }
@@ -124,9 +164,6 @@ pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
              persist: false, only the running HAProxy changes"
         }
         Obstacle::Virtual(_) => "Give entries, and set persist: false",
-        Obstacle::Disagreement(_) => {
-            "Name those in entries; or run the task once without entries, which loads the file as a reload would"
-        }
     };
     Some(format!("{error}. {cure}"))
 }

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
-use sluice_haproxy::ops::patterns::{Desired, Kind, Listing, Plan, Wish};
+use sluice_haproxy::ops::patterns::{Desired, Kind, Listing, Plan, Wish, quoted};
 use sluice_protocol::Shape::{Bool, Int, Str};
 use sluice_protocol::{Change, Report, Returned, opt, options};
 use sluice_sys::text::listed;
 
-use super::loaded::{Loaded, STATES, Source, State};
+use super::loaded::{self, LOADED, Loaded, STATES, Source, State};
 
 #[rustfmt::skip]
 pub const RETURNS: &[Returned] = &[
@@ -17,12 +17,13 @@ pub const RETURNS: &[Returned] = &[
     Returned::new("total", Int, "How many there are now."),
     Returned::new("atomic", Bool, "Whether each process changed all at once, or not at all."),
     Returned::new("file", Str, "The file on this host. Null if none was used."),
+    LOADED,
 ];
 
 pub const NOTES: &[&str] = &[
     "Without O(entries), O(content) and O(src), HAProxy gets what its file holds, as by a reload.",
-    "Without O(exclusive), an entry that only HAProxy or only the file has is given to the other, with a warning. \
-     One that has a different value in each stops the task.",
+    "Without O(exclusive), only the given entries change, even where HAProxy and the file differ in others.",
+    "With C(no_log) or a vaulted O(src), no entry shows in a diff, a warning or an error.",
     "Check mode does not see that HAProxy would refuse an entry.",
 ];
 
@@ -34,20 +35,21 @@ options! {
         state: State = opt::string().default("present").choices(STATES),
         /// Have only those entries, and in that order. From HAProxy 2.4 on, no request sees a state in between.
         exclusive: bool = opt::flag(),
+        /// Let O(exclusive), or loading the file, remove all entries.
+        allow_empty: bool = opt::flag().added("2.0.0"),
         ..source: Source,
         ..loaded: Loaded,
     }
 }
 
 /// YAML makes booleans of `on` and `no`, and `1.1` of `1.10`.
-pub fn text_of(value: &Value, place: &dyn Fn() -> String) -> Result<String> {
+pub fn text_of(value: &Value) -> Result<String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
-        Value::Array(_) | Value::Object(_) | Value::Null => bail!("option entries: {} must be text", place()),
+        Value::Array(_) | Value::Object(_) | Value::Null => bail!("it must be text"),
         _ => bail!(
-            "option entries: {} was read as {value}, which may not be what was typed. Put it in quotes",
-            place()
+            "YAML has read it as a boolean or a fraction, which may not be what was typed. Put it in quotes"
         ),
     }
 }
@@ -56,7 +58,8 @@ pub fn text_of(value: &Value, place: &dyn Fn() -> String) -> Result<String> {
 pub fn keys(kind: Kind, given: &Value) -> Result<Listing> {
     let mut listing = Listing::default();
     for (number, item) in (1..).zip(given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice)) {
-        listing.add(kind, &text_of(item, &|| format!("item {number}"))?, "")?;
+        let added = text_of(item).and_then(|key| listing.add(kind, &key, ""));
+        added.with_context(|| format!("option entries, item {number}"))?;
     }
     Ok(listing)
 }
@@ -65,10 +68,18 @@ pub struct Job {
     plan: Plan,
     name: String,
     kind: Kind,
+    is_secret: bool,
 }
 
 impl Job {
-    pub fn plan(kind: Kind, entries: Option<Listing>, options: Common, report: &mut Report) -> Result<Self> {
+    pub fn plan(
+        kind: Kind,
+        entries: Option<Listing>,
+        options: Common,
+        allow_missing_backends: bool,
+        report: &mut Report,
+    ) -> Result<Self> {
+        let (is_secret, allow_empty) = (report.is_secret(), options.allow_empty);
         let text = options.source.or_content(options.content)?;
         ensure!(entries.is_none() || text.is_none(), "give only one of entries, content and src");
         let parsed = text.map(|text| Listing::parse(kind, &text).context("cannot use the given file"));
@@ -83,38 +94,35 @@ impl Job {
             (None, ..) => bail!("exclusive and state: absent need entries, content or src"),
         };
         if !overruled.is_empty() && options.state == State::Present {
-            let keys = listed(overruled, String::from);
+            let keys = listed(overruled, |key| quoted(&key, is_secret));
             report.warn(format!("{keys} is given with several values. The first counts, as in HAProxy"));
         }
         let is_whole = matches!(wish, Wish::Exactly(_) | Wish::AsInFile);
         let (session, target) = options.loaded.open()?;
         let name = target.name.clone();
-        let plan = Plan::new(&session, Desired { kind, target, wish })?;
+        let desired = Desired { kind, target, wish, allow_empty, allow_missing_backends, is_secret };
+        let plan = Plan::new(session.as_ref(), desired)?;
         let summary = &plan.summary;
+        loaded::report_loaded(&name, summary.is_loaded, report);
         if is_whole && summary.is_gradual {
             report.warn(format!(
                 "HAProxy before 2.4 cannot replace {name} at once. New entries come first, then new values, and \
                  then the old entries go, so a request may see some of both"
             ));
         }
-        if !summary.saved.is_empty() {
-            let keys = listed(&summary.saved, Clone::clone);
-            report
-                .warn(format!("{keys} was in the running HAProxy and not in {name}. It stays, and is saved"));
-        }
-        if !summary.loaded.is_empty() {
-            let keys = listed(&summary.loaded, Clone::clone);
+        if summary.has_drifted {
             report.warn(format!(
-                "{keys} was in {name} and not in the running HAProxy. It stays, and is loaded"
+                "the running HAProxy and {name} differ in entries that this task does not name, and a reload will \
+                 take the file's. To load it now, run the task without entries"
             ));
         }
-        if let Some(key) = &summary.suspect {
+        if let Some(key) = summary.suspect.as_ref().map(|key| quoted(key, is_secret)) {
             report.warn(format!(
-                "{name} has the entry {key:?}. HAProxy takes an indented comment, a blank at a pattern's end and \
+                "{name} has the entry {key}. HAProxy takes an indented comment, a blank at a pattern's end and \
                  invisible characters as text to match"
             ));
         }
-        Ok(Job { plan, name, kind })
+        Ok(Job { plan, name, kind, is_secret })
     }
 
     pub fn changes(&self) -> Vec<Change> {
@@ -127,10 +135,11 @@ impl Job {
                 after: after.as_ref().map(shown),
             }
         };
-        let mut changes = Vec::from_iter(summary.examples.iter().map(change));
+        let mut changes = Vec::from_iter(summary.examples.iter().filter(|_| !self.is_secret).map(change));
         let more = summary.added + summary.updated + summary.removed - changes.len();
         let what = match (summary.changes_processes, summary.changes_file) {
             (false, false) => return changes,
+            _ if more > 0 && self.is_secret => format!("{more} hidden entries change"),
             _ if more > 0 => format!("{more} more entries change"),
             (false, true) => "only the file changes".into(),
             _ if changes.is_empty() => "the order or the duplicates change".into(),
@@ -148,7 +157,7 @@ impl Job {
             .zip(counts)
             .for_each(|(key, count)| report.set(key, count));
         report.set("atomic", !summary.is_gradual);
-        report.set("file", self.plan.place.as_ref().map(|place| place.path.display().to_string()));
+        report.set("file", self.plan.file.as_ref().map(|path| path.display().to_string()));
         Ok(())
     }
 

@@ -1,59 +1,32 @@
 //! The files of a certificate that is to be present: what they hold, and what must be written.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Bundle, Pem};
-use crate::config::crt_list::{self, Base};
-use crate::ops::loaded::{Obstacle, Place, Processes, Target};
+use super::bundle::Bundle;
+use super::catalog::{Catalog, List, is_loaded_from_folder};
+use super::pem::Pem;
+use super::writes::Write;
+use super::x509::X509;
+use crate::config::crt_list;
+use crate::ops::loaded::{Model, Obstacle, Place, Target};
 use crate::reply::Listed;
 
-/// What HAProxy passes over in a folder.
-const UNLOADED_ENDINGS: [&str; 4] = ["key", "issuer", "ocsp", "sctl"];
-
-/// A crt-list by HAProxy's name for it.
-pub struct List {
-    pub name: String,
-    pub host_path: Option<PathBuf>,
-}
-
-impl List {
-    pub fn locate(&self, processes: &Processes) -> Result<Place> {
-        processes.locate(&self.name, self.host_path.as_deref())
-    }
-}
-
-/// With a `crt-base` that is unknown, only full names are found.
-pub fn base(processes: &Processes) -> Base<'_> {
-    processes.configuration().crt_base().unwrap_or(Base(None))
+/// A file, with what it holds if that is PEM.
+pub struct Part {
+    pub place: Place,
+    pub pem: Option<Pem>,
 }
 
 pub struct Files {
-    pub place: Place,
-    exists: bool,
-    /// `None` if it is not PEM.
-    pem: Option<Pem>,
-    /// The file beside it that HAProxy takes the key from, where it has none itself.
-    key: Option<(Place, Pem)>,
-}
-
-pub struct Write {
-    pub place: Place,
-    content: Vec<u8>,
-    /// Whose owner and mode it gets.
-    model: PathBuf,
-}
-
-impl Write {
-    pub fn new(place: Place, content: Vec<u8>) -> Result<Self> {
-        place.require_replaceable()?;
-        Ok(Write { model: place.path.clone(), place, content })
-    }
-
-    pub fn run(&self) -> Result<()> {
-        self.place.write(&self.content, &self.model)
-    }
+    pub crt: Part,
+    /// Where HAProxy takes the key from, if not from `crt`.
+    pub key: Option<Part>,
+    /// The file of its OCSP response, with that response.
+    pub response: Option<(Place, Vec<u8>)>,
+    issuer: Option<Part>,
 }
 
 pub fn read_pem(place: &Place) -> Result<Option<Result<Pem>>> {
@@ -61,121 +34,173 @@ pub fn read_pem(place: &Place) -> Result<Option<Result<Pem>>> {
     Ok(pem.map(|pem| pem.with_context(|| format!("cannot use {}", place.path.display()))))
 }
 
-fn extra(processes: &Processes, target: &Target, ending: &str) -> Result<Place> {
-    let beside = target
-        .host_path
-        .as_ref()
-        .map(|it| processes.configuration().extra_file(&it.to_string_lossy(), ending));
-    processes
-        .locate(&processes.configuration().extra_file(&target.name, ending), beside.as_ref().map(Path::new))
-}
-
-/// The file of a certificate's OCSP response, if it has one. Refuses an issuer beside it that would fail a reload.
-pub fn ocsp_response(processes: &Processes, target: &Target, bundle: &Bundle) -> Result<Option<PathBuf>> {
-    let (response, issuer) = (extra(processes, target, "ocsp")?.path, extra(processes, target, "issuer")?);
-    if !response.exists() {
-        return Ok(None);
+impl Part {
+    pub fn read(place: Place) -> Result<Self> {
+        Ok(Part { pem: read_pem(&place)?.and_then(Result::ok), place })
     }
-    ensure!(
-        read_pem(&issuer)?.is_none_or(|pem| pem.is_ok_and(|pem| bundle.is_issued_by(&pem))),
-        "{} is not the issuer of this certificate, so a reload would fail. Replace or remove it first",
-        issuer.path.display()
-    );
-    Ok(Some(response))
+
+    /// For a file that is the source.
+    pub fn require_pem(&self) -> Result<Pem> {
+        read_pem(&self.place)?.ok_or_else(|| Obstacle::NoFile(self.place.path.clone()))?
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.pem.as_ref().is_some_and(Pem::has_key)
+    }
+
+    /// `None` if the file is as it should be.
+    pub fn write(&self, wanted: &Pem, model: Model) -> Result<Option<Write>> {
+        let stays = self.pem.as_ref().is_some_and(|pem| pem.is_saved_form_of(wanted));
+        (!stays).then(|| Write::new(&self.place, wanted.text(), model)).transpose()
+    }
 }
 
 impl Files {
-    /// Without `is_replaced`, the file is the source and must be whole.
-    pub fn read(processes: &Processes, target: &Target, is_replaced: bool) -> Result<Self> {
-        ensure!(
-            !processes.configuration().has_key_in_store(&target.name),
-            "a crt-store gives {} a key file of its own, and a reload would mix the two. Put the key into the PEM, \
-             and drop `key` from its `load` line",
-            target.name
-        );
-        let place = processes.locate(&target.name, target.host_path.as_deref())?;
-        let found = read_pem(&place)?;
-        let exists = found.is_some();
-        let pem = match is_replaced {
-            true => found.and_then(Result::ok),
-            false => Some(found.ok_or_else(|| Obstacle::NoFile(place.path.clone()))??),
+    /// `shown_key` is the key file that HAProxy itself names, for when the line that does cannot be read.
+    pub fn read(catalog: &Catalog, target: &Target, shown_key: Option<&str>) -> Result<Self> {
+        let (processes, sources) = (catalog.processes, catalog.sources(&target.name));
+        let locate = |name: &str| {
+            let is_beside = Path::new(name).parent() == Path::new(&sources.crt).parent();
+            let beside = target.host_path.as_ref().filter(|_| is_beside).zip(Path::new(name).file_name());
+            processes.locate(name, beside.map(|(own, file)| own.with_file_name(file)).as_deref())
         };
-        let mut key = None;
-        if !pem.as_ref().is_some_and(Pem::has_key) {
-            let place = extra(processes, target, "key")?;
-            key = read_pem(&place)?.and_then(Result::ok).map(|pem| (place, pem));
-        }
-        Ok(Files { place, exists, pem, key })
+        let extra = |named: Option<&str>, ending| -> Result<Option<Place>> {
+            let unnamed = processes
+                .configuration()
+                .extra_file(&sources.crt, ending)
+                .filter(|_| sources.has_files_beside);
+            match named {
+                Some(name) => locate(name).map(Some),
+                None => {
+                    Ok(unnamed.map(|name| locate(&name)).transpose()?.filter(|place| place.path.exists()))
+                }
+            }
+        };
+        let crt = Part::read(catalog.locate(target)?)?;
+        let named_key = sources.key.as_deref().or(shown_key);
+        let key = if named_key.is_none() && crt.has_key() { None } else { extra(named_key, "key")? };
+        let key = key.filter(|key| !key.changes_with(&crt.place)).map(Part::read).transpose()?;
+        let response = extra(sources.ocsp.as_deref(), "ocsp")?;
+        let response = response.map(|place| place.read_existing().map(|bytes| (place, bytes))).transpose()?;
+        let issuer = extra(sources.issuer.as_deref(), "issuer")?.map(Part::read).transpose()?;
+        Ok(Files { crt, key, response, issuer })
     }
 
-    /// With the key from beside it, if it has none.
+    /// With the key from its own file, where there is one.
     pub fn completed(&self, pem: &Pem) -> Pem {
-        self.key.as_ref().filter(|_| !pem.has_key()).map_or(pem.clone(), |(_, key)| pem.joined(key))
-    }
-
-    pub fn pem(&self) -> Option<&Pem> {
-        self.pem.as_ref()
+        match self.key.as_ref().and_then(|key| key.pem.as_ref()) {
+            Some(key) => pem.without_keys().joined(&key.keys()),
+            None => pem.clone(),
+        }
     }
 
     /// What a reload would load, if that is whole.
     pub fn bundle(&self) -> Option<Bundle> {
-        Bundle::parse(self.completed(self.pem()?)).ok()
+        let mut bundle = Bundle::parse(self.completed(self.crt.pem.as_ref()?)).ok()?;
+        self.staple(&mut bundle, true).ok()?;
+        Some(bundle)
     }
 
-    /// `None` if the file is as it should be. `entries` are those of its list.
-    pub fn write(
-        self,
-        processes: &Processes,
-        wanted: &Pem,
-        entries: Option<&[Listed]>,
-    ) -> Result<Option<Write>> {
-        if self.pem.as_ref().is_some_and(|pem| pem.was_tidy && pem.text() == wanted.text()) {
-            return Ok(None);
+    /// Gives the bundle its OCSP response, as a reload would. HAProxy does not staple that of another certificate, but
+    /// only with one does it take a later `set ssl ocsp-response`.
+    pub fn staple(&self, bundle: &mut Bundle, may_borrow_chain: bool) -> Result<()> {
+        let Some((place, response)) = &self.response else { return Ok(()) };
+        if let Some(Part { place, pem }) = &self.issuer {
+            let is_issuer = |pem: &&Pem| {
+                X509::all(pem).is_ok_and(|all| all.iter().take(1).any(|it| it.has_issued(&bundle.leaf)))
+            };
+            let Some(pem) = pem.as_ref().filter(is_issuer) else {
+                bail!(
+                    "{} is not the issuer of this certificate, so a reload would fail. Replace or remove it first",
+                    place.path.display()
+                )
+            };
+            bundle.extras.push(("issuer", pem.text().into()));
         }
-        let path = self.place.path.clone();
-        let model = match (&self.key, entries) {
-            // A certificate alone is often readable by all.
-            (Some((key, _)), _) if wanted.has_key() || !self.exists => key.path.clone(),
-            _ if self.exists => path,
-            (_, Some(entries)) => sibling(processes, &path, entries)?,
-            (_, None) => return Err(Obstacle::NoFile(path).into()),
+        ensure!(
+            self.issuer.is_some() || bundle.signers().next().is_some() || may_borrow_chain,
+            "with {}, a reload would fail unless the chain has the certificate's issuer. Add that, or remove the file",
+            place.path.display()
+        );
+        // A payload cannot be empty, as a file that awaits its first response is.
+        bundle
+            .extras
+            .push(("ocsp", BASE64_STANDARD.encode(if response.is_empty() { &[0][..] } else { response })));
+        Ok(())
+    }
+
+    /// `pem` is as it was given, and `bundle` has its key in any case. `model` is for a file that is new.
+    /// `is_key_read` says that HAProxy takes the key from the certificate's own file under another name.
+    pub fn writes(
+        &self,
+        catalog: &Catalog,
+        pem: &Pem,
+        bundle: &Bundle,
+        is_key_read: bool,
+        model: &dyn Fn() -> Result<Model>,
+    ) -> Result<Vec<Write>> {
+        let (crt, keys) = (&self.crt, bundle.pem.keys());
+        let model = |part: &Part| match (part.place.path.exists(), &self.key) {
+            (true, _) => Ok(Model::Kept),
+            (false, Some(key)) if key.place.path.exists() => Ok(Model::Like(key.place.path.clone())),
+            (false, _) => model(),
         };
-        Ok(Some(Write { model, ..Write::new(self.place, wanted.text().into())? }))
+        let Some(key) = &self.key else {
+            // A certificate alone is often readable by all.
+            ensure!(
+                crt.has_key() || crt.pem.is_none() || crt.place.is_private(),
+                "{} has no key and others can read it, and no line that this task can read names its key file. Run \
+                 it on HAProxy's host with become, or let only HAProxy read the file",
+                crt.place.path.display()
+            );
+            return Ok(Vec::from_iter(crt.write(pem, model(crt)?)?));
+        };
+        let mut writes = Vec::new();
+        if !key.pem.as_ref().is_some_and(|old| old.keys().is_saved_form_of(&keys)) {
+            if let Some(other) = catalog.other_user_of(&key.place, &crt.place) {
+                bail!(
+                    "{other} has its key in {} too, and would not load with a new one. Give each a key file of its own",
+                    key.place.path.display()
+                );
+            }
+            writes.push(Write::new(&key.place, keys.text(), model(key)?)?);
+        }
+        let keeps_key = crt.has_key() && (is_key_read || crt.place.is_private());
+        let wanted = if keeps_key { bundle.pem.clone() } else { pem.without_keys() };
+        writes.extend(crt.write(&wanted, model(crt)?)?);
+        Ok(writes)
     }
 }
 
 /// The entries that a reload would give the certificate in this list, after the write if there is one.
-pub fn enlisting(processes: &Processes, list: &List, name: &str) -> Result<(Vec<Listed>, Option<Write>)> {
-    let (place, plain) = (list.locate(processes)?, vec![Listed::new(name, "")]);
+pub fn enlisting(catalog: &Catalog, list: &List, name: &str) -> Result<(Vec<Listed>, Option<Write>)> {
+    let (place, plain) = (list.locate(catalog.processes)?, vec![Listed::new(name, "")]);
     if place.path.is_dir() {
-        let is_loaded = Path::new(name).parent() == Some(Path::new(&list.name))
-            && Path::new(name)
-                .extension()
-                .is_none_or(|it| !UNLOADED_ENDINGS.iter().any(|ending| it == *ending))
-            && !name.rsplit('/').next().is_some_and(|file| file.starts_with('.'));
-        ensure!(is_loaded, "a reload would not load {name} from the folder {}", list.name);
+        ensure!(
+            is_loaded_from_folder(name, &list.name),
+            "a reload would not load {name} from the folder {}",
+            list.name
+        );
         return Ok((plain, None));
     }
-    let (base, lines) = (base(processes), place.read_existing()?);
+    let (base, lines) = (catalog.base, place.read_existing()?);
     let mut rests = base.rests(&lines, name);
     rests.extend(crt_list::bundle_of(name).into_iter().flat_map(|bundle| base.rests(&lines, bundle)));
     Ok(match rests.is_empty() {
-        true => (plain, Some(Write::new(place, crt_list::appended(&lines, name))?)),
+        true => (plain, Some(Write::new(&place, crt_list::appended(&lines, name), Model::Kept)?)),
         false => (rests.iter().map(|rest| Listed::new(name, rest)).collect(), None),
     })
 }
 
 /// A file of the list that holds a key. HAProxy can read that, and others who should not cannot.
-fn sibling(processes: &Processes, path: &Path, entries: &[Listed]) -> Result<PathBuf> {
-    for name in
-        entries.iter().flat_map(|it| [it.name.clone(), processes.configuration().extra_file(&it.name, "key")])
-    {
-        let beside = Path::new(&name).file_name().map(|file| path.with_file_name(file));
-        let place = processes.locate(&name, None).or_else(|_| processes.locate(&name, beside.as_deref()));
-        if let Ok(place) = place
-            && read_pem(&place).is_ok_and(|pem| pem.is_some_and(|pem| pem.is_ok_and(|pem| pem.has_key())))
-        {
-            return Ok(place.path);
+pub fn sibling(catalog: &Catalog, path: &Path, entries: &[Listed]) -> Result<Model> {
+    for Listed { name, .. } in entries {
+        let target = |host_path| Target { name: name.clone(), host_path, ..Target::default() };
+        let beside = Path::new(name).file_name().map(|file| path.with_file_name(file));
+        let files = Files::read(catalog, &target(None), None)
+            .or_else(|_| Files::read(catalog, &target(beside), None));
+        if let Some(part) = files.ok().map(|files| files.key.unwrap_or(files.crt)).filter(Part::has_key) {
+            return Ok(Model::Like(part.place.path));
         }
     }
     bail!(

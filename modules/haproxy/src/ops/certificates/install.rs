@@ -1,15 +1,17 @@
 //! Puts a certificate into every process, into a crt-list, and into the files.
 
-use std::time::SystemTime;
+use anyhow::{Context, Result, ensure};
 
-use anyhow::{Context, Result, bail, ensure};
-
-use super::bundle::cover;
-use super::files::{self, Files, List, Write};
+use super::bundle::Bundle;
+use super::catalog::{Catalog, List};
+use super::files::{self, Files};
 use super::order::Orders;
+use super::pem::Pem;
+use super::renewal::Renewal;
 use super::store::{Store, stores};
-use super::{Bundle, Notice, Pem, Summary};
-use crate::ops::loaded::{Obstacle, Processes, Target, What};
+use super::summary::{Notice, Summary};
+use super::writes::Write;
+use crate::ops::loaded::{Model, Obstacle, Processes, Target, What};
 use crate::reply::{Certificate, Listed};
 
 pub struct Install {
@@ -17,12 +19,10 @@ pub struct Install {
     list: Option<List>,
     /// What it is to have in that list.
     entries: Vec<Listed>,
-    bundle: Bundle,
-    /// What the files held, to go back to.
-    old: Option<Bundle>,
+    renewal: Renewal,
     /// What is committed after it: its file under other names, and other certificates as they are.
     followers: Vec<(String, Option<Bundle>)>,
-    /// For each process.
+    /// For each process. Empty if only the files change.
     needs: Vec<Need>,
     /// The certificate before the list that names it.
     writes: Vec<Write>,
@@ -36,175 +36,197 @@ struct Need {
     enlist: usize,
 }
 
+/// What one process has: the certificate, and the entries of the list.
+type Found = (Option<Certificate>, Option<Vec<Listed>>);
+
 impl Install {
-    /// Without `given`, the file is the source.
+    /// Without `given`, the files are the source.
     pub fn decide(
-        processes: &Processes,
+        catalog: &Catalog,
         target: &Target,
         list: Option<List>,
         given: Option<&Pem>,
+        allow_unverified: bool,
         summary: &mut Summary,
     ) -> Result<Self> {
-        let (name, stores) = (&target.name, stores(processes));
-        let (mut found, mut loaded) = (Vec::new(), Vec::new());
-        for store in &stores {
-            loaded = store.contents()?.names;
+        let (name, mut found, mut loaded, mut lists) = (&target.name, Vec::new(), Vec::new(), Vec::new());
+        for store in stores(catalog.processes) {
+            (loaded, lists) = (store.contents()?.names, store.lists()?);
             let live = loaded.contains(name).then(|| store.show(name)).transpose()?;
-            let what = What::Certificate;
-            ensure!(
-                live.is_some() || list.is_some(),
-                Obstacle::NotLoaded { what, name: name.clone(), loaded }
-            );
-            found.push((live, list.as_ref().map(|list| store.list(&list.name)).transpose()?));
+            let list = list.as_ref().filter(|list| lists.contains(&list.name));
+            found.push((live, list.map(|list| store.list(&list.name)).transpose()?));
         }
-        let needs_files = target.persist || !given.is_some_and(Pem::has_key);
-        if let Some(key) =
-            found.iter().find_map(|(live, _)| live.as_ref()?.named_key.as_ref()).filter(|_| needs_files)
-        {
-            bail!(
-                "HAProxy loads the key of {name} from {key}, and a reload would mix that with a new certificate. Put \
-                 the key into the PEM, and drop `key` from its line in the crt-store or the crt-list"
-            );
-        }
-        let files = needs_files.then(|| Files::read(processes, target, given.is_some())).transpose()?;
-        let on_disk = files.as_ref().and_then(Files::pem);
-        let pem = given.or(on_disk).expect("a file that is the source has been read").clone();
-        let bundle = Bundle::parse(files.as_ref().map_or(pem.clone(), |files| files.completed(&pem)))
-            .and_then(|bundle| bundle.require_valid_at(SystemTime::now()).map(|()| bundle))
-            .with_context(|| format!("cannot use the PEM for {name}"))?;
-        let old = files.as_ref().and_then(Files::bundle);
-        let files = files.filter(|_| target.persist);
-        let aliases =
-            files.as_ref().map(|it| processes.aliases(name, &it.place, &loaded)).unwrap_or_default();
-        let (entries, list_write) = match &list {
-            Some(list) if target.persist => files::enlisting(processes, list, name)?,
-            Some(_) => (vec![Listed::new(name, "")], None),
-            None => (Vec::new(), None),
-        };
-        let (followers, needs, writes) = Default::default();
-        let mut install =
-            Install { name: name.clone(), list, entries, bundle, old, followers, needs, writes };
-
-        for (store, (live, listed)) in stores.iter().zip(&found) {
-            let mut need = install.need(store, live.as_ref(), &aliases, target.persist)?;
-            let had = listed.iter().flatten().filter(|entry| entry.name == *name).count();
-            need.enlist = install.entries.len().saturating_sub(had);
-            if need.set {
-                processes.fit(Store::setting(name, &install.bundle)?)?;
-                store.require_no_other_transaction(name, &install.bundle)?;
+        let is_listed = found.iter().any(|(_, listed)| listed.iter().flatten().any(|it| it.name == *name));
+        ensure!(
+            list.is_none() || is_listed || !name.contains([' ', '\t', '[', '#', '"', '\'', '\\']),
+            "a crt-list cannot hold a name with a blank, a quote, `[`, `#` or `\\`: {name}"
+        );
+        let is_reachable = match &list {
+            Some(list) => {
+                found.iter().all(|it| it.1.is_some()).then_some(()).ok_or((What::CrtList, &list.name, &lists))
             }
-            install.needs.push(need);
+            None => {
+                found.iter().all(|it| it.0.is_some()).then_some(()).ok_or((What::Certificate, name, &loaded))
+            }
+        };
+        let not_loaded = |(what, name, loaded): (What, &String, &Vec<String>)| {
+            Obstacle::NotLoaded { what, name: name.clone(), loaded: loaded.clone() }.into()
+        };
+        let is_configured = || catalog.is_configured(list.as_ref().map_or(name, |list| &list.name));
+        let is_live = target.unless_files_suffice(is_reachable.map_err(not_loaded), is_configured)?.is_some();
+        let is_live = is_live && !found.is_empty();
+
+        let live = found.iter().find_map(|(live, _)| live.as_ref().filter(|live| !live.is_empty()));
+        let files = match Files::read(catalog, target, live.and_then(|live| live.named_key.as_deref())) {
+            Err(_) if !target.persist && given.is_some_and(Pem::has_key) => None,
+            files => Some(files?),
+        };
+        let renewal = Renewal::new(name, given, files.as_ref(), live)?;
+        if !allow_unverified {
+            renewal.require_verifiable(name, files.as_ref(), live)?;
         }
-        let first = install.needs.iter().position(|need| *need != Need::default());
-        let (live, listed) = &found[first.unwrap_or(0)];
-        summary.before = live.clone().filter(|live| !live.is_empty());
-        if let Some(process) = first {
-            install.plan_entries(listed.as_deref().unwrap_or_default(), summary)?;
-            install.plan_followers(processes, process, aliases, summary)?;
+        (summary.before, summary.after) = (live.cloned(), Some(renewal.bundle.shown()));
+        summary.notices.extend(renewal.notices(files.as_ref()));
+
+        let (entries, followers, needs, writes) =
+            (Vec::from_iter(list.iter().map(|_| Listed::new(name, ""))), vec![], vec![], vec![]);
+        let mut install = Install { name: name.clone(), list, entries, renewal, followers, needs, writes };
+        let mut aliases = Vec::new();
+        if let Some(files) = files.filter(|_| target.persist) {
+            aliases = catalog.aliases(name, &files.crt.place, &loaded);
+            let listed = found.first().and_then(|(_, listed)| listed.as_deref());
+            install.plan_writes(catalog, &files, &aliases, &|| match listed {
+                Some(listed) => files::sibling(catalog, &files.crt.place.path, listed),
+                None if is_live => Err(Obstacle::NoFile(files.crt.place.path.clone()).into()),
+                None => Ok(Model::Private),
+            })?;
+            summary.files = install.writes.iter().map(|write| write.place.path.clone()).collect();
         }
-        if let Some(files) = files {
-            let response = files::ocsp_response(processes, target, &install.bundle)?;
-            let is_renewed = live.as_ref().is_some_and(|live| !install.bundle.has_leaf_of(live));
-            summary.notices.extend(response.filter(|_| is_renewed).map(Notice::OldResponse));
-            install
-                .writes
-                .extend(files.write(processes, &pem, listed.as_deref())?.into_iter().chain(list_write));
+        if is_live {
+            let planned = install.plan_processes(catalog, &found, aliases, target.persist, summary);
+            summary.is_loaded = target.unless_files_suffice(planned, || false)?.is_some();
         }
-        summary.after = Some(install.bundle.leaf.clone());
-        summary.changes_processes = first.is_some();
-        summary.files = install.writes.iter().map(|write| write.place.path.clone()).collect();
-        install.remark(processes, summary);
+        if !summary.is_loaded {
+            install.needs.clear();
+        }
         Ok(install)
     }
 
-    fn need(
-        &self,
-        store: &Store,
-        live: Option<&Certificate>,
+    fn plan_writes(
+        &mut self,
+        catalog: &Catalog,
+        files: &Files,
         aliases: &[String],
-        persist: bool,
-    ) -> Result<Need> {
-        // HAProxy does not tell one chain from another of the same names, but the file does.
-        let mut set =
-            persist && self.old.as_ref().is_some_and(|old| old.pem.text() != self.bundle.pem.text());
-        set |= !live.is_some_and(|live| self.bundle.is(live));
-        for alias in aliases {
-            set |= !self.bundle.is(&store.show(alias)?);
+        model: &dyn Fn() -> Result<Model>,
+    ) -> Result<()> {
+        let Renewal { pem, bundle, .. } = &self.renewal;
+        // Under another name, the file may have another key file.
+        let read =
+            |name: &String| Files::read(catalog, &Target { name: name.clone(), ..Target::default() }, None);
+        let others = aliases.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let is_key_read = others.iter().chain([files]).any(|it| it.key.is_none());
+        for files in [files].into_iter().chain(others.iter().filter(|it| it.key.is_some())) {
+            let mut writes = files.writes(catalog, pem, bundle, is_key_read, model)?;
+            writes.retain(|it| self.writes.iter().all(|planned| !planned.place.changes_with(&it.place)));
+            self.writes.extend(writes);
         }
-        Ok(Need { create: live.is_none(), set, enlist: 0 })
+        if let Some(list) = &self.list {
+            let write;
+            (self.entries, write) = files::enlisting(catalog, list, &self.name)?;
+            self.writes.extend(write);
+        }
+        Ok(())
     }
 
-    fn plan_entries(&self, listed: &[Listed], summary: &mut Summary) -> Result<()> {
-        let Some(list) = self.list.as_ref().filter(|_| self.needs.iter().any(|need| need.enlist > 0)) else {
+    fn plan_processes(
+        &mut self,
+        catalog: &Catalog,
+        found: &[Found],
+        aliases: Vec<String>,
+        persist: bool,
+        summary: &mut Summary,
+    ) -> Result<()> {
+        let (processes, Renewal { bundle, old, .. }) = (catalog.processes, &self.renewal);
+        // HAProxy does not tell one chain from another of the same names, but the file does.
+        let certificates = |it: &Bundle| it.pem.without_keys().text().to_owned();
+        let is_other_in_file =
+            persist && old.as_ref().is_some_and(|old| certificates(old) != certificates(bundle));
+        for (store, (live, listed)) in stores(processes).iter().zip(found) {
+            let mut set = is_other_in_file || !live.as_ref().is_some_and(|live| bundle.is(live));
+            for alias in &aliases {
+                set |= !bundle.is(&store.show(alias)?);
+            }
+            if set {
+                Store::setting(processes, &self.name, bundle)?;
+                store.require_no_other_transaction(&self.name, bundle)?;
+            }
+            let had = listed.iter().flatten().filter(|entry| entry.name == self.name).count();
+            self.needs.push(Need {
+                create: live.is_none(),
+                set,
+                enlist: self.entries.len().saturating_sub(had),
+            });
+        }
+        let is_unused = self.list.is_none() && summary.before.as_ref().is_some_and(|live| !live.is_used);
+        summary.notices.extend(is_unused.then_some(Notice::Unused));
+        let Some(process) = self.needs.iter().position(|need| *need != Need::default()) else {
             return Ok(());
         };
-        ensure!(
-            !self.name.contains([' ', '\t', '[', '#', '"', '\'', '\\']),
-            "a crt-list cannot hold a name with a blank, a quote, `[`, `#` or `\\`: {}",
-            self.name
-        );
-        summary.lists.push(list.name.clone());
-        let outdone = listed.first().filter(|first| first.is_in_folder() && self.name < first.name);
-        summary.notices.extend(outdone.map(|first| Notice::SortsFirst { before: first.name.clone() }));
+        self.plan_followers(catalog, process, aliases, summary)?;
+        summary.changes_processes = true;
+        if let Some(list) = self.list.as_ref().filter(|_| self.needs.iter().any(|need| need.enlist > 0)) {
+            summary.lists.push(list.name.clone());
+            let outdone =
+                found[process].1.iter().flatten().take(1).find(|it| it.is_in_folder() && self.name < it.name);
+            summary.notices.extend(outdone.map(|first| Notice::SortsFirst { before: first.name.clone() }));
+        }
+        let is_kept = !processes.info(0).is_at_least([2, 4])
+            && processes.configuration().is_client_certificate(&self.name);
+        summary.notices.extend(is_kept.then_some(Notice::KeptByServers));
         Ok(())
     }
 
     fn plan_followers(
         &mut self,
-        processes: &Processes,
+        catalog: &Catalog,
         process: usize,
         aliases: Vec<String>,
         summary: &mut Summary,
     ) -> Result<()> {
-        let store = stores(processes)[process];
+        let (store, bundle) = (stores(catalog.processes)[process], &self.renewal.bundle);
         let (own, bundles) = ([vec![self.name.clone()], aliases].concat(), store.contents()?.bundles);
         let show = |name: &str| match () {
-            () if own.iter().any(|it| it == name) => Ok(self.bundle.leaf.clone()),
+            () if own.iter().any(|it| it == name) => Ok(bundle.shown()),
             () if bundles.iter().any(|it| it == name) => Ok(Certificate::default()),
             () => store.show(name),
         };
         let new = self.list.as_ref().map(|list| (list.name.as_str(), self.missing(self.needs[process])));
-        let mut orders = Orders::read(processes, store, new)?;
+        let mut orders = Orders::read(catalog, store, new)?;
         for rival in orders.rivals(&self.name, &show)? {
-            if rival.is_earlier && !self.bundle.has_leaf_of(&orders.known[&rival.name]) {
+            if rival.is_earlier && !bundle.leaf.is(&orders.known[&rival.name]) {
                 summary.notices.push(Notice::Shadowed { by: rival.name, names: rival.shared });
             }
         }
-        for name in orders.commits(own.clone(), &show)?.into_iter().skip(1) {
-            let other = (!own.contains(&name)).then(|| {
-                let target = Target { name: name.clone(), host_path: None, persist: true };
-                let bundle = Files::read(processes, &target, false).ok().and_then(|files| files.bundle());
-                bundle.filter(|bundle| bundle.is(&orders.known[&name])).with_context(|| {
-                    format!(
-                        "{name} would be served in place of {}, since they share a name, and its own file is \
-                         unreadable or not what HAProxy holds. Run a task for it first, or remove it",
-                        self.name
-                    )
-                })
-            });
-            let other = other.transpose()?;
+        // Someone has changed a CA file or a CRL, on a release that then loses track of its certificates.
+        let is_lost =
+            summary.before.as_ref().is_some_and(|live| !live.is_used) && self.needs[process].enlist == 0;
+        ensure!(
+            !is_lost || !orders.has(&self.name),
+            Obstacle::NeedsReload(format!(
+                "HAProxy takes {} for unused though it is listed, and would not serve a new one",
+                self.name
+            ))
+        );
+        let commits = orders.commits(own.clone(), &show)?;
+        if !catalog.processes.info(process).is_at_least([3, 0]) && !self.needs[process].create {
+            orders.require_named_default(|name| commits.iter().any(|it| it == name), &show)?;
+        }
+        for name in commits.into_iter().skip(1) {
+            let other =
+                (!own.contains(&name)).then(|| orders.follower(catalog, &name, &self.name)).transpose()?;
             self.followers.push((name, other));
         }
         Ok(())
-    }
-
-    fn remark(&self, processes: &Processes, summary: &mut Summary) {
-        let (new, notices) = (&self.bundle.leaf, &mut summary.notices);
-        if let Some(live) = &summary.before {
-            let lost = Vec::from_iter(live.names.iter().filter(|it| !cover(&new.names, it)).cloned());
-            notices.extend((!lost.is_empty()).then_some(Notice::NamesLost(lost)));
-            let has_lost_chain = new.chain.is_empty() && !live.chain.is_empty() && !live.borrows_chain;
-            notices.extend(has_lost_chain.then_some(Notice::ChainLost));
-            notices.extend((self.list.is_none() && !live.is_used).then_some(Notice::Unused));
-        }
-        let expired = self.bundle.expired_in_chain(SystemTime::now());
-        notices.extend((!expired.is_empty()).then_some(Notice::ExpiredInChain(expired)));
-        let is_kept = summary.changes_processes
-            && !processes.info(0).is_at_least([2, 4])
-            && processes
-                .configuration()
-                .names_certificate(&["server", "default-server", "server-template"], &self.name);
-        notices.extend(is_kept.then_some(Notice::KeptByServers));
     }
 
     fn missing(&self, need: Need) -> &[Listed] {
@@ -216,18 +238,21 @@ impl Install {
         let mut done = vec![Need::default(); stores.len()];
         let mut changes = stores.iter().zip(&self.needs).zip(&mut done);
         let staged = changes
-            .try_for_each(|((store, need), done)| self.change(store, *need, done))
-            .and_then(|()| self.writes.iter().take(1).try_for_each(Write::run));
+            .try_for_each(|((store, need), done)| self.change(processes, store, *need, done))
+            .and_then(|()| Write::all(&self.writes, has_changed));
         if staged.is_err() {
-            stores.iter().zip(done).for_each(|(store, done)| *has_changed |= self.undo(store, done).is_err());
+            stores
+                .iter()
+                .zip(done)
+                .for_each(|(store, done)| *has_changed |= self.undo(processes, store, done).is_err());
             return staged;
         }
-        *has_changed |= !self.writes.is_empty() || done.iter().any(|done| *done != Need::default());
-        self.writes.iter().skip(1).try_for_each(Write::run)
+        *has_changed |= done.iter().any(|done| *done != Need::default());
+        Ok(())
     }
 
     /// Notes each step in `done` before it is made.
-    fn change(&self, store: &Store, need: Need, done: &mut Need) -> Result<()> {
+    fn change(&self, processes: &Processes, store: &Store, need: Need, done: &mut Need) -> Result<()> {
         if need == Need::default() {
             return Ok(());
         }
@@ -237,7 +262,7 @@ impl Install {
         }
         if need.set {
             done.set = true;
-            store.install(&self.name, &self.bundle)?;
+            store.install(processes, &self.name, &self.renewal.bundle)?;
         }
         if let Some(list) = self.list.as_ref().filter(|_| need.enlist > 0) {
             done.enlist = need.enlist;
@@ -247,14 +272,16 @@ impl Install {
             let kept = store.list(&list.name)?.iter().filter(|it| it.name == self.name).count();
             ensure!(kept >= self.entries.len(), "HAProxy did not keep {} in {}", self.name, list.name);
         }
-        self.follow(store, &self.bundle)
+        self.follow(processes, store, &self.renewal.bundle)
     }
 
-    fn follow(&self, store: &Store, own: &Bundle) -> Result<()> {
-        self.followers.iter().try_for_each(|(name, other)| store.install(name, other.as_ref().unwrap_or(own)))
+    fn follow(&self, processes: &Processes, store: &Store, own: &Bundle) -> Result<()> {
+        self.followers
+            .iter()
+            .try_for_each(|(name, other)| store.install(processes, name, other.as_ref().unwrap_or(own)))
     }
 
-    fn undo(&self, store: &Store, done: Need) -> Result<()> {
+    fn undo(&self, processes: &Processes, store: &Store, done: Need) -> Result<()> {
         if let Some(list) = self.list.as_ref().filter(|_| done.enlist > 0) {
             let listed = store.list(&list.name)?;
             let mut added =
@@ -263,9 +290,9 @@ impl Install {
         }
         if done.create && store.contents()?.names.contains(&self.name) {
             store.delete(&self.name)
-        } else if done.set && !done.create && self.bundle.is(&store.show(&self.name)?) {
-            let old = self.old.as_ref().context("the old certificate is not on disk")?;
-            store.install(&self.name, old).and_then(|()| self.follow(store, old))
+        } else if done.set && !done.create && self.renewal.bundle.is(&store.show(&self.name)?) {
+            let old = self.renewal.old.as_ref().context("the old certificate is not on disk")?;
+            store.install(processes, &self.name, old).and_then(|()| self.follow(processes, store, old))
         } else {
             Ok(())
         }

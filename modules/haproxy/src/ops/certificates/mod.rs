@@ -1,19 +1,26 @@
-//! Certificates: brings every process and the files to the same one, or removes it from all.
+//! Certificates, CA files and CRLs: brings every process and the files to the same one, or removes it from all.
 //!
-//! HAProxy changes first, so what it refuses never reaches a file. The files then change in an order
-//! that a reload can read at every moment.
+//! HAProxy changes first, so what it refuses never reaches a file. A certificate is on disk before a list names it.
 
 mod bundle;
+mod catalog;
+mod clients;
 mod files;
 mod install;
 mod order;
 mod pem;
 mod plan;
 mod removal;
+mod renewal;
 mod store;
 mod summary;
+mod trust;
+mod trust_file;
+mod writes;
+mod x509;
 
 pub use self::bundle::Bundle;
 pub use self::pem::Pem;
 pub use self::plan::{Desired, Plan, Wish, inventory};
 pub use self::summary::{Notice, Summary};
+pub use self::trust_file::TrustFile;

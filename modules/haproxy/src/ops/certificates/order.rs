@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::files::base;
+use super::bundle::Bundle;
+use super::catalog::Catalog;
+use super::files::Files;
 use super::store::Store;
 use crate::config::crt_list::filters;
-use crate::ops::loaded::Processes;
+use crate::ops::loaded::{Obstacle, Target};
 use crate::reply::{Certificate, Listed};
 
 /// Two `bind` lines in opposite orders would never settle.
@@ -34,8 +36,8 @@ pub struct Rival {
 
 impl Orders {
     /// `new` are entries that a list is about to get.
-    pub fn read(processes: &Processes, store: Store, new: Option<(&str, &[Listed])>) -> Result<Self> {
-        let (base, lists, loaded) = (base(processes), store.lists()?, store.contents()?.names);
+    pub fn read(catalog: &Catalog, store: Store, new: Option<(&str, &[Listed])>) -> Result<Self> {
+        let (base, lists, loaded) = (catalog.base, store.lists()?, store.contents()?.names);
         let mut orders = Vec::new();
         for list in &lists {
             let mut entries = store.list(list)?;
@@ -46,7 +48,7 @@ impl Orders {
             }
             orders.push(entries);
         }
-        for bound in processes.configuration().bound_certificates() {
+        for bound in catalog.processes.configuration().bound_certificates() {
             let mut order = Vec::new();
             for given in bound {
                 match base.among(given, &lists).and_then(|name| lists.iter().position(|it| *it == name)) {
@@ -57,6 +59,10 @@ impl Orders {
             orders.push(order);
         }
         Ok(Orders { orders, known: BTreeMap::new() })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.orders.iter().flatten().any(|entry| entry.name == name)
     }
 
     pub fn rivals(&mut self, name: &str, show: Show) -> Result<Vec<Rival>> {
@@ -92,23 +98,78 @@ impl Orders {
 
     /// The commits that change these certificates and end in the order of a reload.
     pub fn commits(&mut self, mut commits: Vec<String>, show: Show) -> Result<Vec<String>> {
-        let mut next = 0;
+        let (mut next, limit) = (0, commits.len() + MAX_COMMITS);
         while let Some(name) = commits.get(next).cloned() {
             next += 1;
             for rival in self.rivals(&name, show)?.into_iter().filter(|rival| !rival.is_earlier) {
-                ensure!(
-                    commits.len() < MAX_COMMITS,
-                    "{name} and {} are both for {}, and only a reload can keep their order. Write the file and \
-                     reload, or remove one",
+                let shared = format!(
+                    "{name} and {} are both for {}, in no fixed order",
                     rival.name,
                     rival.shared.join(", ")
                 );
+                ensure!(commits.len() < limit, Obstacle::NeedsReload(shared));
                 if !commits[next..].contains(&rival.name) {
                     commits.push(rival.name);
                 }
             }
         }
         Ok(commits)
+    }
+
+    /// Those that an earlier certificate hides for some name.
+    pub fn hidden(&mut self, show: Show) -> Result<Vec<String>> {
+        let mut hidden = Vec::new();
+        for order in &self.orders {
+            let mut firsts = BTreeMap::new();
+            for entry in order {
+                if !self.known.contains_key(&entry.name) {
+                    self.known.insert(entry.name.clone(), show(&entry.name)?);
+                }
+                let certificate = &self.known[&entry.name];
+                for served in served_names(entry, certificate) {
+                    let first = *firsts.entry((served, certificate.is_rsa)).or_insert(&entry.name);
+                    hidden.extend(
+                        Some(entry.name.clone()).filter(|name| name != first && !hidden.contains(name)),
+                    );
+                }
+            }
+        }
+        Ok(hidden)
+    }
+
+    /// A certificate that is to be committed again as it is, from its files.
+    pub fn follower(&self, catalog: &Catalog, name: &str, behind: &str) -> Result<Bundle> {
+        let (target, live) = (Target { name: name.into(), ..Target::default() }, &self.known[name]);
+        let bundle =
+            Files::read(catalog, &target, live.named_key.as_deref()).ok().and_then(|files| files.bundle());
+        let bundle = bundle.filter(|bundle| bundle.is(live)).with_context(|| {
+            format!(
+                "{name} would be served in place of {behind}, since they share a name, and its own file is unreadable \
+                 or not what HAProxy holds. Run a task for it first, or remove it"
+            )
+        })?;
+        Store::setting(catalog.processes, name, &bundle).map(|_| bundle)
+    }
+
+    /// Before 3.0, a commit gives the settings of a `bind` line, such as `ciphers` and `verify`, only to a certificate
+    /// that has a name to be served for. The default one is served without.
+    pub fn require_named_default(&self, is_committed: impl Fn(&str) -> bool, show: Show) -> Result<()> {
+        for entry in self.orders.iter().filter_map(|order| order.first()).filter(|it| is_committed(&it.name))
+        {
+            let is_named = match filters(&entry.rest).next() {
+                Some(_) => filters(&entry.rest).any(|filter| filter != "*" && !filter.starts_with("!*")),
+                None => show(&entry.name).map(|it| !it.names.is_empty() || it.is_empty())?,
+            };
+            ensure!(
+                is_named,
+                Obstacle::NeedsReload(format!(
+                    "{} is a default certificate for no name, and before HAProxy 3.0 it would lose its `ciphers`, \
+                     `verify` and other settings",
+                    entry.name
+                ))
+            );
+        }
+        Ok(())
     }
 }
 

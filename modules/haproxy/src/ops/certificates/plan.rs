@@ -4,13 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::files::{List, base};
+use super::catalog::{Catalog, List};
 use super::install::Install;
+use super::pem::Pem;
 use super::removal::Removal;
 use super::store::{Store, stores};
-use super::{Pem, Summary};
+use super::summary::Summary;
+use super::trust::Replacement;
+use super::trust_file::TrustFile;
 use crate::config::crt_list::bundle_of;
-use crate::ops::loaded::{Obstacle, Processes, Target, What};
+use crate::ops::loaded::{Processes, Target};
 use crate::reply::{self, Certificate};
 use crate::{Client, Session};
 
@@ -19,17 +22,20 @@ pub struct Desired {
     /// A file or a folder, and its place on this host if that has to be said.
     pub crt_list: Option<(String, Option<PathBuf>)>,
     pub wish: Wish,
+    pub allow_unverified: bool,
 }
 
+/// Without a PEM, the file is the source.
 pub enum Wish {
-    Given(Pem),
-    AsInFile,
+    Present(Option<Pem>),
+    Trusted(TrustFile, Option<Pem>),
     Absent,
 }
 
 enum Decision {
     Install(Box<Install>),
     Removal(Removal),
+    Replacement(Replacement),
 }
 
 pub struct Plan {
@@ -50,8 +56,8 @@ pub fn inventory(client: &Client) -> Result<Vec<(String, Certificate)>> {
 }
 
 impl Plan {
-    /// Changes nothing.
-    pub fn new(session: &Session, desired: Desired) -> Result<Self> {
+    /// Changes nothing. Without a session there are only files.
+    pub fn new(session: Option<&Session>, desired: Desired) -> Result<Self> {
         let mut processes = Processes::hold(session)?;
         let (decision, summary) = processes.despite_reloads(&mut |processes| desired.decide(processes))?;
         Ok(Plan { desired, processes, decision: Some(decision), summary })
@@ -66,6 +72,7 @@ impl Plan {
         {
             Decision::Install(install) => install.carry_out(processes, has_changed),
             Decision::Removal(removal) => removal.carry_out(processes, has_changed),
+            Decision::Replacement(replacement) => replacement.carry_out(processes, has_changed),
         })
     }
 }
@@ -90,27 +97,43 @@ impl Desired {
         if let (Err(why), true) = (processes.configuration().crt_base(), self.target.persist) {
             anyhow::bail!("cannot tell which files a reload would load, since `crt-base` is unknown: {why}");
         }
-        let (store, base, given) = (stores(processes)[0], base(processes), &self.target.name);
-        let contents = store.contents()?;
-        let name = base.among(given, &contents.names).unwrap_or_else(|| base.join(given));
-        require_single(&name, &contents)?;
-        let mut summary = Summary { name: name.clone(), ..Summary::default() };
-        let target = Target { name, ..self.target.clone() };
-        let mut list = None;
-        if let Some((given, host_path)) = &self.crt_list {
-            let loaded = store.lists()?;
-            let found = base.among(given, &loaded);
-            let name =
-                found.ok_or(Obstacle::NotLoaded { what: What::CrtList, name: given.clone(), loaded })?;
-            list = Some(List { name, host_path: host_path.clone() });
+        let (store, base) =
+            (stores(processes).into_iter().next(), processes.configuration().crt_base().unwrap_or_default());
+        let lists = store.map(|store| store.lists()).transpose()?.unwrap_or_default();
+        let list = self
+            .crt_list
+            .clone()
+            .map(|(name, host_path)| List { name: base.among(&name, &lists).unwrap_or(name), host_path });
+        let (catalog, mut summary) = (Catalog::read(processes, list.as_ref())?, Summary::default());
+        let mut target = self.target.clone();
+        if !matches!(self.wish, Wish::Trusted(..)) {
+            let contents = store.map(|store| store.contents()).transpose()?.unwrap_or_default();
+            target.name = self.name_among(&catalog, &contents.names);
+            require_single(&target.name, &contents)?;
+            summary.name = target.name.clone();
         }
-        let mut install =
-            |pem| Install::decide(processes, &target, list.take(), pem, &mut summary).map(Box::new);
+        let allow = self.allow_unverified;
         let decision = match &self.wish {
-            Wish::Given(pem) => Decision::Install(install(Some(pem))?),
-            Wish::AsInFile => Decision::Install(install(None)?),
-            Wish::Absent => Decision::Removal(Removal::decide(processes, &target, list, &mut summary)?),
+            Wish::Present(pem) => Decision::Install(
+                Install::decide(&catalog, &target, list, pem.as_ref(), allow, &mut summary)?.into(),
+            ),
+            Wish::Trusted(kind, pem) => Decision::Replacement(Replacement::decide(
+                &catalog,
+                *kind,
+                &target,
+                pem.as_ref(),
+                allow,
+                &mut summary,
+            )?),
+            Wish::Absent => Decision::Removal(Removal::decide(&catalog, &target, &mut summary)?),
         };
         Ok((decision, summary))
+    }
+
+    /// HAProxy's name for the certificate, which for the file of a `crt-store` is that of its entry.
+    fn name_among(&self, catalog: &Catalog, loaded: &[String]) -> String {
+        let (given, joined) = (&self.target.name, catalog.base.join(&self.target.name));
+        let stored = catalog.configured.sources.iter().find(|it| it.crt == *given || it.crt == joined);
+        catalog.base.among(given, loaded).or(stored.map(|it| it.name.clone())).unwrap_or(joined)
     }
 }

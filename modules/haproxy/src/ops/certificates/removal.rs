@@ -2,11 +2,14 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::Summary;
-use super::files::{List, Write, base, read_pem};
+use super::catalog::Catalog;
+use super::files::read_pem;
 use super::store::{Store, stores};
+use super::summary::Summary;
+use super::writes::Write;
+use crate::config::TlsFiles;
 use crate::config::crt_list::bundle_of;
-use crate::ops::loaded::{Place, Processes, Target};
+use crate::ops::loaded::{Model, Place, Processes, Target};
 use crate::reply::Listed;
 
 pub struct Removal {
@@ -18,18 +21,11 @@ pub struct Removal {
 }
 
 impl Removal {
-    pub fn decide(
-        processes: &Processes,
-        target: &Target,
-        given: Option<List>,
-        summary: &mut Summary,
-    ) -> Result<Self> {
-        let (name, stores) = (&target.name, stores(processes));
+    pub fn decide(catalog: &Catalog, target: &Target, summary: &mut Summary) -> Result<Self> {
+        let (processes, name) = (catalog.processes, &target.name);
+        let stores = stores(processes);
         ensure!(
-            !bundle_of(name)
-                .into_iter()
-                .chain([name.as_str()])
-                .any(|it| processes.configuration().names_certificate(&[], it)),
+            !is_configured(catalog, target),
             "HAProxy's configuration names {name} itself, and could not be loaded without it. Remove it there first"
         );
         let mut entries = Vec::new();
@@ -42,35 +38,32 @@ impl Removal {
             let guards_default = !processes.info(process).is_at_least([2, 4]);
             entries.push(is_loaded.then(|| entries_of(store, name, guards_default)).transpose()?);
         }
+        summary.is_loaded = !stores.is_empty();
         summary.changes_processes = summary.before.is_some();
         summary.lists = entries.iter().flatten().take(1).flatten().map(|(list, _)| list.clone()).collect();
         summary.lists.dedup();
         let mut removal = Removal { name: name.clone(), entries, writes: Vec::new(), file: None };
         if target.persist {
-            removal.find_files(processes, target, given, summary)?;
+            removal.find_files(catalog, target, summary)?;
         }
         Ok(removal)
     }
 
     /// Looks into every list's file, since a killed task may have changed only the processes.
-    fn find_files(
-        &mut self,
-        processes: &Processes,
-        target: &Target,
-        given: Option<List>,
-        summary: &mut Summary,
-    ) -> Result<()> {
-        let store = stores(processes)[0];
-        for name in store.lists()? {
-            let host_path = given.as_ref().filter(|it| it.name == name).and_then(|it| it.host_path.clone());
-            if store.list(&name)?.iter().any(Listed::is_in_folder) {
+    fn find_files(&mut self, catalog: &Catalog, target: &Target, summary: &mut Summary) -> Result<()> {
+        let (processes, store) = (catalog.processes, stores(catalog.processes).into_iter().next());
+        let loaded_lists = store.map(|store| store.lists()).transpose()?.unwrap_or_default();
+        for list in &catalog.lists {
+            if let Some(store) = store.filter(|_| loaded_lists.contains(&list.name))
+                && store.list(&list.name)?.iter().any(Listed::is_in_folder)
+            {
                 continue;
             }
-            let place = List { name, host_path }.locate(processes)?;
+            let place = list.locate(processes)?;
             if place.path.is_dir() {
                 continue;
             }
-            let (base, lines) = (base(processes), place.read_existing()?);
+            let (base, lines) = (catalog.base, place.read_existing()?);
             ensure!(
                 bundle_of(&self.name).is_none_or(|bundle| base.rests(&lines, bundle).is_empty()),
                 "{} names {} as part of a bundle. Change that line, and reload",
@@ -79,14 +72,15 @@ impl Removal {
             );
             if let Some(content) = base.without(&lines, &self.name) {
                 summary.files.push(place.path.clone());
-                self.writes.push(Write::new(place, content)?);
+                self.writes.push(Write::new(&place, content, Model::Kept)?);
             }
         }
-        let place = processes.locate(&self.name, target.host_path.as_deref())?;
+        let place = catalog.locate(target)?;
         let Some(pem) = read_pem(&place)? else { return Ok(()) };
         ensure!(pem?.text().contains("CERTIFICATE-----"), "{} is not a certificate", place.path.display());
-        if !place.is_link()
-            && let Some(other) = processes.aliases(&self.name, &place, &store.contents()?.names).first()
+        let mut others = store.map(|store| store.contents()).transpose()?.unwrap_or_default().names;
+        others.extend(catalog.listed.iter().cloned());
+        if let Some(other) = others.iter().find(|other| **other != self.name && needs(catalog, other, &place))
         {
             bail!("HAProxy has loaded the file of {} as {other}", self.name);
         }
@@ -113,12 +107,26 @@ impl Removal {
             *has_changed = true;
             ensure!(!store.contents()?.names.contains(&self.name), "HAProxy still holds {}", self.name);
         }
-        for write in &self.writes {
-            write.run()?;
-            *has_changed = true;
-        }
+        Write::all(&self.writes, has_changed)?;
         self.file.as_ref().map_or(Ok(()), |file| file.remove().map(|()| *has_changed = true))
     }
+}
+
+/// Whether the certificate of this name would be lost with the file.
+fn needs(catalog: &Catalog, name: &str, file: &Place) -> bool {
+    catalog.processes.locate(&catalog.sources(name).crt, None).is_ok_and(|its| its.goes_with(file))
+}
+
+/// By any spelling, and also as a CA file.
+fn is_configured(catalog: &Catalog, target: &Target) -> bool {
+    let (name, place) = (target.name.as_str(), catalog.locate(target).ok());
+    let keywords = ["crt", "default-crt", "ca-file", "ca-verify-file", "ca-sign-file"];
+    let stored = catalog.configured.sources.iter().map(|it| it.name.as_str());
+    catalog.configured.named(&keywords).chain(stored).any(|named| {
+        [Some(name), bundle_of(name)].contains(&Some(named))
+            || TlsFiles::may_be(named, name)
+            || place.as_ref().is_some_and(|place| needs(catalog, named, place))
+    })
 }
 
 fn entries_of(store: &Store, name: &str, guards_default: bool) -> Result<Vec<(String, Listed)>> {

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::Bundle;
+use super::bundle::Bundle;
 use crate::ops::loaded::Processes;
 use crate::reply::{self, Certificate, Listed};
 use crate::{Client, Command, Fault, Success};
 
-const DONE: Success = Success::Says(&["Success!"]);
+pub const DONE: Success = Success::Says(&["Success!"]);
 
 #[derive(Clone, Copy)]
 pub struct Store<'a> {
@@ -37,14 +37,14 @@ impl Store<'_> {
         Ok(self.client.query(Command::new("show ssl crt-list -n").text(list)?, reply::crt_list)?)
     }
 
-    fn run(&self, command: Command, success: Success) -> Result<()> {
+    pub fn run(&self, command: Command, success: Success) -> Result<()> {
         Ok(self.client.change(&[vec![command.expecting(success)]], |_| {})?)
     }
 
     /// A process has one transaction. Gives its name, and whether it holds this certificate.
     fn transaction(&self, bundle: &Bundle) -> Result<Option<(String, bool)>> {
         let Some(open) = self.contents()?.transaction else { return Ok(None) };
-        let is_ours = bundle.has_leaf_of(&self.show(&format!("*{open}"))?);
+        let is_ours = bundle.leaf.is(&self.show(&format!("*{open}"))?);
         Ok(Some((open, is_ours)))
     }
 
@@ -69,16 +69,20 @@ impl Store<'_> {
         self.run(Command::new("new ssl cert").text(name)?, Success::Says(&["New empty certificate"]))
     }
 
-    pub fn setting(name: &str, bundle: &Bundle) -> Result<Command> {
-        Command::new("set ssl cert").secret().text(name)?.payload(bundle.pem.text().lines())
+    /// The commands that fill a transaction. Fails if HAProxy's buffer would not take one.
+    pub fn setting(processes: &Processes, name: &str, bundle: &Bundle) -> Result<Vec<Command>> {
+        let set =
+            |name: &str, payload| processes.fit(Command::new("set ssl cert").secret().text(name)?, payload);
+        let extras = bundle.extras.iter().map(|(ending, payload)| set(&format!("{name}.{ending}"), payload));
+        [set(name, bundle.pem.text())].into_iter().chain(extras).collect()
     }
 
     /// Replaces a certificate. After an error no transaction of ours is open.
-    pub fn install(&self, name: &str, bundle: &Bundle) -> Result<()> {
+    pub fn install(&self, processes: &Processes, name: &str, bundle: &Bundle) -> Result<()> {
         if self.require_no_other_transaction(name, bundle)? {
             self.abort(name)?;
         }
-        let installed = self.set(name, bundle).and_then(|()| {
+        let installed = self.set(processes, name, bundle).and_then(|()| {
             let staged = self.show(&format!("*{name}"))?;
             ensure!(
                 bundle.is(&staged),
@@ -102,15 +106,22 @@ impl Store<'_> {
         Ok(())
     }
 
-    fn set(&self, name: &str, bundle: &Bundle) -> Result<()> {
-        let set =
-            |name: &str| self.run(Self::setting(name, bundle)?, Success::Says(&["Transaction created"]));
-        let outcome = set(name);
+    fn set(&self, processes: &Processes, name: &str, bundle: &Bundle) -> Result<()> {
+        let begin = |name: &str| {
+            self.run(
+                Self::setting(processes, name, bundle)?.remove(0),
+                Success::Says(&["Transaction created"]),
+            )
+        };
+        let mut begun = begin(name);
         // Some releases of 2.6 cut this ending off, and then know no such certificate.
-        if outcome.is_err() && name.ends_with(".crt") && self.contents()?.transaction.is_none() {
-            return set(&format!("{name}.crt")).or(outcome);
+        if begun.is_err() && name.ends_with(".crt") && self.contents()?.transaction.is_none() {
+            begun = begin(&format!("{name}.crt")).or(begun);
         }
-        outcome
+        let mut extras = Self::setting(processes, name, bundle)?.into_iter().skip(1);
+        begun.and_then(|()| {
+            extras.try_for_each(|extra| self.run(extra, Success::Says(&["Transaction updated"])))
+        })
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {

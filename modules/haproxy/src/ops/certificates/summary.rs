@@ -4,12 +4,8 @@ use crate::reply::Certificate;
 
 /// What is worth knowing, and does not stop the work.
 pub enum Notice {
-    /// The old certificate was good for these names, and the new one is not.
-    NamesLost(Vec<String>),
     ExpiredInChain(Vec<String>),
-    /// The old certificate came with a chain, and the new one has none.
-    ChainLost,
-    /// This file holds the OCSP response of the old certificate.
+    /// This file holds an OCSP response that is not for this certificate.
     OldResponse(PathBuf),
     /// A `server` line names it, and this HAProxy cannot change that use.
     KeptByServers,
@@ -33,6 +29,9 @@ pub struct Summary {
     pub name: String,
     pub before: Option<Certificate>,
     pub after: Option<Certificate>,
+    /// What a CA file or a CRL file holds, before and after.
+    pub contents: Option<[String; 2]>,
+    pub is_loaded: bool,
     pub changes_processes: bool,
     /// The crt-lists that gain or lose it.
     pub lists: Vec<String>,

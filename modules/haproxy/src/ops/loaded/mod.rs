@@ -5,5 +5,5 @@ mod place;
 mod processes;
 
 pub use self::obstacle::{Obstacle, What};
-pub use self::place::{Place, Target};
+pub use self::place::{Model, Place, Target};
 pub use self::processes::Processes;

@@ -8,6 +8,8 @@ pub enum What {
     Acl,
     Certificate,
     CrtList,
+    CaFile,
+    CrlFile,
 }
 
 /// Why the work will not go on, where the cure depends on how it was called.
@@ -24,12 +26,19 @@ pub enum Obstacle {
     /// A map or an ACL that the configuration declares to have no file.
     #[error("{0} has no file, and a reload empties it")]
     Virtual(String),
-    /// HAProxy holds these keys with other values than the file has, or in a way that no file can.
-    #[error(
-        "HAProxy and its file disagree about {}, and it is not clear which is right",
-        listed(.0, |key| format!("{key:?}"))
-    )]
-    Disagreement(Vec<String>),
+    /// This HAProxy cannot take the change while it runs, for this reason.
+    #[error("{0}, so only a reload can load it")]
+    NeedsReload(String),
+    #[error("{0} would lose all its entries, as it would after a failed lookup or download")]
+    Emptied(String),
+    #[error("`use_backend` reads {map}, and there is no backend {} {}", listed(.backends, String::clone), match .is_running {
+        true => "in the running HAProxy",
+        false => "in the configuration that the next reload reads",
+    })]
+    NoBackend { map: String, backends: Vec<String>, is_running: bool },
+    /// Clients that verify a certificate, or are verified, would fail for this reason.
+    #[error("clients would fail with the new {name}: {cause}")]
+    Unverified { name: String, cause: String },
 }
 
 impl What {
@@ -39,6 +48,8 @@ impl What {
             What::Acl => "an ACL",
             What::Certificate => "a certificate",
             What::CrtList => "a crt-list",
+            What::CaFile => "a CA file",
+            What::CrlFile => "a CRL file",
         }
     }
 }

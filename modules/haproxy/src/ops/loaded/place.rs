@@ -1,5 +1,6 @@
 //! Where on this host a file of HAProxy's is, and reading and writing it there.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,15 +12,44 @@ use crate::process::paths::{is_same_entry, is_same_file, resolved, writable};
 const MAX_BYTES: usize = 64 << 20;
 
 /// A file, by the name that HAProxy knows it by.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Target {
     pub name: String,
     /// Where it is on this host, if that has to be said.
     pub host_path: Option<PathBuf>,
     /// False leaves all files alone.
     pub persist: bool,
+    /// Where HAProxy cannot take the change now, only the files get it.
+    pub allow_unloaded: bool,
 }
 
+impl Target {
+    /// Takes the outcome of planning for the processes. `None` means that only the files are to change, which needs
+    /// no leave if the next reload is the first to load them.
+    pub fn unless_files_suffice<T>(
+        &self,
+        outcome: Result<T>,
+        is_configured: impl Fn() -> bool,
+    ) -> Result<Option<T>> {
+        match outcome.as_ref().err().filter(|_| self.persist).and_then(|error| error.downcast_ref()) {
+            Some(Obstacle::NotLoaded { .. }) if self.allow_unloaded || is_configured() => Ok(None),
+            Some(Obstacle::NeedsReload(_)) if self.allow_unloaded => Ok(None),
+            _ => outcome.map(Some),
+        }
+    }
+}
+
+/// Whose owner and mode a file gets.
+#[derive(Clone)]
+pub enum Model {
+    /// Its own. A new one is the writer's, and readable by all.
+    Kept,
+    /// Its own. A new one is the writer's alone.
+    Private,
+    Like(PathBuf),
+}
+
+#[derive(Clone)]
 pub struct Place {
     /// Without links, so that writing keeps them.
     pub path: PathBuf,
@@ -60,6 +90,11 @@ impl Place {
         is_same_entry(&self.path, &other.path)
     }
 
+    /// Whether it would be gone after `other` is removed.
+    pub fn goes_with(&self, other: &Place) -> bool {
+        is_same_entry(&self.entry, &other.entry) || !other.is_link() && self.changes_with(other)
+    }
+
     pub fn read(&self) -> Result<Option<Vec<u8>>> {
         file::read(&self.path, MAX_BYTES).with_context(|| format!("cannot read {}", self.path.display()))
     }
@@ -78,11 +113,20 @@ impl Place {
         Ok(())
     }
 
-    /// The file gets the owner and mode of `model`.
-    pub fn write(&self, content: &[u8], model: &Path) -> Result<()> {
+    pub fn write(&self, content: &[u8], model: &Model) -> Result<()> {
         let failure = || format!("cannot write {}", self.path.display());
         ensure!(content.len() <= MAX_BYTES, "{}: it would be larger than {MAX_BYTES} bytes", failure());
-        file::replace_like(&self.path, content, model).with_context(failure)
+        match model {
+            Model::Like(other) => file::replace_like(&self.path, content, other),
+            Model::Private if !self.path.exists() => file::create_private(&self.path, content),
+            Model::Kept | Model::Private => file::replace(&self.path, content, file::Owner::Kept),
+        }
+        .with_context(failure)
+    }
+
+    /// Whether only its owner and its group may read it.
+    pub fn is_private(&self) -> bool {
+        self.path.metadata().is_ok_and(|file| file.mode() & 0o004 == 0)
     }
 
     pub fn is_link(&self) -> bool {

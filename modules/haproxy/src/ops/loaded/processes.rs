@@ -22,24 +22,25 @@ const DEFAULT_RESERVE_BYTES: usize = 1024;
 const SPARE_BUFFER_BYTES: usize = DEFAULT_BUFFER_BYTES - MAX_COMMAND_BYTES;
 
 pub struct Processes {
-    session: Session,
+    /// `None` before HAProxy's first start, when there are only files.
+    session: Option<Session>,
     /// In the order of the clients.
     workers: Vec<Rc<Worker>>,
     no_configuration: Configuration,
-    _locks: (Held, Lock),
+    _locks: (Option<Held>, Lock),
 }
 
 impl Processes {
     /// Until it is dropped, no task on this machine reloads this HAProxy, or changes a file that any has loaded.
-    pub fn hold(session: &Session) -> Result<Self> {
-        session.require_admin()?;
+    pub fn hold(session: Option<&Session>) -> Result<Self> {
+        let against_reloads = |session: &Session| {
+            session.require_admin()?;
+            session.locks()?.acquire_within(Purpose::Reload, TURN)
+        };
         // Two HAProxies may load one file. Its lock comes second, so that it is not held while a reload is awaited.
-        let locks = (
-            session.locks()?.acquire_within(Purpose::Reload, TURN)?,
-            Lock::acquire_within("haproxy-files", TURN)?,
-        );
+        let locks = (session.map(against_reloads).transpose()?, Lock::acquire_within("haproxy-files", TURN)?);
         let mut processes = Processes {
-            session: session.clone(),
+            session: session.cloned(),
             workers: Vec::new(),
             no_configuration: Configuration::empty(),
             _locks: locks,
@@ -49,7 +50,7 @@ impl Processes {
     }
 
     pub fn clients(&self) -> &[Client] {
-        self.session.clients()
+        self.session.as_ref().map_or(&[], Session::clients)
     }
 
     pub fn info(&self, process: usize) -> &Info {
@@ -58,7 +59,10 @@ impl Processes {
 
     /// As the next reload would read it. Empty if it cannot be read.
     pub fn configuration(&self) -> &Configuration {
-        self.workers[0].next_configuration().unwrap_or(&self.no_configuration)
+        self.workers
+            .first()
+            .and_then(|worker| worker.next_configuration().ok())
+            .unwrap_or(&self.no_configuration)
     }
 
     /// Makes an attempt, and another whenever a reload came in between or had begun by its end.
@@ -96,7 +100,7 @@ impl Processes {
 
     /// Of the masters that are given or can be found.
     fn old_workers(&self) -> Result<Vec<u32>, Fault> {
-        let mut masters = Vec::from_iter(self.session.given_masters());
+        let mut masters = Vec::from_iter(self.session.iter().flat_map(Session::given_masters));
         if masters.is_empty() {
             for worker in &self.workers {
                 masters.extend(worker.master()?);
@@ -120,22 +124,30 @@ impl Processes {
     }
 
     fn meet(&mut self, infos: Vec<Info>) -> Result<()> {
+        let Some(session) = &self.session else { return Ok(()) };
         let is_first = |(place, info): &(usize, &Info)| infos[..*place].iter().all(|it| it.pid != info.pid);
         let reached = infos.iter().enumerate().filter(is_first).count();
         let configured = infos.iter().map(|info| info.processes).max().unwrap_or(1);
         ensure!(reached >= configured, Obstacle::UnreachedProcesses { configured, reached });
-        let workers = infos.iter().enumerate().map(|(place, info)| self.session.worker(place, info));
+        let workers = infos.iter().enumerate().map(|(place, info)| session.worker(place, info));
         self.workers = workers.collect::<Result<_, _>>()?;
         Ok(())
     }
 
-    /// Refuses a payload of short lines that would overflow HAProxy's buffer.
-    pub fn fit(&self, command: Command) -> Result<Command> {
-        let room = self.buffer_without(SPARE_BUFFER_BYTES);
+    /// Adds a payload of short lines, unless it would overflow HAProxy's buffer.
+    pub fn fit(&self, command: Command, payload: &str) -> Result<Command> {
+        let mut room = self.buffer().saturating_sub(SPARE_BUFFER_BYTES);
+        // A larger buffer counts only if the processes were started with it.
+        if self.workers.iter().any(|worker| worker.configuration().is_err()) {
+            room = room.min(MAX_COMMAND_BYTES);
+        }
+        let command = command.unlimited_payload(payload.lines())?;
+        let size = command.size();
         ensure!(
-            command.size() <= room,
-            "`{command}` is {} bytes, and HAProxy's tune.bufsize takes {room}",
-            command.size()
+            size <= room,
+            Obstacle::NeedsReload(format!(
+                "`{command}` is {size} bytes, and HAProxy's tune.bufsize takes {room}"
+            ))
         );
         Ok(command)
     }
@@ -143,29 +155,27 @@ impl Processes {
     /// The longest line. HAProxy 2 may never answer one that reaches into the buffer's reserve.
     pub fn room(&self) -> usize {
         let reserve = self.size("tune.maxrewrite").unwrap_or(DEFAULT_RESERVE_BYTES);
-        self.buffer_without(reserve.saturating_add(SPARE_BUFFER_BYTES))
+        self.buffer().saturating_sub(reserve.saturating_add(SPARE_BUFFER_BYTES)).min(MAX_COMMAND_BYTES)
     }
 
-    fn buffer_without(&self, spare: usize) -> usize {
-        let buffer = self.size("tune.bufsize").unwrap_or(DEFAULT_BUFFER_BYTES);
-        buffer.saturating_sub(spare).min(MAX_COMMAND_BYTES)
+    fn buffer(&self) -> usize {
+        self.size("tune.bufsize").unwrap_or(DEFAULT_BUFFER_BYTES)
     }
 
     fn size(&self, keyword: &str) -> Option<usize> {
         self.configuration().size(keyword).ok()?
     }
 
-    /// Those of `loaded` that are further names of this file, through a link or another spelling.
-    pub fn aliases(&self, name: &str, place: &Place, loaded: &[String]) -> Vec<String> {
-        let leads_there = |other: &str| self.locate(other, None).is_ok_and(|other| other.changes_with(place));
-        loaded.iter().filter(|other| *other != name && leads_there(other)).cloned().collect()
+    /// Whether this name leads to that file, through a link or another spelling.
+    pub fn leads_to(&self, name: &str, place: &Place) -> bool {
+        self.locate(name, None).is_ok_and(|other| other.changes_with(place))
     }
 
     /// The one file that all the processes would read under this name.
     pub fn locate(&self, name: &str, given: Option<&Path>) -> Result<Place> {
         let mut first: Option<Place> = None;
         for (client, worker) in self.clients().iter().zip(&self.workers) {
-            // With @ it is an entry of a crt-store.
+            // With @ it is an entry of a crt-store that the configuration does not show.
             let view = worker.find_file(name).ok().filter(|_| !name.starts_with('@'));
             // Its process may be hidden from us, but a socket that is a file is this machine's.
             let is_near = worker.running.is_none()
@@ -178,6 +188,9 @@ impl Processes {
             );
             first.get_or_insert(place);
         }
-        Ok(first.expect("there is always a socket"))
+        first.map_or_else(
+            || Place::find(name, given.or(name.starts_with('/').then_some(name.as_ref())), None),
+            Ok,
+        )
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::decide::{Steps, steps};
-use super::listing::Kind;
+use super::listing::{Kind, quoted};
 use crate::ops::loaded::{Obstacle, What};
 use crate::reply::{self, Entries, PatternFile};
 use crate::runtime::MAX_LINE_BYTES;
@@ -34,6 +34,8 @@ pub struct Copy<'a> {
     pub client: &'a Client,
     pub kind: Kind,
     pub name: &'a str,
+    /// No message may quote an entry.
+    pub is_secret: bool,
 }
 
 impl Copy<'_> {
@@ -60,6 +62,7 @@ impl Copy<'_> {
 
     fn command(&self, verb: &'static str, version: Option<u32>) -> Result<Command> {
         let command = command(self.kind, verb);
+        let command = if self.is_secret { command.secret() } else { command };
         version.map_or(Ok(command.clone()), |number| command.text(&format!("@{number}")))?.text(self.name)
     }
 
@@ -73,6 +76,11 @@ impl Copy<'_> {
         Ok(reply::entries(reply).map_err(|reason| self.client.unreadable(reason))?)
     }
 
+    /// Whether every rule that uses this ACL matches addresses.
+    pub fn holds_addresses(&self) -> Result<bool> {
+        Ok(self.client.query(self.command("get", None)?.words("0.0.0.0"), reply::matches_addresses)?)
+    }
+
     /// HAProxy drops some entries and values without a word.
     pub fn verify(&self, version: Option<u32>, wanted: &[&str]) -> Result<()> {
         self.require_equal(&self.entries(version)?, wanted)
@@ -83,10 +91,10 @@ impl Copy<'_> {
         let missed = wanted.iter().copied().find(|line| found.next() != Some(line)).or_else(|| found.next());
         let Some(line) = missed else { return Ok(()) };
         Err(anyhow!(
-            "HAProxy at {} does not hold what it was given, from {:?} on. It ignores a value of the wrong type, and \
+            "HAProxy at {} does not hold what it was given, from {} on. It ignores a value of the wrong type, and \
              its own rules may be changing {} too",
             self.client.address(),
-            reply::excerpt(line.as_bytes()),
+            quoted(line, self.is_secret),
             self.name
         ))
     }
@@ -96,8 +104,7 @@ impl Copy<'_> {
         // Escapes can double a line.
         let may_overflow = |line: &&&str| 2 * (line.len() + self.name.len()) + MAX_VERB_BYTES > room;
         for line in lines.iter().filter(may_overflow) {
-            let failure =
-                || format!("the entry that begins {:?} is too long", reply::excerpt(line.as_bytes()));
+            let failure = || format!("the entry that begins {} is too long", quoted(line, self.is_secret));
             let command = self.adding(Some(u32::MAX), &[line]).with_context(failure)?;
             ensure!(command.size() <= room, "{} for HAProxy's tune.bufsize", failure());
         }

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 
-use super::listing::{BYTE_ORDER_MARK, Kind, Listing};
+use super::listing::{Kind, Listing, without_remark};
 
 /// A listing here has no key twice.
 pub enum Wish {
@@ -13,11 +13,6 @@ pub enum Wish {
     AsInFile,
 }
 
-/// The first entry of each key, which is the one that HAProxy uses.
-fn by_key<'a>(kind: Kind, lines: &[&'a str]) -> HashMap<&'a str, &'a str> {
-    lines.iter().rev().map(|line| (kind.key(line), *line)).collect()
-}
-
 impl Wish {
     /// The entries that it asks to be there or not, where it leaves the others as they are.
     pub(super) fn named(&self) -> Option<&Listing> {
@@ -25,6 +20,33 @@ impl Wish {
             Wish::Present(named) | Wish::Absent(named) => Some(named),
             Wish::Exactly(_) | Wish::AsInFile => None,
         }
+    }
+
+    pub(super) fn given(&self) -> impl Iterator<Item = &str> {
+        let listing = if let Wish::Exactly(all) = self { Some(all) } else { self.named() };
+        listing.into_iter().flat_map(Listing::lines)
+    }
+
+    /// The same wish for an ACL of addresses.
+    pub(super) fn without_remarks(&self) -> Wish {
+        let mut bare = Listing::of(&Vec::from_iter(self.given().filter_map(without_remark)));
+        bare.drop_duplicates(Kind::Acl);
+        match self {
+            Wish::Present(_) => Wish::Present(bare),
+            Wish::Absent(_) => Wish::Absent(bare),
+            Wish::Exactly(_) => Wish::Exactly(bare),
+            Wish::AsInFile => Wish::AsInFile,
+        }
+    }
+
+    /// The entries to go back to after a failure. What HAProxy's own rules have added meanwhile stays.
+    pub(super) fn undone<'a>(&self, kind: Kind, mut before: Vec<&'a str>, now: &[&'a str]) -> Vec<&'a str> {
+        if let Some(named) = self.named() {
+            let known: HashSet<_> =
+                named.lines().chain(before.iter().copied()).map(|it| kind.key(it)).collect();
+            before.extend(now.iter().filter(|line| !known.contains(kind.key(line))));
+        }
+        before
     }
 
     /// Entries keep their places, new ones come last, and a key that is named is left at most once.
@@ -44,39 +66,6 @@ impl Wish {
         lines.extend(named.lines().filter(|line| unplaced[kind.key(line)].is_some()));
         lines
     }
-}
-
-/// How a process differs from the file, in the keys that are not named.
-#[derive(Debug, Default, PartialEq)]
-pub struct Drift<'a> {
-    pub unsaved: Vec<&'a str>,
-    pub unloaded: Vec<&'a str>,
-    /// Keys with two values, and entries that no file can hold or whose key cannot be told from their value.
-    pub unclear: Vec<&'a str>,
-}
-
-pub fn drift<'a>(kind: Kind, file: &[&'a str], live: &[&'a str], named: &Listing) -> Drift<'a> {
-    let mut drift = Drift::default();
-    if file == live {
-        return drift;
-    }
-    let (saved, loaded) = (by_key(kind, file), by_key(kind, live));
-    let mut settled: HashSet<&str> = named.lines().map(|line| kind.key(line)).collect();
-    for line in live.iter().filter(|line| !line.starts_with(BYTE_ORDER_MARK)) {
-        let (key, value) = kind.split(line);
-        match saved.get(key) {
-            _ if !settled.insert(key) => {}
-            Some(same) if same == line => {}
-            None if !value.contains(' ') && kind.require_storable(key, value).is_ok() => {
-                drift.unsaved.push(line)
-            }
-            _ => drift.unclear.push(key),
-        }
-    }
-    let is_unloaded =
-        |line: &&&'a str| !loaded.contains_key(kind.key(line)) && settled.insert(kind.key(line));
-    drift.unloaded = file.iter().filter(is_unloaded).copied().collect();
-    drift
 }
 
 /// A key with its value before and after; `None` where it has no entry.
@@ -141,8 +130,8 @@ impl Steps<'_> {
     }
 
     /// Whether named entries are better changed by these steps than by a new version.
-    pub fn beat_a_version(&self, kind: Kind, persist: bool, has_prepared: bool) -> bool {
-        match persist {
+    pub fn beat_a_version(&self, kind: Kind, is_as_in_file: bool, has_prepared: bool) -> bool {
+        match is_as_in_file {
             // A version sends every entry again, and a running HAProxy refuses the host names of an IP list.
             true => kind == Kind::Acl && self.delete.len() <= MAX_SINGLE_DELETIONS,
             // A version would lose what HAProxy's own rules add meanwhile. But 3.2.0 crashes on setting a

@@ -1,5 +1,7 @@
 //! Entries as text: a line for each, as `show map` prints them and a payload takes them.
 
+use std::net::IpAddr;
+
 use anyhow::{Context, Result, bail, ensure};
 use foldhash::{HashSet, HashSetExt};
 use memchr::{memchr2, memchr3};
@@ -11,6 +13,25 @@ pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 fn first_blank(text: &str) -> Option<usize> {
     memchr2(b' ', b'\t', text.as_bytes())
+}
+
+/// Text of an entry, for a message.
+pub fn quoted(text: &str, is_secret: bool) -> String {
+    if is_secret { "(hidden)".into() } else { format!("{:?}", String::from_iter(text.chars().take(80))) }
+}
+
+/// An address, with any mask.
+pub(super) fn is_address(word: &str) -> bool {
+    word.split('/').next().is_some_and(|address| address.parse::<IpAddr>().is_ok())
+}
+
+/// A line of a published list of addresses, without its comment or further columns. `None` if it is all comment.
+/// A second address or a mask is no remark, so such a line stays whole, and HAProxy refuses it.
+pub(super) fn without_remark(line: &str) -> Option<&str> {
+    let data = line.split([';', '#']).next().unwrap_or_default().trim_matches(BLANKS);
+    let (first, rest) = data.split_once(BLANKS).unwrap_or((data, ""));
+    let says_more = rest.split([' ', '\t', '-', ',']).any(|word| is_address(word) || word.starts_with('/'));
+    Some(if says_more { data } else { first }).filter(|entry| !entry.is_empty())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,7 +94,7 @@ impl Kind {
             () if value.trim_matches(BLANKS) != value => "its value begins or ends with a space or a tab",
             () => return Ok(()),
         };
-        bail!("HAProxy's file cannot hold the entry {:?}: {fault}", String::from_iter(key.chars().take(80)))
+        bail!("HAProxy's file cannot hold this entry: {fault}")
     }
 }
 

@@ -2,7 +2,8 @@ use proptest::prelude::*;
 use sluice_sys::testing::seeded;
 
 use super::Kind::{Acl, Map};
-use super::decide::{Drift, differences, drift, steps};
+use super::decide::{differences, steps};
+use super::listing::without_remark;
 use super::{File, Kind, Listing, Wish};
 
 fn listing(text: &str) -> Listing {
@@ -41,15 +42,29 @@ fn a_wish_keeps_places_and_leaves_a_named_key_once() {
 }
 
 #[test]
-fn drift_leaves_out_the_named_keys_and_the_shadowed_entries() {
-    let file = lines("same 1,named 1,other 1,unloaded 1");
-    let live = lines("same 1,same 2,named 2,other 2,unsaved 1,two words 1,#odd 1,\u{feff}# note");
-    let expected = Drift {
-        unsaved: vec!["unsaved 1"],
-        unloaded: vec!["unloaded 1"],
-        unclear: vec!["other", "two", "#odd"],
-    };
-    assert_eq!(drift(Map, &file, &live, &listing("named 3")), expected);
+fn undoing_keeps_only_what_others_have_added() {
+    let (before, now) = (lines("a 1,b 1"), lines("a 2,new 2,learnt 1"));
+    assert_eq!(
+        Wish::Present(listing("a 2,new 2")).undone(Map, before.clone(), &now),
+        lines("a 1,b 1,learnt 1")
+    );
+    assert_eq!(Wish::AsInFile.undone(Map, before.clone(), &now), before);
+}
+
+#[test]
+fn a_remark_goes_and_a_second_address_stays() {
+    for (line, expected) in [
+        ("192.0.2.0/24 ; REF1", Some("192.0.2.0/24")),
+        ("2001:db8::/32;REF 192.0.2.1", Some("2001:db8::/32")),
+        ("198.51.100.7\t9", Some("198.51.100.7")),
+        ("203.0.113.9 # why", Some("203.0.113.9")),
+        ("; comment", None),
+        ("192.0.2.1 - 192.0.2.9 # range", Some("192.0.2.1 - 192.0.2.9")),
+        ("192.0.2.0\t192.0.2.255\t24", Some("192.0.2.0\t192.0.2.255\t24")),
+        ("192.0.2.0 /24", Some("192.0.2.0 /24")),
+    ] {
+        assert_eq!(without_remark(line), expected);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `show ssl cert` and `show ssl crt-list`.
+//! `show ssl cert`, `show ssl crt-list`, `show ssl ca-file` and `show ssl crl-file`.
 
 use x509_cert::der::DateTime;
 
@@ -7,7 +7,7 @@ use super::{Result, number, text, unexpected};
 const MONTHS: [&str; 12] =
     ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
-/// The certificates of a process.
+/// The certificates of a process, or its CA files, or its CRL files.
 #[derive(Debug, Default)]
 pub struct Store {
     pub names: Vec<String>,
@@ -22,7 +22,10 @@ pub fn store(reply: &[u8]) -> Result<Store> {
         return Err(unexpected("show ssl cert", reply));
     }
     let (text, mut store) = (text(reply), Store::default());
-    let mut lines = text.lines();
+    let mut lines = text.lines().map(|row| match row.strip_suffix(" certificate(s)") {
+        Some(counted) => counted.rsplit_once(" - ").map_or(row, |(name, _)| name),
+        None => row,
+    });
     while let Some(line) = lines.next() {
         match line {
             "# transaction" => store.transaction = lines.next().and_then(|it| it.get(1..)).map(Into::into),
@@ -68,12 +71,48 @@ impl Certificate {
     }
 }
 
+fn fields<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
+    text.lines().filter_map(move |line| line.trim_start().strip_prefix(key)?.strip_prefix(": "))
+}
+
+/// The reply about one file, in a part for each thing that it holds.
+fn parts<T>(command: &str, reply: &[u8], parse: fn(&str) -> T) -> Result<Vec<T>> {
+    let text = text(reply);
+    fields(&text, "Status").next().ok_or_else(|| unexpected(command, reply))?;
+    Ok(text.split("\nCertificate ").skip(1).map(parse).collect())
+}
+
+pub fn authorities(reply: &[u8]) -> Result<Vec<Certificate>> {
+    parts("show ssl ca-file", reply, described)
+}
+
+/// What HAProxy shows of a CRL.
+#[derive(Clone, Debug)]
+pub struct Crl {
+    pub issuer: String,
+    pub issued: Option<DateTime>,
+    pub expires: Option<DateTime>,
+    pub revoked: Vec<String>,
+}
+
+pub fn crls(reply: &[u8]) -> Result<Vec<Crl>> {
+    parts("show ssl crl-file", reply, |text| Crl {
+        issuer: fields(text, "Issuer").take(1).collect(),
+        issued: fields(text, "Last Update").find_map(date),
+        expires: fields(text, "Next Update").find_map(date),
+        revoked: fields(text, "Serial Number").map(String::from).collect(),
+    })
+}
+
 pub fn certificate(reply: &[u8]) -> Result<Certificate> {
     let text = text(reply);
-    let all =
-        |key: &'static str| text.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(": "));
+    fields(&text, "Status").next().ok_or_else(|| unexpected("show ssl cert", reply))?;
+    Ok(described(&text))
+}
+
+fn described(text: &str) -> Certificate {
+    let all = |key| fields(text, key);
     let field = |key| all(key).next().unwrap_or_default();
-    let status = all("Status").next().ok_or_else(|| unexpected("show ssl cert", reply))?;
     let alternatives = field("Subject Alternative Name").split(", ").filter_map(|it| it.strip_prefix("DNS:"));
     let mut names = Vec::from_iter(alternatives.map(String::from));
     if names.is_empty() {
@@ -82,9 +121,9 @@ pub fn certificate(reply: &[u8]) -> Result<Certificate> {
     let (own, key) = (field("Crt filename"), field("Key filename"));
     let is_found_unasked = |stem| [own, own.trim_end_matches(".crt")].contains(&stem);
     let is_named = !key.is_empty() && key != own && !key.strip_suffix(".key").is_some_and(is_found_unasked);
-    Ok(Certificate {
+    Certificate {
         named_key: is_named.then(|| key.into()),
-        is_used: status == "Used",
+        is_used: field("Status") == "Used",
         serial: field("Serial").into(),
         fingerprint: field("SHA1 FingerPrint").into(),
         subject: field("Subject").into(),
@@ -94,7 +133,7 @@ pub fn certificate(reply: &[u8]) -> Result<Certificate> {
         expires: date(field("notAfter")),
         chain: all("Chain Subject").zip(all("Chain Issuer")).map(|(a, b)| [a.into(), b.into()]).collect(),
         borrows_chain: !field("Chain Filename").is_empty(),
-    })
+    }
 }
 
 /// As `Jan  5 19:53:05 2027 GMT`.
@@ -106,7 +145,7 @@ fn date(text: &str) -> Option<DateTime> {
     DateTime::new(words.next()?.parse().ok()?, month, day, hour, minute, second).ok()
 }
 
-/// `show ssl crt-list` alone. A folder of certificates counts as a list.
+/// A name on each line, as from `show ssl crt-list` alone. A folder of certificates counts as a list.
 pub fn names(reply: &[u8]) -> Result<Vec<String>> {
     Ok(text(reply).lines().map(String::from).collect())
 }

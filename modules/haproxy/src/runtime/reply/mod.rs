@@ -14,11 +14,15 @@ mod workers;
 use std::borrow::Cow;
 use std::str::FromStr;
 
-pub use certificates::{Certificate, Listed, Store, certificate, crt_list, names, store};
+pub use certificates::{
+    Certificate, Crl, Listed, Store, authorities, certificate, crls, crt_list, names, store,
+};
 pub use counters::Counters;
 pub use framer::{Framer, lines};
 pub use info::{Info, info, level, master_sockets, sockets};
-pub use patterns::{Entries, PatternFile, at_space, entries, pattern_files, version, whole_lines};
+pub use patterns::{
+    Entries, PatternFile, at_space, entries, matches_addresses, pattern_files, version, whole_lines,
+};
 pub use sessions::{Session, sessions};
 pub use stat::{Kind, Probe, Stat, stat, stat_with_counters};
 pub use state::{Admin, Operational, State, Switch, state, state_of};

@@ -53,9 +53,8 @@ impl Entries {
     /// The entries' addresses in memory, which tell duplicates apart.
     pub fn pointers(&self) -> Result<Vec<u64>> {
         let pointer = |row: &str| u64::from_str_radix(row.strip_prefix("0x")?.split(' ').next()?, 16).ok();
-        whole_lines(&self.0)
-            .map(|row| pointer(row).ok_or_else(|| unexpected("show map", row.as_bytes())))
-            .collect()
+        let pointers: Option<_> = whole_lines(&self.0).map(pointer).collect();
+        pointers.ok_or_else(|| "`show map` gave an entry without its address".into())
     }
 }
 
@@ -64,6 +63,12 @@ pub fn entries(reply: Vec<u8>) -> Result<Entries> {
         true => Ok(Entries(String::from_utf8(reply).unwrap_or_else(|error| text(error.as_bytes()).into()))),
         false => Err(unexpected("show map", &reply)),
     }
+}
+
+/// `get acl`, which has a line for each way in which rules match the file. Says whether all take it for addresses.
+pub fn matches_addresses(reply: &[u8]) -> Result<bool> {
+    let text = text(reply);
+    Ok(!text.is_empty() && text.lines().all(|line| line.starts_with("type=ip,")))
 }
 
 /// `prepare map`.

@@ -1,0 +1,114 @@
+//! What the configuration says of maps and ACL files. A line that HAProxy may have skipped counts as read.
+
+use super::configuration::Configuration;
+use super::sections::Kind;
+use super::words::known;
+
+/// How a `use_backend` rule makes a backend's name of a map's value.
+#[derive(Debug)]
+pub struct Route<'a> {
+    prefix: &'a str,
+    suffix: &'a str,
+    is_lowered: bool,
+}
+
+impl Route<'_> {
+    pub fn backend(&self, value: &str) -> String {
+        let value = if self.is_lowered { value.to_ascii_lowercase() } else { value.into() };
+        [self.prefix, &value, self.suffix].concat()
+    }
+}
+
+impl Configuration {
+    /// The name that HAProxy lists a file by.
+    pub fn pattern_file(word: &str) -> &str {
+        word.strip_prefix("opt@").or(word.strip_prefix("file@")).unwrap_or(word)
+    }
+
+    pub fn names_map(&self, name: &str) -> bool {
+        self.directives(&[]).any(|line| line.words.iter().any(|word| after_map(word, name).is_some()))
+    }
+
+    pub fn names_acl(&self, name: &str) -> bool {
+        let names_it = |pair: &[&str]| pair[0] == "-f" && Self::pattern_file(pair[1]) == name;
+        self.directives(&[]).any(|line| line.words.windows(2).any(names_it))
+    }
+
+    /// The rules that choose a backend by this map, directly or through a variable. One that computes the name in
+    /// some further way is left out.
+    pub fn routes(&self, map: &str) -> Vec<Route<'_>> {
+        let mut routes = Vec::new();
+        for line in self.directives(&["use_backend"]) {
+            let format = line.words.get(1).and_then(|word| known(word).ok()).unwrap_or_default();
+            let parts =
+                format.split_once("%[").and_then(|(prefix, rest)| Some((prefix, rest.rsplit_once(']')?)));
+            let Some((prefix, (expression, suffix))) = parts.filter(|_| format.matches('%').count() == 1)
+            else {
+                continue;
+            };
+            let converters = after_map(expression, map).map(String::from);
+            let converters = converters.or_else(|| self.after_variable(expression, map));
+            if let Some(converters @ ("" | ",lower")) = converters.as_deref() {
+                routes.push(Route { prefix, suffix, is_lowered: !converters.is_empty() });
+            }
+        }
+        routes
+    }
+
+    /// The converters between the map and the end of `var(NAME)…`, where a rule sets that variable from the map.
+    fn after_variable(&self, expression: &str, map: &str) -> Option<String> {
+        let (arguments, later) = expression.strip_prefix("var(")?.split_once(')')?;
+        let sets_it =
+            |word: &str| word.strip_prefix("set-var(").map(first_argument) == Some(first_argument(arguments));
+        self.directives(&["http-request", "tcp-request"]).find_map(|line| {
+            let pair = line.words.windows(2).find(|pair| sets_it(pair[0]))?;
+            Some([after_map(pair[1], map)?, later].concat())
+        })
+    }
+
+    /// False only if it is certain that no such backend would take requests.
+    pub fn may_have_backend(&self, name: &str) -> bool {
+        let backends = self.sections.all.iter().filter(|section| section.kind == Kind::Backend);
+        backends
+            .filter(|section| section.name == name || known(&section.name).is_err())
+            .any(|section| self.sections.is_enabled(section) != Ok(false))
+    }
+}
+
+fn first_argument(arguments: &str) -> &str {
+    arguments.split([',', ')']).next().unwrap_or_default().trim_matches(['"', '\''])
+}
+
+/// What follows a converter such as `map_beg(NAME,default)` in an expression.
+fn after_map<'a>(expression: &'a str, name: &str) -> Option<&'a str> {
+    expression.match_indices(",map").find_map(|(start, _)| {
+        let (arguments, rest) = expression[start..].split_once('(')?.1.split_once(')')?;
+        (Configuration::pattern_file(first_argument(arguments)) == name).then_some(rest)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::tests::parse;
+
+    #[test]
+    fn a_value_becomes_the_backend_that_the_rule_makes_of_it() {
+        for (rules, expected) in [
+            ("use_backend %[req.hdr(host),lower,map(/m,other)] if TRUE", &["Blue"][..]),
+            ("use_backend be_%[path,map_beg(opt@/m),lower]_80", &["be_blue_80"]),
+            ("use_backend %[path,map(/first),map_str(/m)]", &["Blue"]),
+            ("http-request set-var(txn.b) path,map(/m)\nuse_backend %[var(txn.b,x)]", &["Blue"]),
+            ("http-request set-var(txn.bb) path,map(/m)\nuse_backend %[var(txn.b)]", &[]),
+            ("use_backend %[path,map(/m),map(/second)]", &[]),
+            ("use_backend %[path,map(/m),field(1,:)]", &[]),
+            ("use_backend %[path,map(/m)]_%[dst_port]", &[]),
+            ("use_backend %[path,map(/m2)]", &[]),
+            ("use_backend fixed if { path,map(/m) -m found }", &[]),
+        ] {
+            let configuration = parse(&format!("frontend f\n{rules}"));
+            let backends =
+                Vec::from_iter(configuration.routes("/m").iter().map(|route| route.backend("Blue")));
+            assert_eq!(backends, expected, "{rules}");
+        }
+    }
+}
