@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import ipaddress
 import ssl
 import subprocess
 from socket import AF_UNIX, socket
@@ -25,6 +26,13 @@ def in_days(days):
     return datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=days)
 
 
+def _alternative(name):
+    try:
+        return x509.IPAddress(ipaddress.ip_address(name))
+    except ValueError:
+        return x509.DNSName(name)
+
+
 class Issued:
     """`days` are from now. Without names it is an authority."""
 
@@ -36,7 +44,7 @@ class Issued:
         builder = x509.CertificateBuilder(self.issuer.subject, self.subject, public, serial, start, end)
         builder = builder.add_extension(x509.BasicConstraints(not names, None), critical=True)
         if names:
-            builder = builder.add_extension(x509.SubjectAlternativeName(map(x509.DNSName, names)), critical=False)
+            builder = builder.add_extension(x509.SubjectAlternativeName(map(_alternative, names)), critical=False)
         for extension in extensions:
             builder = builder.add_extension(extension, critical=False)
         self.signed = self.issuer._sign(builder)

@@ -4,12 +4,13 @@ import contextlib
 import itertools
 import re
 import threading
+from pathlib import Path
 from socket import AF_UNIX, socket
 
 from support import modules
 from support.certificates import Issued, served
 from support.haproxy import HAProxy
-from support.system import scratch
+from support.system import eventually, scratch
 
 PROXIES = """
 frontend edge
@@ -78,10 +79,16 @@ class Edge(contextlib.ExitStack):
             head, body = b"".join(iter(lambda: connection.recv(1 << 16), b"")).decode().split("\r\n\r\n")
         return "blocked" if " 403 " in head else body
 
+    def reload(self):
+        """Returns once the old worker is gone, so that only the new one can answer a client."""
+        old = Path(f"/proc/{self.lb.pid}")
+        self.lb.reload()
+        eventually(lambda: not old.exists(), "the old worker to end")
+
     def now_and_after_a_reload(self, probe):
         """What a client finds, which must be the same both times."""
         found = probe()
-        self.lb.reload()
+        self.reload()
         assert probe() == found
         return found
 

@@ -1,5 +1,7 @@
 """haproxy_map and haproxy_acl."""
 
+from pathlib import Path
+
 import pytest
 
 from support.certificates import Issued
@@ -124,7 +126,7 @@ def test_a_task_changes_only_the_entries_that_it_names(make_edge):
     [warning] = ok(edge.run(MAP, entries={"b": 1}))["warnings"]
     assert ("differ" in warning, edge.map.read_text()) == (True, "a 1\nunloaded 1\nb 1\n")
     assert [edge.answer(key) for key in ("a", "b", "revoked", "unloaded", "two words")] == ["2", "1", "1", "none", "1"]
-    edge.lb.reload()
+    edge.reload()
     assert [edge.answer(key) for key in ("a", "b", "revoked", "unloaded")] == ["1", "1", "none", "1"]
 
 
@@ -167,7 +169,6 @@ def routed(*backends):
     return PROXIES[: PROXIES.index("    http-request return status 200")] + rule + "".join(map(answer.format, backends))
 
 
-@pytest.mark.every_haproxy
 def test_a_map_that_chooses_backends_must_name_them(make_edge):
     edge = make_edge({"map": "a blue\nold gone\n"}, proxies=routed("blue", "green"))
     edge.refuses(MAP, '"be_gren"', "allow_missing_backends", entries={"a": "gren"})
@@ -193,6 +194,7 @@ def test_one_task_serves_the_first_deploy_and_later_ones(make_edge, when):
         edge.configure(proxies)
     elif when == "not running":
         edge.lb.kill()
+        Path(edge.lb.socket).unlink()
         tasks = tasks[:1]
         proxies = PROXIES.replace("/map,", "/new.map,")
     leave = {} if when == "configured" else {"allow_unloaded": True}

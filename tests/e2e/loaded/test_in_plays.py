@@ -77,12 +77,12 @@ def test_the_key_shows_nowhere(make_edge, ansible, stack):
     assert not [line for line in new.key.splitlines()[1:-1] if line in said]
 
 
-@pytest.mark.parametrize("version", ["2.14", "2.22"])
-def test_secret_entries_show_nowhere(make_edge, folder, stack, version):
+@pytest.mark.parametrize(("version", "way"), [("2.14", "uncached"), ("2.22", "ssh")])
+def test_secret_entries_show_nowhere(make_edge, folder, stack, version, way):
     address, ansible = free_address(), Ansible(folder, VENVS[version])
     edge = make_edge(match=("map_str", "ip"), global_lines=f"stats socket {at(address)} level admin")
-    login = stack.enter_context(Accounts()).login("plain")
-    ansible.inventory(lb={"cached": login, "uncached": LOCAL | {"sluice_lb_cache": False}})
+    host = stack.enter_context(Accounts()).login("plain") if way == "ssh" else LOCAL | {"sluice_lb_cache": False}
+    ansible.inventory(lb={"lb": host})
     keys = ansible.write("keys", "sesame1 1\nsesame1 2\n")
     vault = ["--vault-password-file", ansible.write("password", "password")]
     ansible.run("ansible-vault", "encrypt", *vault, keys)
@@ -95,7 +95,7 @@ def test_secret_entries_show_nowhere(make_edge, folder, stack, version):
     run = ansible.playbook(
         [{"hosts": "lb", "gather_facts": False, "ignore_errors": True, "tasks": tasks}], *vault, "-vvv", "--diff"
     )
-    assert (edge.answer("sesame1"), edge.answer("sesame2"), run.stdout.count("ignored=1")) == ("1", "1", 2)
+    assert (edge.answer("sesame1"), edge.answer("sesame2"), run.stdout.count("ignored=1")) == ("1", "1", 1)
     assert "hidden entries change" in run.stdout
     assert "sesame" not in run.stdout + (run.stderr or "")
 

@@ -107,7 +107,7 @@ def test_an_older_haproxy_gets_a_crl_by_a_reload(make_edge, folder):
     task = CRL | {"content": site.crls("b")}
     site.edge.refuses(CERT, "cannot safely change", "allow_unloaded", **task)
     assert not ok(site.edge.run(CERT, **task, allow_unloaded=True))["loaded"]
-    site.edge.lb.reload()
+    site.edge.reload()
     assert site.admitted() == "a"
 
 
@@ -128,7 +128,7 @@ def test_a_long_crl(make_edge, folder, revoked):
     results = [ok(site.edge.run(CERT, **task)) for _ in range(2)]
     assert [(each["changed"], each["loaded"]) for each in results] == [(True, is_loaded), (False, is_loaded)]
     assert site.admitted() == ("a" if is_loaded else "ab")
-    site.edge.lb.reload()
+    site.edge.reload()
     assert site.admitted() == "a"
 
 

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import PrivateFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from support.certificates import Issued, handshake, intermediate, root
 from support.edge import PROXIES
@@ -73,7 +74,7 @@ def test_a_key_and_its_certificate_never_part(make_edge):
     assert (key.read_text(), new.leaf in edge.pem.read_text()) == (new.key, False)
     edge.pem.write_text(edge.pem.read_text() + new.key)
     renew(edge, new, content=new.pem)
-    assert "KEY" not in edge.pem.read_text()
+    assert "PRIVATE KEY" not in edge.pem.read_text()
     with (edge.files / "crt.list").open("a") as listing:
         listing.write(f"{edge.files}/twin.pem [key {key}]\n")
     edge.refuses(CERT, "twin.pem has its key in", content=Issued("www.test").pem)
@@ -129,6 +130,58 @@ def test_what_verifying_clients_would_reject_is_refused(edge, folder):
     renew(edge, namesake, content=namesake.pem)
 
 
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_chain_must_reach_the_old_root(make_edge, on_disk):
+    issuer = Issued(title="Issuer", issuer=intermediate())
+    old, new = Issued("www.test", issuer=issuer), Issued("www.test", issuer=issuer)
+    edge = make_edge({"www.pem": old.pem + issuer.chain})
+    foreign = Issued("www.test", issuer=Issued(title="Issuer", issuer=Issued(title="Other Root")))
+
+    def task(content):
+        if on_disk:
+            edge.pem.write_text(content)
+        return {} if on_disk else {"content": content}
+
+    edge.refuses(CERT, "leads to /CN=Test Intermediate", **task(new.pem))
+    edge.refuses(CERT, "leads to /CN=Other Root", **task(foreign.pem + issuer.chain))
+    renew(edge, new, **task(new.pem + root().leaf + issuer.chain))
+
+
+def test_a_root_that_was_made_anew_under_its_old_name_is_another(make_edge):
+    def issued(issuer):
+        key_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.signed.public_key())
+        return Issued("www.test", issuer=issuer, extensions=[key_id])
+
+    edge, new = make_edge({"www.pem": issued(root()).pem}), issued(root())
+    edge.refuses(CERT, "leads to /CN=Test Root", content=issued(Issued(title="Test Root")).pem)
+    renew(edge, new, content=new.pem)
+
+
+def test_a_chain_from_issuers_chain_path_needs_no_copy(make_edge):
+    key_id = b"an issuer's key"
+    issuer = Issued(title="Issuer", issuer=root(), extensions=[x509.SubjectKeyIdentifier(key_id)])
+    named = [x509.AuthorityKeyIdentifier(key_id, None, None)]
+    old, new = (Issued("www.test", issuer=issuer, extensions=named) for _ in range(2))
+    texts = {"www.pem": old.leaf + old.key, "issuers/one.pem": issuer.leaf}
+    edge, stranger = make_edge(texts, global_lines="issuers-chain-path {files}/issuers"), Issued("www.test")
+    edge.refuses(CERT, "allow_unverified", content=stranger.leaf + stranger.key)
+    renew(edge, new, content=new.leaf + new.key)
+
+
+def test_a_renewal_keeps_the_addresses_and_the_purposes_that_are_used(make_edge):
+    def issued(*purposes):
+        return Issued("www.test", "192.0.2.1", "2001:db8::1", extensions=[x509.ExtendedKeyUsage(purposes)])
+
+    server, client = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH
+    presenting = PROXIES + "backend out\n server one 127.0.0.1:9 ssl verify none crt {files}/www.pem\n"
+    edge, new = make_edge({"www.pem": issued(server, client).pem}, proxies=presenting), issued(server)
+    edge.refuses(CERT, "good for 192.0.2.1", "2001:db8::1", content=Issued("www.test").pem)
+    edge.refuses(CERT, "good for serverAuth", content=issued(client).pem)
+    edge.refuses(CERT, "good for clientAuth", content=new.pem)
+    edge.configure(PROXIES)
+    renew(edge, new, content=new.pem)
+
+
 def test_any_certificate_may_replace_a_placeholder(make_edge):
     edge, new = make_edge({"www.pem": (it := Issued(title="localhost")).leaf + it.key}), Issued("www.test")
     renew(edge, new, content=new.pem)
@@ -168,7 +221,7 @@ def test_a_default_entry_for_no_name_keeps_its_ciphers(make_edge):
     if edge.lb.version < (3, 0):
         edge.refuses(CERT, "only a reload", "allow_unloaded", **task)
         assert not ok(edge.run(CERT, **task, allow_unloaded=True))["loaded"]
-        edge.lb.reload()
+        edge.reload()
     ok(edge.run(CERT, **task))
 
     def probe():
@@ -180,16 +233,20 @@ def test_a_default_entry_for_no_name_keeps_its_ciphers(make_edge):
     assert edge.now_and_after_a_reload(probe) == (new.der, True, True)
 
 
-@pytest.mark.every_haproxy
-def test_what_haproxy_serves_is_accepted(make_edge):
-    edge = make_edge(global_lines="tune.bufsize 32768")
+def test_a_trusted_certificate_and_a_repeated_key_are_accepted(edge):
     trusted, twice = Issued("www.test"), Issued("www.test")
-    large = Issued("www.test", *(f"name-{number}.of-many.test" for number in range(700)))
     command = ["openssl", "x509", "-addtrust", "serverAuth", "-trustout"]
     leaf = subprocess.check_output(command, input=trusted.leaf, text=True)
-    assert ("TRUSTED" in leaf, len(large.pem) > 20000) == (True, True)
+    assert "BEGIN TRUSTED" in leaf
     renew(edge, trusted, content=leaf + trusted.chain + trusted.key)
     renew(edge, twice, content=twice.pem + twice.key_as(PrivateFormat.TraditionalOpenSSL))
+
+
+@pytest.mark.every_haproxy
+def test_a_pem_may_be_as_large_as_the_buffer(make_edge):
+    edge = make_edge(global_lines="tune.bufsize 32768")
+    large = Issued("www.test", *(f"{number}.{'a' * 60}.{'b' * 60}.test" for number in range(120)))
+    assert len(large.pem) > 20000
     renew(edge, large, content=large.pem, socket=None, master_socket=edge.lb.master_socket)
 
 

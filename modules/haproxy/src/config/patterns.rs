@@ -26,7 +26,7 @@ impl Configuration {
     }
 
     pub fn names_map(&self, name: &str) -> bool {
-        self.directives(&[]).any(|line| line.words.iter().any(|word| after_map(word, name).is_some()))
+        self.directives(&[]).any(|line| line.words.iter().any(|word| find_map(word, name).is_some()))
     }
 
     pub fn names_acl(&self, name: &str) -> bool {
@@ -46,7 +46,7 @@ impl Configuration {
             else {
                 continue;
             };
-            let converters = after_map(expression, map).map(String::from);
+            let converters = after_plain_map(expression, map).map(String::from);
             let converters = converters.or_else(|| self.after_variable(expression, map));
             if let Some(converters @ ("" | ",lower")) = converters.as_deref() {
                 routes.push(Route { prefix, suffix, is_lowered: !converters.is_empty() });
@@ -62,7 +62,7 @@ impl Configuration {
             |word: &str| word.strip_prefix("set-var(").map(first_argument) == Some(first_argument(arguments));
         self.directives(&["http-request", "tcp-request"]).find_map(|line| {
             let pair = line.words.windows(2).find(|pair| sets_it(pair[0]))?;
-            Some([after_map(pair[1], map)?, later].concat())
+            Some([after_plain_map(pair[1], map)?, later].concat())
         })
     }
 
@@ -79,12 +79,19 @@ fn first_argument(arguments: &str) -> &str {
     arguments.split([',', ')']).next().unwrap_or_default().trim_matches(['"', '\''])
 }
 
-/// What follows a converter such as `map_beg(NAME,default)` in an expression.
-fn after_map<'a>(expression: &'a str, name: &str) -> Option<&'a str> {
+/// A converter such as `map_beg(NAME,default)` in an expression: its keyword, and what follows it.
+fn find_map<'a>(expression: &'a str, name: &str) -> Option<(&'a str, &'a str)> {
     expression.match_indices(",map").find_map(|(start, _)| {
-        let (arguments, rest) = expression[start..].split_once('(')?.1.split_once(')')?;
-        (Configuration::pattern_file(first_argument(arguments)) == name).then_some(rest)
+        let (keyword, rest) = expression[start + 1..].split_once('(')?;
+        let (arguments, rest) = rest.split_once(')')?;
+        (Configuration::pattern_file(first_argument(arguments)) == name).then_some((keyword, rest))
     })
+}
+
+/// Only for a converter that gives the value as it is. `map_regm` fills in `\1`, and `map_str_key` gives the key.
+fn after_plain_map<'a>(expression: &'a str, name: &str) -> Option<&'a str> {
+    let (keyword, rest) = find_map(expression, name)?;
+    (keyword != "map_regm" && !keyword.ends_with("_key")).then_some(rest)
 }
 
 #[cfg(test)]
@@ -103,6 +110,8 @@ mod tests {
             ("use_backend %[path,map(/m),field(1,:)]", &[]),
             ("use_backend %[path,map(/m)]_%[dst_port]", &[]),
             ("use_backend %[path,map(/m2)]", &[]),
+            ("use_backend %[path,map_regm(/m)]", &[]),
+            ("use_backend %[path,map_beg_key(/m)]", &[]),
             ("use_backend fixed if { path,map(/m) -m found }", &[]),
         ] {
             let configuration = parse(&format!("frontend f\n{rules}"));

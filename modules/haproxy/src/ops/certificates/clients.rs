@@ -6,21 +6,25 @@ use std::time::SystemTime;
 
 use sluice_sys::text::listed;
 use x509_cert::der::oid::ObjectIdentifier;
+use x509_cert::der::oid::db::rfc5280::{ID_KP_CLIENT_AUTH, ID_KP_SERVER_AUTH};
 
 use super::bundle::{Bundle, CLOCK_SLACK, has_expired};
+use super::roots::{self, Root};
 use super::x509::{Revocations, X509, may_be};
 use crate::reply::{Certificate, Crl};
 
 /// The extension of RFC 7633, by which a client must get an OCSP response.
 const MUST_STAPLE: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.1.24");
 
-/// `public_roots` is asked only when the chain leads to another root than before.
-pub fn of_certificate(
-    new: &Bundle,
-    old: Option<&Certificate>,
-    public_roots: impl Fn() -> Vec<X509>,
-    now: SystemTime,
-) -> Option<String> {
+/// The certificate that is replaced.
+pub struct Old<'a> {
+    pub shown: &'a Certificate,
+    pub saved: Option<&'a Bundle>,
+    /// Whether a `server` line presents it.
+    pub is_client_certificate: bool,
+}
+
+pub fn of_certificate(new: &Bundle, old: Option<Old>, now: SystemTime) -> Option<String> {
     let issuer = &new.leaf.shown.issuer;
     if !new.chain.is_empty() && !new.signers().any(|signer| !has_expired(signer.shown.expires, now)) {
         return Some(match new.signers().next() {
@@ -28,31 +32,42 @@ pub fn of_certificate(
             None => format!("no certificate of its chain has signed it. It needs that of {issuer}"),
         });
     }
-    let old = old.filter(|old| !has_expired(old.expires, now))?;
-    let lost = Vec::from_iter(old.names.iter().filter(|name| !cover(&new.leaf.shown.names, name)));
+    let Old { shown: old, saved, is_client_certificate } =
+        old.filter(|old| !has_expired(old.shown.expires, now))?;
     // A self-signed certificate is most often a placeholder, which no client verifies.
     let was_signed = old.subject != old.issuer;
     if !was_signed && old.is_shown_whole() {
         return None;
-    } else if !lost.is_empty() {
-        return Some(format!("it is no longer good for {}", listed(lost, String::clone)));
+    }
+    let mut lost =
+        Vec::from_iter(old.names.iter().filter(|name| !cover(&new.leaf.shown.names, name)).cloned());
+    lost.extend(saved.iter().flat_map(|saved| lost_uses(&new.leaf, &saved.leaf, is_client_certificate)));
+    if !lost.is_empty() {
+        return Some(format!("it is no longer good for {}", listed(lost, String::from)));
     } else if new.chain.is_empty() && !old.chain.is_empty() && !old.borrows_chain {
         return Some(format!("it comes without its chain, and the file has none with {issuer} to keep"));
+    } else if !was_signed || new.chain.is_empty() && old.borrows_chain && may_be(&old.issuer, issuer) {
+        return None;
     }
-    let links = || [&new.leaf].into_iter().chain(&new.chain);
-    let old_issuers = || [&old.issuer].into_iter().chain(old.chain.iter().map(|[_, issuer]| issuer));
-    let is_familiar = links().any(|link| old_issuers().any(|old| may_be(old, &link.shown.issuer)));
-    let is_public = || {
-        let has_issued =
-            |root: &X509, link: &X509| root.is_called(link.fields.issuer()) && root.has_issued(link);
-        public_roots().iter().any(|root| links().any(|link| has_issued(root, link)))
+    let old_roots = match saved.filter(|_| !old.borrows_chain) {
+        Some(saved) => Root::of_bundle(saved, now),
+        None => Root::of_shown(old),
     };
-    let top = links().next_back().map_or(issuer, |link| &link.shown.issuer);
-    (was_signed && !is_familiar && !is_public()).then(|| {
+    roots::unknown(new, &old_roots, now).map(|end| {
         format!(
-            "it leads to {top}, which is neither an issuer of the old one nor a root that this host trusts"
+            "it leads to {end}, which is neither the root of the old one nor a root that this host trusts"
         )
     })
+}
+
+/// The addresses and purposes that only the old certificate has. HAProxy shows neither.
+fn lost_uses(new: &X509, old: &X509, is_client_certificate: bool) -> Vec<String> {
+    let addresses = old.addresses().into_iter().filter(|it| !new.addresses().contains(it));
+    let purposes =
+        [(ID_KP_SERVER_AUTH, "serverAuth", true), (ID_KP_CLIENT_AUTH, "clientAuth", is_client_certificate)];
+    let purposes =
+        purposes.into_iter().filter(|(it, _, is_used)| *is_used && old.allows(*it) && !new.allows(*it));
+    addresses.map(|it| it.to_string()).chain(purposes.map(|(_, name, _)| name.into())).collect()
 }
 
 pub fn must_staple(leaf: &X509) -> bool {

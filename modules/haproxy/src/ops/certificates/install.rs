@@ -83,7 +83,8 @@ impl Install {
         };
         let renewal = Renewal::new(name, given, files.as_ref(), live)?;
         if !allow_unverified {
-            renewal.require_verifiable(name, files.as_ref(), live)?;
+            let is_client_certificate = catalog.processes.configuration().is_client_certificate(name);
+            renewal.require_verifiable(name, files.as_ref(), live, is_client_certificate)?;
         }
         (summary.before, summary.after) = (live.cloned(), Some(renewal.bundle.shown()));
         summary.notices.extend(renewal.notices(files.as_ref()));

@@ -12,6 +12,7 @@ mod pem;
 mod plan;
 mod removal;
 mod renewal;
+mod roots;
 mod store;
 mod summary;
 mod trust;

@@ -10,18 +10,8 @@ use super::clients;
 use super::files::Files;
 use super::pem::Pem;
 use super::summary::Notice;
-use super::x509::X509;
 use crate::ops::loaded::Obstacle;
 use crate::reply::Certificate;
-
-/// Of Debian, Red Hat, SUSE and Alpine.
-const TRUST_STORES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-const MAX_TRUST_STORE_BYTES: usize = 16 << 20;
 
 pub struct Renewal {
     /// As it was given, with any chain that is kept.
@@ -69,18 +59,17 @@ impl Renewal {
         name: &str,
         files: Option<&Files>,
         live: Option<&Certificate>,
+        is_client_certificate: bool,
     ) -> Result<()> {
         if live.is_some_and(|live| self.bundle.is(live)) {
             return Ok(());
         }
-        // Of some keys HAProxy shows too little, and then the file tells more.
-        let saved = self
-            .old
-            .as_ref()
-            .filter(|old| live.is_none_or(|live| !live.is_shown_whole() && old.leaf.is(live)));
-        let saved = saved.map(Bundle::shown);
-        let cause =
-            clients::of_certificate(&self.bundle, saved.as_ref().or(live), public_roots, SystemTime::now());
+        // The file tells more than HAProxy does, if it still has the certificate that is served.
+        let saved = self.old.as_ref().filter(|old| live.is_none_or(|live| old.leaf.is(live)));
+        let shown = live.filter(|live| saved.is_none() || live.is_shown_whole()).cloned();
+        let shown = shown.or(saved.map(Bundle::shown));
+        let old = shown.as_ref().map(|shown| clients::Old { shown, saved, is_client_certificate });
+        let cause = clients::of_certificate(&self.bundle, old, SystemTime::now());
         let unstapled = self.stale_response(files).filter(|_| clients::must_staple(&self.bundle.leaf));
         let cause = cause
             .or(unstapled.map(|path| format!("it must be stapled, and {} is not for it", path.display())));
@@ -103,17 +92,4 @@ impl Renewal {
         let expired = (!expired.is_empty()).then_some(Notice::ExpiredInChain(expired));
         self.stale_response(files).map(Notice::OldResponse).into_iter().chain(expired)
     }
-}
-
-/// The roots that this host trusts. As for OpenSSL, `SSL_CERT_FILE` names others.
-fn public_roots() -> Vec<X509> {
-    let given = std::env::var("SSL_CERT_FILE").ok();
-    let mut stores = given.as_deref().into_iter().chain(TRUST_STORES);
-    let text = stores.find_map(|path| sluice_sys::file::read(path.as_ref(), MAX_TRUST_STORE_BYTES).ok()?);
-    let text = String::from_utf8_lossy(text.as_deref().unwrap_or_default());
-    // One that does not parse must not hide the others.
-    let roots = text
-        .split_inclusive("-----END CERTIFICATE-----")
-        .filter_map(|block| X509::all(&Pem::new(block).ok()?).ok());
-    roots.flatten().collect()
 }

@@ -1,15 +1,18 @@
 //! Certificates and CRLs out of a PEM, and who has signed them.
 
+use std::net::IpAddr;
+
 use anyhow::{Context, Result};
 use ring::digest;
 use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner};
 use x509_cert::crl::{CertificateList, TbsCertList};
 use x509_cert::der::asn1::{AnyRef, BitStringRef};
+use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::oid::db::rfc5912::RSA_ENCRYPTION;
 use x509_cert::der::{Decode, Encode, SliceReader};
-use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::ext::pkix::{AuthorityKeyIdentifier, ExtendedKeyUsage, SubjectAltName};
 use x509_cert::name::Name;
 
 use super::pem::Pem;
@@ -79,6 +82,28 @@ impl X509 {
             Some(for_key.any(|it| it.verify_signature(key, &signed, signature.raw_bytes()).is_ok()))
         };
         by_signature().unwrap_or_else(|| self.is_called(issuer))
+    }
+
+    pub fn issuer_key_id(&self) -> Option<Vec<u8>> {
+        let (_, extension) = self.fields.get_extension::<AuthorityKeyIdentifier>().ok()??;
+        Some(extension.key_identifier?.as_bytes().into())
+    }
+
+    /// The IP addresses among its alternative names.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        let names = self.fields.get_extension::<SubjectAltName>().ok().flatten();
+        let address = |name| {
+            let GeneralName::IpAddress(octets) = name else { return None };
+            let v4 = <[u8; 4]>::try_from(octets.as_bytes()).map(IpAddr::from);
+            v4.or(<[u8; 16]>::try_from(octets.as_bytes()).map(IpAddr::from)).ok()
+        };
+        names.into_iter().flat_map(|(_, names)| names.0).filter_map(address).collect()
+    }
+
+    /// A certificate that lists no purposes allows all.
+    pub fn allows(&self, purpose: ObjectIdentifier) -> bool {
+        let listed = self.fields.get_extension::<ExtendedKeyUsage>().ok().flatten();
+        listed.is_none_or(|(_, purposes)| purposes.0.contains(&purpose))
     }
 
     pub fn is_called(&self, name: &Name) -> bool {
