@@ -58,12 +58,10 @@ class Issued:
         is_ed25519 = isinstance(self._private, ed25519.Ed25519PrivateKey)
         return builder.sign(self._private, None if is_ed25519 else hashes.SHA256())
 
-    def ocsp_response(self):
+    def ocsp_response(self, days=(-1, 1)):
         good, issuer = ocsp.OCSPCertStatus.GOOD, self.issuer
         builder = ocsp.OCSPResponseBuilder().responder_id(ocsp.OCSPResponderEncoding.HASH, issuer.signed)
-        builder = builder.add_response(
-            self.signed, issuer.signed, hashes.SHA1(), good, in_days(-1), in_days(1), None, None
-        )
+        builder = builder.add_response(self.signed, issuer.signed, hashes.SHA1(), good, *map(in_days, days), None, None)
         return issuer._sign(builder).public_bytes(serialization.Encoding.DER)
 
     def crl(self, *serials, days=(-1, 9)):

@@ -42,7 +42,7 @@ def test_a_container_without_a_master_is_read_from_outside_its_chroot(haproxy):
 @pytest.mark.needs_haproxy(since="3.2")
 def test_a_certificate_that_the_configuration_names_in_any_way_is_not_removed(haproxy):
     texts = {f"{name}.pem": Issued(f"{name}.test").pem for name in ("based", "own/stored", "own/plain", "ca", "used")}
-    stores = "crt-store web\n crt-base {files}/own\n load crt stored.pem alias site\n load crt plain.pem\n"
+    stores = 'crt-store web\n crt-base "$BASE/own"\n load crt stored.pem alias site\n load crt plain.pem\n'
     binds = " bind {files}/2.sock ssl crt based.pem crt @web/site ca-file {files}/ca.pem\n"
     binds += "frontend other\n bind {files}/3.sock ssl\n ssl-f-use crt used.pem\n"
     options = {"global_lines": 'crt-base "$BASE"', "wrapper": ["env", "BASE={files}"]}

@@ -1,6 +1,7 @@
 """A client that verified before a renewal verifies after it, and after the next reload."""
 
 import base64
+import re
 import subprocess
 
 import pytest
@@ -210,6 +211,41 @@ def test_stapling_goes_on(make_edge):
 
     (edge.files / "www.pem.issuer").write_text(root().leaf)
     edge.refuses(CERT, "www.pem.issuer is not the issuer", content=new.pem)
+
+
+@pytest.mark.every_haproxy
+@pytest.mark.needs_haproxy(since="2.5")
+def test_a_response_that_comes_after_its_certificate_is_loaded(edge):
+    def run_with(response):
+        (edge.files / "www.pem.ocsp").write_bytes(response)
+        return [ok(edge.run(CERT))["changed"] for _ in range(2)]
+
+    def stapled():
+        return re.findall("This Update: .*", handshake(edge.files / "tls.sock", "www.test", "-status"))
+
+    assert run_with(edge.www.ocsp_response(days=(-3, -2))) == [False, False]
+    assert run_with(edge.www.ocsp_response(days=(-2, 1))) == [True, False]
+    [first] = stapled()
+    assert run_with(edge.www.ocsp_response()) == [True, False]
+    [second] = edge.now_and_after_a_reload(stapled)
+    assert first != second
+
+    new = Issued("www.test")
+    ok(edge.run(CERT, content=new.pem))
+    assert (run_with(new.ocsp_response()), len(stapled())) == ([True, False], 1)
+
+
+@pytest.mark.needs_haproxy(since="3.0")
+def test_a_response_that_a_line_names_is_loaded_too(make_edge):
+    old, new = Issued("www.test"), Issued("www.test")
+    texts = {"www.pem": old.pem, "response": old.ocsp_response(), "crt.list": "@web/site\n"}
+    store = "crt-store web\n crt-base {files}\n load crt www.pem ocsp response alias site\n"
+    edge = make_edge(texts, proxies=store + PROXIES)
+    (edge.files / "response").write_bytes(new.ocsp_response())
+    ok(edge.run(CERT, content=new.pem))
+    assert edge.now_and_after_a_reload(
+        lambda: "Cert Status: good" in handshake(edge.files / "tls.sock", "www.test", "-status")
+    )
 
 
 @pytest.mark.every_haproxy

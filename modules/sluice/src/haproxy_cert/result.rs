@@ -58,7 +58,7 @@ pub fn warning(name: &str, notice: &Notice) -> String {
         Notice::ExpiredInChain(names) => format!("the chain of {name} has expired at {}", names.join(", ")),
         Notice::OldResponse(path) => {
             format!(
-                "{} is not the OCSP response of this certificate, so none is stapled. Renew it",
+                "{} is not the OCSP response of this certificate, so none is stapled. Renew it, and run the task again",
                 path.display()
             )
         }

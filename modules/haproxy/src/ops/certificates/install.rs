@@ -157,6 +157,12 @@ impl Install {
             for alias in &aliases {
                 set |= !bundle.is(&store.show(alias)?);
             }
+            // A certificate that only servers present has no response in HAProxy.
+            if let (false, Some(live), Some(date)) = (set, live, self.renewal.response_date)
+                && !processes.configuration().is_client_certificate(&self.name)
+            {
+                set = store.staples_older(live, date)?;
+            }
             if set {
                 Store::setting(processes, &self.name, bundle)?;
                 store.require_no_other_transaction(&self.name, bundle)?;

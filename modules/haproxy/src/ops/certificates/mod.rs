@@ -7,6 +7,7 @@ mod catalog;
 mod clients;
 mod files;
 mod install;
+mod ocsp;
 mod order;
 mod pem;
 mod plan;

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use x509_cert::der::DateTime;
 
 use super::bundle::{Bundle, has_expired};
 use super::clients;
 use super::files::Files;
+use super::ocsp;
 use super::pem::Pem;
 use super::summary::Notice;
 use crate::ops::loaded::Obstacle;
@@ -19,6 +21,8 @@ pub struct Renewal {
     pub bundle: Bundle,
     /// What the files held, to go back to.
     pub old: Option<Bundle>,
+    /// The date of the OCSP response on disk, if HAProxy would staple it.
+    pub response_date: Option<DateTime>,
 }
 
 impl Renewal {
@@ -51,7 +55,11 @@ impl Renewal {
         if let Some(files) = files {
             files.staple(&mut bundle, live.is_some_and(|live| live.borrows_chain))?;
         }
-        Ok(Renewal { pem, bundle, old: files.and_then(Files::bundle) })
+        let response =
+            files.and_then(|files| files.response.as_ref()).filter(|it| bundle.leaf.is_subject_of(&it.1));
+        let response_date =
+            response.and_then(|(_, response)| ocsp::current_since(response, SystemTime::now()));
+        Ok(Renewal { pem, bundle, old: files.and_then(Files::bundle), response_date })
     }
 
     pub fn require_verifiable(

@@ -1,6 +1,7 @@
 //! One process's certificates and crt-lists.
 
 use anyhow::{Result, bail, ensure};
+use x509_cert::der::DateTime;
 
 use super::bundle::Bundle;
 use crate::ops::loaded::Processes;
@@ -27,6 +28,17 @@ impl Store<'_> {
         // HAProxy 2.2 does not always end this reply.
         let command = Command::new("show ssl cert").text(name)?.expecting(Success::Says(&["Filename"]));
         Ok(self.client.query(command, reply::certificate)?)
+    }
+
+    /// Whether it serves this certificate with no OCSP response, or with an older one. False if it does not tell.
+    pub fn staples_older(&self, live: &Certificate, date: DateTime) -> Result<bool> {
+        let Some(key) = live.response_key.as_ref().filter(|_| live.is_used) else { return Ok(false) };
+        if key.is_empty() {
+            return Ok(true);
+        }
+        let stapled =
+            self.client.query(Command::new("show ssl ocsp-response").text(key)?, reply::response_date)?;
+        Ok(stapled < Some(date))
     }
 
     pub fn lists(&self) -> Result<Vec<String>, Fault> {

@@ -57,6 +57,8 @@ pub struct Certificate {
     pub borrows_chain: bool,
     /// The file of its key, if a line of the configuration or of a crt-list names one. HAProxy tells from 3.2.
     pub named_key: Option<String>,
+    /// What its OCSP response is filed under, or empty. HAProxy tells from 2.5.
+    pub response_key: Option<String>,
 }
 
 impl Certificate {
@@ -104,6 +106,11 @@ pub fn crls(reply: &[u8]) -> Result<Vec<Crl>> {
     })
 }
 
+/// The date of the response that `show ssl ocsp-response KEY` prints, if there is one.
+pub fn response_date(reply: &[u8]) -> Result<Option<DateTime>> {
+    Ok(fields(&text(reply), "This Update").find_map(date))
+}
+
 pub fn certificate(reply: &[u8]) -> Result<Certificate> {
     let text = text(reply);
     fields(&text, "Status").next().ok_or_else(|| unexpected("show ssl cert", reply))?;
@@ -123,6 +130,7 @@ fn described(text: &str) -> Certificate {
     let is_named = !key.is_empty() && key != own && !key.strip_suffix(".key").is_some_and(is_found_unasked);
     Certificate {
         named_key: is_named.then(|| key.into()),
+        response_key: all("OCSP Response Key").next().map(String::from),
         is_used: field("Status") == "Used",
         serial: field("Serial").into(),
         fingerprint: field("SHA1 FingerPrint").into(),

@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 pub use certificates::{
-    Certificate, Crl, Listed, Store, authorities, certificate, crls, crt_list, names, store,
+    Certificate, Crl, Listed, Store, authorities, certificate, crls, crt_list, names, response_date, store,
 };
 pub use counters::Counters;
 pub use framer::{Framer, lines};
