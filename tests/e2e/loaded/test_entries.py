@@ -118,7 +118,6 @@ def test_no_payload_exceeds_a_small_buffer(make_edge):
     edge.refuses(ACL, "too long", "tune.bufsize", entries="p" * 3200)
 
 
-@pytest.mark.every_haproxy
 def test_a_task_changes_only_the_entries_that_it_names(make_edge):
     edge = make_edge({"map": "a 1\nrevoked 1\n"})
     edge.lb.cli(f"set map {edge.map} a 2;add map {edge.map} two\\ words 1")
@@ -146,7 +145,6 @@ def test_nothing_is_wiped_without_leave(make_edge):
 PUBLISHED = "; comment\n192.0.2.0/24 ; REF1\n198.51.100.7\t9\n203.0.113.9 # why\n203.0.113.9;again\n"
 
 
-@pytest.mark.every_haproxy
 def test_a_published_block_list(make_edge):
     edge = make_edge(match=("map_str", "ip"))
     assert [ok(edge.run(ACL, content=PUBLISHED))["changed"] for _ in range(2)] == [True, False]

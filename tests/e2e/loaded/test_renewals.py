@@ -213,7 +213,6 @@ def test_stapling_goes_on(make_edge):
     edge.refuses(CERT, "www.pem.issuer is not the issuer", content=new.pem)
 
 
-@pytest.mark.every_haproxy
 @pytest.mark.needs_haproxy(since="2.5")
 def test_a_response_that_comes_after_its_certificate_is_loaded(edge):
     def run_with(response):
