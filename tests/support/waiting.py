@@ -39,6 +39,12 @@ def looks_in(trace):
     return count
 
 
+def tampered(call, fault):
+    """For `Farm.start`: runs the module with one of strace's faults at a system call."""
+    wrapper = ["strace", "-D", "-qq", "-o", "/dev/null", "-e", f"trace={call}", "-e", f"inject={call}:{fault}"]
+    return lambda module, arguments: Running(module, arguments, wrapper)
+
+
 class Watched(Running):
     """A module in the background, whose looks can be counted."""
 

@@ -16,7 +16,7 @@ description:
     reloads through the master, and says ok only once a new worker answers.
   - >-
     Servers that were drained, disabled, reweighed or down are so afterwards. Addresses and ports are the new
-    configuration's.
+    configuration's. Stick tables, and the servers that M(sluice.lb.haproxy_server) added, are kept.
   - >-
     It needs no Python on the load balancer.
 attributes:
@@ -79,6 +79,14 @@ options:
         Seconds. Only the product with O(wait_retries) counts.
     type: float
     default: 5
+  allow_exposure:
+    description:
+      - >-
+        Reload although that loses a stick table or a server that was added at run time, leaves a backend
+        without servers for a moment, or makes two frontends share an address.
+    type: bool
+    version_added: 2.0.0
+    default: false
   server:
     description:
       - >-
@@ -129,12 +137,6 @@ options:
       - >-
         Ignored, so that C(module_defaults) can give it to the whole action group.
     type: raw
-  allow_exposure:
-    description:
-      - >-
-        Ignored, so that C(module_defaults) can give it to the whole action group.
-    type: raw
-    version_added: 2.0.0
 notes:
   - >-
     It always reloads, and so always reports a change. Check mode makes the same checks, and stops there.
@@ -181,7 +183,7 @@ removed:
 kept:
   description:
     - >-
-      The servers that kept a state, a weight or a check's switch from run time.
+      The servers that kept a state, a weight or a check's switch from run time, or were added then and stay.
   type: list
   elements: str
   returned: success

@@ -65,7 +65,7 @@ options:
       weight:
         description:
           - >-
-            From 0 to 256. A new server has 1, and otherwise it stays as it is.
+            From 0 to 256. By default a new server has that of C(default-server), and another keeps its own.
         type: int
       maxconn:
         description:
@@ -75,8 +75,8 @@ options:
       options:
         description:
           - >-
-            Further keywords of its C(server) line, such as V(inter 1s) or V(ssl verify none).
-            C(default-server) does not apply. V(check) is implied, unless there is V(no-check) or V(track).
+            Further keywords of its C(server) line, such as V(inter 1s) or V(ssl verify none). They outrank
+            C(default-server). V(check) is implied, unless there is V(no-check) or V(track).
           - >-
             They count only when the server is added: HAProxy neither shows nor changes them.
         type: list
@@ -87,6 +87,23 @@ options:
         Delete the backend's servers that are not in O(servers), once the new ones are healthy.
     type: bool
     default: false
+  allow_empty:
+    description:
+      - >-
+        Let O(exclusive) delete every server when O(servers) is empty, as it also is after a lookup that
+        failed.
+    type: bool
+    version_added: 2.0.0
+    default: false
+  inherit_defaults:
+    description:
+      - >-
+        A new server gets the keywords of its own line in the configuration, or else those of
+        C(default-server) and a cookie. The task fails where those cannot be read or set. With V(false) it
+        gets only O(options).
+    type: bool
+    version_added: 2.0.0
+    default: true
   min_available:
     description:
       - >-
@@ -157,7 +174,8 @@ options:
   allow_exposure:
     description:
       - >-
-        As in M(sluice.lb.haproxy), for the servers that are to go.
+        As in M(sluice.lb.haproxy), for the servers that are to go. It also moves a server where requests
+        could then reach an address that is not checked, or the old one.
     type: bool
     version_added: 2.0.0
     default: false
@@ -186,7 +204,7 @@ options:
   weight:
     description:
       - >-
-        From 0 to 256. A new server has 1, and otherwise it stays as it is.
+        From 0 to 256. By default a new server has that of C(default-server), and another keeps its own.
     type: int
   maxconn:
     description:
@@ -196,8 +214,8 @@ options:
   options:
     description:
       - >-
-        Further keywords of its C(server) line, such as V(inter 1s) or V(ssl verify none). C(default-server)
-        does not apply. V(check) is implied, unless there is V(no-check) or V(track).
+        Further keywords of its C(server) line, such as V(inter 1s) or V(ssl verify none). They outrank
+        C(default-server). V(check) is implied, unless there is V(no-check) or V(track).
       - >-
         They count only when the server is added: HAProxy neither shows nor changes them.
     type: list
@@ -219,7 +237,8 @@ options:
     type: raw
 notes:
   - >-
-    A reload goes back to the configuration's servers, so put the same change there.
+    M(sluice.lb.haproxy_reload) keeps the servers that were added. Any other reload, and a restart, go back to
+    the configuration's servers, so put the same change there.
   - >-
     Adding and deleting need HAProxy 2.5 or later. Adding needs an algorithm that is not static, and deleting
     a server that the configuration does not refer to, by C(track), C(use-server) or C(resolvers). Check mode

@@ -130,6 +130,14 @@ options:
         Remove the servers that are not in O(servers).
     type: bool
     default: false
+  allow_empty:
+    description:
+      - >-
+        Let O(exclusive) remove every server when O(servers) is empty, as it also is after a lookup that
+        failed.
+    type: bool
+    version_added: 2.0.0
+    default: false
   zero_counters:
     description:
       - >-

@@ -1,10 +1,12 @@
 //! HAProxy, from the bottom up: its socket (`runtime`), its configuration (`config`) and its processes on this host
 //! (`process`). A [`Session`] finds those once for a task, and the operations in [`ops`] work through it.
 
+mod added;
 pub mod config;
 mod identity;
 mod lock;
 mod name;
+mod notes;
 pub mod ops;
 mod process;
 mod refusal;

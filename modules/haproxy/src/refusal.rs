@@ -52,6 +52,12 @@ pub enum Refusal {
     /// These servers are to be added, and no address is given.
     #[error("{} does not exist", names(.0))]
     NoAddress(Vec<ServerId>),
+    /// A new server would not be what a line in the configuration would make it.
+    #[error("{0} cannot be added like the backend's other servers: {1}")]
+    Unlike(Name, String),
+    /// A reload or a move would lose requests or state.
+    #[error("{0}")]
+    Loss(String),
     /// Something undid a setting that HAProxy had accepted.
     #[error("{server} was set to ({wanted}) but is now ({found}). {}", match .found.agent {
         Switch::Enabled => "Its agent check undoes the state",

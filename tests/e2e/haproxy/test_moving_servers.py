@@ -8,6 +8,7 @@ from support.farm import TRACKING
 from support.haproxy import at
 from support.load import Load
 from support.modules import failed, ok
+from support.nameserver import Nameserver
 from support.system import eventually, free_address
 from support.web import Request
 
@@ -64,7 +65,7 @@ def warnings(result):
 def test_even_sticky_clients_stay_away_until_its_check_passes_there(farm):
     held, farm.web3.healthy = farm.request(), False
     with Load([farm.front], ["/"], headers={"Cookie": "to=web1"}) as load:
-        assert "sticky" not in warnings(ok(move(farm).result()))
+        assert "sticky" not in warnings(ok(move(farm, allow_exposure=farm.lb.version < (3, 0)).result()))
         await_failed_check(farm)
     assert (load.failures, farm.web3.requests) == ([], 0)
     farm.web1.release()
@@ -73,10 +74,11 @@ def test_even_sticky_clients_stay_away_until_its_check_passes_there(farm):
     assert (held.answer(), {Request(farm.front).answer() for _ in range(4)}) == ("web1", {"web2", "web3"})
 
 
-def test_where_that_would_cut_its_sessions_a_warning_says_so(make_farm):
+def test_where_that_would_cut_its_sessions_it_is_refused(make_farm):
     farm = make_farm(POOL, options=CUTS)
     held = farm.request()
-    assert "sticky clients reach the new address of www/web1" in warnings(ok(move(farm, wait=True).result()))
+    assert not failed(move(farm).result(), "sticky clients would reach it unchecked", "allow_exposure")["changed"]
+    assert "sticky clients reach the new" in warnings(ok(move(farm, wait=True, allow_exposure=True).result()))
     farm.web1.release()
     assert held.answer() == "web1"
 
@@ -87,7 +89,7 @@ def test_a_check_that_is_under_way_at_the_old_address_does_not_vouch_for_the_new
     held, farm.web3.healthy = farm.request() if busy else None, False
     passes = stall_a_check(farm)
     with Load([farm.front], ["/"] * 2) as load:
-        task = move(farm)
+        task = move(farm, allow_exposure=busy or farm.lb.version < (3, 0))
         eventually(lambda: has_moved(farm))
         passes.set()
         ok(task.result())
@@ -131,18 +133,29 @@ def test_a_check_with_an_address_of_its_own(farm):
             farm.lb.configure(farm.render(POOL.replace("cookie web1", "addr {} port {}".format(*web.address))))
             farm.lb.reload()
 
-    check_at(farm.web1)
-    assert not failed(move(farm).result(), "the check of www/web1 would stay at its old address")["changed"]
-    assert not has_moved(farm)
-    check_at(farm.web2)
-    assert "nothing checks the new address of www/web1" in warnings(ok(move(farm).result()))
+    for web in (farm.web1, farm.web2):
+        check_at(web)
+        assert not failed(move(farm).result(), "nothing would check its new address", "`addr`")["changed"]
+        assert not has_moved(farm)
+    check_at(farm.web3)
+    ok(move(farm).result())
 
 
 def test_trackers(make_farm):
     farm = make_farm(POOL + TRACKING)
     assert not failed(move(farm, min_available=1).result(), "backend ssl")["changed"]
     assert not has_moved(farm)
-    assert "nothing checks" in warnings(ok(move(farm, backend="ssl", _ansible_check_mode=True).result()))
+    for address in (farm.web3.address, (farm.web1.address[0], 1)):
+        assert not failed(move(farm, backend="ssl", address=at(address)).result(), "`track`")["changed"]
+    assert Request(farm.side).answer() == "web1"
     ok(move(farm, wait=True).result())
-    assert "nothing checks" not in warnings(ok(move(farm, backend="ssl").result()))
-    assert has_moved(farm, "ssl/web1")
+    ok(move(farm, backend="ssl").result())
+    assert Request(farm.side).answer() == "web3"
+
+
+@pytest.mark.parametrize("is_in_dns", [True, False])
+def test_a_server_whose_address_comes_from_dns_is_not_moved(make_farm, stack, is_in_dns):
+    dns = stack.enter_context(Nameserver([free_address()] * is_in_dns))
+    resolvers = f"resolvers dns\n nameserver one {at(dns.server_address)}\n"
+    farm = make_farm(resolvers + POOL.replace("{web1} check", "web.test:80 resolvers dns init-addr none"))
+    assert not failed(move(farm).result(), "DNS sets its address", "allow_exposure")["changed"]

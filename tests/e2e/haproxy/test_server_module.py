@@ -178,7 +178,7 @@ def test_exclusive_replaces_a_pool_without_losing_a_request(farm):
 def test_moving_every_server_keeps_the_pool_serving(farm):
     with Web("web4") as web4, Load([farm.front], ["/"] * 3) as load:
         servers = [entry(farm.web3, server="web1"), entry(web4, server="web2")]
-        ok(server(farm, servers=servers, min_available=1, wait=True))
+        ok(server(farm, servers=servers, min_available=1, wait=True, allow_exposure=farm.lb.version < (3, 0)))
         eventually(lambda: farm.web3.requests and web4.requests)
     assert load.failures == []
 
@@ -193,7 +193,7 @@ def test_the_floor_refuses_before_any_change(farm):
         assert not failed(server(farm, **arguments), "refused by min_available")["changed"]
     assert (names(farm), farm.lb.admin("www/web1"), farm.lb.weight("www/web1")) == (["web1", "web2"], "ready", 1)
     assert (
-        "no server that takes traffic" in ok(server(farm, servers=[], exclusive=True, min_available=0))["warnings"][0]
+        "no server that takes traffic" in ok(server(farm, servers=[], exclusive=True, allow_empty=True, min_available=0))["warnings"][0]
     )
 
 
@@ -267,19 +267,21 @@ def test_parallel_moves_keep_the_floor(farm):
 
 
 @pytest.mark.every_haproxy
-def test_a_move_warns_where_kept_connections_still_reach_the_old_address(farm):
+def test_a_move_is_refused_where_kept_connections_would_reach_the_old_address(farm):
     farm.lb.cli("disable server www/web2")
     with Load([farm.front], ["/sleep/0.05"] * 3, keep_alive=True):
         eventually(lambda: farm.web1.requests > 3)
         farm.lb.cli("enable server www/web2")
-        result = ok(server(farm, server="web1", address=at(farm.web3.address), wait=True))
+        move = {"server": "web1", "address": at(farm.web3.address)}
         if farm.lb.version < (3, 0):
-            assert "over the connections that it has" in result["warnings"][0]
-        else:
-            eventually(lambda: farm.web3.requests > 3)
-            before = farm.web1.requests
-            eventually(lambda: farm.web3.requests > 12)
-            assert (farm.web1.requests, "warnings" in result) == (before, False)
+            assert not failed(server(farm, **move), "connections that it has", "Disable it first")["changed"]
+            ok(farm.run(state="disabled"))
+        ok(server(farm, **move))
+        ok(farm.run(state="enabled"))
+        eventually(lambda: farm.web3.requests > 3)
+        before = farm.web1.requests
+        eventually(lambda: farm.web3.requests > 12)
+        assert farm.web1.requests == before
 
 
 def test_survives_reload_minds_weights_and_limits(make_farm):

@@ -85,7 +85,7 @@ def test_servers_and_exclusive(director, service):
     assert [server["previous_weight"] for server in result["servers"]] == [None, 5, 1, 1]
     assert [ok(service(servers=servers, exclusive=True))["changed"] for _ in range(2)] == [True, False]
     assert director.rules()[1:] == [member(11, "-m -w 6"), member(12), member(15)]
-    assert "no server that takes traffic" in ok(service(servers=[], exclusive=True, min_available=0))["warnings"][0]
+    assert "no server that takes traffic" in ok(service(servers=[], exclusive=True, allow_empty=True, min_available=0))["warnings"][0]
     assert director.rules() == [f"{SERVICE} -s rr"]
 
 
@@ -116,6 +116,7 @@ def test_bad_input_names_the_cause_and_changes_nothing(director, service):
         ({"service_address": "192.0.2.1:0"}, "only with a persistence_timeout"),
         ({"one_packet": True}, "udp and fwmark"),
         ({"exclusive": True}, "servers: []"),
+        ({"exclusive": True, "servers": []}, "allow_empty: true"),
         ({"servers": [wanted(11), wanted(300)]}, "option servers[1].server_address", "not an IP address"),
         ({"servers": [wanted(11), wanted("11:81")]}, "198.51.100.11:80 is listed twice"),
         ({"servers": [wanted(11), wanted(12, lower_threshold=1)]}, "above upper_threshold"),

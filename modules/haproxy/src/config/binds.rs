@@ -1,7 +1,10 @@
-//! The TCP and UDP addresses that the configuration listens on.
+//! The addresses that the configuration listens on.
+
+use std::path::PathBuf;
 
 use super::address::{Inet, inet};
 use super::sections::{Directive, Kind, Section, Sections};
+use super::unknown::Known;
 use super::words::known;
 
 const KEYWORDS: [&str; 5] = ["bind", "dgram-bind", "stats", "peer", "server"];
@@ -55,4 +58,60 @@ fn bind(section: &Section, keyword: &str, address: &str, options: &[&str]) -> Op
         v6_only: (has("v6only") || has("v4v6")).then_some(has("v6only")),
         is_transparent: has("transparent"),
     })
+}
+
+/// Those that are certain.
+pub fn unix_sockets(sections: &Sections) -> Vec<(&'static str, PathBuf)> {
+    let mut sockets = Vec::new();
+    for section in sections.all.iter().filter(|section| sections.is_enabled(section) == Ok(true)) {
+        for line in sections.directives(section, &["bind", "stats"], None) {
+            let (keyword, addresses) = match line.words[..] {
+                ["bind", ..] => ("bind", line.word(1)),
+                ["stats", "socket", ..] => ("stats socket", line.word(2)),
+                _ => continue,
+            };
+            let paths =
+                addresses.unwrap_or_default().split(',').filter_map(|it| unix_path(sections, it).ok()?);
+            sockets.extend(paths.map(|path| (keyword, path.into())));
+        }
+    }
+    sockets
+}
+
+pub fn admin_sockets(sections: &Sections) -> Known<Vec<String>> {
+    let mut sockets = Vec::new();
+    for section in sections.all.iter().filter(|section| section.kind == Kind::Global) {
+        section.is_whole.clone()?;
+        for line in
+            sections.directives(section, &["stats"], None).filter(|it| it.words.get(1) == Some(&"socket"))
+        {
+            let words = (2..line.words.len()).map(|place| line.word(place)).collect::<Known<Vec<_>>>()?;
+            if words.windows(2).any(|pair| pair == ["level", "admin"]) {
+                for address in words[0].split(',') {
+                    sockets.push(
+                        unix_path(sections, address)?.map_or(address.into(), |it| format!("unix@{it}")),
+                    );
+                }
+            }
+        }
+    }
+    Ok(sockets)
+}
+
+/// After the `prefix` of `unix-bind`. `None` for an address of another family.
+fn unix_path(sections: &Sections, address: &str) -> Known<Option<String>> {
+    let path = match address.split_once('@') {
+        _ if address.starts_with('/') => address,
+        Some((family, path)) if family.ends_with("unix") || family == "uxst" => path,
+        _ => return Ok(None),
+    };
+    let mut prefix = "";
+    for section in sections.all.iter().filter(|section| section.kind == Kind::Global) {
+        for line in sections.directives(section, &["unix-bind"], None) {
+            if let Some(place) = line.words.iter().position(|word| *word == "prefix") {
+                prefix = line.word(place + 1)?;
+            }
+        }
+    }
+    Ok(Some(format!("{prefix}{path}")))
 }

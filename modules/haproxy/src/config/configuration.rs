@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use super::backend::Backend;
 use super::binds::{self, Bind};
+use super::new_servers::NewServers;
 use super::reader::{self, Start};
 use super::sections::{Directive, File, Kind, Sections};
 use super::server_line::{ServerLine, duration};
 use super::stickiness::Stickiness;
+use super::tables::{self, StickTable};
 use super::unknown::{Known, Unknown};
 use super::words::known;
 use crate::name::{Name, ServerId};
@@ -89,6 +91,37 @@ impl Configuration {
     /// The addresses that it is certain to listen on.
     pub fn binds(&self) -> Vec<Bind> {
         binds::all(&self.sections, self.local_peer.as_deref().ok())
+    }
+
+    /// The Unix sockets that it is certain to listen on, each with its keyword.
+    pub fn unix_sockets(&self) -> Vec<(&'static str, PathBuf)> {
+        binds::unix_sockets(&self.sections)
+    }
+
+    /// Where its stats sockets of level admin listen.
+    pub fn admin_sockets(&self) -> Known<Vec<String>> {
+        binds::admin_sockets(&self.sections)
+    }
+
+    /// `None` for a table that it does not have.
+    pub fn stick_table(&self, name: &str) -> Known<Option<StickTable>> {
+        tables::find(&self.sections, name, self.local_peer.as_deref().ok())
+    }
+
+    /// Whether it has this backend, and has not disabled it.
+    pub fn has_backend(&self, backend: &Name) -> Known<bool> {
+        match self.backends.get(backend.as_str()) {
+            Some((place, _)) => self.sections.is_enabled(&self.sections.all[*place]),
+            None => self.has_all_backends.clone().map(|()| false),
+        }
+    }
+
+    /// `None` for a backend that it does not have.
+    pub fn new_servers(&self, backend: &Name) -> Known<Option<NewServers>> {
+        match self.backends.get(backend.as_str()) {
+            Some((place, _)) => NewServers::read(&self.sections, &self.sections.all[*place]).map(Some),
+            None => self.has_all_backends.clone().map(|()| None),
+        }
     }
 
     fn backend(&self, name: &str) -> Known<Option<&Backend>> {

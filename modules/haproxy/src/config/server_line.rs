@@ -10,7 +10,7 @@ use super::words::known;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 /// Keywords before a value of the user's choosing, which must not be taken for a keyword itself.
-const BEFORE_TEXT: [&str; 16] = [
+const BEFORE_TEXT: [&str; 15] = [
     "addr",
     "agent-addr",
     "agent-port",
@@ -23,7 +23,6 @@ const BEFORE_TEXT: [&str; 16] = [
     "namespace",
     "port",
     "redir",
-    "resolvers",
     "sni",
     "track",
     "verifyhost",
@@ -43,6 +42,8 @@ pub struct ServerLine {
     pub cuts_when_down: Known<bool>,
     /// Its `init-state` keeps it down in a new process until it has been checked.
     pub starts_down: Known<bool>,
+    /// It has `resolvers`, so DNS keeps setting the address of a name.
+    pub follows_dns: Known<bool>,
     pub(super) init_addr: Known<InitAddr>,
 }
 
@@ -65,6 +66,7 @@ impl ServerLine {
             maxconn: Ok(0),
             cuts_when_down: Ok(false),
             starts_down: Ok(false),
+            follows_dns: Ok(false),
             init_addr: Ok(InitAddr { state_file: true, libc: true }),
         }
     }
@@ -77,6 +79,7 @@ impl ServerLine {
         self.maxconn = Err(why.clone());
         self.cuts_when_down = Err(why.clone());
         self.starts_down = Err(why.clone());
+        self.follows_dns = Err(why.clone());
         self.init_addr = Err(why.clone());
     }
 
@@ -92,6 +95,7 @@ impl ServerLine {
                 Ok("maxconn") => self.maxconn = value().and_then(number),
                 Ok("on-marked-down") => self.cuts_when_down = value().map(|_| true),
                 Ok("init-state") => self.starts_down = value().map(|state| state.ends_with("down")),
+                Ok("resolvers") => self.follows_dns = value().map(|_| true),
                 Ok("init-addr") => self.init_addr = value().map(init_addr),
                 Ok(keyword) if BEFORE_TEXT.contains(&keyword) => _ = value(),
                 Ok(_) => {}

@@ -24,6 +24,8 @@ pub enum Unknown {
     Variable(String),
     #[error("only HAProxy can decide the condition at {0}")]
     Condition(String),
+    #[error("the configuration's files have no backend {0}")]
+    NoBackend(String),
     #[error("{0:?} is not understood")]
     Value(String),
     #[error("{0} may lie in several folders, by `default-path`")]

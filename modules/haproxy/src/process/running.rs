@@ -137,6 +137,11 @@ impl Running {
 
     /// Where its worker takes TCP clients. Empty if that cannot be seen.
     pub fn listeners(&self) -> BTreeSet<SocketAddr> {
+        self.listening_sockets().into_iter().collect()
+    }
+
+    /// The same, with an address for each socket.
+    pub fn listening_sockets(&self) -> Vec<SocketAddr> {
         let all = tcp::listeners(self.worker.pid).unwrap_or_default();
         let held = self.worker.sockets(FIRST_FILES).unwrap_or_default();
         all.iter().filter(|socket| held.contains(&socket.inode)).map(|socket| socket.local).collect()

@@ -37,6 +37,8 @@ pub enum Cause {
     WorkerGone,
     /// The master's workers are not the processes behind the stats sockets.
     OtherMaster,
+    /// A reload has replaced the process that a pinned session works on.
+    Replaced,
     Refused {
         command: String,
         reply: String,
@@ -130,6 +132,7 @@ impl Cause {
             Cause::WorkerGone => {
                 format!("the master at {socket} has no running worker. Check HAProxy's log")
             }
+            Cause::Replaced => format!("the HAProxy behind {socket} kept reloading. Run the task again"),
             Cause::OtherMaster => format!("the master at {socket} belongs to another HAProxy"),
             Cause::Refused { command, reply } if reply.is_empty() => {
                 format!("HAProxy at {socket} did not confirm `{command}`")

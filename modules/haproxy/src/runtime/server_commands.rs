@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use crate::reply::Switch;
-use crate::{Admin, Command, Server, ServerId, Setting, Success};
+use crate::{Admin, Command, Name, Server, ServerId, Setting, Success};
 
 pub fn set_weight(server: &Server, weight: u16) -> Command {
     Command::new("set weight").arg(server.id()).arg(&weight)
@@ -18,6 +18,11 @@ pub fn set_address(id: &ServerId, address: SocketAddr) -> Command {
         .words("port")
         .arg(&address.port())
         .expecting(said)
+}
+
+/// Has HAProxy work out the dynamic cookie of each server. Those that have one get the same again.
+pub fn renew_cookies(backend: &Name) -> Command {
+    Command::new("enable dynamic-cookie backend").arg(backend)
 }
 
 /// What must speak for a server anew before it gets traffic.

@@ -15,7 +15,7 @@ use anyhow::Result;
 use crate::lock::Locks;
 use crate::reply::{self, Info};
 use crate::state_file::StateFile;
-use crate::{Address, Client, Command, Fault, Snapshot, Worker, first_contact};
+use crate::{Address, Cause, Client, Command, Fault, Snapshot, Worker, first_contact};
 
 /// What the user has said of where HAProxy is. Without any socket, the usual places are searched.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,7 @@ struct Found {
     masters: Vec<Client>,
     state_file: StateFile,
     is_admin: Cell<bool>,
+    is_pinned: Cell<bool>,
     /// In the order of the clients.
     workers: RefCell<Vec<Option<Rc<Worker>>>>,
     names: OnceCell<Names>,
@@ -97,13 +98,22 @@ impl Session {
     /// The process that gave this `info` through the client at this place.
     pub fn worker(&self, place: usize, info: &Info) -> Result<Rc<Worker>, Fault> {
         let known = &mut self.0.workers.borrow_mut()[place];
-        known.take_if(|worker| !info.is_same_process_as(&worker.info));
+        let is_replaced = known.as_ref().is_some_and(|worker| !info.is_same_process_as(&worker.info));
+        if is_replaced && self.0.is_pinned.get() {
+            return Err(self.clients()[place].fault(Cause::Replaced));
+        }
+        known.take_if(|_| is_replaced);
         match known {
             Some(worker) => Ok(worker.clone()),
             None => {
                 Ok(known.insert(first_contact(|| Worker::find(&self.clients()[place], info))?.into()).clone())
             }
         }
+    }
+
+    /// While it is pinned, work ends with a fault at a reload, and does not go on in the new process.
+    pub(crate) fn pin(&self, is_pinned: bool) {
+        self.0.is_pinned.set(is_pinned);
     }
 
     pub(crate) fn state_file(&self) -> &StateFile {

@@ -29,7 +29,7 @@ const SPEC: Spec = Spec {
         "A handler in place of C(service) with C(state=reloaded). It checks the configuration and its ports, reloads \
          through the master, and says ok only once a new worker answers.",
         "Servers that were drained, disabled, reweighed or down are so afterwards. Addresses and ports are the new \
-         configuration's.",
+         configuration's. Stick tables, and the servers that M(sluice.lb.haproxy_server) added, are kept.",
         "It needs no Python on the load balancer.",
     ],
     version_added: "1.1.0",
@@ -65,7 +65,8 @@ impl Module for HaproxyReload {
         )?;
         let command = options.validate.as_ref().map(|command| &command.0[..]);
         reload::validate(instance.worker.running.as_ref(), command, patience)?;
-        let plan = Plan::new(instance)?;
+        let mut plan = Plan::new(instance)?;
+        plan.allow_exposure = options.allow_exposure;
         check_ports(&plan, report)?;
         let mut notices = Vec::new();
         let prediction = (plan.predict(&mut notices)?, notices);

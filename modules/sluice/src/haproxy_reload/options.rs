@@ -26,6 +26,9 @@ options! {
         wait_retries: u32 = opt::int().default("25").range(0, 10_000_000),
         /// Seconds. Only the product with O(wait_retries) counts.
         wait_interval: f64 = opt::float().default("5").range(0, 1_000_000),
+        /// Reload although that loses a stick table or a server that was added at run time, leaves a backend without
+        /// servers for a moment, or makes two frontends share an address.
+        allow_exposure: bool = opt::flag().added("2.0.0"),
         .._group: Group,
     }
 
@@ -51,8 +54,6 @@ options! {
         health: IgnoredAny = opt::raw(),
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
         agent: IgnoredAny = opt::raw(),
-        /// Ignored, so that C(module_defaults) can give it to the whole action group.
-        allow_exposure: IgnoredAny = opt::raw().added("2.0.0"),
     }
 }
 

@@ -15,7 +15,7 @@ pub const RETURNS: &[Returned] = &[
     Returned::new("reloaded", Bool, "Whether a new worker has answered. False in check mode."),
     Returned::new("added", List(&Str), "The servers that came, each as V(BACKEND/SERVER). In check mode, a prediction."),
     Returned::new("removed", List(&Str), "The servers that went."),
-    Returned::new("kept", List(&Str), "The servers that kept a state, a weight or a check's switch from run time."),
+    Returned::new("kept", List(&Str), "The servers that kept a state, a weight or a check's switch from run time, or were added then and stay."),
     Returned::new("workers", List(&Int), "The process ids of the new workers, as HAProxy knows them."),
     Returned::new("old_workers", List(&Int), "Those of the workers that still finish their sessions.").when("after a reload"),
 ];
@@ -34,8 +34,7 @@ pub fn warning(notice: &Notice) -> String {
     let names = |ids: &[ServerId]| listed(ids, ToString::to_string);
     match notice {
         Notice::Dropped(ids) => format!(
-            "the reload drops {}, which was in service. If it was added at run time and is to stay, put it into the \
-             configuration",
+            "the reload drops {}, which was in service. If it is to stay, put it into the configuration",
             names(ids)
         ),
         Notice::Gap(ids, longest) => format!(
@@ -50,10 +49,9 @@ pub fn warning(notice: &Notice) -> String {
              traffic. Have HAProxy load a `server-state-file`, and add `last` to its `init-addr`",
             names(ids)
         ),
-        Notice::WeightKept(ids) => format!(
-            "{} keeps its weight from run time, though the configuration has a new one. To use that, set weight: 100% \
-             with sluice.lb.haproxy",
-            names(ids)
+        Notice::UnwritableKeys(count) => format!(
+            "{count} entries of stick tables were not carried over, since their keys are not one line of text. A local \
+             peer in `peers` keeps those too"
         ),
         Notice::StateFile(unloaded) => shared::haproxy::state_file_warning(unloaded),
     }

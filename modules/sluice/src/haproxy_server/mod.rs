@@ -27,7 +27,8 @@ const SPEC: Spec = Spec {
     ],
     version_added: "1.1.0",
     notes: &[
-        "A reload goes back to the configuration's servers, so put the same change there.",
+        "M(sluice.lb.haproxy_reload) keeps the servers that were added. Any other reload, and a restart, go back to the \
+         configuration's servers, so put the same change there.",
         "Adding and deleting need HAProxy 2.5 or later. Adding needs an algorithm that is not static, and deleting a \
          server that the configuration does not refer to, by C(track), C(use-server) or C(resolvers). Check mode does \
          not see those refusals, nor a wrong keyword.",
@@ -69,7 +70,8 @@ impl Module for HaproxyServer {
         let survives = plan.is_configured();
         report.set("survives_reload", survives);
         if !survives {
-            report.set("msg", "A reload undoes this, unless the configuration has the same servers");
+            report.set("msg", "A reload undoes this, unless the configuration has the same servers. Only haproxy_reload keeps \
+                 those that were added");
         }
         Ok(HaproxyServer { plan, timeout })
     }
@@ -91,9 +93,11 @@ impl Module for HaproxyServer {
 
     fn apply(self, report: &mut Report) -> Result<()> {
         let (plan, mut outcome) = (&self.plan, Outcome::default());
-        let verified = (plan.apply(&mut outcome))
-            .and_then(|end| require_reached(end, self.timeout, &outcome.notices))
-            .and_then(|()| plan.verify(&mut outcome));
+        let verified = plan.apply(&mut outcome).and_then(|done| {
+            done.or_else(|end| {
+                require_reached(end, self.timeout, &outcome.notices).and_then(|()| plan.observe())
+            })
+        });
         outcome.notices.iter().for_each(|notice| report.warn(warning(notice)));
         if outcome.has_changed {
             report.mark_changed();

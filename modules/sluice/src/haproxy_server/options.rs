@@ -23,6 +23,11 @@ options! {
         servers: Option<Vec<Server>> = opt::list(opt::dict::<Server>()),
         /// Delete the backend's servers that are not in O(servers), once the new ones are healthy.
         exclusive: bool = opt::flag(),
+        /// Let O(exclusive) delete every server when O(servers) is empty, as it also is after a lookup that failed.
+        allow_empty: bool = opt::flag().added("2.0.0"),
+        /// A new server gets the keywords of its own line in the configuration, or else those of C(default-server) and
+        /// a cookie. The task fails where those cannot be read or set. With V(false) it gets only O(options).
+        inherit_defaults: bool = opt::boolean().default("true").added("2.0.0"),
         /// Refuse, changing nothing, if the backend would be left with fewer servers that take traffic. A count,
         /// or a percentage of the active servers that it has before the task, rounded up.
         ///
@@ -53,7 +58,8 @@ options! {
         wait_retries: Option<u32> = opt::int().range(0, 10_000_000),
         /// Seconds, by default 5. Only the product with O(wait_retries) counts.
         wait_interval: Option<f64> = opt::float().range(0, 1_000_000),
-        /// As in M(sluice.lb.haproxy), for the servers that are to go.
+        /// As in M(sluice.lb.haproxy), for the servers that are to go. It also moves a server where requests could
+        /// then reach an address that is not checked, or the old one.
         allow_exposure: bool = opt::flag().added("2.0.0"),
         ..own: Server,
         .._group: Group,
@@ -68,12 +74,12 @@ options! {
         state: Option<State> = opt::string().choices(STATES),
         /// V(IP:PORT). Required for a new server. One that moves gets no new clients until its check passes there.
         address: Option<Place> = opt::string(),
-        /// From 0 to 256. A new server has 1, and otherwise it stays as it is.
+        /// From 0 to 256. By default a new server has that of C(default-server), and another keeps its own.
         weight: Option<u16> = opt::int().range(0, 256),
         /// How many sessions it gets at once; V(0) for any number.
         maxconn: Option<u32> = opt::int().range(0, 2_000_000_000),
-        /// Further keywords of its C(server) line, such as V(inter 1s) or V(ssl verify none). C(default-server) does
-        /// not apply. V(check) is implied, unless there is V(no-check) or V(track).
+        /// Further keywords of its C(server) line, such as V(inter 1s) or V(ssl verify none). They outrank
+        /// C(default-server). V(check) is implied, unless there is V(no-check) or V(track).
         ///
         /// They count only when the server is added: HAProxy neither shows nor changes them.
         options: Option<Vec<String>> = opt::list(opt::string()),
@@ -144,7 +150,10 @@ impl Options {
     pub fn desired(&self) -> Result<Desired> {
         let Options { own, backend, shutdown_sessions, .. } = self;
         let servers = match &self.servers {
-            None if self.exclusive => bail!("exclusive needs servers; to delete them all, write servers: []"),
+            None if self.exclusive => bail!("exclusive needs servers"),
+            Some(servers) if self.exclusive && servers.is_empty() && !self.allow_empty => bail!(
+                "servers is empty, so exclusive would delete every server. If you mean that, set allow_empty: true"
+            ),
             None => vec![own.wanted(own, backend)?],
             Some(_) if own.server.is_some() || own.host.is_some() || own.address.is_some() => {
                 bail!("with servers, give server and address in each of its entries")
@@ -169,6 +178,8 @@ impl Options {
             backend: backend.clone(),
             servers,
             exclusive: self.exclusive,
+            inherits: self.inherit_defaults,
+            allows_unsafe_moves: self.allow_exposure,
             floor: self.min_available.unwrap_or_default(),
             allow_exposure: self.allow_exposure || self.wait_connections == Some(false),
             must_be_certain: asks_for_drain,

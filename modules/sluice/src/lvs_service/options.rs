@@ -37,6 +37,8 @@ options! {
         servers: Option<Vec<ServerOptions>> = opt::list(opt::dict::<ServerOptions>()),
         /// Remove the servers that are not in O(servers).
         exclusive: bool = opt::flag(),
+        /// Let O(exclusive) remove every server when O(servers) is empty, as it also is after a lookup that failed.
+        allow_empty: bool = opt::flag().added("2.0.0"),
         /// Set the traffic counters of the service and its servers to zero. This always counts as a change.
         zero_counters: bool = opt::flag(),
         ..service: ServiceName,
@@ -53,6 +55,11 @@ impl Options {
         ensure!(
             !exclusive || self.servers.is_some() || self.state == State::Absent,
             "exclusive needs servers; to remove them all, write servers: []"
+        );
+        let is_empty = self.servers.as_ref().is_some_and(Vec::is_empty);
+        ensure!(
+            !(exclusive && is_empty) || self.allow_empty || self.state == State::Absent,
+            "servers is empty, so exclusive would remove every server. If you mean that, set allow_empty: true"
         );
         let settings =
             Settings { scheduler, scheduler_flags, persistence_timeout, persistence_netmask, one_packet };

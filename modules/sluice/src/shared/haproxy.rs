@@ -90,6 +90,8 @@ fn cure_for_refusal(refusal: &Refusal) -> Option<&'static str> {
              `docker exec lb haproxy -c -f /usr/local/etc/haproxy/haproxy.cfg`"
         }
         Refusal::NoAddress(_) => "To add it, set address",
+        Refusal::Unlike(..) => "To add it with nothing but its options, set inherit_defaults: false",
+        Refusal::Loss(_) => "To go ahead regardless, set allow_exposure: true",
         Refusal::NoAgent(_) => "Leave out agent: true",
         Refusal::NoHealthCheck(_) => "Leave out health: true",
         Refusal::SharedStateFile(_) => "Use one task and one state_file for each",
@@ -238,13 +240,6 @@ pub fn warning(notice: &Notice) -> String {
                 server.state.address.as_deref().unwrap_or_default(),
                 server.id().backend
             ))
-        ),
-        Notice::OldAddressInUse(id) => format!(
-            "{id} has moved, but before 3.0 HAProxy goes on sending requests over the connections that it has to the \
-             old address. To retire an address, add the server under a new name and delete the old one"
-        ),
-        Notice::CheckedElsewhere(id) => format!(
-            "nothing checks the new address of {id}: its health comes from another IP, by `track` or `addr`"
         ),
         Notice::StickyUnproven(id) => format!(
             "sticky clients reach the new address of {id} before its check has passed: it was busy, and marking it \

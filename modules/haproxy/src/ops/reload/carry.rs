@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use super::outcome::{Notice, Outcome, Turnover, ids};
 use crate::config::Configuration;
@@ -89,7 +88,13 @@ impl<'a> Carried<'a> {
         self.heirs.iter().filter_map(missed).collect()
     }
 
-    pub fn describe(&self, gap: Duration, outcome: &mut Outcome, notices: &mut Vec<Notice>) {
+    /// The servers that began without their state.
+    pub fn late(&self) -> Vec<ServerId> {
+        let is_late = |heir: &&Heir| !heir.state_commands().is_empty() || !heir.others().is_empty();
+        ids(self.heirs.iter().filter(is_late).map(|heir| heir.server))
+    }
+
+    pub fn describe(&self, outcome: &mut Outcome, notices: &mut Vec<Notice>) {
         let heirs = |test: &dyn Fn(&Heir) -> bool| -> Vec<ServerId> {
             ids(self.heirs.iter().filter(|heir| test(heir)).map(|heir| heir.server))
         };
@@ -114,25 +119,19 @@ impl<'a> Carried<'a> {
             .iter()
             .filter_map(|heir| heir.was.filter(|was| was_filled(&was.state, &heir.server.state)));
         notices.extend(dropped(orphans().filter(|server| !new.contains(server.id())).chain(emptied)));
-        let mut notice = |servers: Vec<ServerId>, notice: &dyn Fn(Vec<ServerId>) -> Notice| {
-            notices.extend((!servers.is_empty()).then(|| notice(servers)));
-        };
         let unplaced = orphans().filter(|it| new.contains(it.id()) && it.address().is_some());
-        notice(ids(unplaced.filter(|server| has_something_to_keep(server))), &Notice::Unplaced);
-        let late = heirs(&|heir| !heir.state_commands().is_empty() || !heir.others().is_empty());
-        notice(late, &|servers| Notice::Gap(servers, gap));
-        let overruled = heirs(&|Heir { server, was, wanted, .. }| {
-            let configured = server.state.initial_weight;
-            was.is_some_and(|was| was.state.initial_weight != configured) && wanted.weight != configured
-        });
-        notice(overruled, &Notice::WeightKept);
+        let unplaced: Vec<ServerId> = ids(unplaced.filter(|server| has_something_to_keep(server)));
+        notices.extend((!unplaced.is_empty()).then_some(Notice::Unplaced(unplaced)));
     }
 }
 
 impl Heir<'_> {
     fn state_commands(&self) -> Vec<Command> {
         let Heir { server, wanted, .. } = *self;
-        let mut commands = commands::change(server, wanted, Hold::default());
+        // Leaving maintenance, as one that was added again does, a server is taken for up or down unchecked.
+        let returns = server.state.admin == Admin::Maint && wanted.admin_state != Admin::Maint;
+        let mut commands =
+            commands::change(server, wanted, Hold { check: returns && self.is_down, agent: false });
         let set = |words| Command::new("set server").arg(server.id()).words(words);
         let is_taken_for_up = server.has_running_check() && server.is_up() && !server.stat.check_passed();
         if self.is_down && is_taken_for_up && wanted.health == Switch::Enabled {
@@ -140,6 +139,7 @@ impl Heir<'_> {
         }
         let is_taken_for_down =
             is_down(&server.state) && (server.state.is_unchecked || server.stat.check_passed());
+        let is_taken_for_down = is_taken_for_down || (returns && wanted.health == Switch::Enabled);
         if self.is_up && is_taken_for_down && wanted.admin_state != Admin::Maint {
             commands.push(set("health up"));
         }
@@ -159,7 +159,7 @@ impl Heir<'_> {
     }
 }
 
-/// HAProxy does not say which servers were added at run time. One that was retired first is surely meant to go.
+/// One that was taken out first is surely meant to go.
 pub fn dropped<'a>(gone: impl Iterator<Item = &'a Server>) -> Option<Notice> {
     let dropped: Vec<ServerId> = ids(gone.filter(|server| server.effective_admin() == Admin::Ready));
     (!dropped.is_empty()).then_some(Notice::Dropped(dropped))
@@ -197,6 +197,9 @@ fn was_filled(was: &State, now: &State) -> bool {
 fn wanted(was: &State, now: &State) -> Setting {
     let is_newly_disabled = now.configured_disabled && !was.configured_disabled;
     let keeps_state = was.admin != configured(was) && !is_newly_disabled && !was_filled(was, now);
+    // A new weight in the configuration wins, unless the server is drained by weight 0.
+    let keeps_weight =
+        was.weight != was.initial_weight && (was.weight == 0 || was.initial_weight == now.initial_weight);
     let switch = |was, now| match (was, now) {
         (_, Switch::None) => Switch::None,
         (Switch::Disabled, _) => Switch::Disabled,
@@ -204,7 +207,7 @@ fn wanted(was: &State, now: &State) -> Setting {
     };
     Setting {
         admin_state: if keeps_state { was.admin } else { configured(now) },
-        weight: if was.weight == was.initial_weight { now.initial_weight } else { was.weight },
+        weight: if keeps_weight { was.weight } else { now.initial_weight },
         health: switch(was.check, now.check),
         agent: switch(was.agent, now.agent),
     }
@@ -256,8 +259,8 @@ mod tests {
                 "{admin} {was_disabled} {found} {is_disabled}"
             );
         }
-        for (weight, expected) in [(10, 20), (0, 0), (5, 5)] {
-            let now = State { weight: 20, initial_weight: 20, ..server("s", Ready).state };
+        for (weight, configured, expected) in [(10, 20, 20), (0, 20, 0), (5, 20, 20), (5, 10, 5)] {
+            let now = State { weight: configured, initial_weight: configured, ..server("s", Ready).state };
             assert_eq!(wanted(&State { weight, ..server("s", Ready).state }, &now).weight, expected);
         }
     }

@@ -1,6 +1,6 @@
 //! An HAProxy's master: finding it, telling it to reload, and learning how that went.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::iter::repeat_n;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use sluice_sys::process::Process;
 use sluice_sys::wait::Deadline;
 
+use super::sockets::successors;
 use super::validation::complaints;
 use crate::lock::{Held, Locks, Purpose};
 use crate::reply::{self, Workers};
@@ -41,8 +42,8 @@ pub struct Instance {
 
 enum Control {
     Socket(Client),
-    /// A master without a socket, and its workers' stats sockets.
-    Signal(Process, Vec<Client>),
+    /// A master without a socket, and its workers' stats sockets, which a reload may move.
+    Signal(Process, RefCell<Vec<Client>>),
 }
 
 impl Instance {
@@ -91,7 +92,8 @@ impl Instance {
                     "HAProxy runs {processes} process(es) and has no master socket, so it takes one socket for each"
                 );
                 session.require_admin()?;
-                Control::Signal(master, clients.into())
+                successors(&session, &worker)?;
+                Control::Signal(master, RefCell::new(clients.into()))
             }
         };
         Ok(Instance { control, session, worker, turn })
@@ -122,7 +124,9 @@ impl Instance {
                 sockets: None,
                 state_file: StateFile::None,
             }),
-            Control::Signal(_, clients) => Ok(Session::of(clients.clone(), Vec::new(), StateFile::None)),
+            Control::Signal(_, clients) => {
+                Ok(Session::of(clients.borrow().clone(), Vec::new(), StateFile::None))
+            }
         }
     }
 
@@ -130,7 +134,7 @@ impl Instance {
     pub(super) fn workers(&self) -> Result<Vec<Client>, Fault> {
         match &self.control {
             Control::Socket(master) => serving(master),
-            Control::Signal(_, clients) => Ok(clients.clone()),
+            Control::Signal(_, clients) => Ok(clients.borrow().clone()),
         }
     }
 
@@ -144,7 +148,10 @@ impl Instance {
 
     /// Until an old worker has acted on its signal, it takes clients and commands too, and a change sent to it is lost.
     pub(super) fn await_handover(&self, old: &[Client], old_pids: &[u32]) -> Result<()> {
-        let has_let_go = |client: &Client| match client.info() {
+        let has_moved =
+            |client| matches!(&self.control, Control::Signal(_, now) if !now.borrow().contains(client));
+        let has_let_go = |client| match Client::info(client) {
+            Err(Fault { cause: Cause::Stale | Cause::Missing, .. }) if has_moved(client) => Ok(true),
             Err(Fault { cause: Cause::WorkerGone, .. }) => Ok(true),
             info => Ok(if_answered(info)?.is_some_and(|info| info.stopping || !old_pids.contains(&info.pid))),
         };
@@ -176,7 +183,14 @@ impl Instance {
     ) -> Result<Vec<Client>> {
         let verdict = match &self.control {
             Control::Socket(master) => by_command(master, || self.has_ended(), deadline, may_have)?,
-            Control::Signal(master, clients) => by_signal(master, clients, old, deadline, may_have)?,
+            Control::Signal(master, clients) => {
+                let next = successors(&self.session, &self.worker)?;
+                let verdict = by_signal(master, &next, self.session.clients(), old, deadline, may_have)?;
+                if let Some(Ok(_)) = verdict {
+                    clients.replace(next);
+                }
+                verdict
+            }
         };
         match verdict {
             Some(Ok(workers)) => Ok(workers),
@@ -270,6 +284,7 @@ fn by_command(
 fn by_signal(
     master: &Process,
     clients: &[Client],
+    old_clients: &[Client],
     old: &[u32],
     deadline: &Deadline,
     may_have: &mut bool,
@@ -288,8 +303,12 @@ fn by_signal(
     let (mut verdict, mut busy_at) = (None, deadline.elapsed());
     deadline.until(|| {
         ensure!(master.started().is_some(), "no new worker has started");
-        let answers_anew =
-            |client: &Client| Ok(if_answered(client.info())?.is_some_and(|info| !before.contains(&info.pid)));
+        let answers_anew = |client: &Client| {
+            // Until the reload, another HAProxy may be listening at a new address.
+            let is_ours = |pid| old_clients.contains(client) || children(master).any(|child| child == pid);
+            Ok(if_answered(client.info())?
+                .is_some_and(|info| !before.contains(&info.pid) && is_ours(info.pid)))
+        };
         if all(clients, answers_anew)? {
             verdict = Some(Ok(clients.to_vec()));
         } else if !is_idle() || children(master).any(|pid| !before.contains(&pid)) {
@@ -304,7 +323,7 @@ fn by_signal(
 
 fn all<'a>(
     clients: impl IntoIterator<Item = &'a Client>,
-    holds: impl Fn(&Client) -> Result<bool, Fault>,
+    holds: impl Fn(&'a Client) -> Result<bool, Fault>,
 ) -> Result<bool, Fault> {
     clients.into_iter().try_fold(true, |so_far, client| Ok(so_far && holds(client)?))
 }

@@ -11,6 +11,7 @@ use crate::state_file::lines::{self, Dump};
 
 /// Places in version 1 of the format. The fields from `ssl` on are optional.
 const ADDRESS: usize = 4;
+const CONFIGURED_WEIGHT: usize = 8;
 const PORT: usize = 18;
 const SSL: usize = 20;
 
@@ -28,6 +29,12 @@ pub fn for_reload(dump: &Dump, configuration: Option<&Configuration>) -> reply::
         match declared.and_then(|it| it.target.as_ref().ok()) {
             Some(target) if !target.is_srv_record() && fields.len() > PORT => {
                 fields[PORT] = target.port.to_string();
+                // HAProxy takes the line's weight only if the configured one is unchanged.
+                if let Some(Ok(weight)) =
+                    declared.map(|it| &it.weight).filter(|_| state.weight == 0 && state.initial_weight > 0)
+                {
+                    fields[CONFIGURED_WEIGHT] = weight.to_string();
+                }
                 if !(state.renamed || (lives_by_dns && state.fqdn.as_deref() == Some(&target.host))) {
                     fields[ADDRESS] = "-".into();
                 }

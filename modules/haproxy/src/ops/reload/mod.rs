@@ -5,6 +5,11 @@ mod control;
 mod lines;
 mod outcome;
 mod plan;
+mod saved;
+mod sockets;
+mod startup;
+mod survivors;
+mod tables;
 mod validation;
 
 pub use self::control::Instance;

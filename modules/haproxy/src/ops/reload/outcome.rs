@@ -16,8 +16,8 @@ pub enum Notice {
     Gap(Vec<ServerId>, Duration),
     /// These slots were out or reweighed, and none has their address now.
     Unplaced(Vec<ServerId>),
-    /// These keep their weight from run time, though the configuration has a new one.
-    WeightKept(Vec<ServerId>),
+    /// So many entries of stick tables have a key that no command can hold.
+    UnwritableKeys(usize),
     StateFile(Unloaded),
 }
 

@@ -1,6 +1,6 @@
 //! Carries a plan out, and reads the result back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use sluice_sys::lock::Lock;
@@ -10,12 +10,17 @@ use sluice_sys::wait::Deadline;
 use super::plan::MOMENT;
 use super::refusals::require_deletable;
 use super::steps::{self, Steps};
-use super::{Desired, Keywords, Outcome, Plan, Settings};
+use super::{Desired, Outcome, Plan};
 use crate::lock::short_name;
 use crate::ops::state::{self, Agent, End, MustExist, Notice, State, Weight};
 use crate::reply::Switch;
+use crate::runtime::PATIENCE;
+use crate::runtime::server_commands::{self as commands, Hold};
 use crate::state_file::StateFiles;
-use crate::{Admin, Client, Command, Server, ServerId, Success};
+use crate::{Admin, Cause, Client, Command, Fault, Server, ServerId, Success, patiently};
+
+/// Each reload costs one.
+const ATTEMPTS: usize = 5;
 
 fn with_weight(weight: u16) -> state::Desired {
     state::Desired {
@@ -26,13 +31,65 @@ fn with_weight(weight: u16) -> state::Desired {
 }
 
 impl Plan {
-    /// Gives the first wait that did not reach its end, or else [`End::Reached`].
-    pub fn apply(&self, outcome: &mut Outcome) -> Result<End> {
-        let deadline = Deadline::on(self.clock, self.desired.timeout);
+    /// Gives the first wait that did not reach its end, or else the backend as it was read back. After a reload it
+    /// plans again, within the same deadline.
+    pub fn apply(&self, outcome: &mut Outcome) -> Result<Result<Vec<Server>, End>> {
+        let (deadline, mut again) = (Deadline::on(self.clock, self.desired.timeout), None);
+        let mut attempts_left = ATTEMPTS;
+        loop {
+            let plan: &Plan = again.as_ref().unwrap_or(self);
+            let done = plan.change(&deadline, outcome).and_then(|end| match end {
+                End::Reached => plan.verify(outcome).map(Ok),
+                end => Ok(Err(end)),
+            });
+            let was_reloaded = done.is_err() && plan.was_reloaded();
+            plan.lock.take();
+            self.session.pin(false);
+            if !was_reloaded {
+                return done;
+            }
+            plan.put_back_unless_replaced()?;
+            attempts_left -= 1;
+            if attempts_left == 0 {
+                return done;
+            }
+            let desired = Desired { floor: self.given_floor, ..self.desired.clone() };
+            let plan = Plan::new(&self.session, desired, self.clock, &mut outcome.notices);
+            again = Some(plan.context("HAProxy reloaded during the task")?);
+        }
+    }
+
+    fn was_reloaded(&self) -> bool {
+        let is_reload = |it: &Fault| matches!(it.cause, Cause::Replaced);
+        let mut errors = self.session.clients().iter().filter_map(|client| self.snapshot(client).err());
+        errors.any(|error| error.downcast_ref().is_some_and(is_reload))
+    }
+
+    /// A state file keeps the servers that were leaving out, although the reload has dropped their replacements.
+    fn put_back_unless_replaced(&self) -> Result<()> {
+        for (client, before, steps) in self.each() {
+            let pool = self.pool(client)?;
+            let now: HashMap<&ServerId, &Server> = pool.iter().map(|server| (server.id(), server)).collect();
+            if self.present().all(|id| now.contains_key(id)) {
+                continue;
+            }
+            let put_back = |was: &Server| {
+                let now = now.get(was.id()).filter(|now| was.is_usable() && now.is_taken_out())?;
+                let mut line = commands::change(now, was.setting(), Hold::default());
+                line.extend((now.state.weight == 0).then(|| commands::set_weight(now, was.state.weight)));
+                Some(line)
+            };
+            let lines = Vec::from_iter(steps.leaving(before).filter_map(put_back));
+            patiently(PATIENCE, || client.change(&lines, |_| {}))?;
+        }
+        Ok(())
+    }
+
+    fn change(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
         self.each().try_for_each(|(client, pool, steps)| require_deletable(client, pool, &steps.removed))?;
         self.add(outcome)?;
         for stage in [Self::start, Self::update, Self::shift, Self::await_health, Self::remove] {
-            match stage(self, &deadline, outcome)? {
+            match stage(self, deadline, outcome)? {
                 End::Reached => {}
                 end => return Ok(end),
             }
@@ -41,7 +98,7 @@ impl Plan {
     }
 
     /// Reads everything back, and gives the backend.
-    pub fn verify(&self, outcome: &mut Outcome) -> Result<Vec<Server>> {
+    fn verify(&self, outcome: &mut Outcome) -> Result<Vec<Server>> {
         if !outcome.has_changed {
             return Ok(self.before().into());
         }
@@ -50,7 +107,7 @@ impl Plan {
             let (mut pool, mut left) = (Vec::new(), Vec::new());
             Deadline::after(MOMENT).until(|| -> Result<bool> {
                 pool = self.pool(client)?;
-                let steps = Steps::new(&pool, &self.desired, &self.half_added)?;
+                let steps = Steps::new(&pool, &self.desired, &HashSet::new())?;
                 left = Vec::from_iter(steps.changes(&pool).map(|(id, ..)| id.to_string()));
                 Ok(left.is_empty())
             })?;
@@ -65,52 +122,6 @@ impl Plan {
             self.converge(BTreeSet::new(), state::Desired::new(State::AtLeast(Admin::Ready)), outcome)?;
         }
         Ok(pools.swap_remove(0))
-    }
-
-    /// New servers are in MAINT, so after a refusal they can go again, and nothing has changed.
-    fn add(&self, outcome: &mut Outcome) -> Result<()> {
-        let command = |(id, wanted): &(ServerId, Settings)| {
-            let mut command =
-                Command::new("add server").arg(id).arg(&wanted.address.expect("the plan requires it"));
-            for word in wanted.keywords.words() {
-                command = command.text(word)?;
-            }
-            command =
-                wanted.weight.iter().fold(command, |command, weight| command.words("weight").arg(weight));
-            command =
-                wanted.maxconn.iter().fold(command, |command, limit| command.words("maxconn").arg(limit));
-            Ok(command.expecting(Success::Says(&["New server registered"])))
-        };
-        let added = self.each().try_for_each(|(client, _, steps)| -> Result<()> {
-            Ok(client.change_counting(&steps.added.iter().map(command).collect::<Result<Vec<_>>>()?)?)
-        });
-        outcome.has_changed = self.processes.iter().any(|(_, steps)| !steps.added.is_empty());
-        if let Err(refusal) = &added {
-            for (client, _, steps) in self.each() {
-                let new = Vec::from_iter(steps.added.iter().map(|(id, _)| id.clone()));
-                self.delete(client, &new, |server| server.state.admin == Admin::Maint)
-                    .with_context(|| format!("{refusal:#}; and deleting the other new servers failed"))?;
-            }
-            outcome.has_changed = false;
-        }
-        added
-    }
-
-    fn start(&self, _: &Deadline, outcome: &mut Outcome) -> Result<End> {
-        let starting = self.all(|steps| steps.started.clone());
-        let has = |test: fn(&Keywords) -> bool| {
-            let mut wanted = self.desired.servers.iter().filter(|it| starting.contains(&it.id));
-            wanted.any(|it| it.settings.as_ref().is_some_and(|it| test(&it.keywords))).then_some(true)
-        };
-        let desired = state::Desired {
-            health: has(Keywords::checks),
-            agent: has(Keywords::has_agent).map_or(Agent::Unchanged, Agent::Switched),
-            prove_health: true,
-            ..state::Desired::new(State::Exactly(Admin::Ready))
-        };
-        let end = self.converge_any(starting, desired, outcome);
-        self.lock.take();
-        end
     }
 
     fn update(&self, _: &Deadline, outcome: &mut Outcome) -> Result<End> {
@@ -190,7 +201,13 @@ impl Plan {
         Lock::acquire_within(&format!("haproxy-removal-{list}"), deadline.remaining() + 2 * MOMENT)
     }
 
-    fn delete(&self, client: &Client, ids: &[ServerId], may_go: impl Fn(&Server) -> bool) -> Result<()> {
+    /// Observes before each try, which fails if HAProxy has reloaded.
+    pub(super) fn delete(
+        &self,
+        client: &Client,
+        ids: &[ServerId],
+        may_go: impl Fn(&Server) -> bool,
+    ) -> Result<()> {
         let (ids, mut refusal) = (ids.iter().collect::<BTreeSet<_>>(), None);
         let deleted = Deadline::after(MOMENT).until(|| -> Result<bool> {
             let pool = self.pool(client)?;

@@ -2,6 +2,7 @@
 //!
 //! New servers come first and deletions last, so that the backend never has fewer than it must.
 
+mod adding;
 mod apply;
 mod desired;
 mod moving;
@@ -9,5 +10,6 @@ mod plan;
 mod refusals;
 mod steps;
 
-pub use self::desired::{Desired, Keywords, Settings, Wanted};
+pub use self::desired::{Desired, Settings, Wanted};
 pub use self::plan::{Outcome, Plan};
+pub use crate::added::Keywords;

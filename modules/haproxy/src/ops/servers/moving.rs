@@ -16,9 +16,6 @@ use crate::reply::Operational;
 use crate::runtime::server_commands as commands;
 use crate::{Admin, Client, Command, Server};
 
-/// The first release that reuses a connection only for the address that it goes to.
-const MINDS_ADDRESS: [u32; 2] = [3, 0];
-
 impl Plan {
     /// In turn. Each is out until its check passes there.
     pub(super) fn shift(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
@@ -56,9 +53,6 @@ impl Plan {
                     step.check_floor_with(0, &pool, &self.desired)?;
                     outcome.has_changed = true;
                     self.shift_one(client, server, address, deadline, &mut outcome.notices)?;
-                    if server.stat.total_sessions > 0 && !self.worker.info.is_at_least(MINDS_ADDRESS) {
-                        outcome.notices.push(Notice::OldAddressInUse(id.clone()));
-                    }
                 }
             }
         }

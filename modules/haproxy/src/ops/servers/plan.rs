@@ -9,10 +9,12 @@ use anyhow::Result;
 use sluice_capacity::MinAvailable;
 use sluice_sys::wait::{Clock, Deadline};
 
-use super::refusals::{foresee_moves, require_no_namesake, require_possible};
+use super::refusals::{foresee_moves, require_no_namesake, require_possible, require_safe_moves};
 use super::steps::{self, Steps};
 use super::{Desired, Settings};
+use crate::added::{self, Template};
 use crate::lock::{Held, Purpose};
+use crate::notes::Notes;
 use crate::ops::state::{self, End, Notice, State, Wait};
 use crate::reply::Switch;
 use crate::runtime::PATIENCE;
@@ -36,7 +38,8 @@ pub struct Plan {
     pub(super) session: Session,
     /// The backend as it was found in each process, and what is to be done there.
     pub(super) processes: Vec<(Vec<Server>, Steps)>,
-    pub(super) half_added: HashSet<ServerId>,
+    /// For each process that has servers to add or to start.
+    pub(super) templates: Vec<Option<Template>>,
     /// The first process.
     pub(super) worker: Rc<Worker>,
     pub(super) lock: Cell<Option<Held>>,
@@ -54,22 +57,35 @@ impl Plan {
         notices: &mut Vec<Notice>,
     ) -> Result<Self> {
         session.require_admin()?;
+        session.pin(false);
         let lock = Cell::new(Some(session.locks()?.acquire(Purpose::Add)?));
         let snapshots = session.snapshots()?;
         let worker = session.worker(0, &snapshots[0].info)?;
-        let (declared, reached) = (worker.next_configuration().ok(), session.clients().len());
-        let (mut processes, mut half_added, floor) = (Vec::new(), HashSet::new(), desired.floor);
-        for snapshot in snapshots {
-            half_added.extend(steps::half_added(&snapshot.servers, snapshot.info.uptime, declared));
+        let (mut processes, mut templates) = (Vec::new(), Vec::new());
+        let (floor, reached) = (desired.floor, session.clients().len());
+        for (place, snapshot) in snapshots.into_iter().enumerate() {
+            let worker = session.worker(place, &snapshot.info)?;
+            let notes = added::read_notes(&Notes::of(session, place, &worker)?, &snapshot.info)?;
+            let declared = worker.next_configuration();
+            let half_added =
+                steps::half_added(&snapshot.servers, &notes, snapshot.info.uptime, declared.clone().ok());
             let steps = Steps::new(&snapshot.servers, &desired, &half_added)?;
             require_possible(&snapshot, &desired.backend, &steps)?;
+            let template = (!steps.added.is_empty() || !steps.started.is_empty())
+                .then(|| Template::new(declared, &desired.backend, &snapshot.info));
+            let mut whole = with_inherited_keywords(&desired, &steps, template.as_ref())?;
+            let steps = Steps::new(&snapshot.servers, &whole, &half_added)?;
             notices.extend(foresee_moves(&snapshot, &steps.moved, floor)?);
+            if !desired.allows_unsafe_moves {
+                require_safe_moves(&session.clients()[place], &worker, &snapshot, &steps.moved)?;
+            }
             let (info, mut pool) = (snapshot.info, snapshot.servers);
             pool.retain(|server| server.id().backend == desired.backend);
             require_no_namesake(&pool, &desired)?;
             // Of the pool as it was, or new servers would raise it.
-            desired.floor = steps::count_of(floor, &pool);
-            let last = steps.check_floor(&pool, &desired)?;
+            desired.floor = steps::count_of(floor, &pool, &steps);
+            whole.floor = desired.floor;
+            let last = steps.check_floor(&pool, &whole)?;
             notices.extend(last.map(|last| Notice::LastServers(vec![last])));
             if info.processes > reached {
                 notices.push(Notice::UnreachedProcesses { configured: info.processes, reached });
@@ -79,12 +95,15 @@ impl Plan {
                     .require_writable([desired.backend.as_str()])?;
             }
             processes.push((pool, steps));
+            templates.push(template);
         }
+        // A new process lacks the servers that were added, so no step may go on in it.
+        session.pin(true);
         Ok(Plan {
             desired,
             session: session.clone(),
             processes,
-            half_added,
+            templates,
             worker,
             lock,
             given_floor: floor,
@@ -143,7 +162,10 @@ impl Plan {
 
     pub(super) fn snapshot(&self, client: &Client) -> Result<Snapshot> {
         self.session.await_reload()?;
-        Ok(patiently(PATIENCE, || Snapshot::take(client))?)
+        let snapshot = patiently(PATIENCE, || Snapshot::take(client))?;
+        let place = self.session.clients().iter().position(|it| it == client).unwrap_or_default();
+        self.session.worker(place, &snapshot.info)?;
+        Ok(snapshot)
     }
 
     pub(super) fn pool(&self, client: &Client) -> Result<Vec<Server>> {
@@ -199,4 +221,15 @@ impl Plan {
         outcome.drained |= done.drained;
         done.end
     }
+}
+
+fn with_inherited_keywords(desired: &Desired, steps: &Steps, template: Option<&Template>) -> Result<Desired> {
+    let (mut whole, new) =
+        (desired.clone(), HashSet::<&ServerId>::from_iter(steps.added.iter().map(|it| &it.0)));
+    for wanted in whole.servers.iter_mut().filter(|wanted| new.contains(&wanted.id)) {
+        if let Some((settings, template)) = wanted.settings.as_mut().zip(template) {
+            settings.keywords = template.keywords(&wanted.id.name, &settings.keywords, desired.inherits)?;
+        }
+    }
+    Ok(whole)
 }

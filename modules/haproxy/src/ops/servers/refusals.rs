@@ -1,21 +1,27 @@
 //! What HAProxy would refuse, found before any traffic moves.
 
-use std::net::SocketAddr;
-
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use sluice_capacity::MinAvailable;
 use sluice_sys::text::listed;
+use sluice_sys::wait::Deadline;
 
 use super::steps::Steps;
+use crate::config::{Known, ServerLine};
 use crate::ops::state::{Loss, Notice};
-use crate::reply::Kind;
+use crate::reply::{self, Kind, State};
 use crate::runtime::Tracking;
-use crate::{Admin, Client, Command, Name, Refusal, Selection, Server, ServerId, Snapshot, Success};
+use crate::{Admin, Client, Command, Name, Refusal, Selection, Server, ServerId, Snapshot, Success, Worker};
 
 /// The first release with `add server` and `del server` outside experimental mode.
 const SINCE: [u32; 2] = [2, 5];
+/// The first release that reuses a connection only for the address that it goes to.
+const MINDS_ADDRESS: [u32; 2] = [3, 0];
+/// A health check counts as a connection in use, and is given this long to end.
+const A_CHECK: Duration = Duration::from_secs(1);
 
 pub fn require_possible(snapshot: &Snapshot, backend: &Name, steps: &Steps) -> Result<()> {
     let backends = Vec::from_iter(
@@ -68,17 +74,8 @@ pub fn foresee_moves(
     floor: MinAvailable,
 ) -> Result<Vec<Notice>> {
     let (tracking, mut notices) = (Tracking::new(&snapshot.servers), Vec::new());
-    for (id, address) in moves {
+    for (id, _) in moves {
         let Some(server) = snapshot.servers.iter().find(|server| server.id() == id) else { continue };
-        let (new, leader) = (Some(address.ip()), tracking.leader(server));
-        let checked = leader.map_or(server.state.check_ip, |it| it.state.check_ip.or(it.state.ip()));
-        if checked.is_some() && checked != new && server.state.ip() != new {
-            ensure!(
-                leader.is_some() || checked != server.state.ip(),
-                "the check of {id} would stay at its old address, by `addr`. Move it with a reload"
-            );
-            notices.push(Notice::CheckedElsewhere(id.clone()));
-        }
         let followers = tracking.followers(id);
         if server.has_running_check() && !followers.is_empty() {
             let lost = followers.into_iter().map(|it| it.id().clone()).collect();
@@ -87,6 +84,69 @@ pub fn foresee_moves(
         }
     }
     Ok(notices)
+}
+
+/// Refuses a move after which requests could reach an address that is not checked, or the old one.
+pub fn require_safe_moves(
+    client: &Client,
+    worker: &Worker,
+    snapshot: &Snapshot,
+    moves: &[(ServerId, SocketAddr)],
+) -> Result<()> {
+    let (tracking, configuration) = (Tracking::new(&snapshot.servers), worker.next_configuration().ok());
+    let reuses_any_connection =
+        !snapshot.info.is_at_least(MINDS_ADDRESS) && !configuration.is_some_and(|it| it.is_tcp_only());
+    for (id, address) in moves {
+        let Some(server) = snapshot.servers.iter().find(|server| server.id() == id) else { continue };
+        let line = configuration.and_then(|it| it.server(id).ok());
+        let mut danger = danger_of_move(server, *address, tracking.leader(server), line);
+        if danger.is_none() && reuses_any_connection && server.stat.total_sessions > 0 {
+            let question = Command::new("show servers conn").arg(&id.backend);
+            let is_unused =
+                || client.query(question.clone(), |it| reply::used_connections(it, id)).map(|it| it == 0);
+            let is_busy = server.takes_clients() && server.was_reached_lately();
+            danger = (is_busy || !Deadline::after(A_CHECK).until(is_unused)?).then_some(
+                "before 3.0 HAProxy would go on using the connections that it has to the old address. Disable it \
+                 first, or add it under a new name and delete the old one",
+            );
+        }
+        if let Some(danger) = danger {
+            bail!(Refusal::Loss(format!("{id} was not moved, since {danger}")));
+        }
+    }
+    Ok(())
+}
+
+/// `line` is `None` where the configuration is unknown, and holds `None` for a server that it lacks. Pure.
+fn danger_of_move(
+    server: &Server,
+    new: SocketAddr,
+    leader: Option<&Server>,
+    line: Option<Option<&ServerLine>>,
+) -> Option<&'static str> {
+    let may_have =
+        |setting: fn(&ServerLine) -> &Known<bool>| line.flatten().is_none_or(|it| *setting(it) != Ok(false));
+    let State { fqdn, unresolved, from_srv_record, check_ip, .. } = &server.state;
+    let checked = leader.map_or(*check_ip, |it| it.state.check_ip.or(it.state.ip()));
+    let leaves_check =
+        (checked.is_some() && checked != Some(new.ip()) && server.state.ip() != Some(new.ip()))
+            || leader.is_some_and(|it| it.address() == server.address());
+    let is_in_use = server.load() > 0 || server.was_reached_lately();
+    let has_sticky_clients =
+        server.takes_clients() && is_in_use && server.stat.arrivals() > server.stat.balanced;
+    if *unresolved || *from_srv_record || (fqdn.is_some() && may_have(|it| &it.follows_dns)) {
+        Some("DNS sets its address, and would move it back unchecked. Change its record")
+    } else if leaves_check && leader.is_some() {
+        Some("nothing would check its new address, as it has `track`. Move the tracked server there first")
+    } else if leaves_check {
+        Some("nothing would check its new address, as its check has `addr`. Move it with a reload")
+    } else if has_sticky_clients && server.has_running_check() && may_have(|it| &it.cuts_when_down) {
+        Some(
+            "sticky clients would reach it unchecked: marking it down could cut them, by `on-marked-down`. Disable it first",
+        )
+    } else {
+        None
+    }
 }
 
 /// A server that is not there is absent. But `web1.example.org` for `web1` would leave that one serving.

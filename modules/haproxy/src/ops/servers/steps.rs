@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use sluice_capacity::{LastServer, MinAvailable, Pool, Shortfall};
 
 use super::{Desired, Settings, Wanted};
+use crate::added::Note;
 use crate::config::Configuration;
 use crate::ops::state::Loss;
 use crate::reply::Switch;
@@ -49,9 +50,7 @@ impl Steps {
                     steps.moved.extend(differing(id, wanted.address, now.address));
                     steps.reweighed.extend(differing(id, wanted.weight, now.weight));
                     steps.limited.extend(differing(id, wanted.maxconn, now.maxconn));
-                    let resumes = half_added.contains(id)
-                        && was_never_started(server)
-                        && !wanted.keywords.has("disabled");
+                    let resumes = half_added.contains(id) && !wanted.keywords.has("disabled");
                     steps.started.extend(resumes.then(|| id.clone()));
                 }
             }
@@ -178,9 +177,10 @@ pub fn are_declared(desired: &Desired, configuration: &Configuration) -> bool {
         && (!desired.exclusive || configuration.count_servers(&desired.backend) == Ok(present))
 }
 
-/// The floor as a number of servers.
-pub fn count_of(floor: MinAvailable, pool: &[Server]) -> MinAvailable {
-    MinAvailable::Count(floor.needed(Loss::size(pool, floor)))
+/// The floor as a number of servers. By default a backend's only server may go, but not when others replace it.
+pub fn count_of(floor: MinAvailable, pool: &[Server], steps: &Steps) -> MinAvailable {
+    let new = if floor == MinAvailable::OneOfSeveral { steps.added.len() } else { 0 };
+    MinAvailable::Count(floor.needed(Loss::size(pool, floor) + new))
 }
 
 fn differing<T: PartialEq>(id: &ServerId, wanted: Option<T>, now: Option<T>) -> Option<(ServerId, T)> {
@@ -192,14 +192,24 @@ pub fn is_unproven(Server { stat, .. }: &Server) -> bool {
     stat.total_sessions == 0 && !stat.has_faltered
 }
 
-/// The servers that a killed task has added. One that is held out with its check off looks the same after a reload,
-/// but that is in the configuration, and has been so since the process began.
-pub fn half_added(pool: &[Server], uptime: u64, declared: Option<&Configuration>) -> HashSet<ServerId> {
-    let came_later = |server: &&Server| {
+/// The servers that a killed task has added. Without a note, one that is held out with its check off looks the same
+/// after a reload, but that is in the configuration, and has been so since the process began.
+pub fn half_added(
+    pool: &[Server],
+    notes: &[Note],
+    uptime: u64,
+    declared: Option<&Configuration>,
+) -> HashSet<ServerId> {
+    let noted: HashMap<&ServerId, bool> = notes.iter().map(|note| (&note.id, note.is_started)).collect();
+    let came_later = |server: &Server| {
         u64::from(server.stat.unchanged_seconds) + LONGEST_START_SECONDS < uptime
             || declared.is_some_and(|it| it.server(server.id()) == Ok(None))
     };
-    pool.iter().filter(|it| was_never_started(it)).filter(came_later).map(|it| it.id().clone()).collect()
+    let is_half_added = |it: &&Server| match noted.get(it.id()) {
+        Some(is_started) => !is_started && it.state.admin != Admin::Ready && it.stat.total_sessions == 0,
+        None => was_never_started(it) && came_later(it),
+    };
+    pool.iter().filter(is_half_added).map(|it| it.id().clone()).collect()
 }
 
 /// As `add server` leaves it.
@@ -229,6 +239,8 @@ mod tests {
             backend: "b".parse().unwrap(),
             servers: wanted.collect(),
             exclusive,
+            inherits: true,
+            allows_unsafe_moves: false,
             floor: MinAvailable::Count(floor),
             awaits_health: None,
             allow_exposure: false,
@@ -276,7 +288,7 @@ mod tests {
             (101, configuration("backend b"), true),
             (500, configuration("backend b\nserver s h:1"), true),
         ] {
-            let found = half_added(std::slice::from_ref(&it), uptime, declared.as_ref());
+            let found = half_added(std::slice::from_ref(&it), &[], uptime, declared.as_ref());
             assert_eq!(found.contains(it.id()), is_half_added, "{uptime} {declared:?}");
         }
     }

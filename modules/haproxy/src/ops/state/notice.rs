@@ -43,10 +43,6 @@ pub enum Notice {
     StillReached(Vec<Server>),
     /// These were chosen by address, and since a reload no slot of their backend has that address.
     Unplaced(Vec<Server>),
-    /// It has a new address, and connections to its old one may be reused.
-    OldAddressInUse(ServerId),
-    /// It gets an IP that its health does not come from.
-    CheckedElsewhere(ServerId),
     /// It has moved, and clients that bypass the balancing reach it before its check has passed.
     StickyUnproven(ServerId),
 }
@@ -65,8 +61,6 @@ impl Notice {
             | Self::StillReached(_) => true,
             Self::LastServers(_)
             | Self::ThinFloor(_)
-            | Self::OldAddressInUse(_)
-            | Self::CheckedElsewhere(_)
             | Self::StickyUnproven(_)
             | Self::OutsideFloor(_)
             | Self::StateFile(_)

@@ -189,6 +189,12 @@ impl<'a> Plan<'a> {
         if matches!(desired.agent, Agent::OffWhileOut(_)) && desired.stops_traffic() {
             agent_notes::write(&self.instances.session, self.instances.servers())?;
         }
+        if desired.enables() || desired.weight != super::Weight::Unchanged {
+            for (place, process) in self.instances.processes.iter().enumerate() {
+                crate::notes::Notes::of(&self.instances.session, place, &*process.worker()?)?
+                    .mark_changed(process.members.keys().map(ToString::to_string))?;
+            }
+        }
         self.instances.cutting = desired.cuts_at_once();
         self.instances.converge()?;
         if matches!(desired.agent, Agent::OffWhileOut(_)) && !desired.stops_traffic() {

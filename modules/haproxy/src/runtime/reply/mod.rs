@@ -1,6 +1,7 @@
 //! Parsers of HAProxy's replies. Columns are found by their headers, which differ by version.
 
 mod certificates;
+mod connections;
 mod counters;
 mod framer;
 mod info;
@@ -15,6 +16,7 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 pub use certificates::{Certificate, Listed, Store, certificate, crt_list, names, store};
+pub use connections::used_connections;
 pub use counters::Counters;
 pub use framer::{Framer, lines};
 pub use info::{Info, info, level, master_sockets, sockets};
@@ -22,7 +24,7 @@ pub use patterns::{Entries, PatternFile, at_space, entries, pattern_files, versi
 pub use sessions::{Session, sessions};
 pub use stat::{Kind, Probe, Stat, stat, stat_with_counters};
 pub use state::{Admin, Operational, State, Switch, state, state_of};
-pub use tables::sticky_keys;
+pub use tables::{Entry, Table, entries_of_table, shared_tables, sticky_keys, tables};
 pub use workers::{Workers, workers};
 
 /// The error says what is wrong with the reply.

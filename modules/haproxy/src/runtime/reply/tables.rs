@@ -1,5 +1,97 @@
-use super::{Result, text, unexpected};
+//! `show table` and `show peers`. No error quotes an entry, since its key may be a secret.
+
+use std::time::Duration;
+
+use super::{Result, number, text, unexpected};
 use crate::Name;
+
+pub struct Table {
+    pub name: String,
+    /// The type of its keys.
+    pub kind: String,
+    pub used: u64,
+}
+
+pub struct Entry<'a> {
+    /// `None` for one that is not text.
+    pub key: Option<String>,
+    /// `None` in a table whose entries do not expire.
+    pub expires_in: Option<Duration>,
+    fields: &'a str,
+}
+
+impl<'a> Entry<'a> {
+    /// Each stored field with its value. A rate is named without its period.
+    pub fn data(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        let fields = self.fields.split(' ').filter_map(|field| field.split_once('='));
+        let data = fields.filter(|(name, _)| !["exp", "shard"].contains(name));
+        data.map(|(name, value)| (name.split('(').next().unwrap_or(name), value))
+    }
+
+    /// The name of its server, or with `srvkey addr` the address.
+    pub fn server_key(&self) -> Option<&'a str> {
+        let (_, key) = self.data().find(|(name, _)| ["server_key", "server_name"].contains(name))?;
+        Some(key).filter(|key| *key != "-")
+    }
+}
+
+/// `show table`, without a name.
+pub fn tables(reply: &[u8]) -> Result<Vec<Table>> {
+    text(reply).lines().filter(|line| !line.is_empty()).map(header).collect()
+}
+
+fn header(line: &str) -> Result<Table> {
+    let parts = || {
+        let (name, rest) = line.strip_prefix("# table: ")?.split_once(", type: ")?;
+        Some((name, rest.split_once(',')?.0, rest.split_once("used:")?.1.split(',').next()?))
+    };
+    let (name, kind, used) = parts().ok_or_else(|| unexpected("show table", line.as_bytes()))?;
+    Ok(Table { name: name.into(), kind: kind.into(), used: number("used", used.trim())? })
+}
+
+pub fn entries_of_table(reply: &str) -> Result<(Table, Vec<Entry<'_>>)> {
+    let mut rows = reply.lines().filter(|line| !line.is_empty());
+    let table = header(rows.next().unwrap_or_default())?;
+    let entries = rows.map(entry).collect::<Option<_>>().ok_or("`show table` gave an entry without a key")?;
+    Ok((table, entries))
+}
+
+fn entry(row: &str) -> Option<Entry<'_>> {
+    let (key, fields) = row.split_once(" key=")?.1.split_once(" use=")?;
+    let left = fields.split(' ').find_map(|field| field.strip_prefix("exp=")?.parse().ok());
+    let expires_in = left.filter(|left| *left > 0).map(Duration::from_millis);
+    Some(Entry { key: unescape(key), expires_in, fields })
+}
+
+fn unescape(key: &str) -> Option<String> {
+    let (mut bytes, mut rest) = (Vec::new(), key.bytes());
+    while let Some(byte) = rest.next() {
+        bytes.push(match if byte == b'\\' { Some(rest.next()?) } else { None } {
+            None => byte,
+            Some(b'x') => u8::from_str_radix(str::from_utf8(&[rest.next()?, rest.next()?]).ok()?, 16).ok()?,
+            Some(b't') => b'\t',
+            Some(b'n') => b'\n',
+            Some(b'r') => b'\r',
+            Some(b'e') => 0x1b,
+            Some(other) => other,
+        });
+    }
+    String::from_utf8(bytes).ok()
+}
+
+/// From `show peers`, the tables that have peers. HAProxy drops a `peers` section that lacks the local one.
+pub fn shared_tables(reply: &[u8]) -> Vec<String> {
+    let name = |line: &str| {
+        Some(
+            line.trim_start()
+                .strip_prefix("table:")?
+                .split(' ')
+                .find_map(|it| it.strip_prefix("id="))?
+                .into(),
+        )
+    };
+    text(reply).lines().filter_map(name).collect()
+}
 
 /// From `show table`, the keys of the clients that stick to this server.
 ///
@@ -7,20 +99,8 @@ use crate::Name;
 /// `None` for binary keys, which no command takes.
 pub fn sticky_keys(reply: &[u8], server: &Name) -> Result<Option<Vec<String>>> {
     let text = text(reply);
-    let mut rows = text.strip_prefix("# table: ").ok_or_else(|| unexpected("show table", reply))?.lines();
-    if rows.next().is_some_and(|header| header.contains(", type: binary,")) {
-        return Ok(None);
-    }
-    let mut keys = Vec::new();
-    for row in rows {
-        let parts = row.split_once(" key=").and_then(|(_, rest)| rest.split_once(" use="));
-        let (key, data) = parts.ok_or_else(|| unexpected("show table", row.as_bytes()))?;
-        let name =
-            data.split(' ').find_map(|it| it.strip_prefix("server_key=").or(it.strip_prefix("server_name=")));
-        // With `srvkey addr` the name is an address.
-        if name.is_none_or(|name| name == "-" || name == server.as_str() || name.contains(':')) {
-            keys.push(key.replace("\\ ", " ").replace("\\=", "=").replace("\\\\", "\\"));
-        }
-    }
-    Ok(Some(keys))
+    let (table, entries) = entries_of_table(&text)?;
+    let is_its =
+        |entry: &Entry| entry.server_key().is_none_or(|key| key == server.as_str() || key.contains(':'));
+    Ok((table.kind != "binary").then(|| entries.into_iter().filter(is_its).filter_map(|it| it.key).collect()))
 }

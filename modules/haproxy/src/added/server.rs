@@ -1,0 +1,78 @@
+//! Adding servers, and noting them: HAProxy does not say which came at run time.
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Keywords;
+use crate::notes::{Kind, Notes};
+use crate::reply::Info;
+use crate::{Client, Command, Server, ServerId, Success};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub id: ServerId,
+    /// As the task gave them. What it inherits is read anew at each reload.
+    pub keywords: Keywords,
+    pub weight: Option<u16>,
+    pub inherits: bool,
+    /// False from before it is added until it has been enabled.
+    pub is_started: bool,
+    /// The configuration has been seen to have it, and so decides whether it outlasts a reload.
+    pub is_configured: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Noted {
+    pid: u32,
+    uptime: u64,
+    servers: Vec<Note>,
+}
+
+/// Those of this very process. Any other has only its configuration's servers.
+pub fn read_notes(notes: &Notes, info: &Info) -> Result<Vec<Note>> {
+    let noted = notes.read::<Noted>(Kind::Servers)?;
+    Ok(noted
+        .filter(|it| it.pid == info.pid && it.uptime <= info.uptime)
+        .map(|it| it.servers)
+        .unwrap_or_default())
+}
+
+pub fn write_notes(notes: &Notes, info: &Info, servers: Vec<Note>) -> Result<()> {
+    match servers.is_empty() {
+        true => notes.remove(Kind::Servers),
+        false => notes.write(Kind::Servers, &Noted { pid: info.pid, uptime: info.uptime, servers }),
+    }
+}
+
+pub struct NewServer<'a> {
+    pub id: &'a ServerId,
+    pub address: SocketAddr,
+    pub keywords: Keywords,
+    pub weight: Option<u16>,
+    pub maxconn: Option<u32>,
+    /// The number that it had before a reload.
+    pub number: Option<i64>,
+}
+
+/// They begin in maintenance. Each gets an `id`, because HAProxy places a server on the ring of `random` and of a
+/// consistent hash before it has numbered it, and so would put them all on one spot.
+pub fn add(client: &Client, existing: &[Server], new: &[NewServer]) -> Result<()> {
+    let mut taken: HashSet<_> = existing.iter().map(|it| (&it.id().backend, it.stat.numbers.1)).collect();
+    taken.extend(new.iter().filter_map(|it| Some((&it.id.backend, it.keywords.value("id")?.parse().ok()?))));
+    let mut commands = Vec::new();
+    for NewServer { id, address, keywords, weight, maxconn, number } in new {
+        let mut command = Command::new("add server").arg(*id).arg(address);
+        if !keywords.has("id") {
+            let free = number.iter().copied().chain(1..).find(|number| taken.insert((&id.backend, *number)));
+            command = command.words("id").arg(&free.expect("the numbers do not end"));
+        }
+        command = keywords.words().try_fold(command, Command::text)?;
+        command = weight.iter().fold(command, |command, weight| command.words("weight").arg(weight));
+        command = maxconn.iter().fold(command, |command, limit| command.words("maxconn").arg(limit));
+        commands.push(command.expecting(Success::Says(&["New server registered"])));
+    }
+    Ok(client.change_counting(&commands)?)
+}

@@ -1,0 +1,98 @@
+//! Adds servers and enables them, with a note before and after, so that a rerun and a reload know of them.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
+use sluice_sys::wait::Deadline;
+
+use super::{Outcome, Plan, Settings};
+use crate::added::{self, NewServer, Note};
+use crate::lock::Purpose;
+use crate::notes::Notes;
+use crate::ops::state::{self, Agent, End, State};
+use crate::runtime::server_commands as commands;
+use crate::{Admin, Server, ServerId};
+
+impl Plan {
+    /// New servers are in MAINT, so after a refusal they can go again, and nothing has changed.
+    pub(super) fn add(&self, outcome: &mut Outcome) -> Result<()> {
+        self.update_notes(false)?;
+        let added = self.each().try_for_each(|(client, pool, steps)| {
+            let new =
+                steps.added.iter().map(|(id, Settings { address, weight, maxconn, keywords })| NewServer {
+                    id,
+                    address: address.expect("the plan requires it"),
+                    keywords: keywords.clone(),
+                    weight: *weight,
+                    maxconn: *maxconn,
+                    number: None,
+                });
+            added::add(client, pool, &Vec::from_iter(new))
+        });
+        let had_changed = outcome.has_changed;
+        outcome.has_changed |= self.processes.iter().any(|(_, steps)| !steps.added.is_empty());
+        if let Err(refusal) = &added {
+            for (client, _, steps) in self.each() {
+                let new = Vec::from_iter(steps.added.iter().map(|(id, _)| id.clone()));
+                self.delete(client, &new, |server| server.state.admin == Admin::Maint)
+                    .with_context(|| format!("{refusal:#}; and deleting the other new servers failed"))?;
+            }
+            outcome.has_changed = had_changed;
+        }
+        added
+    }
+
+    pub(super) fn start(&self, _: &Deadline, outcome: &mut Outcome) -> Result<End> {
+        for ((client, _, steps), template) in self.each().zip(&self.templates) {
+            let has_new = !steps.added.is_empty() || !steps.started.is_empty();
+            if has_new && template.as_ref().is_some_and(|it| it.lacks_dynamic_cookies()) {
+                client.change(&[vec![commands::renew_cookies(&self.desired.backend)]], |_| {})?;
+            }
+        }
+        let desired = state::Desired {
+            health: Some(true),
+            agent: Agent::Switched(true),
+            prove_health: true,
+            ..state::Desired::new(State::Exactly(Admin::Ready))
+        };
+        let end = self.converge_any(self.all(|steps| steps.started.clone()), desired, outcome)?;
+        self.update_notes(true)?;
+        self.lock.take();
+        Ok(end)
+    }
+
+    fn update_notes(&self, have_started: bool) -> Result<()> {
+        let (backend, listed) = (&self.desired.backend, &self.desired.servers);
+        // A reload reads and rewrites the notes.
+        let _lock = self.session.locks()?.acquire(Purpose::Reload)?;
+        for (place, (client, pool, steps)) in self.each().enumerate() {
+            let info = crate::first_contact(|| client.info())?;
+            let worker = self.session.worker(place, &info)?;
+            let notes = Notes::of(&self.session, place, &worker)?;
+            let names = listed.iter().map(|it| it.id.to_string());
+            notes.mark_changed(names.chain(self.desired.exclusive.then(|| backend.to_string())))?;
+
+            let before = added::read_notes(&notes, &info)?;
+            let existing: HashSet<&ServerId> = pool.iter().map(Server::id).collect();
+            let new: HashSet<&ServerId> = steps.added.iter().map(|(id, _)| id).collect();
+            let started: HashSet<&ServerId> = steps.started.iter().collect();
+            let mut after = before.clone();
+            after.retain(|note| note.id.backend != *backend || existing.contains(&note.id));
+            after.extend(listed.iter().filter(|it| new.contains(&it.id)).filter_map(|wanted| {
+                let Settings { keywords, weight, .. } = wanted.settings.clone()?;
+                let (id, inherits) = (wanted.id.clone(), self.desired.inherits);
+                let is_started = !started.contains(&id);
+                Some(Note { id, keywords, weight, inherits, is_started, is_configured: false })
+            }));
+            for note in &mut after {
+                note.is_started |= have_started && started.contains(&note.id);
+                note.is_configured |=
+                    matches!(worker.next_configuration().and_then(|it| it.server(&note.id)), Ok(Some(_)));
+            }
+            if after != before {
+                added::write_notes(&notes, &info, after)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+"""What haproxy_reload carries over, and what it refuses because it would be lost."""
+
+import socket
+
+import pytest
+
+from support.farm import WWW
+from support.haproxy import ask, at
+from support.load import Load
+from support.modules import failed, ok
+from support.system import eventually, free_address
+from support.waiting import tampered
+from support.web import Request
+
+NO_SOCKET = "-W -db"
+STICKY = """
+listen www
+    bind {front}
+    stick-table type string size 1k expire 1h
+    stick on hdr(x-client)
+    http-request track-sc0 hdr(x-client) table bans
+    http-request deny if {{ sc0_get_gpc0 gt 0 }}
+    server web1 {web1}
+    server web2 {web2}
+backend bans
+    stick-table type string size 100k expire 1h store gpc0,conn_cur,http_req_rate(1h),http_req_cnt
+"""
+CLIENTS = ["a", "b c", "d=;\\<<", "e"]
+
+
+def reload(farm, **arguments):
+    return farm.run("haproxy_reload", **arguments)
+
+
+def edit(farm, old, new):
+    file = farm.lb.folder / "haproxy.cfg"
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def servers_of(farm, clients):
+    return {client: Request(farm.front, headers={"x-client": client}).answer() for client in clients}
+
+
+def answers(farm):
+    return {Request(farm.front).answer() for _ in range(6)}
+
+
+@pytest.mark.every_haproxy
+@pytest.mark.parametrize("mode", [{}, {"mode": NO_SOCKET}], ids=["socket", "signal"])
+def test_bans_last_and_sticky_clients_keep_their_server(make_farm, mode):
+    farm = make_farm(STICKY, **mode)
+    before = servers_of(farm, CLIENTS) | {"banned": None}
+    for first in range(0, 2000, 100):
+        farm.lb.cli(";".join(f"set table bans key k{n} data.gpc0 1" for n in range(first, first + 100)))
+    farm.lb.cli("set table bans key banned data.gpc0 1 data.conn_cur 5")
+    # Each server gets another number, and the table stores one thing less.
+    edit(farm, "    server web1", f"    server web3 {at(farm.web3.address)}\n    server web1")
+    edit(farm, ",http_req_cnt", "")
+    for _ in range(2):
+        assert "warnings" not in ok(reload(farm))
+    assert "http_req_rate(3600000)=1" in farm.lb.cli("show table bans key a")
+    assert "conn_cur=0" in farm.lb.cli("show table bans key banned")
+    assert servers_of(farm, [*reversed(before), "k1999"]) == before | {"k1999": None}
+
+
+@pytest.mark.every_haproxy
+def test_a_table_that_the_socket_cannot_set_needs_a_local_peer(make_farm):
+    peers = f"peers p\n peer here {at(free_address())}\n"
+    binary = STICKY.replace("type string size 1k", "type binary len 8 size 1k")
+    farm = make_farm(binary + peers, mode="-W -db -L here -S {folder}/master.sock")
+    servers_of(farm, CLIENTS)
+    assert not failed(reload(farm), "stick table www has binary keys", "local peer", "allow_exposure")["changed"]
+    edit(farm, "len 8 size 1k", "len 8 size 1k peers p")
+    ok(reload(farm, allow_exposure=True))
+    servers_of(farm, CLIENTS)
+    ok(reload(farm))
+
+
+@pytest.mark.every_haproxy
+@pytest.mark.needs_haproxy(since="2.5")
+def test_arrays_are_carried_where_haproxy_can_set_them(make_farm):
+    rules = "http-request sc-inc-gpc(1,0) if {{ path /ban }}\n http-request deny if {{ sc_get_gpc(1,0) gt 0 }}"
+    farm = make_farm(STICKY.replace("gpc0,", "gpc(2),").replace("http-request deny if {{ sc0_get_gpc0 gt 0 }}", rules))
+    assert Request(farm.front, "/ban", {"x-client": "a"}).answer() is None
+    if farm.lb.version < (3, 2):
+        failed(reload(farm), "stick table bans stores arrays")
+    else:
+        ok(reload(farm))
+    assert servers_of(farm, "ab") == {"a": None, "b": "web1"}
+
+
+@pytest.mark.every_haproxy
+def test_a_new_weight_wins_unless_the_server_is_drained_by_weight_0(stateful):
+    stateful.lb.cli("set weight www/web1 0; set weight www/web2 3")
+    edit(stateful, "weight 10", "weight 20")
+    with Load([stateful.front], ["/"] * 2):
+        assert "warnings" not in ok(reload(stateful))
+    assert [stateful.lb.weight(f"www/web{n}") for n in "123"] == [0, 20, 20]
+    assert (answers(stateful), stateful.web1.requests) == ({"web2", "web3"}, 0)
+
+
+@pytest.mark.every_haproxy
+def test_it_follows_a_stats_socket_that_moves(make_farm):
+    farm = make_farm(mode=NO_SOCKET)
+    farm.lb.cli("disable server www/web1")
+    edit(farm, "admin.sock level admin", "moved.sock level operator")
+    assert not failed(reload(farm), "no `stats socket` of level admin")["changed"]
+    edit(farm, "moved.sock level operator", "moved.sock level admin")
+    result = ok(reload(farm, wait=True))
+    assert f"Pid: {result['workers'][0]}\n" in ask(farm.lb.folder / "moved.sock", "show info")
+    assert answers(farm) == {"web2", "web3"}
+
+
+@pytest.mark.every_haproxy
+def test_a_rerun_restores_what_a_killed_task_could_not(make_farm):
+    farm = make_farm(STICKY.replace("backend bans", "    server web3 {web3}\n    server web4 {web3}\nbackend bans"), mode=NO_SOCKET)
+    farm.lb.cli("disable server www/web1; disable server www/web2; set table bans key banned data.gpc0 1")
+    is_dynamic, pid = farm.lb.version >= (2, 5), farm.lb.pid
+    if is_dynamic:
+        ok(farm.run("haproxy_server", backend="www", server="new", address=at(farm.web2.address), options=["no-check"]))
+    task = farm.start("haproxy_reload", launch=tampered("kill", "delay_exit=20s"))
+    eventually(lambda: all(farm.lb._answering_pid() not in (None, pid) for _ in range(5)))
+    task.kill()
+    assert (farm.lb.admin("www/web1"), "www/new" in farm.lb.stats()) == ("ready", False)
+    ok(farm.run(host="web2", state="enabled"))
+    farm.lb.cli("disable server www/web4")
+    ok(reload(farm))
+    assert [farm.lb.admin(f"www/web{n}") for n in "1234"] == ["maint", "ready", "ready", "maint"]
+    assert (answers(farm), servers_of(farm, ["banned"])) == ({"web2", "web3"}, {"banned": None})
+    assert not is_dynamic or farm.lb.admin("www/new") == "ready"
+
+
+@pytest.mark.every_haproxy
+def test_a_frontend_that_defaults_disables_needs_no_port(farm):
+    with socket.create_server(free_address()) as taken:
+        farm.lb.configure(farm.render(WWW) + f"defaults\n disabled\nfrontend off\n bind {at(taken.getsockname())}")
+        ok(reload(farm))
+    assert answers(farm) == {"web1", "web2", "web3"}
+
+
+@pytest.mark.every_haproxy
+def test_two_frontends_at_one_address_are_refused_when_that_is_new(farm):
+    farm.lb.configure(farm.render(WWW + "frontend other\n bind {front}"))
+    assert not failed(reload(farm), f"listen www and frontend other bind {at(farm.front)}", "allow_exposure")["changed"]
+    assert None not in answers(farm)
+    ok(reload(farm, allow_exposure=True))
+    ok(reload(farm))
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("global\n chroot absent", "`chroot absent`"),
+        ("global\n chroot {folder}/log", "/log` does not exist"),
+        ("global\n pidfile {folder}/absent/pid", "`pidfile "),
+        ("global\n stats socket {folder}/absent/s", "`stats socket "),
+        ("global\n unix-bind prefix {folder}/absent/\nfrontend f\n bind unix@s", "/absent/"),
+        ("frontend f\n bind {folder}/{long}", "limit of 97 bytes"),
+    ],
+)
+def test_a_path_that_haproxy_could_not_use_is_named_beforehand(farm, lines, cause):
+    long = "s" * (97 - len(str(farm.lb.folder)))
+    farm.lb.configure(farm.render(WWW) + lines.format(folder=farm.lb.folder, long=long))
+    assert not failed(reload(farm, validate="true"), "nothing was reloaded", cause)["changed"]
