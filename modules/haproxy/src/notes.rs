@@ -28,6 +28,8 @@ pub enum Kind {
     Reload,
     /// The servers and backends that tasks have set since that reload was cut short.
     Changed,
+    /// When the entries that a reload put into stick tables were to expire.
+    Expiry,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +61,7 @@ impl Notes {
             Kind::Servers => "servers",
             Kind::Reload => "reload",
             Kind::Changed => "changed",
+            Kind::Expiry => "expiry",
         };
         Some(self.folder.as_ref()?.join(format!("{}.{kind}.json", self.name)))
     }

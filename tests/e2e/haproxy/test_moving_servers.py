@@ -105,6 +105,19 @@ def test_it_stays_out_if_that_check_does_not_end(farm):
     assert farm.lb.admin("www/web1") == "drain"
 
 
+def test_a_rerun_puts_back_a_server_that_a_killed_task_was_moving(farm):
+    passes = stall_a_check(farm)
+    task = move(farm)
+    eventually(lambda: has_moved(farm))
+    task.kill()
+    passes.set()
+    assert farm.lb.admin("www/web1") == "drain"
+    assert ok(move(farm, wait=True).result())["changed"]
+    assert {Request(farm.front).answer() for _ in range(4)} == {"web2", "web3"}
+    farm.lb.cli("set server www/web1 state drain")
+    assert not ok(move(farm).result())["changed"]
+
+
 def test_it_stays_disabled_if_somebody_does_that_meanwhile(farm):
     passes = stall_a_check(farm)
     task = move(farm)
@@ -117,8 +130,9 @@ def test_it_stays_disabled_if_somebody_does_that_meanwhile(farm):
 
 def test_a_rerun_does_not_go_past_a_server_that_failed_at_its_new_address(farm):
     servers = [{"server": name, "address": at(free_address())} for name in ("web1", "web2")]
+    busy = {"allow_exposure": farm.lb.version < (3, 0)}
     for _ in range(2):
-        failed(move(farm, server=None, address=None, servers=servers, **BRIEFLY).result(), "www/web1")
+        failed(move(farm, server=None, address=None, servers=servers, **BRIEFLY, **busy).result(), "www/web1")
         assert Request(farm.front).answer() == "web2"
     servers = [{"server": "web1", "address": at(farm.web3.address)}, {"server": "web2"}]
     ok(move(farm, server=None, address=None, servers=servers, wait=True).result())
@@ -147,7 +161,7 @@ def test_trackers(make_farm):
     assert not has_moved(farm)
     for address in (farm.web3.address, (farm.web1.address[0], 1)):
         assert not failed(move(farm, backend="ssl", address=at(address)).result(), "`track`")["changed"]
-    assert Request(farm.side).answer() == "web1"
+    assert not has_moved(farm, "ssl/web1")
     ok(move(farm, wait=True).result())
     ok(move(farm, backend="ssl").result())
     assert Request(farm.side).answer() == "web3"

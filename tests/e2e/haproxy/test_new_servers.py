@@ -193,7 +193,11 @@ def test_it_survives_reloads_with_its_state(make_farm, mode):
             assert (result["removed"], result["kept"]) == ([], ["www/out", "www/web2", "www/web3"])
             assert "warnings" not in result
     assert (load.failures, farm.web3.requests, set(answers(farm))) == ([], 0, {"web1", "web2"})
-    assert (farm.lb.admin("www/out"), farm.lb.weight("www/web2"), farm.lb.stats()["www/web2"]["slim"]) == ("maint", 2, "7")
+    assert (farm.lb.admin("www/out"), farm.lb.weight("www/web2"), farm.lb.stats()["www/web2"]["slim"]) == (
+        "maint",
+        2,
+        "7",
+    )
     farm.web3.healthy = True
     eventually(lambda: "web3" in answers(farm))
 

@@ -64,6 +64,12 @@ def test_bans_last_and_sticky_clients_keep_their_server(make_farm, mode):
     assert servers_of(farm, [*reversed(before), "k1999"]) == before | {"k1999": None}
 
 
+def test_reloads_do_not_keep_a_ban_alive(make_farm):
+    farm = make_farm(STICKY.replace("100k expire 1h", "100k expire 2s"))
+    farm.lb.cli("set table bans key banned data.gpc0 1")
+    eventually(lambda: ok(reload(farm)) and "banned" not in farm.lb.cli("show table bans"))
+
+
 @pytest.mark.every_haproxy
 def test_a_table_that_the_socket_cannot_set_needs_a_local_peer(make_farm):
     peers = f"peers p\n peer here {at(free_address())}\n"
@@ -114,7 +120,9 @@ def test_it_follows_a_stats_socket_that_moves(make_farm):
 
 @pytest.mark.every_haproxy
 def test_a_rerun_restores_what_a_killed_task_could_not(make_farm):
-    farm = make_farm(STICKY.replace("backend bans", "    server web3 {web3}\n    server web4 {web3}\nbackend bans"), mode=NO_SOCKET)
+    farm = make_farm(
+        STICKY.replace("backend bans", "    server web3 {web3}\n    server web4 {web3}\nbackend bans"), mode=NO_SOCKET
+    )
     farm.lb.cli("disable server www/web1; disable server www/web2; set table bans key banned data.gpc0 1")
     is_dynamic, pid = farm.lb.version >= (2, 5), farm.lb.pid
     if is_dynamic:

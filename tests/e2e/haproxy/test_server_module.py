@@ -193,7 +193,8 @@ def test_the_floor_refuses_before_any_change(farm):
         assert not failed(server(farm, **arguments), "refused by min_available")["changed"]
     assert (names(farm), farm.lb.admin("www/web1"), farm.lb.weight("www/web1")) == (["web1", "web2"], "ready", 1)
     assert (
-        "no server that takes traffic" in ok(server(farm, servers=[], exclusive=True, allow_empty=True, min_available=0))["warnings"][0]
+        "no server that takes traffic"
+        in ok(server(farm, servers=[], exclusive=True, allow_empty=True, min_available=0))["warnings"][0]
     )
 
 

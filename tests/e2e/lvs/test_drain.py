@@ -117,7 +117,9 @@ def test_without_waiting_it_says_what_is_left_or_cut(pool):
 
 
 @pytest.mark.parametrize(
-    "goal", [{"state": "absent"}, {"servers": [], "exclusive": True, "allow_empty": True, "min_available": 0}], ids=["service", "servers"]
+    "goal",
+    [{"state": "absent"}, {"servers": [], "exclusive": True, "allow_empty": True, "min_available": 0}],
+    ids=["service", "servers"],
 )
 def test_a_whole_pool_drains_together(pool, goal):
     held = pool.hold()

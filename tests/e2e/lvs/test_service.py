@@ -85,7 +85,10 @@ def test_servers_and_exclusive(director, service):
     assert [server["previous_weight"] for server in result["servers"]] == [None, 5, 1, 1]
     assert [ok(service(servers=servers, exclusive=True))["changed"] for _ in range(2)] == [True, False]
     assert director.rules()[1:] == [member(11, "-m -w 6"), member(12), member(15)]
-    assert "no server that takes traffic" in ok(service(servers=[], exclusive=True, allow_empty=True, min_available=0))["warnings"][0]
+    assert (
+        "no server that takes traffic"
+        in ok(service(servers=[], exclusive=True, allow_empty=True, min_available=0))["warnings"][0]
+    )
     assert director.rules() == [f"{SERVICE} -s rr"]
 
 

@@ -22,6 +22,24 @@ pub struct Note {
     pub is_started: bool,
     /// The configuration has been seen to have it, and so decides whether it outlasts a reload.
     pub is_configured: bool,
+    /// A task has drained it to move it, and has not put it back yet.
+    pub is_moving: bool,
+}
+
+impl Note {
+    /// For a server that no task has added.
+    pub fn of_configured(id: ServerId) -> Self {
+        let keywords = Keywords::default();
+        Note {
+            id,
+            keywords,
+            weight: None,
+            inherits: true,
+            is_started: true,
+            is_configured: true,
+            is_moving: false,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,6 +5,7 @@ mod control;
 mod lines;
 mod outcome;
 mod plan;
+mod restoring;
 mod saved;
 mod sockets;
 mod startup;

@@ -1,9 +1,9 @@
 //! The checks before a reload, and the steps around it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sluice_sys::text::listed;
 use sluice_sys::wait::Deadline;
 
@@ -12,7 +12,7 @@ use super::lines::for_reload;
 use super::outcome::ids;
 use super::saved::{Dumps, Saved};
 use super::survivors::Survivors;
-use super::tables::{self, Renumbering};
+use super::tables;
 use super::{Instance, Notice, Outcome, Turnover, startup};
 use crate::added::{self, Note};
 use crate::config::{Bind, Configuration};
@@ -22,15 +22,12 @@ use crate::runtime::PATIENCE;
 use crate::state_file::{self, StateFiles, lines};
 use crate::{Cause, Client, Refusal, Server, ServerId, Snapshot, patiently};
 
-/// HAProxy 3 changes an address a moment after it has said so.
-const READ_BACK: Duration = Duration::from_secs(2);
-
 pub struct Plan {
     pub instance: Instance,
     /// Goes ahead where the reload loses or misroutes something.
     pub allow_exposure: bool,
     files: StateFiles,
-    notes: Notes,
+    pub(super) notes: Notes,
 }
 
 impl Plan {
@@ -43,7 +40,7 @@ impl Plan {
     }
 
     /// The new one. `None` if it cannot be read from here.
-    fn configuration(&self) -> Option<&Configuration> {
+    pub(super) fn configuration(&self) -> Option<&Configuration> {
         self.instance.worker.next_configuration().ok()
     }
 
@@ -52,7 +49,7 @@ impl Plan {
         self.configuration().map(Configuration::binds)
     }
 
-    fn survivors<'a>(&self, added: &'a [Note], before: &[Server]) -> Survivors<'a> {
+    pub(super) fn survivors<'a>(&self, added: &'a [Note], before: &[Server]) -> Survivors<'a> {
         let worker = &self.instance.worker;
         Survivors::new(added, before, worker.next_configuration(), &worker.info)
     }
@@ -119,8 +116,10 @@ impl Plan {
     fn reload(&self, patience: Duration, outcome: &mut Outcome, notices: &mut Vec<Notice>) -> Result<()> {
         let _lock = self.instance.session.locks()?.acquire(Purpose::Reload)?;
         let (old, configuration) = (self.instance.workers()?, self.configuration());
-        // What cannot be finished once is not tried again, or it would block every later reload.
-        self.finish_killed_reload(&old, notices).and(self.forget_saved())?;
+        if let Some(saved) = self.notes.read(Kind::Reload)? {
+            // What cannot be finished is not tried again, or it would block every later reload.
+            self.finish_killed_reload(saved, &old, notices).and(self.forget_saved())?;
+        }
         let (saved, before) = self.observe(&old, true)?;
         notices.extend(self.notices_of_state_file(&before[0]));
         if !saved.added.is_empty()
@@ -158,83 +157,6 @@ impl Plan {
         self.forget_saved()
     }
 
-    /// Gives the new processes all that they still lack, and reads it back. `addresses` has the ones that they are to
-    /// have.
-    fn restore(
-        &self,
-        new: &[Client],
-        saved: &Saved,
-        before: &[Vec<Server>],
-        addresses: Option<&Configuration>,
-        outcome: &mut Outcome,
-        notices: &mut Vec<Notice>,
-    ) -> Result<()> {
-        let old = saved.processes.iter().zip(before).cycle();
-        for (place, (client, (dumps, was))) in new.iter().zip(old).enumerate() {
-            let take = || snapshots(std::slice::from_ref(client), &saved.pids()).map(|mut it| it.remove(0));
-            let (mut now, survivors) = (take()?, self.survivors(&saved.added, was));
-            let surviving = Vec::from_iter(survivors.ids().cloned());
-            let mut readded = Ok(());
-            if !surviving.is_empty() {
-                readded = survivors.add(client, &now, |new| {
-                    let mut notes = added::read_notes(&self.notes, &now.info)?;
-                    notes.retain(|note| new.iter().all(|it| it.id != note.id));
-                    added::write_notes(&self.notes, &now.info, [notes, new].concat())
-                });
-                now = take()?;
-            }
-            let carried = Carried::new(was, &now.servers, addresses);
-            patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
-            if place == 0 {
-                carried.describe(outcome, notices);
-                outcome
-                    .kept
-                    .extend(surviving.into_iter().filter(|id| !outcome.turnover.removed.contains(id)));
-            }
-            let servers =
-                Renumbering { before: was, after: &now.servers, configuration: self.configuration() };
-            let filled = dumps.tables.iter().map(|dump| tables::fill(client, dump, saved.age(), &servers));
-            let skipped = filled.sum::<Result<usize>>().context("HAProxy has reloaded")?;
-            notices.extend((skipped > 0).then_some(Notice::UnwritableKeys(skipped)));
-            read_back(client, &carried)?;
-            readded.context("HAProxy has reloaded, and lacks servers that were added at run time")?;
-        }
-        Ok(())
-    }
-
-    /// A server that has been set since stays as it is.
-    fn finish_killed_reload(&self, current: &[Client], notices: &mut Vec<Notice>) -> Result<()> {
-        let Some(mut saved) = self.notes.read::<Saved>(Kind::Reload)? else { return Ok(()) };
-        let now = snapshots(current, &[])?;
-        if !saved.is_for(&now[0].info) {
-            return Ok(());
-        }
-        let changed: HashSet<String> = self.notes.read(Kind::Changed)?.unwrap_or_default();
-        let is_changed = |id: &ServerId| changed.contains(&id.to_string());
-        saved.added.retain(|note| !is_changed(&note.id) && !changed.contains(note.id.backend.as_str()));
-        let readded: HashSet<&ServerId> = saved.added.iter().map(|note| &note.id).collect();
-        let mut before = Vec::new();
-        for (dumps, now) in saved.processes.iter().zip(&now) {
-            let mut servers = dumps.servers().map_err(anyhow::Error::msg)?;
-            let is_set = |it: &&Server| {
-                is_changed(it.id()) || (carry::has_something_to_keep(it) && !readded.contains(it.id()))
-            };
-            let mut set: HashMap<_, _> = now.servers.iter().filter(is_set).map(|it| (it.id(), it)).collect();
-            for server in &mut servers {
-                // Its old number is still what the stick tables hold.
-                set.remove(server.id()).into_iter().for_each(|now| server.state = now.state.clone());
-            }
-            servers.extend(set.into_values().cloned());
-            before.push(servers);
-        }
-        self.restore(current, &saved, &before, None, &mut Outcome::default(), notices)
-            .context("cannot finish an earlier reload, which was cut short")
-    }
-
-    fn forget_saved(&self) -> Result<()> {
-        self.notes.remove(Kind::Reload).and(self.notes.remove(Kind::Changed))
-    }
-
     fn notices_of_state_file(&self, servers: &[Server]) -> impl Iterator<Item = Notice> + use<> {
         let keeping =
             Vec::from_iter(servers.iter().filter(|it| carry::has_something_to_keep(it)).map(Server::id));
@@ -246,28 +168,10 @@ impl Plan {
 }
 
 /// For a moment after a reload, it is chance whether a stats socket leads to a `replaced` process or to its successor.
-fn snapshots(clients: &[Client], replaced: &[u32]) -> Result<Vec<Snapshot>> {
+pub(super) fn snapshots(clients: &[Client], replaced: &[u32]) -> Result<Vec<Snapshot>> {
     let take = |client| match Snapshot::take(client)? {
         old if replaced.contains(&old.info.pid) => Err(client.fault(Cause::Stopping)),
         snapshot => Ok(snapshot),
     };
     clients.iter().map(|client| Ok(patiently(PATIENCE, || take(client))?)).collect()
-}
-
-/// Sends the commands again while any is missed: the old worker may have taken them.
-fn read_back(client: &Client, carried: &Carried) -> Result<()> {
-    let mut wrong = Vec::new();
-    Deadline::after(READ_BACK).until(|| -> Result<bool> {
-        if !carried.commands().is_empty() {
-            wrong = carried.missed_by(&patiently(PATIENCE, || Snapshot::take(client))?.servers);
-        }
-        if !wrong.is_empty() {
-            patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
-        }
-        Ok(wrong.is_empty())
-    })?;
-    if !wrong.is_empty() {
-        bail!("HAProxy has reloaded, but {}", listed(wrong, |text| text));
-    }
-    Ok(())
 }

@@ -32,7 +32,7 @@ pub struct Dumps {
 }
 
 impl Saved {
-    pub fn age(&self) -> Duration {
+    fn age(&self) -> Duration {
         self.time.elapsed().unwrap_or_default()
     }
 

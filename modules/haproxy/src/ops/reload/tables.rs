@@ -1,15 +1,18 @@
 //! Carries over the stick tables that HAProxy does not hand on by itself.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::config::Configuration;
+use crate::lock::short_name;
 use crate::reply::{self, Entry, Info, Table};
 use crate::runtime::SILENCE;
 use crate::{Client, Command, Name, Server};
 
+const CLOCK_ERROR: Duration = Duration::from_millis(20);
 const SETS_ARRAYS: [u32; 2] = [3, 2];
 /// The first counts connections to the old process. No command takes the others, which `server_id` stands in for.
 const NOT_CARRIED: [&str; 3] = ["conn_cur", "server_key", "server_name"];
@@ -97,11 +100,40 @@ impl Renumbering<'_> {
     }
 }
 
-/// Sets the entries of a dump that is so old, and counts those whose key no command can hold.
-pub fn fill(client: &Client, dump: &str, age: Duration, servers: &Renumbering) -> Result<usize> {
+/// Setting an entry renews its `expire`. With frequent reloads a ban would never end, so its true end is noted.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Expiry {
+    /// An entry that ends later than this has been used since it was set. Times are milliseconds since 1970.
+    renewed_until: u128,
+    /// By a hash of the key.
+    ends: HashMap<String, u128>,
+}
+
+impl Expiry {
+    /// The true end of an entry that was read at that time. `None` if it has none.
+    fn end_of(&self, entry: &Entry, read: SystemTime) -> Option<u128> {
+        let shown = milliseconds(read + entry.expires_in?);
+        let noted = self.ends.get(&short_name(&entry.key)).filter(|_| shown <= self.renewed_until);
+        Some(noted.map_or(shown, |noted| shown.min(*noted)))
+    }
+}
+
+fn milliseconds(time: SystemTime) -> u128 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis()
+}
+
+/// Sets the entries of a dump that was read at that time, and counts those whose key no command can hold.
+pub fn fill(
+    client: &Client,
+    dump: &str,
+    read: SystemTime,
+    servers: &Renumbering,
+    expiries: &mut HashMap<String, Expiry>,
+) -> Result<usize> {
     let (table, mut entries) = reply::entries_of_table(dump).map_err(|why| client.unreadable(why))?;
     let present = client.query(Command::new("show table"), reply::tables)?;
-    entries.retain(|entry| entry.expires_in.is_none_or(|left| left > age));
+    let (expiry, now) = (expiries.remove(&table.name).unwrap_or_default(), milliseconds(SystemTime::now()));
+    entries.retain(|entry| expiry.end_of(entry, read).is_none_or(|end| end > now));
     if !present.iter().any(|it| (&it.name, &it.kind) == (&table.name, &table.kind)) {
         return Ok(0);
     }
@@ -130,6 +162,16 @@ pub fn fill(client: &Client, dump: &str, age: Duration, servers: &Renumbering) -
         commands.push(vec![command]);
     }
     client.change(&commands, |_| {}).with_context(|| format!("cannot fill stick table {}", table.name))?;
+    let last = settable.last().and_then(|(_, entry)| entry.key.as_deref()).unwrap_or_default();
+    let question = Command::new("show table").text(&table.name)?.words("key").text(last)?.secret();
+    let said = client.send_unframed(&[question], SILENCE)?;
+    let left =
+        reply::entries_of_table(&String::from_utf8_lossy(&said)).ok().and_then(|it| it.1.first()?.expires_in);
+    if let Some(left) = left {
+        let ends = entries.iter().filter_map(|it| Some((short_name(&it.key), expiry.end_of(it, read)?)));
+        let renewed_until = milliseconds(SystemTime::now() + left + CLOCK_ERROR);
+        expiries.insert(table.name, Expiry { renewed_until, ends: ends.collect() });
+    }
     Ok(entries.len() - settable.len())
 }
 

@@ -1,17 +1,17 @@
 //! Adds servers and enables them, with a note before and after, so that a rerun and a reload know of them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use sluice_sys::wait::Deadline;
 
-use super::{Outcome, Plan, Settings};
+use super::{Desired, Outcome, Plan, Settings};
 use crate::added::{self, NewServer, Note};
 use crate::lock::Purpose;
 use crate::notes::Notes;
 use crate::ops::state::{self, Agent, End, State};
 use crate::runtime::server_commands as commands;
-use crate::{Admin, Server, ServerId};
+use crate::{Admin, Client, Server, ServerId, Worker, first_contact};
 
 impl Plan {
     /// New servers are in MAINT, so after a refusal they can go again, and nothing has changed.
@@ -63,36 +63,54 @@ impl Plan {
 
     fn update_notes(&self, have_started: bool) -> Result<()> {
         let (backend, listed) = (&self.desired.backend, &self.desired.servers);
-        // A reload reads and rewrites the notes.
-        let _lock = self.session.locks()?.acquire(Purpose::Reload)?;
-        for (place, (client, pool, steps)) in self.each().enumerate() {
-            let info = crate::first_contact(|| client.info())?;
-            let worker = self.session.worker(place, &info)?;
-            let notes = Notes::of(&self.session, place, &worker)?;
-            let names = listed.iter().map(|it| it.id.to_string());
-            notes.mark_changed(names.chain(self.desired.exclusive.then(|| backend.to_string())))?;
-
-            let before = added::read_notes(&notes, &info)?;
-            let existing: HashSet<&ServerId> = pool.iter().map(Server::id).collect();
+        for (client, pool, steps) in self.each() {
+            let existing: HashMap<&ServerId, &Server> = pool.iter().map(|it| (it.id(), it)).collect();
             let new: HashSet<&ServerId> = steps.added.iter().map(|(id, _)| id).collect();
             let started: HashSet<&ServerId> = steps.started.iter().collect();
-            let mut after = before.clone();
-            after.retain(|note| note.id.backend != *backend || existing.contains(&note.id));
-            after.extend(listed.iter().filter(|it| new.contains(&it.id)).filter_map(|wanted| {
-                let Settings { keywords, weight, .. } = wanted.settings.clone()?;
-                let (id, inherits) = (wanted.id.clone(), self.desired.inherits);
-                let is_started = !started.contains(&id);
-                Some(Note { id, keywords, weight, inherits, is_started, is_configured: false })
-            }));
-            for note in &mut after {
-                note.is_started |= have_started && started.contains(&note.id);
-                note.is_configured |=
-                    matches!(worker.next_configuration().and_then(|it| it.server(&note.id)), Ok(Some(_)));
-            }
-            if after != before {
-                added::write_notes(&notes, &info, after)?;
-            }
+            self.edit_notes(client, |notes, worker| {
+                notes.retain(|note| note.id.backend != *backend || existing.contains_key(&note.id));
+                notes.extend(listed.iter().filter(|it| new.contains(&it.id)).filter_map(|wanted| {
+                    let Settings { keywords, weight, .. } = wanted.settings.clone()?;
+                    let (id, inherits) = (wanted.id.clone(), self.desired.inherits);
+                    let is_started = !started.contains(&id);
+                    Some(Note {
+                        id,
+                        keywords,
+                        weight,
+                        inherits,
+                        is_started,
+                        is_configured: false,
+                        is_moving: false,
+                    })
+                }));
+                for note in notes {
+                    note.is_started |= have_started && started.contains(&note.id);
+                    note.is_moving &= existing.get(&note.id).is_none_or(|it| it.state.admin == Admin::Drain);
+                    note.is_configured |=
+                        matches!(worker.next_configuration().and_then(|it| it.server(&note.id)), Ok(Some(_)));
+                }
+            })?;
         }
         Ok(())
+    }
+
+    pub(super) fn edit_notes(
+        &self,
+        client: &Client,
+        edit: impl FnOnce(&mut Vec<Note>, &Worker),
+    ) -> Result<()> {
+        // A reload reads and rewrites them.
+        let _lock = self.session.locks()?.acquire(Purpose::Reload)?;
+        let (place, info) = (self.place_of(client), first_contact(|| client.info())?);
+        let worker = self.session.worker(place, &info)?;
+        let file = Notes::of(&self.session, place, &worker)?;
+        let Desired { backend, servers, exclusive, .. } = &self.desired;
+        file.mark_changed(
+            servers.iter().map(|it| it.id.to_string()).chain(exclusive.then(|| backend.to_string())),
+        )?;
+        let before = added::read_notes(&file, &info)?;
+        let mut after = before.clone();
+        edit(&mut after, &worker);
+        if after == before { Ok(()) } else { added::write_notes(&file, &info, after) }
     }
 }

@@ -10,11 +10,12 @@ use super::plan::MOMENT;
 use super::refusals::foresee_moves;
 use super::steps::Steps;
 use super::{Outcome, Plan};
+use crate::added::Note;
 use crate::lock::Purpose;
 use crate::ops::state::{End, Notice};
 use crate::reply::Operational;
 use crate::runtime::server_commands as commands;
-use crate::{Admin, Client, Command, Server};
+use crate::{Admin, Client, Command, Server, ServerId};
 
 impl Plan {
     /// In turn. Each is out until its check passes there.
@@ -52,11 +53,23 @@ impl Plan {
                     let step = Steps { moved: vec![(id.clone(), address)], ..Steps::default() };
                     step.check_floor_with(0, &pool, &self.desired)?;
                     outcome.has_changed = true;
-                    self.shift_one(client, server, address, deadline, &mut outcome.notices)?;
+                    let is_in = server.state.admin == Admin::Ready || steps.half_moved.contains(&id);
+                    let drains = is_in && server.state.admin != Admin::Maint && server.has_running_check();
+                    self.note_move(client, &id, drains);
+                    self.shift_one(client, server, address, drains, deadline, &mut outcome.notices)?;
+                    self.note_move(client, &id, false);
                 }
             }
         }
         Ok(End::Reached)
+    }
+
+    /// Without the note a rerun leaves the server in DRAIN, which loses no request, so a failure does not stop the move.
+    fn note_move(&self, client: &Client, id: &ServerId, is_moving: bool) {
+        let _ = self.edit_notes(client, |notes, _| match notes.iter_mut().find(|note| note.id == *id) {
+            Some(note) => note.is_moving = is_moving,
+            None => notes.extend(is_moving.then(|| Note { is_moving, ..Note::of_configured(id.clone()) })),
+        });
     }
 
     /// A check that is under way at the old address would vouch for the new one, so DRAIN keeps the server out
@@ -66,12 +79,12 @@ impl Plan {
         client: &Client,
         server: &Server,
         address: SocketAddr,
+        drains: bool,
         deadline: &Deadline,
         notices: &mut Vec<Notice>,
     ) -> Result<()> {
         let (id, is_checked) = (server.id(), server.has_running_check());
         let set = |words| Command::new("set server").arg(id).words(words);
-        let drains = is_checked && server.state.admin == Admin::Ready;
         let line = self.worker.next_configuration().ok().and_then(|it| it.server(id).ok()?);
         let may_cut = line.is_none_or(|line| line.cuts_when_down != Ok(false));
         let is_spared =

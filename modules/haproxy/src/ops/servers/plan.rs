@@ -74,11 +74,12 @@ impl Plan {
             let template = (!steps.added.is_empty() || !steps.started.is_empty())
                 .then(|| Template::new(declared, &desired.backend, &snapshot.info));
             let mut whole = with_inherited_keywords(&desired, &steps, template.as_ref())?;
-            let steps = Steps::new(&snapshot.servers, &whole, &half_added)?;
+            let mut steps = Steps::new(&snapshot.servers, &whole, &half_added)?;
             notices.extend(foresee_moves(&snapshot, &steps.moved, floor)?);
             if !desired.allows_unsafe_moves {
                 require_safe_moves(&session.clients()[place], &worker, &snapshot, &steps.moved)?;
             }
+            steps.resume_moves(&snapshot.servers, &desired, &notes);
             let (info, mut pool) = (snapshot.info, snapshot.servers);
             pool.retain(|server| server.id().backend == desired.backend);
             require_no_namesake(&pool, &desired)?;
@@ -163,9 +164,12 @@ impl Plan {
     pub(super) fn snapshot(&self, client: &Client) -> Result<Snapshot> {
         self.session.await_reload()?;
         let snapshot = patiently(PATIENCE, || Snapshot::take(client))?;
-        let place = self.session.clients().iter().position(|it| it == client).unwrap_or_default();
-        self.session.worker(place, &snapshot.info)?;
+        self.session.worker(self.place_of(client), &snapshot.info)?;
         Ok(snapshot)
+    }
+
+    pub(super) fn place_of(&self, client: &Client) -> usize {
+        self.session.clients().iter().position(|it| it == client).unwrap_or_default()
     }
 
     pub(super) fn pool(&self, client: &Client) -> Result<Vec<Server>> {

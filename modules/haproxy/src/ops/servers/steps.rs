@@ -21,6 +21,8 @@ pub struct Steps {
     /// To be enabled: those that are added, and those that a killed task has added.
     pub started: Vec<ServerId>,
     pub moved: Vec<(ServerId, SocketAddr)>,
+    /// Those of them that a killed task has left in DRAIN.
+    pub half_moved: Vec<ServerId>,
     pub reweighed: Vec<(ServerId, u16)>,
     pub limited: Vec<(ServerId, u32)>,
     pub removed: Vec<ServerId>,
@@ -62,6 +64,19 @@ impl Steps {
         if homeless.is_empty() { Ok(steps) } else { Err(Refusal::NoAddress(homeless)) }
     }
 
+    pub fn resume_moves(&mut self, servers: &[Server], desired: &Desired, notes: &[Note]) {
+        for Note { id, .. } in notes.iter().filter(|note| note.is_moving) {
+            let is_wanted = desired.servers.iter().any(|it| it.id == *id && it.settings.is_some());
+            let drained =
+                servers.iter().find(|it| is_wanted && it.id() == id && it.state.admin == Admin::Drain);
+            let Some(address) = drained.and_then(Server::address) else { continue };
+            self.half_moved.push(id.clone());
+            if self.moved.iter().all(|(moved, _)| moved != id) {
+                self.moved.push((id.clone(), address));
+            }
+        }
+    }
+
     /// Each server that changes, with its settings before and after.
     pub fn changes<'a>(
         &'a self,
@@ -101,7 +116,8 @@ impl Steps {
             let Some((server, Settings { keywords, .. })) = found.get(id).zip(settings.as_ref()) else {
                 continue;
             };
-            if server.state.admin != Admin::Ready && !keywords.has("disabled") && !self.started.contains(id) {
+            let returns = self.started.contains(id) || self.half_moved.contains(id);
+            if server.state.admin != Admin::Ready && !keywords.has("disabled") && !returns {
                 disabled.push(server.id());
             }
             let lacks = |keyword, has_it: bool| keywords.has(keyword) && !has_it;

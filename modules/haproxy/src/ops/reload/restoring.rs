@@ -1,0 +1,146 @@
+//! Gives a new process what the old one had, also after a task was killed half-way.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail};
+use sluice_sys::text::listed;
+use sluice_sys::wait::Deadline;
+
+use super::carry::{self, Carried};
+use super::plan::snapshots;
+use super::saved::Saved;
+use super::tables::{self, Renumbering};
+use super::{Notice, Outcome, Plan};
+use crate::added;
+use crate::config::Configuration;
+use crate::notes::Kind;
+use crate::runtime::PATIENCE;
+use crate::{Client, Server, ServerId, Snapshot, patiently};
+
+/// HAProxy 3 changes an address a moment after it has said so.
+const READ_BACK: Duration = Duration::from_secs(2);
+
+impl Plan {
+    /// Gives the new processes all that they still lack, and reads it back. `addresses` has the ones that they are to
+    /// have.
+    pub(super) fn restore(
+        &self,
+        new: &[Client],
+        saved: &Saved,
+        before: &[Vec<Server>],
+        addresses: Option<&Configuration>,
+        outcome: &mut Outcome,
+        notices: &mut Vec<Notice>,
+    ) -> Result<()> {
+        let old = saved.processes.iter().zip(before).cycle();
+        for (place, (client, (dumps, was))) in new.iter().zip(old).enumerate() {
+            let take = || snapshots(std::slice::from_ref(client), &saved.pids()).map(|mut it| it.remove(0));
+            let (mut now, survivors) = (take()?, self.survivors(&saved.added, was));
+            let surviving = Vec::from_iter(survivors.ids().cloned());
+            let mut readded = Ok(());
+            if !surviving.is_empty() {
+                readded = survivors.add(client, &now, |new| {
+                    let mut notes = added::read_notes(&self.notes, &now.info)?;
+                    notes.retain(|note| new.iter().all(|it| it.id != note.id));
+                    added::write_notes(&self.notes, &now.info, [notes, new].concat())
+                });
+                now = take()?;
+            }
+            let carried = Carried::new(was, &now.servers, addresses);
+            patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
+            if place == 0 {
+                carried.describe(outcome, notices);
+                outcome
+                    .kept
+                    .extend(surviving.into_iter().filter(|id| !outcome.turnover.removed.contains(id)));
+            }
+            let servers =
+                Renumbering { before: was, after: &now.servers, configuration: self.configuration() };
+            let skipped = self
+                .fill_tables(client, place, saved.time, &dumps.tables, &servers)
+                .context("HAProxy has reloaded")?;
+            notices.extend((skipped > 0).then_some(Notice::UnwritableKeys(skipped)));
+            read_back(client, &carried)?;
+            readded.context("HAProxy has reloaded, and lacks servers that were added at run time")?;
+        }
+        Ok(())
+    }
+
+    /// Counts the entries that are left out.
+    fn fill_tables(
+        &self,
+        client: &Client,
+        place: usize,
+        read: SystemTime,
+        dumps: &[String],
+        servers: &Renumbering,
+    ) -> Result<usize> {
+        if dumps.is_empty() {
+            return Ok(0);
+        }
+        let mut expiries: HashMap<usize, _> = self.notes.read(Kind::Expiry)?.unwrap_or_default();
+        let fill =
+            |dump: &String| tables::fill(client, dump, read, servers, expiries.entry(place).or_default());
+        let skipped = dumps.iter().map(fill).sum::<Result<usize>>()?;
+        self.notes
+            .write(Kind::Expiry, &expiries)
+            .or_else(|why| if self.allow_exposure { Ok(()) } else { Err(why) })?;
+        Ok(skipped)
+    }
+
+    /// A server that has been set since stays as it is.
+    pub(super) fn finish_killed_reload(
+        &self,
+        mut saved: Saved,
+        current: &[Client],
+        notices: &mut Vec<Notice>,
+    ) -> Result<()> {
+        let now = snapshots(current, &[])?;
+        if !saved.is_for(&now[0].info) {
+            return Ok(());
+        }
+        let changed: HashSet<String> = self.notes.read(Kind::Changed)?.unwrap_or_default();
+        let is_changed = |id: &ServerId| changed.contains(&id.to_string());
+        saved.added.retain(|note| !is_changed(&note.id) && !changed.contains(note.id.backend.as_str()));
+        let readded: HashSet<&ServerId> = saved.added.iter().map(|note| &note.id).collect();
+        let mut before = Vec::new();
+        for (dumps, now) in saved.processes.iter().zip(&now) {
+            let mut servers = dumps.servers().map_err(anyhow::Error::msg)?;
+            let is_set = |it: &&Server| {
+                is_changed(it.id()) || (carry::has_something_to_keep(it) && !readded.contains(it.id()))
+            };
+            let mut set: HashMap<_, _> = now.servers.iter().filter(is_set).map(|it| (it.id(), it)).collect();
+            for server in &mut servers {
+                // Its old number is still what the stick tables hold.
+                set.remove(server.id()).into_iter().for_each(|now| server.state = now.state.clone());
+            }
+            servers.extend(set.into_values().cloned());
+            before.push(servers);
+        }
+        self.restore(current, &saved, &before, None, &mut Outcome::default(), notices)
+            .context("cannot finish an earlier reload, which was cut short")
+    }
+
+    pub(super) fn forget_saved(&self) -> Result<()> {
+        self.notes.remove(Kind::Reload).and(self.notes.remove(Kind::Changed))
+    }
+}
+
+/// Sends the commands again while any is missed: the old worker may have taken them.
+fn read_back(client: &Client, carried: &Carried) -> Result<()> {
+    let mut wrong = Vec::new();
+    Deadline::after(READ_BACK).until(|| -> Result<bool> {
+        if !carried.commands().is_empty() {
+            wrong = carried.missed_by(&patiently(PATIENCE, || Snapshot::take(client))?.servers);
+        }
+        if !wrong.is_empty() {
+            patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
+        }
+        Ok(wrong.is_empty())
+    })?;
+    if !wrong.is_empty() {
+        bail!("HAProxy has reloaded, but {}", listed(wrong, |text| text));
+    }
+    Ok(())
+}
