@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -19,6 +20,8 @@ const VERSION: u32 = 1;
 const MAX_BYTES: usize = 1 << 30;
 /// The keys of a stick table may be secrets.
 const FOLDER_MODE: u32 = 0o700;
+/// A task in a container that shares the folder cannot see the master, and must not take it for ended at once.
+const KEPT_AT_LEAST: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -121,7 +124,10 @@ fn remove_those_of_ended_masters(folder: &Path) {
         let file_name = file.file_name().to_string_lossy().into_owned();
         let name = file_name.split('.').next().unwrap_or_default();
         let pid = name.split_once('-').and_then(|(pid, _)| pid.parse().ok());
-        if pid.is_some_and(|pid| Process::read(pid).as_ref().and_then(name_of).as_deref() != Some(name)) {
+        let age = file.metadata().and_then(|it| it.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age > Some(KEPT_AT_LEAST)
+            && pid.is_some_and(|pid| Process::read(pid).as_ref().and_then(name_of).as_deref() != Some(name))
+        {
             let _ = fs::remove_file(file.path());
         }
     }

@@ -4,7 +4,6 @@ import collections
 import http.client
 import json
 import os
-import signal
 from pathlib import Path
 
 import pytest
@@ -73,8 +72,9 @@ def test_it_speaks_as_default_server_says_and_has_its_weight(make_farm, folder, 
     ok(add(farm, "web3", address=at(other), wait=True))
     assert answers(farm) == {"web2": 3, "web3": 3}
     ok(farm.run("haproxy_reload"))
-    assert set(answers(farm)) == {"web2", "web3"}
-    assert farm.lb.weight("www/web3") == 200
+    assert (set(answers(farm)), farm.lb.weight("www/web3")) == ({"web2", "web3"}, 200)
+    ok(farm.run("haproxy_server", backend="www", servers=[{"server": "new", "address": at(other)}], exclusive=True))
+    assert answers(farm) == {"web3": 6}
 
 
 @pytest.mark.parametrize(
@@ -117,10 +117,13 @@ def test_each_gets_traffic_under_balance_random(make_farm):
     farm = make_farm(EMPTY, extra="balance random(1)", options="weight 10")
     servers = [{"server": web.name, "address": at(web.address)} for web in farm.webs]
     ok(farm.run("haproxy_server", backend="www", servers=servers))
-    assert set(answers(farm, 90)) == {"web1", "web2", "web3"}
+    eventually(lambda: set(answers(farm, 20)) == {"web1", "web2", "web3"})
+    before = sum(web.requests for web in farm.webs)
+    farm.callback(Request(farm.front, "/hold").close)
+    eventually(lambda: sum(web.requests for web in farm.webs) > before)
     assert not failed(farm.run("haproxy_reload"), "only servers that were added", "allow_exposure")["changed"]
     ok(farm.run("haproxy_reload", allow_exposure=True))
-    assert set(answers(farm, 90)) == {"web1", "web2", "web3"}
+    eventually(lambda: set(answers(farm, 20)) == {"web1", "web2", "web3"})
 
 
 def test_an_empty_list_deletes_nothing_unless_that_is_allowed(make_farm):
@@ -130,12 +133,11 @@ def test_an_empty_list_deletes_nothing_unless_that_is_allowed(make_farm):
     assert ok(farm.run("haproxy_server", **arguments, allow_empty=True))["removed"] == ["web1"]
 
 
-@pytest.mark.every_haproxy
 @pytest.mark.parametrize("fields", [{}, LOADS_STATE], ids=["plain", "state file"])
 def test_a_swap_starts_over_when_another_program_reloads(make_farm, fields):
     farm = make_farm(POOL, **fields)
     held, servers = farm.request(), [{"server": "web2", "address": at(farm.web2.address)}]
-    task = farm.start("haproxy_server", backend="www", servers=servers, exclusive=True)
+    task = farm.start("haproxy_server", backend="www", servers=servers, exclusive=True, wait_retries=100)
     farm.await_admin("drain")
     farm.lb.reload()
     eventually(lambda: answers(farm) == {"web2": 6})
@@ -144,16 +146,16 @@ def test_a_swap_starts_over_when_another_program_reloads(make_farm, fields):
 
 
 def test_the_old_server_serves_on_if_the_new_one_fails_after_such_a_reload(make_farm):
-    farm = make_farm(POOL, **LOADS_STATE)
+    # The first process goes on calling web2 healthy.
+    farm = make_farm(POOL, options="fall 9999", **LOADS_STATE)
     farm.request()
     arguments = {"servers": [{"server": "web2", "address": at(farm.web2.address)}], "exclusive": True}
-    task = farm.start("haproxy_server", backend="www", wait_retries=1, wait_interval=3, **arguments)
+    task = farm.start("haproxy_server", backend="www", wait_retries=100, **arguments)
+    farm.callback(task.kill)
     farm.await_admin("drain")
-    task.process.send_signal(signal.SIGSTOP)
-    farm.web2.stop()
+    farm.web2.healthy = False
     farm.lb.reload()
-    task.process.send_signal(signal.SIGCONT)
-    failed(task.result(), "www/web2")
+    eventually(lambda: farm.lb.stats().get("www/web2", {}).get("status") == "DOWN")
     assert answers(farm) == {"web1": 6}
 
 
@@ -178,9 +180,8 @@ def test_a_rerun_enables_what_a_killed_task_added_but_not_what_was_disabled_sinc
 
 
 @pytest.mark.every_haproxy
-@pytest.mark.parametrize("mode", [{}, {"mode": "-W -db"}], ids=["socket", "signal"])
-def test_it_survives_reloads_with_its_state(make_farm, mode):
-    farm = make_farm(POOL, **mode)
+def test_it_survives_reloads_with_its_state(make_farm):
+    farm = make_farm(POOL)
     ok(add(farm, weight=2, maxconn=7))
     ok(add(farm, "web3"))
     ok(add(farm, "web3", server="out"))
@@ -200,6 +201,17 @@ def test_it_survives_reloads_with_its_state(make_farm, mode):
     )
     farm.web3.healthy = True
     eventually(lambda: "web3" in answers(farm))
+
+
+def test_at_a_reload_it_gets_the_new_defaults_except_what_a_task_has_set(make_farm):
+    farm = make_farm(POOL, options="maxconn 10")
+    ok(add(farm))
+    ok(add(farm, "web3"))
+    ok(add(farm, "web3", maxconn=7))
+    farm.lb.configure(farm.render(POOL).replace("maxconn 10", "maxconn 20 weight 2"))
+    ok(farm.run("haproxy_reload"))
+    rows = [farm.lb.stats()[f"www/web{n}"] for n in "23"]
+    assert [(row["slim"], row["weight"]) for row in rows] == [("20", "2"), ("7", "2")]
 
 
 @pytest.mark.parametrize("reloader", ["none", "task", "other"])

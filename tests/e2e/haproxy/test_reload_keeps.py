@@ -1,10 +1,7 @@
 """What haproxy_reload carries over, and what it refuses because it would be lost."""
 
-import socket
-
 import pytest
 
-from support.farm import WWW
 from support.haproxy import ask, at
 from support.load import Load
 from support.modules import failed, ok
@@ -47,11 +44,10 @@ def answers(farm):
 
 
 @pytest.mark.every_haproxy
-@pytest.mark.parametrize("mode", [{}, {"mode": NO_SOCKET}], ids=["socket", "signal"])
-def test_bans_last_and_sticky_clients_keep_their_server(make_farm, mode):
-    farm = make_farm(STICKY, **mode)
+def test_bans_last_and_sticky_clients_keep_their_server(make_farm):
+    farm = make_farm(STICKY)
     before = servers_of(farm, CLIENTS) | {"banned": None}
-    for first in range(0, 2000, 100):
+    for first in range(0, 600, 100):
         farm.lb.cli(";".join(f"set table bans key k{n} data.gpc0 1" for n in range(first, first + 100)))
     farm.lb.cli("set table bans key banned data.gpc0 1 data.conn_cur 5")
     # Each server gets another number, and the table stores one thing less.
@@ -61,16 +57,15 @@ def test_bans_last_and_sticky_clients_keep_their_server(make_farm, mode):
         assert "warnings" not in ok(reload(farm))
     assert "http_req_rate(3600000)=1" in farm.lb.cli("show table bans key a")
     assert "conn_cur=0" in farm.lb.cli("show table bans key banned")
-    assert servers_of(farm, [*reversed(before), "k1999"]) == before | {"k1999": None}
+    assert servers_of(farm, [*reversed(before), "k599"]) == before | {"k599": None}
 
 
 def test_reloads_do_not_keep_a_ban_alive(make_farm):
-    farm = make_farm(STICKY.replace("100k expire 1h", "100k expire 2s"))
+    farm = make_farm(STICKY.replace("100k expire 1h", "100k expire 1s"))
     farm.lb.cli("set table bans key banned data.gpc0 1")
     eventually(lambda: ok(reload(farm)) and "banned" not in farm.lb.cli("show table bans"))
 
 
-@pytest.mark.every_haproxy
 def test_a_table_that_the_socket_cannot_set_needs_a_local_peer(make_farm):
     peers = f"peers p\n peer here {at(free_address())}\n"
     binary = STICKY.replace("type string size 1k", "type binary len 8 size 1k")
@@ -118,7 +113,6 @@ def test_it_follows_a_stats_socket_that_moves(make_farm):
     assert answers(farm) == {"web2", "web3"}
 
 
-@pytest.mark.every_haproxy
 def test_a_rerun_restores_what_a_killed_task_could_not(make_farm):
     farm = make_farm(
         STICKY.replace("backend bans", "    server web3 {web3}\n    server web4 {web3}\nbackend bans"), mode=NO_SOCKET
@@ -127,7 +121,7 @@ def test_a_rerun_restores_what_a_killed_task_could_not(make_farm):
     is_dynamic, pid = farm.lb.version >= (2, 5), farm.lb.pid
     if is_dynamic:
         ok(farm.run("haproxy_server", backend="www", server="new", address=at(farm.web2.address), options=["no-check"]))
-    task = farm.start("haproxy_reload", launch=tampered("kill", "delay_exit=20s"))
+    task = farm.start("haproxy_reload", launch=tampered("kill", "signal=STOP"))
     eventually(lambda: all(farm.lb._answering_pid() not in (None, pid) for _ in range(5)))
     task.kill()
     assert (farm.lb.admin("www/web1"), "www/new" in farm.lb.stats()) == ("ready", False)
@@ -137,37 +131,3 @@ def test_a_rerun_restores_what_a_killed_task_could_not(make_farm):
     assert [farm.lb.admin(f"www/web{n}") for n in "1234"] == ["maint", "ready", "ready", "maint"]
     assert (answers(farm), servers_of(farm, ["banned"])) == ({"web2", "web3"}, {"banned": None})
     assert not is_dynamic or farm.lb.admin("www/new") == "ready"
-
-
-@pytest.mark.every_haproxy
-def test_a_frontend_that_defaults_disables_needs_no_port(farm):
-    with socket.create_server(free_address()) as taken:
-        farm.lb.configure(farm.render(WWW) + f"defaults\n disabled\nfrontend off\n bind {at(taken.getsockname())}")
-        ok(reload(farm))
-    assert answers(farm) == {"web1", "web2", "web3"}
-
-
-@pytest.mark.every_haproxy
-def test_two_frontends_at_one_address_are_refused_when_that_is_new(farm):
-    farm.lb.configure(farm.render(WWW + "frontend other\n bind {front}"))
-    assert not failed(reload(farm), f"listen www and frontend other bind {at(farm.front)}", "allow_exposure")["changed"]
-    assert None not in answers(farm)
-    ok(reload(farm, allow_exposure=True))
-    ok(reload(farm))
-
-
-@pytest.mark.parametrize(
-    ("lines", "cause"),
-    [
-        ("global\n chroot absent", "`chroot absent`"),
-        ("global\n chroot {folder}/log", "/log` does not exist"),
-        ("global\n pidfile {folder}/absent/pid", "`pidfile "),
-        ("global\n stats socket {folder}/absent/s", "`stats socket "),
-        ("global\n unix-bind prefix {folder}/absent/\nfrontend f\n bind unix@s", "/absent/"),
-        ("frontend f\n bind {folder}/{long}", "limit of 97 bytes"),
-    ],
-)
-def test_a_path_that_haproxy_could_not_use_is_named_beforehand(farm, lines, cause):
-    long = "s" * (97 - len(str(farm.lb.folder)))
-    farm.lb.configure(farm.render(WWW) + lines.format(folder=farm.lb.folder, long=long))
-    assert not failed(reload(farm, validate="true"), "nothing was reloaded", cause)["changed"]

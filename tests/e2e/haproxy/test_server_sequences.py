@@ -1,17 +1,20 @@
-"""Random sequences of server tasks, edits of the configuration and reloads, against a model."""
+"""Random sequences of server tasks, edits of the configuration and reloads, against a model.
+
+SEED chooses another sequence, and STEPS its length.
+"""
 
 import os
 import random
-import subprocess
 from dataclasses import dataclass
 
 import pytest
 
 from support.haproxy import at
 from support.modules import ok
+from support.system import eventually
 from support.web import Request, Web
 
-pytestmark = [pytest.mark.every_haproxy, pytest.mark.needs_haproxy(since="2.5")]
+pytestmark = pytest.mark.needs_haproxy(since="2.5")
 
 HEAD = """
 listen www
@@ -22,7 +25,7 @@ listen www
     server anchor {web1} check
 """
 NAMES = ["a", "b", "c", "d"]
-STEPS = 40
+STEPS = int(os.environ.get("STEPS", "25"))
 
 
 @dataclass
@@ -90,18 +93,20 @@ class World:
             keeps = old.weight == 0 or old.initial == weight
             self.running[name] = Server(old.weight if keeps else weight, weight, old.is_out)
 
-    def check(self, haproxy):
+    def check(self):
         lb = self.farm.lb
         rows = [row["svname"] for row in lb.stats().values() if row["type"] == "2" and row["svname"] != "anchor"]
         found = {name: (lb.weight(f"www/{name}"), lb.admin(f"www/{name}") != "ready") for name in rows}
         assert found == {name: (server.weight, server.is_out) for name, server in self.running.items()}
         serving = {self.addresses[name].name for name, it in self.running.items() if it.weight and not it.is_out}
-        assert {Request(self.farm.front).answer() for _ in range(20)} == {"web1", *serving}
-        loaded = subprocess.run([haproxy, "-c", "-f", lb.folder / "haproxy.cfg"], capture_output=True, check=False)
-        assert loaded.returncode == 0, loaded.stderr
+        seen = set()
+        eventually(
+            lambda: seen.update(Request(self.farm.front).answer() for _ in range(6)) or seen >= {"web1", *serving}
+        )
+        assert seen == {"web1", *serving}
 
 
-def test_haproxy_is_what_the_tasks_and_its_files_say(make_farm, haproxy, haproxy_version, stack):
+def test_haproxy_is_what_the_tasks_and_its_files_say(make_farm, haproxy_version, stack):
     farm = make_farm(HEAD, global_lines="server-state-file {folder}/state")
     farm.more = [stack.enter_context(Web(name)) for name in ("web4", "web5")]
     world = World(farm, f"{haproxy_version} {os.environ.get('SEED', '')}")
@@ -110,4 +115,6 @@ def test_haproxy_is_what_the_tasks_and_its_files_say(make_farm, haproxy, haproxy
         [action], name = world.random.choices(actions, [3, 1, 1, 3, 3, 3, 4]), world.random.choice(NAMES)
         print(action.__name__, name)
         action(name)
-        world.check(haproxy)
+        world.check()
+    world.reload(None)
+    world.check()

@@ -17,6 +17,7 @@ pub struct Note {
     /// As the task gave them. What it inherits is read anew at each reload.
     pub keywords: Keywords,
     pub weight: Option<u16>,
+    pub maxconn: Option<u32>,
     pub inherits: bool,
     /// False from before it is added until it has been enabled.
     pub is_started: bool,
@@ -34,6 +35,7 @@ impl Note {
             id,
             keywords,
             weight: None,
+            maxconn: None,
             inherits: true,
             is_started: true,
             is_configured: true,

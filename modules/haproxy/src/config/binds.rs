@@ -98,20 +98,19 @@ pub fn admin_sockets(sections: &Sections) -> Known<Vec<String>> {
     Ok(sockets)
 }
 
-/// After the `prefix` of `unix-bind`. `None` for an address of another family.
+/// After the first `prefix` of `unix-bind`. `None` for an address of another family.
 fn unix_path(sections: &Sections, address: &str) -> Known<Option<String>> {
     let path = match address.split_once('@') {
         _ if address.starts_with('/') => address,
         Some((family, path)) if family.ends_with("unix") || family == "uxst" => path,
         _ => return Ok(None),
     };
-    let mut prefix = "";
     for section in sections.all.iter().filter(|section| section.kind == Kind::Global) {
         for line in sections.directives(section, &["unix-bind"], None) {
             if let Some(place) = line.words.iter().position(|word| *word == "prefix") {
-                prefix = line.word(place + 1)?;
+                return Ok(Some(format!("{}{path}", line.word(place + 1)?)));
             }
         }
     }
-    Ok(Some(format!("{prefix}{path}")))
+    Ok(Some(path.into()))
 }

@@ -6,6 +6,20 @@ use std::path::PathBuf;
 use super::unknown::{Known, Unknown};
 use super::words::known;
 
+/// HAProxy skips a second line with one of these keywords. With others, the last line counts.
+const FIRST_COUNTS: [&str; 10] = [
+    "chroot",
+    "gid",
+    "group",
+    "maxconn",
+    "pidfile",
+    "server-state-base",
+    "server-state-file",
+    "uid",
+    "ulimit-n",
+    "user",
+];
+
 #[derive(Debug)]
 pub struct File {
     /// As HAProxy names it.
@@ -139,14 +153,14 @@ impl Sections {
         last.map_or(Ok(true), |line| line.word(0).map(|word| word == "enabled"))
     }
 
-    /// The last line of `global` with this keyword.
+    /// The line of `global` with this keyword that counts.
     pub fn global(&self, keyword: &str) -> Known<Option<Directive<'_>>> {
-        let mut last = None;
+        let mut lines = Vec::new();
         for section in self.all.iter().filter(|section| section.kind == Kind::Global) {
             section.is_whole.clone()?;
-            last = self.directives(section, &[keyword], None).last().or(last);
+            lines.extend(self.directives(section, &[keyword], None));
         }
-        Ok(last)
+        Ok(if FIRST_COUNTS.contains(&keyword) { lines.into_iter().next() } else { lines.pop() })
     }
 
     /// The word after that keyword.

@@ -27,7 +27,7 @@ options! {
         /// Seconds. Only the product with O(wait_retries) counts.
         wait_interval: f64 = opt::float().default("5").range(0, 1_000_000),
         /// Reload although that loses a stick table or a server that was added at run time, leaves a backend without
-        /// servers for a moment, or makes two frontends share an address.
+        /// servers for a moment, makes two frontends share an address, or needs a right that HAProxy seems to lack.
         allow_exposure: bool = opt::flag().added("2.0.0"),
         .._group: Group,
     }

@@ -192,7 +192,7 @@ fn stat(pid: u32) -> Option<Stat> {
 }
 
 /// The kernel may cut a name within a character, and `procfs` refuses a file that is not UTF-8.
-fn status(pid: u32) -> Option<Status> {
+pub(super) fn status(pid: u32) -> Option<Status> {
     Status::from_read(text(pid, "status")?.as_bytes()).ok()
 }
 

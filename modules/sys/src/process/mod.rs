@@ -3,7 +3,9 @@
 mod facts;
 mod files;
 mod owners;
+mod rights;
 
 pub use facts::{Process, Signals};
 pub use files::OpenFile;
 pub use owners::Owners;
+pub use rights::{Capability, Rights};

@@ -13,7 +13,7 @@ use super::outcome::ids;
 use super::saved::{Dumps, Saved};
 use super::survivors::Survivors;
 use super::tables;
-use super::{Instance, Notice, Outcome, Turnover, startup};
+use super::{Instance, Notice, Outcome, Turnover, paths, privileges, sharing};
 use crate::added::{self, Note};
 use crate::config::{Bind, Configuration};
 use crate::lock::Purpose;
@@ -35,7 +35,7 @@ impl Plan {
     pub fn new(instance: Instance) -> Result<Self> {
         let files = StateFiles::find(instance.session.state_file(), &instance.worker)?;
         let notes = Notes::of(&instance.session, 0, &instance.worker)?;
-        startup::require_folders(&instance.worker)?;
+        paths::require_usable(&instance.worker)?;
         Ok(Plan { instance, allow_exposure: false, files, notes })
     }
 
@@ -69,8 +69,9 @@ impl Plan {
         }
         losses.extend(self.survivors(&saved.added, &servers[0]).losses);
         if let Some((running, binds)) = worker.running.as_ref().zip(self.binds()) {
-            losses.extend(startup::newly_shared(&binds, &running.listening_sockets()));
+            losses.extend(sharing::newly_shared(&binds, &running.listening_sockets()));
         }
+        losses.extend(privileges::lacking(worker));
         ensure!(
             losses.is_empty() || self.allow_exposure,
             Refusal::Loss(format!("nothing was reloaded, since {}", listed(losses, |text| text)))

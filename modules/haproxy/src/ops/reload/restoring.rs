@@ -22,8 +22,8 @@ use crate::{Client, Server, ServerId, Snapshot, patiently};
 const READ_BACK: Duration = Duration::from_secs(2);
 
 impl Plan {
-    /// Gives the new processes all that they still lack, and reads it back. `addresses` has the ones that they are to
-    /// have.
+    /// Gives the new processes all that they still lack, and reads it back. With `addresses`, servers get the
+    /// addresses of that configuration.
     pub(super) fn restore(
         &self,
         new: &[Client],

@@ -34,7 +34,7 @@ impl<'a> Survivors<'a> {
             Some((id.backend.clone(), (target.ip()?, target.port).into()))
         };
         let newcomers: HashSet<_> = declared.iter().filter_map(place).collect();
-        for note @ Note { id, keywords, weight, inherits, .. } in notes {
+        for note @ Note { id, keywords, weight, maxconn, inherits, .. } in notes {
             let Some((server, address)) = running.get(id).and_then(|it| Some((it, it.address()?))) else {
                 continue;
             };
@@ -56,8 +56,7 @@ impl<'a> Survivors<'a> {
             };
             match keywords {
                 Ok(keywords) => {
-                    let (maxconn, number) = (Some(server.stat.maxconn), Some(server.stat.numbers.1));
-                    let maxconn = maxconn.filter(|limit| *limit > 0);
+                    let (maxconn, number) = (*maxconn, Some(server.stat.numbers.1));
                     it.servers.push((note, NewServer { id, address, keywords, weight: *weight, maxconn, number }));
                     it.lacking_cookies.extend(template.lacks_dynamic_cookies().then_some(&id.backend));
                 }
@@ -69,7 +68,8 @@ impl<'a> Survivors<'a> {
         }
         let will_serve = |id: &&ServerId| running.get(id).is_none_or(|server| server.is_usable());
         let served: HashSet<&Name> = declared.keys().filter(will_serve).map(|id| &id.backend).collect();
-        let in_use = it.ids().filter(|id| running[id].is_usable() && running[id].was_reached_lately());
+        let is_in_use = |it: &Server| it.is_usable() && (it.load() > 0 || it.was_reached_lately());
+        let in_use = it.ids().filter(|id| is_in_use(running[id]));
         let bare = in_use.map(|id| &id.backend).filter(|it| next.is_ok() && !served.contains(it));
         let bare = BTreeSet::from_iter(bare.map(Name::to_string));
         it.losses.extend(bare.iter().map(|backend| {

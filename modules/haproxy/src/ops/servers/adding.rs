@@ -67,16 +67,19 @@ impl Plan {
             let existing: HashMap<&ServerId, &Server> = pool.iter().map(|it| (it.id(), it)).collect();
             let new: HashSet<&ServerId> = steps.added.iter().map(|(id, _)| id).collect();
             let started: HashSet<&ServerId> = steps.started.iter().collect();
+            let limits: HashMap<_, _> =
+                listed.iter().filter_map(|it| Some((&it.id, it.settings.as_ref()?.maxconn?))).collect();
             self.edit_notes(client, |notes, worker| {
                 notes.retain(|note| note.id.backend != *backend || existing.contains_key(&note.id));
                 notes.extend(listed.iter().filter(|it| new.contains(&it.id)).filter_map(|wanted| {
-                    let Settings { keywords, weight, .. } = wanted.settings.clone()?;
+                    let Settings { keywords, weight, maxconn, .. } = wanted.settings.clone()?;
                     let (id, inherits) = (wanted.id.clone(), self.desired.inherits);
                     let is_started = !started.contains(&id);
                     Some(Note {
                         id,
                         keywords,
                         weight,
+                        maxconn,
                         inherits,
                         is_started,
                         is_configured: false,
@@ -84,6 +87,7 @@ impl Plan {
                     })
                 }));
                 for note in notes {
+                    note.maxconn = limits.get(&note.id).copied().or(note.maxconn);
                     note.is_started |= have_started && started.contains(&note.id);
                     note.is_moving &= existing.get(&note.id).is_none_or(|it| it.state.admin == Admin::Drain);
                     note.is_configured |=

@@ -1,56 +1,12 @@
-//! What `haproxy -c` passes, and a new process then refuses or does badly.
+//! Finds the addresses that two sections would begin to share. Pure.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
 
-use anyhow::{Result, ensure};
-
-use crate::Worker;
 use crate::config::Bind;
 
-/// A socket's path may have 107 bytes, and HAProxy first binds it as `PATH.PID.tmp`.
-const MAX_SOCKET_PATH_BYTES: usize = 97;
-
-/// HAProxy is back in its working folder when it uses these paths, whatever `default-path` says.
-pub fn require_folders(worker: &Worker) -> Result<()> {
-    let Ok(configuration) = worker.next_configuration() else { return Ok(()) };
-    let is_missing = |folder: &Path| match worker.path(folder).map(fs::metadata) {
-        Some(Ok(file)) => !file.is_dir(),
-        Some(Err(error)) => matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
-        None => false,
-    };
-    let require = |keyword: &str, path: &Path, folder: Option<&Path>| {
-        ensure!(
-            !folder.is_some_and(is_missing),
-            "nothing was reloaded, since the folder of `{keyword} {}` does not exist, and HAProxy cannot start without it",
-            path.display()
-        );
-        Ok(())
-    };
-    let setting = |keyword| configuration.setting(keyword).ok().flatten().map(Path::new);
-    if let Some(folder) = setting("chroot").filter(|it| *it != "auto") {
-        require("chroot", folder, Some(folder))?;
-    }
-    let given = worker.running.as_ref().and_then(|it| it.command_line.pid_file.as_deref());
-    if let Some(file) = given.or(setting("pidfile")) {
-        require("pidfile", file, file.parent())?;
-    }
-    for (keyword, path) in configuration.unix_sockets() {
-        require(keyword, &path, path.parent())?;
-        ensure!(
-            path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES,
-            "nothing was reloaded, since `{keyword} {}` is over HAProxy's limit of {MAX_SOCKET_PATH_BYTES} bytes",
-            path.display()
-        );
-    }
-    Ok(())
-}
-
-/// The TCP addresses that several sections would begin to share. The kernel would deal their clients out at random.
-/// `listening` has an address for each socket of the old process. Pure.
+/// A sentence for each TCP address, whose clients the kernel would deal out at random.
+/// `listening` has an address for each socket of the old process.
 pub fn newly_shared(binds: &[Bind], listening: &[SocketAddr]) -> Vec<String> {
     let mut sections = BTreeMap::<_, Vec<&str>>::new();
     for bind in binds.iter().filter(|bind| !bind.is_udp) {
