@@ -83,7 +83,8 @@ options:
     description:
       - >-
         Reload although that loses a stick table or a server that was added at run time, leaves a backend
-        without servers for a moment, or makes two frontends share an address.
+        without servers for a moment, makes two frontends share an address, or needs a right that HAProxy
+        seems to lack.
     type: bool
     version_added: 2.0.0
     default: false

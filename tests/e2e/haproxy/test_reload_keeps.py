@@ -53,11 +53,20 @@ def test_bans_last_and_sticky_clients_keep_their_server(make_farm):
     # Each server gets another number, and the table stores one thing less.
     edit(farm, "    server web1", f"    server web3 {at(farm.web3.address)}\n    server web1")
     edit(farm, ",http_req_cnt", "")
-    for _ in range(2):
-        assert "warnings" not in ok(reload(farm))
+    for way in ({}, {"socket": None, "master_socket": farm.lb.master_socket}):
+        assert "warnings" not in ok(reload(farm, **way))
     assert "http_req_rate(3600000)=1" in farm.lb.cli("show table bans key a")
     assert "conn_cur=0" in farm.lb.cli("show table bans key banned")
     assert servers_of(farm, [*reversed(before), "k599"]) == before | {"k599": None}
+
+
+def test_a_table_that_becomes_smaller_is_filled_as_far_as_it_goes(make_farm):
+    farm = make_farm(STICKY)
+    before = servers_of(farm, CLIENTS)
+    edit(farm, "size 100k", "size 2 nopurge")
+    ok(reload(farm))
+    assert "size:2, used:2" in farm.lb.cli("show table bans")
+    assert servers_of(farm, reversed(before)) == before
 
 
 def test_reloads_do_not_keep_a_ban_alive(make_farm):

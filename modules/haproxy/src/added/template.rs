@@ -111,6 +111,10 @@ impl Template {
             }
         }
         let all = all.with_check_protocol().for_command();
+        let has_line_break = |option: &&[String]| option.iter().any(|word| word.contains(['\n', '\r']));
+        if let Some([keyword, ..]) = all.options().find(has_line_break) {
+            return Err(format!("no command can hold the line break in `{keyword}`. Add it with a reload"));
+        }
         match NOT_AT_RUN_TIME.into_iter().find(|keyword| all.has(keyword)) {
             Some(keyword) => Err(format!("HAProxy cannot set `{keyword}` at run time. Add it with a reload")),
             None if self.is_haproxy_2 && all.has("cookie") => Err(NO_COOKIE.into()),
@@ -159,6 +163,7 @@ mod tests {
             ),
             ("default-server ssl port 81", "", Ok("ssl port 81 check")),
             ("default-server max-reuse 5", "", Err("cannot set `max-reuse`")),
+            ("default-server agent-send \"up\\n\"", "", Err("line break in `agent-send`")),
             ("default-server non-stick", "stick", Ok("check")),
             (".if feature(QUIC)\ndefault-server ssl\n.endif", "", Err("only HAProxy can decide")),
         ] {

@@ -2,11 +2,13 @@
 
 mod carry;
 mod control;
+mod expiry;
 mod lines;
 mod outcome;
 mod paths;
 mod plan;
 mod privileges;
+mod renumbering;
 mod restoring;
 mod saved;
 mod sharing;

@@ -9,9 +9,9 @@ use sluice_sys::wait::Deadline;
 
 use super::carry::{self, Carried};
 use super::plan::snapshots;
+use super::renumbering::Renumbering;
 use super::saved::Saved;
-use super::tables::{self, Renumbering};
-use super::{Notice, Outcome, Plan};
+use super::{Notice, Outcome, Plan, tables};
 use crate::added;
 use crate::config::Configuration;
 use crate::notes::Kind;
@@ -57,11 +57,10 @@ impl Plan {
             }
             let servers =
                 Renumbering { before: was, after: &now.servers, configuration: self.configuration() };
-            let skipped = self
-                .fill_tables(client, place, saved.time, &dumps.tables, &servers)
-                .context("HAProxy has reloaded")?;
+            let is_carried = read_back(client, &carried);
+            let filled = self.fill_tables(client, place, saved.time, &dumps.tables, &servers);
+            let skipped = is_carried.and(filled.context("HAProxy has reloaded"))?;
             notices.extend((skipped > 0).then_some(Notice::UnwritableKeys(skipped)));
-            read_back(client, &carried)?;
             readded.context("HAProxy has reloaded, and lacks servers that were added at run time")?;
         }
         Ok(())
@@ -79,14 +78,24 @@ impl Plan {
         if dumps.is_empty() {
             return Ok(0);
         }
+        let client = self.direct(client, place).unwrap_or(client);
         let mut expiries: HashMap<usize, _> = self.notes.read(Kind::Expiry)?.unwrap_or_default();
         let fill =
             |dump: &String| tables::fill(client, dump, read, servers, expiries.entry(place).or_default());
-        let skipped = dumps.iter().map(fill).sum::<Result<usize>>()?;
+        // One table's failure must not cost the others their entries.
+        let filled = Vec::from_iter(dumps.iter().map(fill));
         self.notes
             .write(Kind::Expiry, &expiries)
             .or_else(|why| if self.allow_exposure { Ok(()) } else { Err(why) })?;
-        Ok(skipped)
+        filled.into_iter().sum()
+    }
+
+    /// The task's stats socket, if it leads to the same process. A master passes commands on one by one, which is slow.
+    fn direct(&self, client: &Client, place: usize) -> Option<&Client> {
+        let direct =
+            self.instance.session.clients().get(place).filter(|it| it.address() != client.address())?;
+        let is_same = direct.info().ok()?.is_same_process_now(&client.info().ok()?);
+        (is_same && direct.lower_level().ok()?.is_none()).then_some(direct)
     }
 
     /// A server that has been set since stays as it is.

@@ -1,18 +1,18 @@
 //! Carries over the stick tables that HAProxy does not hand on by itself.
 
-use std::collections::{HashMap, HashSet};
-use std::time::{Duration, SystemTime};
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 
+use super::expiry::{Expiry, milliseconds};
+use super::renumbering::Renumbering;
 use crate::config::Configuration;
-use crate::lock::short_name;
 use crate::reply::{self, Entry, Info, Table};
 use crate::runtime::SILENCE;
-use crate::{Client, Command, Name, Server};
+use crate::{Client, Command};
 
-const CLOCK_ERROR: Duration = Duration::from_millis(20);
 const SETS_ARRAYS: [u32; 2] = [3, 2];
 /// The first counts connections to the old process. No command takes the others, which `server_id` stands in for.
 const NOT_CARRIED: [&str; 3] = ["conn_cur", "server_key", "server_name"];
@@ -63,65 +63,6 @@ pub fn dump(client: &Client, table: &Table) -> Result<String> {
     })
 }
 
-/// The servers before and after the reload.
-pub struct Renumbering<'a> {
-    pub before: &'a [Server],
-    pub after: &'a [Server],
-    pub configuration: Option<&'a Configuration>,
-}
-
-impl Renumbering<'_> {
-    /// From each old name, address and number of the table's servers to the new number.
-    fn for_table(&self, table: &str) -> HashMap<(&'static str, String), i64> {
-        let uses_it = |backend: &&Name| {
-            let stickiness = self.configuration.and_then(|it| it.stickiness(backend).ok());
-            backend.as_str() == table || stickiness.is_some_and(|it| it.tables.contains(table))
-        };
-        let backends: HashSet<&Name> = self.before.iter().map(|it| &it.id().backend).collect();
-        let backends: HashSet<&Name> = backends.into_iter().filter(uses_it).collect();
-        let by_id: HashMap<_, _> = self.after.iter().map(|it| (it.id(), it)).collect();
-        let by_address: HashMap<_, _> =
-            self.after.iter().filter_map(|it| Some(((&it.id().backend, it.address()?), it))).collect();
-        let mut numbers = HashMap::new();
-        for was in self.before.iter().rev().filter(|it| backends.contains(&it.id().backend)) {
-            let by_address = || by_address.get(&(&was.id().backend, was.address()?));
-            // DNS may fill the slots of a template in another order.
-            let heir = match was.state.fqdn {
-                Some(_) => by_address().or(by_id.get(was.id())),
-                None => by_id.get(was.id()).or_else(by_address),
-            };
-            let Some(heir) = heir else { continue };
-            let keys = [Some(was.id().name.to_string()), was.address().map(|it| it.to_string())];
-            let keys = keys.into_iter().flatten().map(|key| ("key", key));
-            let keys = keys.chain([("id", was.stat.numbers.1.to_string())]);
-            numbers.extend(keys.map(|key| (key, heir.stat.numbers.1)));
-        }
-        numbers
-    }
-}
-
-/// Setting an entry renews its `expire`. With frequent reloads a ban would never end, so its true end is noted.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Expiry {
-    /// An entry that ends later than this has been used since it was set. Times are milliseconds since 1970.
-    renewed_until: u128,
-    /// By a hash of the key.
-    ends: HashMap<String, u128>,
-}
-
-impl Expiry {
-    /// The true end of an entry that was read at that time. `None` if it has none.
-    fn end_of(&self, entry: &Entry, read: SystemTime) -> Option<u128> {
-        let shown = milliseconds(read + entry.expires_in?);
-        let noted = self.ends.get(&short_name(&entry.key)).filter(|_| shown <= self.renewed_until);
-        Some(noted.map_or(shown, |noted| shown.min(*noted)))
-    }
-}
-
-fn milliseconds(time: SystemTime) -> u128 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis()
-}
-
 /// Sets the entries of a dump that was read at that time, and counts those whose key no command can hold.
 pub fn fill(
     client: &Client,
@@ -134,8 +75,13 @@ pub fn fill(
     let present = client.query(Command::new("show table"), reply::tables)?;
     let (expiry, now) = (expiries.remove(&table.name).unwrap_or_default(), milliseconds(SystemTime::now()));
     entries.retain(|entry| expiry.end_of(entry, read).is_none_or(|end| end > now));
-    if !present.iter().any(|it| (&it.name, &it.kind) == (&table.name, &table.kind)) {
+    let Some(new) = present.iter().find(|it| (&it.name, &it.kind) == (&table.name, &table.kind)) else {
         return Ok(0);
+    };
+    // A table that has become smaller gets the entries that were used last.
+    if entries.len() > new.size {
+        entries.sort_by_cached_key(|entry| Reverse(expiry.end_of(entry, read)));
+        entries.truncate(new.size);
     }
     let set = Command::new("set table").text(&table.name)?.words("key").secret();
     let settable = entries.iter().filter_map(|it| Some((set.clone().text(it.key.as_ref()?).ok()?, it)));
@@ -168,9 +114,7 @@ pub fn fill(
     let left =
         reply::entries_of_table(&String::from_utf8_lossy(&said)).ok().and_then(|it| it.1.first()?.expires_in);
     if let Some(left) = left {
-        let ends = entries.iter().filter_map(|it| Some((short_name(&it.key), expiry.end_of(it, read)?)));
-        let renewed_until = milliseconds(SystemTime::now() + left + CLOCK_ERROR);
-        expiries.insert(table.name, Expiry { renewed_until, ends: ends.collect() });
+        expiries.insert(table.name, expiry.renewed(&entries, read, left));
     }
     Ok(entries.len() - settable.len())
 }

@@ -9,6 +9,7 @@ pub struct Table {
     pub name: String,
     /// The type of its keys.
     pub kind: String,
+    pub size: usize,
     pub used: u64,
 }
 
@@ -43,10 +44,16 @@ pub fn tables(reply: &[u8]) -> Result<Vec<Table>> {
 fn header(line: &str) -> Result<Table> {
     let parts = || {
         let (name, rest) = line.strip_prefix("# table: ")?.split_once(", type: ")?;
-        Some((name, rest.split_once(',')?.0, rest.split_once("used:")?.1.split(',').next()?))
+        let field = |label| rest.split_once(label)?.1.split(',').next().map(str::trim);
+        Some((name, rest.split_once(',')?.0, field("size:")?, field("used:")?))
     };
-    let (name, kind, used) = parts().ok_or_else(|| unexpected("show table", line.as_bytes()))?;
-    Ok(Table { name: name.into(), kind: kind.into(), used: number("used", used.trim())? })
+    let (name, kind, size, used) = parts().ok_or_else(|| unexpected("show table", line.as_bytes()))?;
+    Ok(Table {
+        name: name.into(),
+        kind: kind.into(),
+        size: number("size", size)?,
+        used: number("used", used)?,
+    })
 }
 
 pub fn entries_of_table(reply: &str) -> Result<(Table, Vec<Entry<'_>>)> {
