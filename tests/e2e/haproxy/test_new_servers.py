@@ -133,9 +133,8 @@ def test_an_empty_list_deletes_nothing_unless_that_is_allowed(make_farm):
     assert ok(farm.run("haproxy_server", **arguments, allow_empty=True))["removed"] == ["web1"]
 
 
-@pytest.mark.parametrize("fields", [{}, LOADS_STATE], ids=["plain", "state file"])
-def test_a_swap_starts_over_when_another_program_reloads(make_farm, fields):
-    farm = make_farm(POOL, **fields)
+def test_a_swap_starts_over_when_another_program_reloads(make_farm):
+    farm = make_farm(POOL, **LOADS_STATE)
     held, servers = farm.request(), [{"server": "web2", "address": at(farm.web2.address)}]
     task = farm.start("haproxy_server", backend="www", servers=servers, exclusive=True, wait_retries=100)
     farm.await_admin("drain")
@@ -143,6 +142,17 @@ def test_a_swap_starts_over_when_another_program_reloads(make_farm, fields):
     eventually(lambda: answers(farm) == {"web2": 6})
     farm.web1.release()
     assert (ok(task.result())["removed"], held.answer(), answers(farm)) == (["web1"], "web1", {"web2": 6})
+
+
+def test_an_unfinished_swap_leaves_a_server_for_another_programs_reload(make_farm):
+    farm = make_farm(POOL, **LOADS_STATE)
+    farm.request()
+    ok(add(farm, wait=True))
+    arguments = {"servers": [{"server": "web2"}], "exclusive": True, "wait_retries": 1, "wait_interval": 0.1}
+    failed(farm.run("haproxy_server", backend="www", **arguments), "not drained")
+    assert answers(farm) == {"web2": 6}
+    farm.lb.reload()
+    assert answers(farm) == {"web1": 6}
 
 
 def test_the_old_server_serves_on_if_the_new_one_fails_after_such_a_reload(make_farm):
@@ -154,6 +164,7 @@ def test_the_old_server_serves_on_if_the_new_one_fails_after_such_a_reload(make_
     farm.callback(task.kill)
     farm.await_admin("drain")
     farm.web2.healthy = False
+    farm.lb.folder.joinpath("state").write_text(farm.lb.cli("show servers state"))
     farm.lb.reload()
     eventually(lambda: farm.lb.stats().get("www/web2", {}).get("status") == "DOWN")
     assert answers(farm) == {"web1": 6}

@@ -116,6 +116,20 @@ impl Session {
         self.0.is_pinned.set(is_pinned);
     }
 
+    /// The same processes, for changes that are not to outlast a reload.
+    pub(crate) fn without_state_file(&self) -> Self {
+        let Found { clients, masters, is_admin, is_pinned, workers, .. } = &*self.0;
+        Session(Rc::new(Found {
+            clients: clients.clone(),
+            masters: masters.clone(),
+            is_admin: is_admin.clone(),
+            is_pinned: is_pinned.clone(),
+            workers: workers.clone(),
+            state_file: StateFile::None,
+            names: OnceCell::new(),
+        }))
+    }
+
     pub(crate) fn state_file(&self) -> &StateFile {
         &self.0.state_file
     }

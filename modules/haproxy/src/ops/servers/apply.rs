@@ -65,7 +65,7 @@ impl Plan {
         errors.any(|error| error.downcast_ref().is_some_and(is_reload))
     }
 
-    /// A state file keeps the servers that were leaving out, although the reload has dropped their replacements.
+    /// Another task may have saved the servers that were leaving as out, and the reload has dropped their replacements.
     fn put_back_unless_replaced(&self) -> Result<()> {
         for (client, before, steps) in self.each() {
             let pool = self.pool(client)?;
@@ -186,12 +186,26 @@ impl Plan {
             must_be_certain,
             ..state::Desired::new(State::Exactly(Admin::Maint))
         };
-        let end = self.converge(removed, desired, outcome)?;
+        // A state file would keep these out after another program's reload, which drops their replacements.
+        let session = match self.relies_on_added_servers() {
+            true => self.session.without_state_file(),
+            false => self.session.clone(),
+        };
+        let end = self.converge_in(&session, removed, desired, outcome)?;
         if matches!(end, End::Reached) {
             outcome.has_changed = true;
             self.each().try_for_each(|(client, _, steps)| self.delete(client, &steps.removed, |_| true))?;
         }
         Ok(end)
+    }
+
+    /// Whether a server that stays is not in the configuration.
+    fn relies_on_added_servers(&self) -> bool {
+        let (pool, steps) = &self.processes[0];
+        let Ok(configuration) = self.worker.next_configuration() else { return !steps.started.is_empty() };
+        let removed: HashSet<&ServerId> = steps.removed.iter().collect();
+        let staying = pool.iter().map(Server::id).filter(|id| !removed.contains(id));
+        staying.chain(&steps.started).any(|id| configuration.server(id) == Ok(None))
     }
 
     /// Parallel tasks with one list would drain what another has put in MAINT or deleted. Others need not wait.

@@ -218,8 +218,18 @@ impl Plan {
         desired: state::Desired,
         outcome: &mut Outcome,
     ) -> Result<End> {
+        self.converge_in(&self.session, ids, desired, outcome)
+    }
+
+    pub(super) fn converge_in(
+        &self,
+        session: &Session,
+        ids: BTreeSet<ServerId>,
+        desired: state::Desired,
+        outcome: &mut Outcome,
+    ) -> Result<End> {
         let notices = &mut outcome.notices;
-        let plan = state::Plan::new(&self.session, Selection::Exactly(ids), desired, self.clock, notices)?;
+        let plan = state::Plan::new(session, Selection::Exactly(ids), desired, self.clock, notices)?;
         let done = plan.apply(notices);
         outcome.has_changed |= !done.commands.is_empty();
         outcome.drained |= done.drained;
