@@ -92,7 +92,8 @@ impl Template {
         let own_line = backend.lines.get(name.as_str()).map(|it| it.as_ref().map_err(unknown)).transpose()?;
         let inherited = Keywords(own_line.unwrap_or(&backend.defaults).clone());
         let applies = |option: &&[String]| {
-            !FOR_NAMES.contains(&option[0].as_str()) && !(option[0] == "check" && given.has("track"))
+            let is_replaced = option[0] == "check" && given.has("track");
+            !is_replaced && !FOR_NAMES.contains(&option[0].as_str())
         };
         let mut words = Vec::from_iter(IDLE_POOL.into_iter().filter(|_| self.is_haproxy_2).map(String::from));
         words.extend(inherited.options().filter(applies).flatten().chain(&given.0).cloned());

@@ -159,7 +159,9 @@ impl Options {
                 bail!("with servers, give server and address in each of its entries")
             }
             Some(_) if self.exclusive && own.state == Some(State::Absent) => {
-                bail!("exclusive with state: absent would delete every server; to do that, write servers: []")
+                bail!(
+                    "exclusive with state: absent would delete every server; to do that, write servers: [] and allow_empty: true"
+                )
             }
             Some(servers) => {
                 let wanted = |(place, it): (usize, &Server)| {

@@ -54,7 +54,7 @@ impl Options {
         let persistence_netmask = netmask.transpose().context("option persistence_netmask")?;
         ensure!(
             !exclusive || self.servers.is_some() || self.state == State::Absent,
-            "exclusive needs servers; to remove them all, write servers: []"
+            "exclusive needs servers; to remove them all, write servers: [] and allow_empty: true"
         );
         let is_empty = self.servers.as_ref().is_some_and(Vec::is_empty);
         ensure!(
