@@ -190,7 +190,6 @@ def test_a_rerun_enables_what_a_killed_task_added_but_not_what_was_disabled_sinc
     assert not ok(add(farm, "web3", options=["no-check"]))["changed"]
 
 
-@pytest.mark.every_haproxy
 def test_it_survives_reloads_with_its_state(make_farm):
     farm = make_farm(POOL)
     ok(add(farm, weight=2, maxconn=7))

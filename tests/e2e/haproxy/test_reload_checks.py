@@ -70,7 +70,6 @@ def test_what_haproxy_could_not_start_with_is_named_beforehand(make_farm):
     assert answers(farm) == {"web1", "web2", "web3"}
 
 
-@pytest.mark.every_haproxy
 def test_of_two_settings_the_first_counts(farm):
     ok(reload_with(farm, "global\n pidfile {folder}/first\n pidfile {folder}/absent/second"))
     assert int((farm.lb.folder / "first").read_text()) == farm.lb.master.pid

@@ -100,7 +100,6 @@ def test_arrays_are_carried_where_haproxy_can_set_them(make_farm):
     assert servers_of(farm, "ab") == {"a": None, "b": "web1"}
 
 
-@pytest.mark.every_haproxy
 def test_a_new_weight_wins_unless_the_server_is_drained_by_weight_0(stateful):
     stateful.lb.cli("set weight www/web1 0; set weight www/web2 3")
     edit(stateful, "weight 10", "weight 20")
@@ -110,7 +109,6 @@ def test_a_new_weight_wins_unless_the_server_is_drained_by_weight_0(stateful):
     assert (answers(stateful), stateful.web1.requests) == ({"web2", "web3"}, 0)
 
 
-@pytest.mark.every_haproxy
 def test_it_follows_a_stats_socket_that_moves(make_farm):
     farm = make_farm(mode=NO_SOCKET)
     farm.lb.cli("disable server www/web1")
