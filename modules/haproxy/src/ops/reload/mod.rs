@@ -2,9 +2,19 @@
 
 mod carry;
 mod control;
+mod expiry;
 mod lines;
 mod outcome;
+mod paths;
 mod plan;
+mod privileges;
+mod renumbering;
+mod restoring;
+mod saved;
+mod sharing;
+mod sockets;
+mod survivors;
+mod tables;
 mod validation;
 
 pub use self::control::Instance;

@@ -1,47 +1,46 @@
 //! The checks before a reload, and the steps around it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::time::{Duration, SystemTime};
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sluice_sys::text::listed;
 use sluice_sys::wait::Deadline;
 
 use super::carry::{self, Carried};
 use super::lines::for_reload;
 use super::outcome::ids;
-use super::{Instance, Notice, Outcome, Turnover};
+use super::saved::{Dumps, Saved};
+use super::survivors::Survivors;
+use super::tables;
+use super::{Instance, Notice, Outcome, Turnover, paths, privileges, sharing};
+use crate::added::{self, Note};
 use crate::config::{Bind, Configuration};
 use crate::lock::Purpose;
+use crate::notes::{Kind, Notes};
 use crate::runtime::PATIENCE;
 use crate::state_file::{self, StateFiles, lines};
-use crate::{Cause, Client, Server, ServerId, Snapshot, patiently};
-
-/// HAProxy 3 changes an address a moment after it has said so.
-const READ_BACK: Duration = Duration::from_secs(2);
+use crate::{Cause, Client, Refusal, Server, ServerId, Snapshot, patiently};
 
 pub struct Plan {
     pub instance: Instance,
+    /// Goes ahead where the reload loses or misroutes something.
+    pub allow_exposure: bool,
     files: StateFiles,
+    pub(super) notes: Notes,
 }
 
 impl Plan {
     /// Changes nothing.
     pub fn new(instance: Instance) -> Result<Self> {
         let files = StateFiles::find(instance.session.state_file(), &instance.worker)?;
-        let chroot = instance.worker.next_configuration().and_then(|it| it.setting("chroot")).ok().flatten();
-        if let Some(folder) = chroot.filter(|folder| folder.starts_with('/')) {
-            ensure!(
-                instance.worker.path(folder.as_ref()).is_none_or(|path| path.try_exists().unwrap_or(true)),
-                "nothing was reloaded, since the folder of `chroot {folder}` does not exist, and that would end HAProxy"
-            );
-        }
-        Ok(Plan { instance, files })
+        let notes = Notes::of(&instance.session, 0, &instance.worker)?;
+        paths::require_usable(&instance.worker)?;
+        Ok(Plan { instance, allow_exposure: false, files, notes })
     }
 
     /// The new one. `None` if it cannot be read from here.
-    fn configuration(&self) -> Option<&Configuration> {
+    pub(super) fn configuration(&self) -> Option<&Configuration> {
         self.instance.worker.next_configuration().ok()
     }
 
@@ -50,21 +49,56 @@ impl Plan {
         self.configuration().map(Configuration::binds)
     }
 
+    pub(super) fn survivors<'a>(&self, added: &'a [Note], before: &[Server]) -> Survivors<'a> {
+        let worker = &self.instance.worker;
+        Survivors::new(added, before, worker.next_configuration(), &worker.info)
+    }
+
+    /// Reads the old processes, and refuses what the reload would lose. Gives their servers too.
+    fn observe(&self, old: &[Client], reads_tables: bool) -> Result<(Saved, Vec<Vec<Server>>)> {
+        let (worker, info) = (&self.instance.worker, patiently(PATIENCE, || old[0].info())?);
+        let added = added::read_notes(&self.notes, &info)?;
+        let mut saved = Saved { time: SystemTime::now(), processes: Vec::new(), added };
+        let (mut servers, mut losses) = (Vec::new(), Vec::new());
+        for client in old {
+            let (tables, lost) = tables::choose(client, &info, self.configuration())?;
+            let dumps = Dumps::take(client, if reads_tables { &tables } else { &[] })?;
+            servers.push(dumps.servers().map_err(|why| client.unreadable(why))?);
+            saved.processes.push(dumps);
+            losses.extend(lost);
+        }
+        losses.extend(self.survivors(&saved.added, &servers[0]).losses);
+        if let Some((running, binds)) = worker.running.as_ref().zip(self.binds()) {
+            losses.extend(sharing::newly_shared(&binds, &running.listening_sockets()));
+        }
+        losses.extend(privileges::lacking(worker));
+        ensure!(
+            losses.is_empty() || self.allow_exposure,
+            Refusal::Loss(format!("nothing was reloaded, since {}", listed(losses, |text| text)))
+        );
+        Ok((saved, servers))
+    }
+
     /// As far as the configuration can be read.
     pub fn predict(&self, notices: &mut Vec<Notice>) -> Result<Outcome> {
-        let before = snapshots(&self.instance.workers()?, &[])?;
-        let (servers, configuration) = (&before[0].servers, self.configuration());
+        let (saved, before) = self.observe(&self.instance.workers()?, false)?;
+        let (servers, configuration) = (&before[0], self.configuration());
+        let surviving: HashSet<&ServerId> = self.survivors(&saved.added, servers).ids().collect();
         let running: HashSet<&ServerId> = servers.iter().map(Server::id).collect();
         let declared = configuration.into_iter().flat_map(Configuration::servers);
         let added = declared.filter(|(id, line)| line.target.is_ok() && !running.contains(id));
-        let is_gone = |server: &&Server| configuration.is_some_and(|it| it.server(server.id()) == Ok(None));
+        let is_gone = |server: &&Server| {
+            configuration.is_some_and(|it| it.server(server.id()) == Ok(None))
+                && !surviving.contains(server.id())
+        };
         let turnover = Turnover {
             added: added.map(|(id, _)| id).collect(),
             removed: ids(servers.iter().filter(is_gone)),
         };
         notices.extend(carry::dropped(servers.iter().filter(is_gone)));
         notices.extend(self.notices_of_state_file(servers));
-        let kept = ids(servers.iter().filter(|it| carry::has_something_to_keep(it) && !is_gone(it)));
+        let is_kept = |it: &&Server| carry::has_something_to_keep(it) || surviving.contains(it.id());
+        let kept = ids(servers.iter().filter(|it| is_kept(it) && !is_gone(it)));
         Ok(Outcome { turnover, kept, ..Outcome::default() })
     }
 
@@ -82,28 +116,46 @@ impl Plan {
 
     fn reload(&self, patience: Duration, outcome: &mut Outcome, notices: &mut Vec<Notice>) -> Result<()> {
         let _lock = self.instance.session.locks()?.acquire(Purpose::Reload)?;
-        let old = self.instance.workers()?;
-        let before = snapshots(&old, &[])?;
-        notices.extend(self.notices_of_state_file(&before[0].servers));
-        let configuration = self.configuration();
+        let (old, configuration) = (self.instance.workers()?, self.configuration());
+        if let Some(saved) = self.notes.read(Kind::Reload)? {
+            // What cannot be finished is not tried again, or it would block every later reload.
+            self.finish_killed_reload(saved, &old, notices).and(self.forget_saved())?;
+        }
+        let (saved, before) = self.observe(&old, true)?;
+        notices.extend(self.notices_of_state_file(&before[0]));
+        if !saved.added.is_empty()
+            || saved.processes.iter().any(|it| !it.tables.is_empty())
+            || before.iter().flatten().any(carry::has_something_to_keep)
+        {
+            let written = self.notes.write(Kind::Reload, &saved);
+            written.or_else(|why| match self.allow_exposure {
+                true => Ok(()),
+                false => Err(Refusal::Loss(format!("nothing was reloaded: {why:#}"))),
+            })?;
+        }
         let previous = self.files.save(&old[0], |dump, _| for_reload(dump, configuration))?;
 
-        let deadline = Deadline::after(patience);
-        let old_pids = Vec::from_iter(before.iter().map(|snapshot| snapshot.info.pid));
-        let new = self.instance.reload(&old_pids, &deadline, &mut outcome.has_reloaded)?;
+        let (deadline, old_pids) = (Deadline::after(patience), saved.pids());
+        let new = self.instance.reload(&old_pids, &deadline, &mut outcome.has_reloaded);
+        if !outcome.has_reloaded {
+            self.forget_saved()?;
+        }
+        let new = new?;
         let after = snapshots(&new, &old_pids)?;
         outcome.workers = after.iter().map(|snapshot| snapshot.info.pid).collect();
-        let pairs = before.iter().cycle().zip(&after);
-        let carried =
-            Vec::from_iter(pairs.map(|(was, now)| Carried::new(&was.servers, &now.servers, configuration)));
-        for (client, carried) in new.iter().zip(&carried) {
+        // What keeps traffic away comes first.
+        let mut late = BTreeSet::new();
+        for ((client, was), now) in new.iter().zip(before.iter().cycle()).zip(&after) {
+            let carried = Carried::new(was, &now.servers, configuration);
             patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
+            late.extend(carried.late());
         }
-        carried[0].describe(deadline.elapsed(), outcome, notices);
+        notices.extend((!late.is_empty()).then(|| Notice::Gap(Vec::from_iter(late), deadline.elapsed())));
         self.instance.await_handover(&old, &old_pids)?;
-        new.iter().zip(&carried).try_for_each(|(client, carried)| read_back(client, carried))?;
+        self.restore(&new, &saved, &before, configuration, outcome, notices)?;
         let lines = |dump: &_, _: &_| Ok(lines::select(dump, &previous, &HashSet::new(), configuration));
-        self.files.save(&new[0], lines).map(drop)
+        self.files.save(&new[0], lines)?;
+        self.forget_saved()
     }
 
     fn notices_of_state_file(&self, servers: &[Server]) -> impl Iterator<Item = Notice> + use<> {
@@ -117,28 +169,10 @@ impl Plan {
 }
 
 /// For a moment after a reload, it is chance whether a stats socket leads to a `replaced` process or to its successor.
-fn snapshots(clients: &[Client], replaced: &[u32]) -> Result<Vec<Snapshot>> {
+pub(super) fn snapshots(clients: &[Client], replaced: &[u32]) -> Result<Vec<Snapshot>> {
     let take = |client| match Snapshot::take(client)? {
         old if replaced.contains(&old.info.pid) => Err(client.fault(Cause::Stopping)),
         snapshot => Ok(snapshot),
     };
     clients.iter().map(|client| Ok(patiently(PATIENCE, || take(client))?)).collect()
-}
-
-/// Sends the commands again while any is missed: the old worker may have taken them.
-fn read_back(client: &Client, carried: &Carried) -> Result<()> {
-    let mut wrong = Vec::new();
-    Deadline::after(READ_BACK).until(|| -> Result<bool> {
-        if !carried.commands().is_empty() {
-            wrong = carried.missed_by(&patiently(PATIENCE, || Snapshot::take(client))?.servers);
-        }
-        if !wrong.is_empty() {
-            patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
-        }
-        Ok(wrong.is_empty())
-    })?;
-    if !wrong.is_empty() {
-        bail!("HAProxy has reloaded, but {}", listed(wrong, |text| text));
-    }
-    Ok(())
 }
