@@ -72,17 +72,17 @@ def undrained(batch, drain=leaving._drain):
 
 # What to replace and with what, the promise that then breaks, and a history to try first, which only saves time.
 FIXES = {
-    "the floor is sent": (Rollout, "call", asking_for(min_available="0"), 1, 55),
-    "sessions are cut only when asked": (Rollout, "call", asking_for(shutdown_sessions=True), 1, 133),
-    "some balancer must answer": (state.Batch, "unanswered", lambda *_: [], 1, 144),
+    "the floor is sent": (Rollout, "call", asking_for(min_available="0"), 1, 79),
+    "sessions are cut only when asked": (Rollout, "call", asking_for(shutdown_sessions=True), 1, 33),
+    "some balancer must answer": (state.Batch, "unanswered", lambda *_: [], 1, 69),
     "an exposure stops the run": (Rollout, "call", ignoring("exposed"), 1, 29),
     "a drain in doubt stops it": (Rollout, "call", ignoring("doubts"), 1, 8),
-    "a sick host is not done": (Rollout, "call", ignoring("sick"), 2, 126),
-    "the last message goes by what was observed": (balancer.Balancer, "keeps_out", lambda *_: False, 3, 0),
-    "a watch judges the requests": (readings.Readings, "faults", lambda *_: [], 2, 15),
-    "a rollback waits for a drain": (leaving, "_drain", lambda batch, _phase: undrained(batch), 1, 32),
-    "hosts that were left out go first": (ownership, "note", lambda *_: None, 4, 5),
-    "tasks take a host out": (tasks.Tasks, "drain", nothing, 1, 3),
+    "a sick host is not done": (Rollout, "call", ignoring("sick"), 2, 23),
+    "the last message goes by what was observed": (balancer.Balancer, "keeps_out", lambda *_: False, 3, 2),
+    "a watch judges the requests": (readings.Readings, "faults", lambda *_: [], 2, 19),
+    "a rollback waits for a drain": (leaving, "_drain", lambda batch, _phase: undrained(batch), 1, 17),
+    "hosts that were left out go first": (ownership, "note", lambda *_: None, 4, 39),
+    "tasks take a host out": (tasks.Tasks, "drain", nothing, 1, 7),
     "a live owner keeps its hosts": (Rollout, "is_alive", lambda *_: False, 4, 81),
 }
 
