@@ -21,7 +21,7 @@ export ANSIBLE_HOME := $(BUILD)/ansible-home
 include tests/env/tools.mk
 include tests/rules.mk
 
-.PHONY: help binaries cross-binaries collection release install docs links demo clean
+.PHONY: help binaries cross-binaries collection release install docs changelog links demo clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 19
@@ -46,7 +46,8 @@ cross-binaries: binaries
 # module, and a compressed copy for uploads.
 define pack
 	rm -rf $(BUILD)/stage && mkdir -p $(BUILD)/stage
-	cp -R collection/. playbooks docs README.md LICENSE $(BUILD)/stage
+	cp -R collection/. playbooks docs README.md CONTRIBUTING.md SECURITY.md LICENSE $(BUILD)/stage
+	python modules/sluice/notices.py $(addsuffix -unknown-linux-gnu,$(1)) >$(BUILD)/stage/THIRD-PARTY-NOTICES.txt
 	modules=$$($(call output,$(NATIVE))/sluice --list); for arch in $(1); do \
 	  install -D $(call output,$$arch)/sluice $(BUILD)/stage/plugins/bin/$$arch/sluice; \
 	  gzip -n <$(call output,$$arch)/sluice >$(BUILD)/stage/plugins/bin/$$arch/$$(sha256sum <$(call output,$$arch)/sluice | cut -c-64).gz; \
@@ -66,6 +67,9 @@ install: collection
 
 docs: ## Regenerate the ansible-doc pages and modules.json from the modules' options
 	UPDATE_DOCS=1 cargo test --locked -p sluice --test docs
+
+changelog: $(TOOLS) ## Write CHANGELOG.rst from the fragments in collection/changelogs
+	cd collection && antsibull-changelog generate --refresh-fragments
 
 # An install from git starts at the root. ansible-core 2.14 would turn a link to a folder into an empty folder.
 links: ## Link each file of collection/ at the root, for installs from git

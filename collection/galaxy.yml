@@ -11,4 +11,4 @@ license:
 tags: [networking, linux, haproxy, ipvs, lvs, loadbalancer]
 repository: https://example.org/sluice.lb
 # An install from git starts at the repository's root, where `make links` mirrors this folder.
-build_ignore: [.build, .ci, dist, target, tests]
+build_ignore: [.build, .ci, .github, dist, target, tests]

@@ -45,14 +45,16 @@ $(SOURCE): $(wildcard collection/*)
 	rm -rf $@ && mkdir -p $@/ansible_collections/sluice/lb
 	ln -sr collection/* playbooks $@/ansible_collections/sluice/lb
 
-lint-rust:
+lint-rust: $(CARGO_DENY)
 	cargo fmt --check
+	$(CARGO_DENY) --locked check licenses bans sources
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 
 lint-python: $(TOOLS) $(SOURCE)
 	ruff check
 	ruff format --check
 	cd $(SOURCE) && mypy --config-file $(CURDIR)/tests/pyproject.toml -p ansible_collections.sluice.lb.plugins
+	mypy --config-file tests/pyproject.toml modules/sluice/notices.py
 	shellcheck $(SHELL_SCRIPTS)
 
 lint-ansible: $(TOOLS) $(THIRD_PARTY) $(SOURCE)

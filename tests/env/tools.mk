@@ -67,6 +67,15 @@ $(BUILD)/venv-%/.done: tests/env/requirements-%.txt
 	touch $@
 $(OTHER_VENVS): | $(ANSIBLE)
 
+# conda-forge's build saves some minutes of compiling.
+CARGO_DENY := $(BUILD)/cargo-deny/bin/cargo-deny
+CARGO_DENY_VERSION := 0.19.0
+$(CARGO_DENY):
+	if command -v micromamba >/dev/null; then \
+	  micromamba create --quiet --yes --no-deps --prefix $(BUILD)/cargo-deny --override-channels --channel conda-forge \
+	    cargo-deny=$(CARGO_DENY_VERSION); \
+	else cargo install --locked --root $(BUILD)/cargo-deny cargo-deny@$(CARGO_DENY_VERSION); fi
+
 # Prints where the Rust for the other architecture is, after installing it if need be.
 CROSS_RUST := tests/env/find-cross-rust $(BUILD)/cross-rust $(FOREIGN)
 
@@ -77,4 +86,4 @@ cross-rust:
 packages:
 	@sed 's/#.*//' tests/env/packages.txt | xargs tests/env/need
 
-setup: packages $(TOOLS) $(THIRD_PARTY) $(HAPROXY_ALL) $(KEEPALIVED_ALL) $(NGINX_ALL) $(OTHER_VENVS) cross-rust ## Install all that the tests need
+setup: packages $(TOOLS) $(THIRD_PARTY) $(HAPROXY_ALL) $(KEEPALIVED_ALL) $(NGINX_ALL) $(OTHER_VENVS) $(CARGO_DENY) cross-rust ## Install all that the tests need

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import struct
 import subprocess
 import tarfile
@@ -67,6 +68,18 @@ def test_it_has_one_static_position_independent_binary_for_each_architecture_and
 
 def test_it_is_within_galaxys_limit(tarball):
     assert tarball.stat().st_size < 20_000_000
+
+
+def test_it_has_the_notice_of_each_crate_that_the_binary_names(tarball):
+    with tarfile.open(tarball) as archive:
+        notices = archive.extractfile("THIRD-PARTY-NOTICES.txt").read().decode()
+        program = archive.extractfile(f"plugins/bin/{NATIVE}/sluice").read()
+    # A crate's panic messages hold the path of its source.
+    named = re.findall(rb"/registry/src/[\w.-]+/([\w-]+?)-(\d+\.\d+\.\d+)[\w.+-]*/src/", program)
+    crates = {f"{name.decode()} {version.decode()}" for name, version in named}
+    assert any(each.startswith("rustls ") for each in crates)
+    assert [each for each in crates if f"=\n{each}" not in notices] == []
+    assert "Permission is hereby granted" in notices
 
 
 def test_galaxy_importer_accepts_it(tarball, folder):
