@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,9 +11,9 @@ import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.parsing.splitter import parse_kv
 
-from support.paths import INSTALLED, ROOT
+from support.paths import INSTALLED, ROOT, VENV
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*(ROOT / f"{name}.md" for name in ("README", "CONTRIBUTING", "SECURITY")), *sorted(ROOT.glob("docs/*.md"))]
 MODULES = {path.stem: path for path in (INSTALLED / "plugins/modules").glob("*.py")}
 
 
@@ -94,7 +95,8 @@ def test_the_troubleshooting_pages_messages_are_the_codes():
     text = "".join(path.read_text() for path in [*sources, *ROOT.glob("playbooks/*.yml")])
     # Joins the lines of long strings, in each language's way.
     text = re.sub(r"\s+", " ", re.sub(r'\\\n\s*|"\n\s*f?"', "", text))
-    fragments = re.findall(r"^\| `(.+?)` ", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    pages = (ROOT / "docs/troubleshooting.md").read_text() + (ROOT / "docs/on-call.md").read_text()
+    fragments = re.findall(r"^\| `(.+?)` ", pages, re.M)
     assert len(fragments) > 20
     assert [fragment for fragment in fragments if fragment not in text] == []
 
@@ -102,3 +104,10 @@ def test_the_troubleshooting_pages_messages_are_the_codes():
 def test_the_collection_and_the_crates_have_one_version():
     version = yaml.safe_load((ROOT / "collection/galaxy.yml").read_text())["version"]
     assert f'\nversion = "{version}"\n' in (ROOT / "Cargo.toml").read_text()
+
+
+def test_the_changelog_is_what_its_fragments_give(folder):
+    shutil.copytree(ROOT / "collection/changelogs", folder / "changelogs")
+    for command in (["lint"], ["generate", "--refresh-fragments"]):
+        subprocess.run([VENV / "bin/antsibull-changelog", *command], cwd=folder, check=True)
+    assert (folder / "CHANGELOG.rst").read_text() == (ROOT / "CHANGELOG.rst").read_text(), "run `make changelog`"

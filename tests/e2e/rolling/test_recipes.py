@@ -65,6 +65,16 @@ def test_a_smoke_test(ansible, rolling, pair):
     assert (states(ansible), pair.out()) == ("done out", ["web2"])
 
 
+def test_a_database_migration(ansible, pair):
+    pair.write_inventory(ansible)
+    ansible.environment["PATH"] += f":{stand_in(ansible, pair, 'shop-migrate', lambda _: None)}"
+    ansible.playbook(save(ansible, "migrate.yml"))
+    assert pair.deploys.log == ["shop-migrate web", "Deploy web1", "Deploy web2"]
+    pair.deploys.step("shop-migrate", lambda _: 1 / 0)
+    ansible.playbook("migrate.yml", succeeds=False)
+    assert pair.deploys.hosts == ["web1", "web2"]
+
+
 def test_patching_with_a_reboot(ansible, pair):
     seen, boot_id = [], ansible.write("boot_id", "0")
 

@@ -9,6 +9,16 @@ argument_specs:
         the role fails.
       - Runs once for the whole batch. Under the free strategy, each host must name itself alone.
       - >-
+        It first gives pending handlers four passes. Any that are left run on a host that serves, and so do those of a
+        host that does not run the role.
+      - >-
+        It fails only the hosts that are not back. It fails the whole batch if a request reached a drained host, or if
+        an unhealthy host does not run the role itself.
+      - >-
+        It may put back a host that a role took out in another run, unless it can see that the run is alive.
+      - >-
+        The report's C(result) is V(failed) until every host of the play is back.
+      - >-
         The inventory variable C(sluice_balancers) lists a host's balancers. An entry is the name of a host or a group
         that runs HAProxy, or a dictionary of the keys below. C(docs/variables.md) has their defaults.
       - >-

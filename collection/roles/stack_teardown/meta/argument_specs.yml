@@ -6,6 +6,28 @@ argument_specs:
       - A stack that was built has its evidence saved and its cluster destroyed, and only then is it deleted.
         A stack whose creation failed is only deleted, once it is known that its cluster has no instances.
       - Run it on localhost. It needs the collection amazon.aws and boto3, and finds credentials as boto3 does.
+      - >-
+        It calls C(cloudformation:DescribeStacks), C(DescribeStackEvents) and C(DeleteStack), C(ec2:DescribeInstances)
+        and C(StartInstances), and C(cloudtrail:LookupEvents). The delete also needs the right to remove the stack's
+        resources. C(module_defaults) do not apply.
+      - >-
+        Paths on the bastion are absolute, or start at the home folder. Only a leading C(~/) is expanded. An archive
+        includes what its links point to.
+      - >-
+        CloudTrail is read in the stack's region, and in the one that records global events. It has 90 days of
+        management events, and may lack the last few minutes.
+      - >-
+        A cluster instance that cannot start, such as an interrupted Spot instance, is a warning.
+      - >-
+        A restarted bastion usually has a new address, for which SSH knows no host key. Set C(HostKeyAlias) in
+        C(ansible_ssh_common_args), among O(stack_teardown_bastion_vars).
+      - >-
+        The destroy command outlives a run that is killed, and a rerun waits for it. Once it has succeeded, as
+        C(~/.sluice-teardown) on the bastion notes, it runs again only if its folder changes or instances are left. A
+        failed run's last file of evidence may be incomplete.
+      - >-
+        The cluster is known only by its tagged instances in the stack's region. The role does not look for its volumes,
+        load balancers or DNS records, and cannot tell a wrong tag from a cluster that is gone.
     author: The sluice.lb authors
     options:
       stack_teardown_name:

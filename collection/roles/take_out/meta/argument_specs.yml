@@ -9,6 +9,18 @@ argument_specs:
       - A record on the balancer lets the role C(sluice.lb.put_back) restore each server, in a later run too.
       - Runs once for the whole batch. Under the free strategy, each host must name itself alone.
       - >-
+        The first host that comes to the role acts for the whole batch, whatever a C(when) says of the others. C(--tags)
+        does not skip the role, unless you give it tags of its own.
+      - >-
+        The roles cannot reorder your play. After a kill, rerun with C(--limit) on the hosts that are out. The filter
+        C(sluice.lb.rolling_plan) gives the order that a rollout would take.
+      - >-
+        Hosts of the play stay locked against other runs until they are put back. Hosts outside the play are not locked.
+        A cordoned host is refused.
+      - >-
+        With the type V(tasks), a host that becomes unreachable ends without its C(put_back) file. So does one whose
+        handler fails, on ansible-core 2.14.
+      - >-
         The inventory variable C(sluice_balancers) lists a host's balancers. An entry is the name of a host or a group
         that runs HAProxy, or a dictionary of the keys below. C(docs/variables.md) has their defaults.
       - >-

@@ -20,7 +20,11 @@ const SPEC: Spec = Spec {
     summary: "Read the state of HAProxy's frontends, backends and servers",
     doc: &["Returns what C(show stat) knows, with numbers and booleans. A socket of any level will do."],
     version_added: "1.0.0",
-    notes: &["It reads one process. Under C(nbproc) or with several instances, loop over the sockets."],
+    notes: &[
+        "It reads one process. Under C(nbproc) or with several instances, loop over the sockets.",
+        "A dead server has no 5xx answers, so compare its good answers with its sessions.",
+        "It misses a map or an ACL file that some hundred rules use, because HAProxy leaves that out of its list.",
+    ],
     makes_changes: false,
     examples: include_str!("examples.yml"),
     returns: result::RETURNS,

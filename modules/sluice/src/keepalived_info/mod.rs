@@ -15,6 +15,8 @@ const SPEC: Spec = Spec {
     version_added: "1.1.0",
     notes: &[
         "Needs root. keepalived answers SIGUSR1 with a file in its temporary folder, and a line in its log.",
+        "keepalived 2.2.7 crashes if it is asked while a sync group tracks a file whose folder was missing at its \
+         start. The module sees that, and fails without asking.",
     ],
     makes_changes: false,
     examples: include_str!("examples.yml"),

@@ -1,0 +1,1 @@
+../../collection/changelogs/fragments/1.0.0.yml

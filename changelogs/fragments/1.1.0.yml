@@ -1,0 +1,1 @@
+../../collection/changelogs/fragments/1.1.0.yml

@@ -1,0 +1,1 @@
+../../collection/changelogs/fragments/2.0.0.yml

@@ -1,0 +1,3 @@
+---
+release_summary: >-
+  The first release.

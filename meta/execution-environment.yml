@@ -1,0 +1,1 @@
+../collection/meta/execution-environment.yml
