@@ -1,7 +1,7 @@
 ---
 namespace: sluice
 name: lb
-version: 1.1.0
+version: 2.0.0
 readme: README.md
 authors:
   - The sluice.lb authors
@@ -11,4 +11,4 @@ license:
 tags: [networking, linux, haproxy, ipvs, lvs, loadbalancer]
 repository: https://example.org/sluice.lb
 # An install from git starts at the repository's root, where `make links` mirrors this folder.
-build_ignore: [.build, .ci, dist, target, tests]
+build_ignore: [.build, .ci, .github, dist, target, tests]
