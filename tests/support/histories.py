@@ -238,7 +238,7 @@ class Rollout:
             fleet.driven[host] = puts_back
         return "a task failed" if fails else None
 
-    async def play(self, part, hosts, _window, _owed):
+    async def play(self, part, hosts, _window, _inherited):
         fleet = self.fleet
         if part is Part.PREPARE:
             failures = {name: Failure("it failed") for name in hosts if fleet.happens(0.02)}

@@ -79,7 +79,7 @@ class Starter:
                 [instance for instance in found if instance.id in wanted], self.started, self._refused, now, deadline
             )
             if not todo.start and not todo.wait:
-                return found, todo.give_up
+                return found, todo.cannot_start
             if not todo.start and now >= deadline:
                 raise AwsError(f"these instances did not start within {timeout} s: {', '.join(todo.wait)}")
             for first in range(0, len(todo.start), BATCH):

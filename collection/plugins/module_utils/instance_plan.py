@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     start: list[str]
     wait: list[str]
     # With the reason for each.
-    give_up: dict[str, str]
+    cannot_start: dict[str, str]
 
 
 def is_refusal(code: str) -> bool:
@@ -54,11 +54,11 @@ def plan(
         if instance.state == "pending":
             result.wait.append(instance.id)
         elif instance.id in refused:
-            result.give_up[instance.id] = refused[instance.id]
+            result.cannot_start[instance.id] = refused[instance.id]
         elif instance.state == "stopped" and instance.id not in started:
             result.start.append(instance.id)
         elif is_late or (instance.state == "stopped" and now >= started[instance.id] + LAG_SECONDS):
-            result.give_up[instance.id] = f"it is {instance.state}: {instance.reason or 'no reason given'}"
+            result.cannot_start[instance.id] = f"it is {instance.state}: {instance.reason or 'no reason given'}"
         else:
             result.wait.append(instance.id)
     return result

@@ -189,6 +189,61 @@ notes:
     cut them. It enters MAINT when it is empty, or to stop sticky clients where that cuts nothing.
   - >-
     Traffic never counts as a change. The state, the weight, the check switches and sessions cut do.
+  - >-
+    It reads the configuration that the running process was started with, as HAProxy does. It cannot know a
+    variable without the right to read HAProxy's environment, the lines under an C(.if) that asks about
+    HAProxy's build, or a file that has changed since the last reload.
+  - >-
+    No command reveals C(on-marked-down). If the configuration is unknown, the server stays in DRAIN until its
+    earlier sessions have ended. If it does have that setting, MAINT then cuts the sticky requests in flight.
+  - >-
+    With O(state=drain) or weight 0, sticky clients and C(use-server) still reach the server. A task that
+    waits looks for them for three seconds, and misses rarer ones.
+  - >-
+    The sessions of servers that track this one are waited for, but never cut. Their backends keep the floor
+    too.
+  - >-
+    Without O(backend), the task is refused if another backend has the same address and port under another
+    name. List both names, or choose by O(address).
+  - >-
+    A backup server may be only a page of apology, so backups count towards the floor only if O(min_available)
+    is set. They then count as one server, once no active one is left.
+  - >-
+    Tasks for one HAProxy on one machine take turns. Tasks on different machines count the servers again after
+    their change, and undo it, so a backend can be under its floor for a few milliseconds.
+  - >-
+    Whether an agent check was on is noted in C(/var/lib/sluice.lb), or without root in
+    C(~/.local/state/sluice.lb).
+  - >-
+    An enabled server that tracks another waits for that one's next check. One with an agent is marked down
+    until the agent's next answer, and then gets the agent's weight. An agent that cannot be reached is waited
+    for only with O(agent=true).
+  - >-
+    HAProxy does not say when a check last ran. If no result changes, the task waits for 1.5 times the check's
+    interval. If that is unknown too, it assumes a third of the wait, but at least 2 and at most 10 seconds.
+  - >-
+    After a reload, slots of a C(server-template) can change places. A task that waits follows the address. If
+    no slot has it three seconds after the last session, RV(drained) is false.
+  - >-
+    From HAProxy 3.1, a task that cannot see HAProxy's processes needs O(master_socket) to count old workers.
+    Without a master socket, another program's reload can take over just after the task.
+  - >-
+    An old worker's sessions are cut by their address in memory. A request that takes over that address in the
+    same millisecond is cut instead.
+  - >-
+    The state file has lines for servers whose state, weight or check switches differ from the configuration,
+    for those that have not yet passed a check, and where C(init-addr last) or C(init-state) needs one. An
+    address that was set at run time gets no line by itself, so a slot that was filled that way comes back
+    disabled.
+  - >-
+    Under C(nbproc), the task finds the other processes through the master, or through stats sockets that each
+    have one process. If it cannot, it takes no server out. The floor holds in each process.
+  - >-
+    A silent socket fails the task after 5 seconds. One that is away, as in a reload, gets 2 seconds at first
+    contact (8 for the master), and 10 later. A reply may take 30 seconds and 128 MiB, which is about 400,000
+    servers. Sessions that outlive a cut fail the task after 5 seconds.
+  - >-
+    Two servers of one name in a backend cannot be changed.
 """
 
 EXAMPLES = r"""

@@ -221,6 +221,29 @@ notes:
     The PEM must fit HAProxy's C(tune.bufsize).
   - >-
     It refuses to work while someone else has a transaction open.
+  - >-
+    The key is saved where HAProxy reads it: in the certificate's file, in C(PATH.key), or in the key file of
+    a C(crt-store), a crt-list line or C(ssl-f-use). Each file keeps its mode. A key file that another
+    certificate uses is not replaced. Keep the key in a file or a vault, since Ansible may quote a playbook.
+  - >-
+    For OCSP stapling, write the new certificate's response to C(PATH.ocsp) before the task. If that file is
+    still for the old one, the task warns, and HAProxy staples nothing. From HAProxy 2.5, running the task
+    again loads a newer response. A C(PATH.issuer) that would fail a reload is refused.
+  - >-
+    For an entry of a C(crt-store), O(path) is C(@store/name) or its file. For a bundle it is C(PATH.rsa) or
+    C(PATH.ecdsa), and HAProxy 2.2 needs a reload. So does a default entry with only C(!*), before 3.0.
+  - >-
+    It does not remove the default certificate, a part of a bundle, or one that the configuration itself
+    names. Change the configuration and reload instead.
+  - >-
+    If a renewal is killed, run it again before any reload. Until then a key file may not match its
+    certificate, and a later certificate of the same name may be served.
+  - >-
+    It does not know the clients' ciphers, so it allows a change between RSA and ECDSA keys. A client that
+    resumes a TLS session may not be checked against a new CRL or CA file. Old workers keep what they had.
+  - >-
+    HAProxy shows only the names in a chain, so a task without O(src) or O(content) misses a new chain of the
+    same names. Of a certificate with an Ed25519 key, it shows only the serial and the expiry.
 """
 
 EXAMPLES = r"""

@@ -202,6 +202,36 @@ notes:
     With C(no_log) or a vaulted O(src), no entry shows in a diff, a warning or an error.
   - >-
     Check mode does not see that HAProxy would refuse an entry.
+  - >-
+    A file that the task creates belongs to its user. With C(no_log) or a vaulted O(src), only that user can
+    read it. HAProxy checks its entries only when it loads it.
+  - >-
+    Keys compare as text, so V(10.0.0.1/32) is not V(10.0.0.1). In YAML, put V(on), V(no) and V(1.10) in
+    quotes. If O(src) has a key twice, the first counts. It may have CRLF, tabs, comment lines and a byte
+    order mark.
+  - >-
+    An ACL of addresses takes published block lists, and drops what follows each address. In any other file, a
+    C(#) after an entry is part of it, as in HAProxy. So are an indented comment on disk, a blank at a
+    pattern's end and invisible characters, and the task warns of those.
+  - >-
+    It refuses what a file cannot hold: a line break, a leading C(#) or blank, a blank in a map's key, and
+    blanks around a value. A running HAProxy resolves no host name in a list of addresses, so O(exclusive)
+    cannot keep one.
+  - >-
+    Where a change is not atomic, new entries come first, then new values, then deletions. On HAProxy 2.2 each
+    deletion in a large map takes milliseconds.
+  - >-
+    Set O(persist=false) if there is no file, as for C(virt@), or if HAProxy's rules add entries by C(set-map)
+    or C(add-acl).
+  - >-
+    A map's backends are checked only if the task can read the configuration, and no converter but C(lower)
+    changes the value.
+  - >-
+    A file may have 64 MiB, and O(entries) or a O(src) on the controller about 6 MiB. An entry must be UTF-8,
+    and may have 14,900 bytes, or less under a smaller C(tune.bufsize). A diff shows 500 entries.
+  - >-
+    Old workers keep what they had. Without a master socket, the task misses a reload that another program
+    starts just as it ends.
 """
 
 EXAMPLES = r"""

@@ -143,6 +143,31 @@ notes:
     It always reloads, and so always reports a change. Check mode makes the same checks, and stops there.
   - >-
     It does not start an HAProxy that is stopped, and needs one in master-worker mode.
+  - >-
+    Beside C(haproxy -c), it checks for a taken port, a foreign address, a missing capability, too low a limit
+    on open files, and an unusable path for C(chroot), C(pidfile) or a Unix socket. It passes over addresses
+    that are unknown, or have C(interface) or C(namespace). Before HAProxy 2.7, or without a master socket,
+    start-up errors are only in HAProxy's log.
+  - >-
+    It refuses to drop an added server that cannot be added again, and to leave a busy backend with no server
+    until the added ones are back. Put such a server into the configuration. Any other server that the new
+    configuration lacks is gone, with a warning if it was in service.
+  - >-
+    It refuses to empty a stick table with binary keys, or before HAProxy 3.2 one with arrays such as
+    C(gpc(2)). Give such a table a local peer. Without one, an entry can last up to twice its C(expire), and
+    keys that are not one line of UTF-8 are left out, with a warning.
+  - >-
+    It follows a stats socket that the new configuration moves.
+  - >-
+    Other tasks on the machine wait while their HAProxy reloads. They tell HAProxies apart by C(node) and by
+    the paths of the stats sockets. Give containers that are alike in both a C(node) each.
+  - >-
+    It keeps notes in C(/var/lib/sluice.lb/haproxy), or without root in C(~/.local/state/sluice.lb/haproxy),
+    which only that user can read. Each is a JSON object with a C(version) of 1 and a C(note), and you may
+    delete any. C(NAME.servers.json) has the added servers. C(NAME.reload.json) has the old process's servers
+    and stick tables, until the new one has them. C(NAME.changed.json) has the servers that were set since a
+    reload was killed, and C(NAME.expiry.json) the expiry of carried entries. NAME is the master's process id
+    and start time, or a hash of the stats socket.
 """
 
 EXAMPLES = r"""

@@ -243,6 +243,23 @@ notes:
     Adding and deleting need HAProxy 2.5 or later. Adding needs an algorithm that is not static, and deleting
     a server that the configuration does not refer to, by C(track), C(use-server) or C(resolvers). Check mode
     does not see those refusals, nor a wrong keyword.
+  - >-
+    A new server's cookie is the C(dynamic) one, or its name if the other servers' cookies are their names. If
+    every other server has C(ssl), C(send-proxy) or another cookie on its own line, give that in O(options). A
+    keyword that HAProxy cannot set at run time, such as C(non-stick), or C(cookie) before 3.0, needs a
+    reload.
+  - >-
+    A listed server that has been down since the last reload counts as new, and holds up deletions. Any that
+    is down holds up moves. Disable it, or take it off the list.
+  - >-
+    Servers move one at a time, and each is in DRAIN until a check has passed at the new address. An agent
+    that answers C(ready) ends that early.
+  - >-
+    A move is refused if the server's C(track) or its check's C(addr) does not reach the new address, or if it
+    gets its address from C(resolvers). It is also refused for sticky clients with C(on-marked-down), and
+    before HAProxy 3.0 for HTTP connections that are in use. In those two cases, disable the server first.
+  - >-
+    If HAProxy reloads during the task, the task starts over in the new process.
 """
 
 EXAMPLES = r"""

@@ -34,8 +34,8 @@ options:
         V(start) lets HAProxy begin to check the recorded servers. V(restore) also waits until they are
         healthy, restores them and forgets them.
       - >-
-        V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them
-        up.
+        V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and releases
+        them.
       - >-
         V(status) only reads how each server stands. V(watch) only counts how their requests have fared.
         V(weigh) gives restored servers their O(share). V(note) only records what is unfinished on the hosts.
@@ -315,7 +315,7 @@ options:
         What earlier steps returned as C(entries), in case the record has been deleted.
     type: list
     elements: str
-  park:
+  releases:
     description:
       - >-
         Give the hosts up as soon as they are drained.

@@ -25,12 +25,15 @@ options:
     description:
       - >-
         Wait until each backup has taken an advert, which is what tells RV(instances[].hears_adverts). That
-        lasts one advert interval, or four for a backup that hears none.
+        lasts one advert interval, or four for a backup that receives none.
     type: bool
     default: true
 notes:
   - >-
     Needs root. keepalived answers SIGUSR1 with a file in its temporary folder, and a line in its log.
+  - >-
+    keepalived 2.2.7 crashes if it is asked while a sync group tracks a file whose folder was missing at its
+    start. The module sees that, and fails without asking.
 """
 
 EXAMPLES = r"""
@@ -129,7 +132,7 @@ instances:
     master_address:
       description:
         - >-
-          For a backup, the master that it last heard. Otherwise null.
+          For a backup, the master whose advert it last received. Otherwise null.
       type: str
       returned: success
     master_priority:

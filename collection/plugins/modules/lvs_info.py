@@ -89,6 +89,8 @@ options:
 notes:
   - >-
     Needs root and Linux 4.1 or later. Loads C(ip_vs) if need be.
+  - >-
+    It lists at most 100,000 connections, and may list one that came or went meanwhile.
 """
 
 EXAMPLES = r"""

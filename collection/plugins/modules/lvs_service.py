@@ -248,6 +248,29 @@ notes:
     A server that keepalived manages is held at weight 0 through its C(FILE_CHECK), if it has one. A weight
     above 0 releases that hold, and waits for keepalived's checks. To ask keepalived, the module sends it
     C(SIGUSR1), in check mode too.
+  - >-
+    To be asked, keepalived's checker must be root's, in the same network namespace, with its pid file under
+    C(/run) or named by C(--checkers_pid). If it is not, or does not answer in 15 seconds, name the hold with
+    C(track_file). Before keepalived 2.2, asking can crash it if an included file names a track file whose
+    folder was missing.
+  - >-
+    A C(FILE_CHECK) whose negative weight cancels the server's is a hold too, and C(weight -1000) also keeps a
+    reload from giving the server weight for a moment. A hold is refused if it would lose the C(quorum) of a
+    service with a C(sorry_server). A shared file takes out all its servers, but the task waits only for those
+    that you name.
+  - >-
+    keepalived may undo any change but a hold, so that is a warning. Only keepalived gives weight to a server
+    that its checks hold down.
+  - >-
+    To remove a V(nat) server whose host is also a V(dr) one, name its method. Under a persistent mark the
+    kernel keeps the client's port, even with V(nat). A service on port 0 needs persistence, and a server of
+    the other IP version needs V(tunnel).
+  - >-
+    A connection that is still opening counts only for TCP, from Linux 4.8. A service with C(one_packet) keeps
+    no UDP flows. If C(/proc/sys) is read-only, as in a container, set C(expire_nodest_conn) yourself.
+  - >-
+    A reply from the kernel may take 30 seconds and 256 MiB, and reading the connection table 60 seconds. The
+    kernel searches a whole pool for each server that it changes, which is slow beyond a few thousand.
 """
 
 EXAMPLES = r"""

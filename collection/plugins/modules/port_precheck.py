@@ -118,6 +118,29 @@ notes:
   - >-
     Host names are resolved with the host's C(getent), within 10 seconds. Without it, only C(/etc/hosts) is
     read.
+  - >-
+    A TCP listener or a UDP socket on the address or a wildcard conflicts, with C(SO_REUSEPORT) too. So does
+    an outgoing connection from the port, and from Linux 6.8 a TCP socket that is only bound. An accepted
+    connection that has outlived its listener conflicts only in the ephemeral range. A closed one never does,
+    though it can block a bind for a minute.
+  - >-
+    An IPVS service on the port or on port 0 conflicts, even without servers. So does a C(dnat), C(redirect),
+    C(NETMAP) or C(TPROXY) rule in prerouting, even for only some clients. Neither does if it leads back to
+    the entry, which TPROXY never does.
+  - >-
+    Rules are read from nftables and both kinds of iptables, which covers Docker and kube-proxy. One in the
+    output hook is found only by the probe. Reading them loads no kernel module, except nftables where
+    C(/lib/modules) is missing.
+  - >-
+    For a wildcard entry, services count at any address but those on C(kube-ipvs0), and rules at the host's
+    addresses but loopback and link-local ones.
+  - >-
+    A port is unchecked if the host has no route to it, if a rule depends on a mark or an ipset of
+    destinations, or if a service goes by a firewall mark. So it is if the rules take over 10 seconds to read,
+    or if iptables-legacy has over 1 MiB of them or lacks its program.
+  - >-
+    It sees only the task's network namespace, and needs the kernel's C(tcp_diag), C(udp_diag) and
+    C(unix_diag). It makes 4,096 probes at a time, or as many as the limit on open files allows.
 """
 
 EXAMPLES = r"""

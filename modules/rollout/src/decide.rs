@@ -25,7 +25,7 @@ pub enum Step {
     Stop,
     /// Also waits for their connections.
     Drain,
-    /// Drains them as failed, and gives them up.
+    /// Drains them as failed, and releases them.
     Release,
     /// Takes them out without waiting.
     Eject,
@@ -126,7 +126,7 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
     }
 
     let mut decision = Decision::default();
-    entries.retain(|_, entry| situation.step != Step::Forget || !situation.is_given_up(entry));
+    entries.retain(|_, entry| situation.step != Step::Forget || !situation.is_released(entry));
     if situation.keeps_the_record() {
         situation.forget_vanished(&members, &mut entries, &mut decision);
     }
@@ -228,7 +228,7 @@ impl Situation<'_> {
         (arrived > 0).then(|| Surprise::Reached(member.key.clone(), arrived)).or(appeared)
     }
 
-    /// Whether the hold is the claimant's, given up or not.
+    /// Whether the hold is the claimant's, released or not.
     fn claims(&self, hold: &Hold) -> bool {
         self.claimant.owner.id == hold.owner.id
     }
@@ -367,7 +367,7 @@ impl Situation<'_> {
     }
 
     /// Whether the entry is of one of the hosts, and no run holds it.
-    fn is_given_up(&self, entry: &Entry) -> bool {
+    fn is_released(&self, entry: &Entry) -> bool {
         self.hosts.iter().any(|host| match &entry.hold {
             Some(hold) => !hold.held && hold.host == host.name,
             None => entry.key.server == host.server,

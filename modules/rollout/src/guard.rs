@@ -30,7 +30,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// Ends at the timeout, or early with news of a host that is given up, which no later step would tell.
+    /// Ends at the timeout, or early with news of a host that is released, which no later step would tell.
     pub fn run(mut self, clock: &dyn Clock, journal: &mut Journal) -> Result<End> {
         let deadline = Deadline::on(clock, self.desired.timeout);
         loop {
@@ -133,13 +133,13 @@ impl Guard {
         write(&mut record, &guarded)?;
         // A host that is being worked on must go out. One that has failed stays in if the pool cannot spare it.
         for (is_held, floor) in [(true, MinAvailable::NONE), (false, self.desired.floor)] {
-            let strays = guarded.iter().filter(|(member, entry)| {
+            let exposed = guarded.iter().filter(|(member, entry)| {
                 self.hold(entry).is_some_and(|hold| hold.held == is_held)
                     && (!member.is_out(out) || member.agent == Some(true))
             });
-            let strays = Vec::from_iter(strays.map(|(member, _)| (member, Traffic::Out)));
-            self.balancer.set(&strays, floor, journal)?;
-            let were_in = strays.iter().filter(|(member, _)| !member.is_out(out));
+            let exposed = Vec::from_iter(exposed.map(|(member, _)| (member, Traffic::Out)));
+            self.balancer.set(&exposed, floor, journal)?;
+            let were_in = exposed.iter().filter(|(member, _)| !member.is_out(out));
             journal.notices.extend(were_in.map(|(member, _)| Notice::OutAgain(member.key.clone())));
         }
         let mut guarded = self.observe(&record.entries)?;

@@ -19,7 +19,7 @@ pub struct Desired {
     pub run: String,
     pub claimant: Claimant,
     /// The claimant gives the servers up as soon as they are drained.
-    pub park: bool,
+    pub releases: bool,
     pub timeout: Duration,
     pub patience: Patience,
     pub floor: MinAvailable,

@@ -100,7 +100,7 @@ impl Plan {
                     .map(|((member, entry), open)| ServerStatus::of(member, entry.as_ref(), open))
                     .collect();
             }
-            // A failed host is given up even if it cannot be taken out.
+            // A failed host is released even if it cannot be taken out.
             Step::Release | Step::Undo | Step::Start | Step::Restore => {}
             Step::Weigh | Step::Note | Step::Forget => {}
             Step::Survey => balancer.check(&Vec::from_iter(&members), MinAvailable::NONE, journal)?,

@@ -61,7 +61,7 @@ impl<'a> Deadline<'a> {
 
     /// Probes until the probe says true, and returns whether it did.
     ///
-    /// It gives up only on a probe begun at or after the deadline, so there is always at least
+    /// It times out only on a probe begun at or after the deadline, so there is always at least
     /// one. A probe's error ends the wait: it is never taken for an answer.
     pub fn until<E>(&self, probe: impl FnMut() -> Result<bool, E>) -> Result<bool, E> {
         self.until_paced(|| LONGEST_PAUSE, probe)

@@ -32,7 +32,7 @@ impl<'a> Listener<'a> {
         Ok(Listener { awaited: awaited.context("cannot listen for VRRP adverts")? })
     }
 
-    /// Gives the instances that no other machine was heard to be master of.
+    /// Gives the instances that no other machine has advertised as their master.
     pub fn silent_after(mut self, deadline: &Deadline) -> Result<Vec<&'a Instance>> {
         deadline.until(|| -> Result<bool> {
             let mut silent = Vec::new();

@@ -80,7 +80,7 @@ pub struct Hold {
 
 impl Instance {
     /// Whether it has taken an advert since it was as `earlier`.
-    pub fn has_heard_since(&self, earlier: &Instance) -> bool {
+    pub fn has_received_since(&self, earlier: &Instance) -> bool {
         // An advert that it discards moves the time by microseconds.
         let was_put_off = |(now, then): (f64, f64)| now - then > 0.005;
         [self, earlier].iter().all(|it| it.state == State::Backup)
@@ -225,7 +225,7 @@ mod tests {
     }
 
     #[test]
-    fn a_backup_hears_when_an_advert_has_put_its_takeover_off() {
+    fn a_backup_receives_adverts_when_an_advert_has_put_its_takeover_off() {
         let read = |lines| parse(&dump(lines, "")).unwrap().remove(0);
         for (lines, expected) in [
             ("Read timeout = 100.7", true),
@@ -234,7 +234,7 @@ mod tests {
             ("Read timeout = 100.7\nWantstate = MASTER", false),
             ("Read timeout = 100.7\nState = MASTER", false),
         ] {
-            assert_eq!(read(lines).has_heard_since(&read("")), expected, "{lines}");
+            assert_eq!(read(lines).has_received_since(&read("")), expected, "{lines}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! Takes the hold, and ends it again unless other machines are heard to have the addresses.
+//! Takes the hold, and ends it again unless other machines advertise that they have the addresses.
 
 use std::path::Path;
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub fn hold(router: &Router, file: &Path) -> Result<()> {
         let names = listed(&silent, |instance| instance.name.clone());
         ensure!(
             silent.is_empty(),
-            "no other machine was heard to be the master of {names}, so the hold was ended"
+            "no other machine has advertised that it is the master of {names}, so the hold was ended"
         );
         Ok(())
     });

@@ -66,8 +66,9 @@ impl Router {
             deadline.clock().sleep(pause.max(SHORTEST_PAUSE).min(deadline.remaining()));
             let earlier = std::mem::replace(&mut router, Self::observe()?);
             for (now, then) in router.instances.iter_mut().zip(&earlier.instances) {
-                let still_hears = then.hears_adverts && now.state == State::Backup && !now.wants_to_be_master;
-                now.hears_adverts = now.name == then.name && (still_hears || now.has_heard_since(then));
+                let still_receives =
+                    then.hears_adverts && now.state == State::Backup && !now.wants_to_be_master;
+                now.hears_adverts = now.name == then.name && (still_receives || now.has_received_since(then));
             }
         }
         Ok(router)

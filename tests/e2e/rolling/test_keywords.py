@@ -16,7 +16,7 @@ def lists(*hosts):
 @pytest.mark.parametrize(
     ("on_roles", "on_play"),
     [({"run_once": True}, {"hosts": "web1,web2"}), ({}, {"hosts": "web1", "vars": lists("web1", "web2")})],
-    ids=["run_once", "companion"],
+    ids=["run_once", "extra host"],
 )
 def test_a_sick_host_that_does_not_run_the_role_fails_those_that_do(ansible, four, on_roles, on_play):
     four.write_inventory(ansible, put_back_timeout=3)
@@ -146,7 +146,7 @@ def test_under_run_once_a_host_that_was_rescued_goes_back_after_its_handlers(ans
     assert (four.out(), "web2: did not run put_back, so any pending handlers" in words(output)) == ([], True)
 
 
-def test_the_playbook_takes_companions_out_with_a_batch(ansible, rolling, four):
+def test_the_playbook_takes_extra_hosts_out_with_a_batch(ansible, rolling, four):
     both = dict.fromkeys(lists(), "{{ ansible_play_batch + ['web2'] }}")
     four.write_inventory(ansible, {"web1": both, "web3": {"take_out_hosts": ["web4"]}}, **SEQUENTIAL)
     seen = []

@@ -52,7 +52,7 @@ def test_a_host_whose_tasks_had_not_begun_goes_back(ansible, fleet, by, number):
 
 @pytest.mark.parametrize("venv", VENVS.values(), ids=VENVS)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_host_whose_tasks_had_begun_stays_out_and_is_given_up(folder, pair, venv, number):
+def test_a_host_whose_tasks_had_begun_stays_out_and_is_released(folder, pair, venv, number):
     ansible, left = Ansible(folder, venv), []
     pair.write_inventory(ansible)
 

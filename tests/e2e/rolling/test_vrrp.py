@@ -108,7 +108,7 @@ UNFIT = {
     "in fault": (lambda lb: lb.hold.write_text("1"), "lb2: www is in FAULT"),
     "keepalived stopped": (lambda lb: lb.stop(), "lb2: keepalived runs no VRRP instance"),
     "no server": (lambda lb: lb.haproxy.cli("disable server www/web"), "nothing serves in its backend www"),
-    "deaf": (lambda lb: (deafen(lb), eventually(lb.takeovers)), "do not hear each other"),
+    "deaf": (lambda lb: (deafen(lb), eventually(lb.takeovers)), "do not receive each other's adverts"),
 }
 
 

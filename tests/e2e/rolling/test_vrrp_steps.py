@@ -98,7 +98,7 @@ def test_a_keepalived_that_would_crash_is_not_asked(site):
 @pytest.mark.every_keepalived
 def test_the_hold_ends_again_if_nobody_takes_over(site):
     site.start().lb2.stop()
-    failed(site.lb1.step("drain"), "no other machine was heard to be the master of www")
+    failed(site.lb1.step("drain"), "no other machine has advertised that it is the master of www")
     assert site.held() == []
     eventually(lambda: site.owners() == ["lb1"])
 

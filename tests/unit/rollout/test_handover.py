@@ -18,7 +18,7 @@ def shows(role, unfit=None, **more):
         (shows("master"), [shows("backup", **HEARING)], None),
         (shows("backup"), [shows("master")], None),
         (shows("master"), [], "no other machine"),
-        (shows("master"), [shows("backup")], "hears no adverts"),
+        (shows("master"), [shows("backup")], "receives no adverts"),
         (shows("master"), [shows("init")], "is in INIT"),
         (shows("master"), [shows("backup", **HEARING, router_id=2)], "no other machine"),
         (shows("master"), [shows("backup", hears_adverts=True, master_address="198.51.100.1")], "and not 192.0.2.1"),
@@ -28,7 +28,7 @@ def shows(role, unfit=None, **more):
         (shows("master"), [shows("backup", **HEARING), shows("backup", "it is dead", **HEARING)], "it is dead"),
         (shows("master"), [shows("backup", **HEARING), shows("backup", "dead", **HEARING, effective_priority=9)], None),
         (shows("master"), [shows("backup", **HEARING), shows("fault", effective_priority=200)], None),
-        (shows("master"), [shows("backup", **HEARING), shows("master")], "do not hear each other"),
+        (shows("master"), [shows("backup", **HEARING), shows("master")], "do not receive each other's adverts"),
     ],
 )
 def test_a_machine_leaves_only_for_a_fit_peer(own, peers, cause):

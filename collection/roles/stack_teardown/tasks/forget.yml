@@ -1,5 +1,5 @@
 ---
-# Not earlier, since put_back needs the record if the teardown is given up. Not later, since a rerun would not get here.
+# Not earlier, since put_back needs the record if the teardown is abandoned. Not later, since a rerun would not get here.
 - name: Drop the retired hosts from their balancers' records
   sluice.lb.internal_gate:
     step: forget

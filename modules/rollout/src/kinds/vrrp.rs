@@ -272,7 +272,7 @@ impl Balancer for Vrrp {
         ensure!(!router.instances.is_empty(), not_running());
         let late = Vec::from_iter(router.instances.iter().filter(|instance| self.is_awaited(instance)));
         let why = listed(&late, |instance| match instance.state {
-            State::Backup => format!("{} hears no adverts", instance.name),
+            State::Backup => format!("{} receives no adverts", instance.name),
             State::Init => format!("{} has not started", instance.name),
             _ => format!("{} is in FAULT", instance.name),
         });

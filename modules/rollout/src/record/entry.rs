@@ -60,7 +60,7 @@ pub struct Entry {
     pub was: Setting,
     /// The taking out that made the entry, which alone may undo it.
     pub run: String,
-    /// The latest taking out. When it changes, an earlier run's putting back must give up.
+    /// The latest taking out. When it changes, an earlier run's putting back must stop.
     pub last_run: String,
     /// Whether the balancer had it as healthy. Version 1 does not say, so there it must be.
     #[serde(default = "yes")]
@@ -108,7 +108,7 @@ pub struct Hold {
     /// By the balancer's clock, in RFC 3339.
     pub since: String,
     pub phase: Phase,
-    /// False once the owner has given it up.
+    /// False once the owner has released it.
     pub held: bool,
     /// As the drain ended. `None` whenever the server may have traffic.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -106,7 +106,7 @@ fn run(step: Step, hosts: &[u64], folder: &Path) -> (String, End, u64) {
         run: "run".into(),
         timeout: Duration::from_secs(TIMEOUT),
         claimant: Claimant::default(),
-        park: false,
+        releases: false,
         patience: Patience::default(),
         floor: MinAvailable::NONE,
         share: None,

@@ -29,7 +29,7 @@ pub struct Work<'a> {
 
 impl Work<'_> {
     pub fn take_out(&mut self, record: Record) -> Result<End> {
-        let Desired { step, floor, patience, park, .. } = *self.desired;
+        let Desired { step, floor, patience, releases, .. } = *self.desired;
         let members: Vec<&Member> = self.moves.iter().map(|(member, _)| member).collect();
         let traffic = if step == Step::Eject { Traffic::Out } else { Traffic::Stopped };
         let stopped = self.balancer.set(
@@ -62,7 +62,7 @@ impl Work<'_> {
                 (hold.arrivals, hold.changed_at) =
                     (member.map(|it| it.arrivals), member.and_then(|it| it.changed_at));
                 if step == Step::Drain {
-                    (hold.phase, hold.held) = (Phase::Out, !park);
+                    (hold.phase, hold.held) = (Phase::Out, !releases);
                 }
             }
             true
@@ -70,8 +70,8 @@ impl Work<'_> {
         Ok(End::Reached)
     }
 
-    /// A ramp's first weight shows before the deploy whether HAProxy takes it. A host that is given
-    /// up gets its own again, in case an operator enables it.
+    /// A ramp's first weight shows before the deploy whether HAProxy takes it. A host that is
+    /// released gets its own again, in case an operator enables it.
     fn weigh_while_out(&mut self) -> Result<()> {
         let (setting, share) = (self.balancer.out(), self.share());
         let lowered = self.moves.iter().filter_map(|(member, entry)| Some((member, entry.as_ref()?.weight?)));

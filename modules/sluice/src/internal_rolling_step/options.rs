@@ -34,7 +34,7 @@ options! {
         /// V(start) lets HAProxy begin to check the recorded servers. V(restore) also waits until they are
         /// healthy, restores them and forgets them.
         ///
-        /// V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and gives them up.
+        /// V(survey) only reads who has which hosts out. V(release) drains the hosts as failed, and releases them.
         ///
         /// V(status) only reads how each server stands. V(watch) only counts how their requests have fared.
         /// V(weigh) gives restored servers their O(share). V(note) only records what is unfinished on the hosts.
@@ -71,7 +71,7 @@ options! {
         /// What earlier steps returned as C(entries), in case the record has been deleted.
         entries: Option<Vec<String>> = opt::list(opt::string()),
         /// Give the hosts up as soon as they are drained.
-        park: bool = opt::flag(),
+        releases: bool = opt::flag(),
         /// While there are C(doubts) that time can end, go on waiting until the timeout. For IPVS, refuse those
         /// that it cannot.
         await_certainty: bool = opt::flag(),
@@ -270,7 +270,7 @@ impl Options {
                 taken_out: self.taken_out.unwrap_or_default(),
                 cordoning: self.cordon,
             },
-            park: self.park,
+            releases: self.releases,
             patience,
             floor: self.min_available,
             share: self.share.map(Share),

@@ -26,7 +26,7 @@ const SPEC: Spec = Spec {
 options! {
     pub struct Options {
         /// Wait until each backup has taken an advert, which is what tells RV(instances[].hears_adverts). That lasts
-        /// one advert interval, or four for a backup that hears none.
+        /// one advert interval, or four for a backup that receives none.
         listen: bool = opt::boolean().default("true"),
     }
 }

@@ -27,7 +27,7 @@ pub const RETURNS: &[Returned] = &[
             Returned::new(
                 "master_address",
                 Str,
-                "For a backup, the master that it last heard. Otherwise null.",
+                "For a backup, the master whose advert it last received. Otherwise null.",
             ),
             Returned::new("master_priority", Int, "That master's priority, or null."),
             Returned::new(

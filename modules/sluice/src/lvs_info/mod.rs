@@ -21,7 +21,8 @@ const SPEC: Spec = Spec {
     summary: "Read IPVS services, servers, connections and counters",
     doc: &["Reads the kernel's IPVS table. A filter that matches nothing gives empty lists."],
     version_added: "1.0.0",
-    notes: &["Needs root and Linux 4.1 or later. Loads C(ip_vs) if need be.",
+    notes: &[
+        "Needs root and Linux 4.1 or later. Loads C(ip_vs) if need be.",
         "It lists at most 100,000 connections, and may list one that came or went meanwhile.",
     ],
     makes_changes: false,

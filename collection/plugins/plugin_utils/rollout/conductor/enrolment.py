@@ -116,9 +116,9 @@ def order(
         problems.add("The hosts disagree on the play's check_mode")
     batch = whole(hosts, hostvars, parsed, modes.pop())
     inventory.check_kinds(batch.balancers, batch.hosts, (), problems)
-    has_companions = any(name in hostvars[host] for host in loaded for name in inventory.COMPANIONS)
+    has_extra_hosts = any(name in hostvars[host] for host in loaded for name in inventory.EXTRA_HOSTS)
     if "rolling_window" in agreed:
-        _check_window(wrap, batch, has_companions, problems)
+        _check_window(wrap, batch, has_extra_hosts, problems)
         if "rolling_max_failures" in agreed and (
             wrap.play.max_fail_percentage is not None or wrap.play.any_errors_fatal
         ):
@@ -140,7 +140,7 @@ def order(
         _check_users_play(wrap, len(planned["batches"]), problems)
     batch.run.max_failures = settings.allowed_failures(agreed, len(planned["hosts"]))
     batch.run.rolls_back_all = agreed.get("rolling_rollback_all", False)
-    has_last_word = has_companions or bool(wrap.mark.conditions)
+    has_last_word = has_extra_hosts or bool(wrap.mark.conditions)
     batches = [*map(plan.for_the_run, planned["batches"])]
     return Order(batch, batches, unloaded, unlisted, agreed.get("rolling_stop_after"), has_last_word), agreed.get(
         "rolling_report"
@@ -169,13 +169,13 @@ def check_skipped(wrap: Wrap, hostvars: PlayVars) -> None:
     problems.raise_any()
 
 
-def _check_window(wrap: Wrap, batch: Batch, has_companions: bool, problems: Problems) -> None:
+def _check_window(wrap: Wrap, batch: Batch, has_extra_hosts: bool, problems: Problems) -> None:
     for task in _all_tasks(wrap):
         for keyword in needs_lockstep(task):
             problems.add(f"rolling_window cannot honour {keyword}, in the task {str(task.get_name())!r}")
     for balancer in (each for each in batch.balancers if not each.HAS_POOLS):
         problems.add(f"rolling_window needs a floor, which the type {balancer.options['type']} lacks", *balancer.hosts)
-    if has_companions:
+    if has_extra_hosts:
         problems.add("rolling_window cannot honour take_out_hosts")
 
 

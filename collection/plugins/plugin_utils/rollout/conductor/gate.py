@@ -81,11 +81,11 @@ class Gate(Client):
         problems.raise_any()
 
         run = settings.new_run(owner.this_run("role"), parsed, bool(self.task.check_mode))
-        run.gives_up_at_once = self.gate == "take_out" and set(hosts).isdisjoint(self.in_play)
+        run.releases_at_once = self.gate == "take_out" and set(hosts).isdisjoint(self.in_play)
         batch = Batch(run, uuid.uuid4().hex[:12], {name: settings.of_host(parsed) for name in hosts})
-        # Hosts that are given up may be put back by anything, which would not know of a ramp.
+        # Hosts that are released may be put back by anything, which would not know of a ramp.
         batch.attach(balancers.balancers(hosts, hostvars)).watch = (
-            Watch(seconds=0) if run.gives_up_at_once else settings.watch(parsed)
+            Watch(seconds=0) if run.releases_at_once else settings.watch(parsed)
         )
         running = {self.host, *([] if self.task.run_once else self.in_play)}
         whole_play = plain(variables["ansible_play_hosts_all"]) if set(hosts).intersection(self.in_play) else []

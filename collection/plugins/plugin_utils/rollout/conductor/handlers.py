@@ -24,13 +24,13 @@ class Handlers:
         self.iterator: Any = None
         # By host: all that are pending, and those of an earlier run that have not been notified in this one.
         self.pending: dict[str, dict[str, None]] = {}
-        self.owed: dict[str, list[str]] = {}
+        self.inherited: dict[str, list[str]] = {}
 
-    def owe(self, host: str, names: list[str]) -> None:
-        self.pending[host], self.owed[host] = dict.fromkeys(names), list(names)
+    def inherit(self, host: str, names: list[str]) -> None:
+        self.pending[host], self.inherited[host] = dict.fromkeys(names), list(names)
 
     def lacking(self) -> dict[str, tuple[str, ...]]:
-        return {host: tuple(names) for host, names in self.owed.items() if names}
+        return {host: tuple(names) for host, names in self.inherited.items() if names}
 
     def _name(self, handler: Any) -> str:
         if not handler.cached_name and "{" in (handler.name or ""):
@@ -65,23 +65,23 @@ class Handlers:
         """Between two tasks. Gives whether more are pending than before."""
         state, pending = self.iterator.host_states[host.name], self.pending.setdefault(host.name, {})
         if state.cur_block >= len(state._blocks) - self.iterator._play.blocks_added:
-            self._notify(host, self.owed.get(host.name, []))
+            self._notify(host, self.inherited.get(host.name, []))
         before = len(pending)
         pending.update(dict.fromkeys(self.notified(host)))
         return len(pending) > before
 
     def task_has_passed(self, host: Any, task: Any) -> None:
-        """An owed handler runs where it would have. Before that, its files may not be mended yet."""
+        """A handler of an earlier run runs where it would have. Before that, its files may not be mended yet."""
         if isinstance(task, Handler) and not action(task).startswith("include_"):
             self.pending.get(host.name, {}).pop(name := self._name(task), None)
-            self.owed[host.name] = [each for each in self.owed.get(host.name, ()) if each != name]
-        elif self.owed.get(host.name) and task.notify:
+            self.inherited[host.name] = [each for each in self.inherited.get(host.name, ()) if each != name]
+        elif self.inherited.get(host.name) and task.notify:
             self._notify(host, self._meant_by([task.notify] if isinstance(task.notify, str) else task.notify))
 
     def _notify(self, host: Any, names: list[str]) -> None:
         by_name = self._by_name() if names else {}
-        for name in {name for name in names if name in self.owed[host.name] and name in by_name}:
-            self.owed[host.name].remove(name)
+        for name in {name for name in names if name in self.inherited[host.name] and name in by_name}:
+            self.inherited[host.name].remove(name)
             for handler in by_name[name]:
                 handler.notify_host(host)
 

@@ -20,7 +20,7 @@ from ..config import inventory
 from ..core.balancer import Balancer
 from ..core.messages import Listed
 from ..core.words import listing
-from ..core.world import Failure, Owed, Part, Played, UserFile
+from ..core.world import Failure, Inherited, Part, Played, UserFile
 from . import enrolment
 from .channel import Answer, End, Interrupt, Job, Pending
 from .client import Client
@@ -140,25 +140,25 @@ class Jobs(Client):
         return inventory.identify(servers, self.hostvars[self.hosts[0]]["groups"]["all"], self.hostvars)
 
     def begin(self, hosts: list[str]) -> list[Balancer] | str | None:
-        """The lists of companions may depend on the batch, so they are read only now."""
+        """The lists of extra hosts may depend on the batch, so they are read only now."""
         if skipped := [name for name in hosts if not self.wrap.meets_conditions(name)]:
             return f"{listing(skipped)}: not rolled, since it {CONDITION}."
         variables = self.wrap.variables(hosts[0], hosts)
-        has_companions = any(name in variables for name in inventory.COMPANIONS)
-        return inventory.companions(hosts, variables, self.hostvars) if has_companions else None
+        has_extra_hosts = any(name in variables for name in inventory.EXTRA_HOSTS)
+        return inventory.extra_hosts(hosts, variables, self.hostvars) if has_extra_hosts else None
 
-    def play(self, part: Part, hosts: list[str], _window: list[str], owed: dict[str, Owed]) -> Played:
+    def play(self, part: Part, hosts: list[str], _window: list[str], inherited: dict[str, Inherited]) -> Played:
         playing = Playing(self.wrap, hosts, self.must_finish or part is not Part.DEPLOY)
-        self._follow_handlers(playing, owed)
+        self._follow_handlers(playing, inherited)
         self._run(self.plays[part], hosts, playing=playing, are_users_tasks=part is Part.DEPLOY)
         failures = {name: failure for name in hosts if (failure := playing.failures.get(name) or self._skipped(name))}
         if failures and self.wrap.switch("any_errors_fatal", hosts[0]):
             playing.end = "The play has any_errors_fatal."
         return Played(failures, playing.end if part is Part.DEPLOY else None, playing.handlers.lacking())
 
-    def _follow_handlers(self, playing: Playing, owed: dict[str, Owed]) -> None:
-        for name, (handlers, are_required) in owed.items():
-            playing.handlers.owe(name, list(handlers))
+    def _follow_handlers(self, playing: Playing, inherited: dict[str, Inherited]) -> None:
+        for name, (handlers, are_required) in inherited.items():
+            playing.handlers.inherit(name, list(handlers))
             if handlers and are_required and not self.wrap.rolls_later(name):
                 playing.need_all_handlers.add(name)
             playing.on_pending = lambda pending: self.conductor.send(Pending(pending))

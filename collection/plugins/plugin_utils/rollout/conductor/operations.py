@@ -107,7 +107,7 @@ def _amend(batch: Batch, word: list[Balancer] | str | None) -> None:
         for balancer in word:
             for known in (each for each in batch.balancers if each.identity == balancer.identity):
                 balancer.entries, balancer.serving, balancer.served = known.entries, known.serving, known.served
-            batch.hosts.update((name, Host(is_companion=True)) for name in balancer.hosts if name not in batch.hosts)
+            batch.hosts.update((name, Host(only_goes_out=True)) for name in balancer.hosts if name not in batch.hosts)
         batch.attach(word)
 
 
@@ -119,7 +119,7 @@ def _conclude(stage: Stage, run: Run) -> Ending:
         lines.append(summary.paused(session.paused_before))
     session.batches_rolled += sum(batch.number <= run.current for batch in run.due())
     for balancer in (each for batch in run.batches for each in batch.balancers):
-        done = (name for name in balancer.in_phase(Phase.DONE) if not balancer.batch.hosts[name].is_companion)
+        done = (name for name in balancer.in_phase(Phase.DONE) if not balancer.batch.hosts[name].only_goes_out)
         session.rolled.setdefault(balancer.identity, {}).update((name, balancer.servers_of(name)) for name in done)
     for line in () if failure else summary.left_alone(run):
         stage.warn(line)

@@ -18,7 +18,7 @@ from .hooks import NOT_WRAPPED, Listeners
 from .tasks import HARMLESS, RUN_ONCE, action, must_run_once, needs_lockstep
 from .wrap import Wrap
 
-OWED_ADVICE = "Run the play that has them, or give this play a handler of each name for one run"
+LACKING_ADVICE = "Run the play that has them, or give this play a handler of each name for one run"
 CHAIN_ADVICE = "Handlers get four passes: define each below the one that notifies it"
 
 
@@ -136,11 +136,12 @@ class Playing:
             return f"see its task {self._last_task[name]!r}"
         if self._count_faults(name) > self._faults[name] or self.iterator.is_failed(host):
             return "see the error above"
-        owed, has_ended_early = self.handlers.owed.get(name), state.cur_block < len(state._blocks) - 1
-        if has_ended_early and (self.must_finish or self.end or owed):
+        inherited, has_ended_early = self.handlers.inherited.get(name), state.cur_block < len(state._blocks) - 1
+        if has_ended_early and (self.must_finish or self.end or inherited):
             return "its tasks were ended early"
-        if owed and name in self.need_all_handlers:
-            return f"the play lacks these handlers, which an earlier run left pending: {listing(owed)}. {OWED_ADVICE}"
+        if inherited and name in self.need_all_handlers:
+            lacking = listing(inherited)
+            return f"the play lacks these handlers, which an earlier run left pending: {lacking}. {LACKING_ADVICE}"
         if notified:
             return f"these handlers were notified and did not run: {listing(notified)}. {CHAIN_ADVICE}"
         return None

@@ -215,7 +215,7 @@ async def _take_out(visit: Visit, memory: Memory, request: Request) -> None:
     await leaving.stop_traffic(batch)
     await leaving.drain(batch)
     await leaving.undo(batch)
-    memory.watcher.expect(batch, [] if run.gives_up_at_once else batch.in_phase(Phase.OUT))
+    memory.watcher.expect(batch, [] if run.releases_at_once else batch.in_phase(Phase.OUT))
     memory.out.update((name, (batch, request)) for name in batch.in_phase(Phase.OUT) if not run.check_mode)
 
 
@@ -257,7 +257,7 @@ async def _put_back(visit: Visit, memory: Memory, request: Request) -> None:
     if is_last := is_last and memory.out.keys().isdisjoint(request.remaining):
         await waiting.after_the_last_batch(run, memory.watcher)
     await _see_to_earlier_failures(visit, memory, batch)
-    await leaving.give_up(batch)
+    await leaving.release_failed(batch)
     if is_last:
         memory.end_watch()
 
@@ -268,7 +268,7 @@ async def _see_to_earlier_failures(visit: Visit, memory: Memory, batch: Batch) -
         failed, memory.watcher.with_failures = memory.watcher.with_failures, []
     for earlier in failed:
         earlier.run.world = visit
-        await leaving.give_up(earlier)
+        await leaving.release_failed(earlier)
         visit.session.note(earlier.run)
         for cause in [*earlier.run.causes, WATCH_STOPS]:
             batch.run.stop(cause)
@@ -280,7 +280,7 @@ def _carry_over(name: str, earlier: Batch, batch: Batch) -> None:
     host.settings, host.watch, batch.hosts[name] = batch.hosts[name].settings, batch.hosts[name].watch, host
     for balancer in batch.balancers_of(name):
         for known in earlier.balancers_of(name):
-            if known.identity == balancer.identity and name in known.entries and not earlier.run.gives_up_at_once:
+            if known.identity == balancer.identity and name in known.entries and not earlier.run.releases_at_once:
                 balancer.entries[name], balancer.touched = known.entries[name], True
 
 

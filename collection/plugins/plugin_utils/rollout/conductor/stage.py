@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core.messages import Listed, Owner, Reply, Request
 from ..core.state import Phase, Run
-from ..core.world import Owed, Part, Played, UserFile
+from ..core.world import Inherited, Part, Played, UserFile
 from ..views import progress
 from . import owner
 from .channel import Interrupt, Job, Peer, Say
@@ -106,8 +106,8 @@ class Stage:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def play(self, part: Part, hosts: list[str], window: list[str], owed: dict[str, Owed]) -> Played:
-        played: Played = await self.ask("play", part, hosts, window, owed)
+    async def play(self, part: Part, hosts: list[str], window: list[str], inherited: dict[str, Inherited]) -> Played:
+        played: Played = await self.ask("play", part, hosts, window, inherited)
         return played
 
     async def run_file(self, host: str, file: UserFile) -> str | None:

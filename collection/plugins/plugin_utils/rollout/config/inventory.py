@@ -17,7 +17,7 @@ from ..core.words import listing
 from . import balancers, spelling
 from .values import HostVars, Problems, given, inventory_hosts, plain, read
 
-COMPANIONS = ("take_out_hosts", "put_back_hosts")
+EXTRA_HOSTS = ("take_out_hosts", "put_back_hosts")
 
 
 def clusters(found: Iterable[Balancer]) -> dict[str, frozenset[str]]:
@@ -91,10 +91,10 @@ def rivals(everyone: Iterable[str], hostvars: HostVars) -> dict[str, set[str]]:
     return found
 
 
-def companions(batch: list[str], variables: Mapping[str, Any], hostvars: HostVars) -> list[Balancer] | str:
+def extra_hosts(batch: list[str], variables: Mapping[str, Any], hostvars: HostVars) -> list[Balancer] | str:
     """The balancers of a batch and of the hosts that go out with it, or else what is wrong with those."""
     try:
-        out, back = (inventory_hosts(read(variables, name) or batch, hostvars) for name in COMPANIONS)
+        out, back = (inventory_hosts(read(variables, name) or batch, hostvars) for name in EXTRA_HOSTS)
         if set(out) != set(back) or not set(out).issuperset(batch):
             raise ValueError("must be the same, and hold the whole batch. For anything else, use the roles")
         found = balancers.balancers(out, hostvars)

@@ -191,7 +191,7 @@ class Balancer:
             self.run.stop(f"Cannot undo the taking out on {self.machine}: {reason(reply)}.")
 
     async def release(self, hosts: list[str]) -> None:
-        """Keep failed hosts out, and give them up."""
+        """Keep failed hosts out, and release them for other runs."""
         timeout = self.batch.settings.take_out_timeout
         reply = await self.ask("release", hosts, {"timeout": min(timeout, 2) if self.run.is_interrupted else timeout})
         self.released.update(hosts if "entries" in reply or not reply.get("failed") else ())
@@ -259,7 +259,7 @@ class Balancer:
             "taken_out": sorted(name for name, host in own.items() if host.taken_out),
             "served": sorted(self.served.intersection(hosts)),
             "entries": [self.entries[name] for name in held if name in self.entries and self.touched],
-            "park": run.gives_up_at_once,
+            "releases": run.releases_at_once,
             "await_certainty": not run.allow_exposure,
         }
         if run.cordoning or (own and all(host.phase is Phase.CORDONED for host in own.values())):

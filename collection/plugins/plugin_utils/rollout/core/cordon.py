@@ -47,7 +47,7 @@ async def uncordon(batch: Batch) -> None:
         # It may have been down when it was cordoned, and must be healthy all the same.
         balancer.served = set(cordoned)
     await returning.put_back(batch, Watcher())
-    await leaving.give_up(batch)
+    await leaving.release_failed(batch)
     for name in () if run.check_mode else batch.in_phase(Phase.DONE):
         if not any(name in each.serving for each in batch.balancers):
             batch.stop(

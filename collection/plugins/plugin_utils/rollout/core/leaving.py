@@ -85,7 +85,7 @@ async def undo(batch: Batch) -> None:
         tell(batch, back, "back in {} as before, without its tasks")
 
 
-async def give_up(batch: Batch) -> None:
+async def release_failed(batch: Batch) -> None:
     """Keep the failed hosts out, and let other runs have them."""
 
     def due(balancer: Balancer) -> list[str]:

@@ -105,7 +105,7 @@ class Request(TypedDict, total=False):
     backups: list[str]
     list_servers: bool
     entries: list[str]
-    park: bool
+    releases: bool
     await_certainty: bool
     share: int
     watched_pools: list[str]

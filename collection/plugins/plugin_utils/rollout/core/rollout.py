@@ -13,7 +13,7 @@ from .balancer import together
 from .state import Batch, Phase, Run
 from .watch import Watcher
 from .words import listing
-from .world import Owed, Part
+from .world import Inherited, Part
 
 UNFINISHED = {
     Phase.OUT: "its tasks were interrupted",
@@ -25,7 +25,7 @@ UNFINISHED = {
 
 
 async def roll(run: Run, begin: Callable[[Batch], Awaitable[None]]) -> None:
-    """`begin` has the last word on a batch: it may add companions, or stop the run."""
+    """`begin` has the last word on a batch: it may add hosts that only go out with it, or stop the run."""
     watcher = Watcher()
     try:
         for batch in run.batches:
@@ -100,10 +100,10 @@ async def _mend(batch: Batch, watcher: Watcher) -> None:
     ]
     if batch.run.rolls_back and failed:
         await leaving.withdraw(batch, failed)
-        await leaving.give_up(batch)
+        await leaving.release_failed(batch)
         await _work(batch, watcher, Part.ROLLBACK, Phase.ROLLING_BACK)
     batch.fail(batch.in_phase(Phase.OUT), "none of the hosts that it went out with came back")
-    await leaving.give_up(batch)
+    await leaving.release_failed(batch)
 
 
 async def _mend_earlier(watcher: Watcher, but: Collection[Batch] = ()) -> None:
@@ -125,7 +125,7 @@ async def _roll_back_the_done(run: Run, watcher: Watcher) -> None:
                 return
             await _work(batch, watcher, Part.ROLLBACK, Phase.ROLLING_BACK)
             batch.fail(batch.in_phase(Phase.ROLLING_BACK), "none of the hosts that it went out with came back")
-            await leaving.give_up(batch)
+            await leaving.release_failed(batch)
             if any(batch.hosts[name].phase is not Phase.ROLLED_BACK for name in hosts):
                 return
             await _mend_earlier(watcher)
@@ -137,14 +137,14 @@ async def _work(batch: Batch, watcher: Watcher, part: Part, phase: Phase) -> Non
         return
     is_deploy = part is Part.DEPLOY
     run = batch.run
-    owed = {
-        name: Owed(batch.hosts[name].handlers or (), name in run.holds)
+    inherited = {
+        name: Inherited(batch.hosts[name].handlers or (), name in run.holds)
         for name in hosts
         if is_deploy and not run.only_rolls_back
     }
-    played = await batch.run.world.play(part, hosts, batch.window if is_deploy else [], owed)
+    played = await batch.run.world.play(part, hosts, batch.window if is_deploy else [], inherited)
     await asyncio.gather(*batch.noting)
-    for name in owed:
+    for name in inherited:
         failure, lacking = played.failures.get(name), played.lacking.get(name, ())
         batch.hosts[name].handlers = failure.handlers if failure else lacking
         if lacking and not failure:
@@ -194,4 +194,4 @@ async def settle(batch: Batch, begun: Collection[str] | None) -> None:
     for phase, why in UNFINISHED.items():
         batch.fail(batch.in_phase(phase), why)
     if begun is not None:
-        await leaving.give_up(batch)
+        await leaving.release_failed(batch)

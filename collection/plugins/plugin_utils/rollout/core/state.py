@@ -51,7 +51,7 @@ class Host:
     settings: Settings = field(default_factory=Settings)
     watch: Watch = field(default_factory=Watch)
     # It only goes out with the batch, as `take_out_hosts` asks.
-    is_companion: bool = False
+    only_goes_out: bool = False
     # This run took it out, so a balancer that has it in service has exposed it.
     taken_out: bool = False
     # It failed in itself, so it must stay out of every balancer.
@@ -91,7 +91,7 @@ class Hold(NamedTuple):
     since: str
     # None in a record of version 1.
     owner: Owner | None
-    # Its owner has not given it up.
+    # Its owner has not released it.
     held: bool
     # False if somebody has put it back by hand.
     out: bool
@@ -110,8 +110,8 @@ class Run:
     take_over: bool = False
     # The user asks for hosts back that a role took out in another run.
     adopts: bool = False
-    # The hosts are not being worked on, so the run gives them up as soon as they are out.
-    gives_up_at_once: bool = False
+    # The hosts are not being worked on, so the run releases them as soon as they are out.
+    releases_at_once: bool = False
     prepares: bool = False
     rolls_back: bool = False
     rolls_back_all: bool = False
@@ -197,7 +197,7 @@ class Batch:
     @property
     def rolled(self) -> dict[str, Host]:
         """The hosts that run the user's tasks."""
-        return {name: host for name, host in self.hosts.items() if not host.is_companion}
+        return {name: host for name, host in self.hosts.items() if not host.only_goes_out}
 
     @property
     def planned(self) -> dict[str, Host]:

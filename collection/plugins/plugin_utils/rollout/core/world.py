@@ -27,7 +27,7 @@ class Failure(NamedTuple):
     handlers: tuple[str, ...] = ()
 
 
-class Owed(NamedTuple):
+class Inherited(NamedTuple):
     """The handlers that an earlier run has left pending on a host."""
 
     handlers: tuple[str, ...]
@@ -39,7 +39,7 @@ class Played(NamedTuple):
     failures: dict[str, Failure]
     # Why Ansible would run no further batch of the play, if it would not.
     end: str | None = None
-    # By host: the owed handlers that the play does not have, and that stay pending.
+    # By host: the inherited handlers that the play does not have, and that stay pending.
     lacking: Mapping[str, tuple[str, ...]] = {}
 
 
@@ -75,8 +75,8 @@ class World(Protocol):
     async def call(self, machine: str, request: Request, check_mode: bool) -> Reply:
         """A failure is in the reply. Unless that is a refusal by the balancer, it has `changed` if it may have."""
 
-    async def play(self, part: Part, hosts: list[str], window: list[str], owed: dict[str, Owed]) -> Played:
-        """`window` has the hosts that may join these while they run. `owed` are the handlers that each must run."""
+    async def play(self, part: Part, hosts: list[str], window: list[str], inherited: dict[str, Inherited]) -> Played:
+        """`window` has the hosts that may join these while they run. `inherited` are earlier runs' handlers."""
 
     async def run_file(self, host: str, file: UserFile) -> str | None:
         """Gives why it failed."""

@@ -39,11 +39,11 @@ def _unfitness(own: Instance, theirs: Instance) -> str | None:
     if theirs["state"] in ("fault", "init"):
         return f"{name} is in {theirs['state'].upper()}"
     if theirs["state"] == "master":
-        return f"it is the master of {name} too, so the two do not hear each other" if is_leading else None
+        return f"it is the master of {name} too, so the two do not receive each other's adverts" if is_leading else None
     if not is_leading:
         return f"{name} is a backup too"
     if not theirs["hears_adverts"]:
-        return f"{name} hears no adverts"
+        return f"{name} receives no adverts"
     if own["source_address"] and theirs["master_address"] != own["source_address"]:
         return f"the master of its {name} is {theirs['master_address']}, and not {own['source_address']}"
     lacking = [address for address in own["addresses"] if address not in theirs["addresses"]]
@@ -87,8 +87,8 @@ def two_masters(machine: str, own: Inspection, peers: Peers, silent: list[str]) 
             (peer, each) for peer, each in theirs if addresses & set(each["addresses"]) or is_same(instance, each)
         ]
         problems += [
-            f"{machine} and {peer} are both the master of {name}: they do not hear each other. See the firewall and "
-            "keepalived.conf."
+            f"{machine} and {peer} are both the master of {name}: they do not receive each other's adverts. "
+            "See the firewall and keepalived.conf."
             for peer, each in sharing
             if each["state"] == "master"
         ]

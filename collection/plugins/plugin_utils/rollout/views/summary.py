@@ -74,7 +74,7 @@ def standing(batches: Sequence[Batch]) -> Standing:
                     else "No balancer keeps a record of it, so a rerun will not run them"
                 )
                 found.remarks.append(f"{name} has handlers pending: {listing(host.handlers)}. {then}.")
-            if host.is_companion:
+            if host.only_goes_out:
                 found.remarks.extend([f"{name} went out with its batch, and is still out."] if out_of else [])
                 continue
             if host.phase in (Phase.DONE, Phase.ROLLED_BACK):

@@ -23,7 +23,7 @@ use crate::{
 };
 
 const RELOAD: Signal = Signal::SIGUSR2;
-/// A master that is idle for so long after the signal, and has no new worker, has given up.
+/// A master that is idle for so long after the signal, and has no new worker, has failed to reload.
 const GIVEN_UP_AFTER: Duration = Duration::from_secs(1);
 /// With a `program`, HAProxy 2.6 never answers a connection that came while it restarted.
 const FIRST_ANSWER: Duration = Duration::from_millis(100);

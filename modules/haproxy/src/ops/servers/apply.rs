@@ -142,11 +142,11 @@ impl Plan {
         Ok(End::Reached)
     }
 
-    /// Servers that serve are given up only for ones that have shown that they can.
+    /// Servers that serve are removed only once the new ones have passed a check.
     fn await_health(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
-        let gives_up = self.each().any(|(_, pool, steps)| steps.leaving(pool).any(Server::is_usable));
+        let removes_one = self.each().any(|(_, pool, steps)| steps.leaving(pool).any(Server::is_usable));
         let (moved, awaits) = (self.moved(), self.desired.awaits_health);
-        if !gives_up && awaits != Some(true) {
+        if !removes_one && awaits != Some(true) {
             let changed =
                 moved.into_iter().chain(self.all(|steps| steps.started.clone())).filter(|_| awaits.is_none());
             return Ok(match self.await_these(changed.collect(), deadline, outcome)? {

@@ -99,7 +99,7 @@ impl Member {
         self.server.state.agent == Switch::Enabled && self.server.state.admin != Admin::Ready
     }
 
-    /// Decides, before its first commands, whether its agent is to be heard anew.
+    /// Decides, before its first commands, whether its agent must answer again.
     fn await_agent(&mut self, desired: &Desired, wanted: Setting) {
         let (server, was_on) = (&self.server, self.server.state.agent == Switch::Enabled);
         // HAProxy does not wait for an agent that cannot be reached, and one that stayed on has shown that.

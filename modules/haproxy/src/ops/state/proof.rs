@@ -1,4 +1,4 @@
-//! What must be heard afresh before a server gets traffic again, where HAProxy would go by an old result. Pure.
+//! The checks and agents that must answer again before a server gets traffic again, where HAProxy would go by an old result. Pure.
 
 use std::time::{Duration, Instant};
 

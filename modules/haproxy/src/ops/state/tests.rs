@@ -281,7 +281,7 @@ fn the_floor_counts_the_servers_that_would_take_traffic() {
     let unresolved = |name, fqdn: &str| {
         with(down(name), |s| (s.state.unresolved, s.state.fqdn) = (true, Some(fqdn.into())))
     };
-    let parked = |name, address: &str| {
+    let disabled_at = |name, address: &str| {
         with(server(name, Maint), |s| {
             (s.state.configured_disabled, s.state.address) = (true, Some(address.into()))
         })
@@ -291,9 +291,14 @@ fn the_floor_counts_the_servers_that_would_take_traffic() {
         (vec![up("a"), up("b")], exactly(Maint), "1", true),
         (vec![up("a"), up("b"), unresolved("c", "x"), unresolved("d", "x")], exactly(Maint), "50%", true),
         (vec![up("a"), up("b"), unresolved("c", "x"), unresolved("d", "y")], exactly(Maint), "50%", false),
-        (vec![up("a"), up("b"), parked("c", "0.0.0.0")], exactly(Maint), "50%", true),
-        (vec![up("a"), up("b"), parked("c", "::1"), parked("d", "::1")], exactly(Maint), "50%", true),
-        (vec![up("a"), up("b"), parked("c", "::1")], exactly(Maint), "50%", false),
+        (vec![up("a"), up("b"), disabled_at("c", "0.0.0.0")], exactly(Maint), "50%", true),
+        (
+            vec![up("a"), up("b"), disabled_at("c", "::1"), disabled_at("d", "::1")],
+            exactly(Maint),
+            "50%",
+            true,
+        ),
+        (vec![up("a"), up("b"), disabled_at("c", "::1")], exactly(Maint), "50%", false),
         (vec![up("a"), up("b")], exactly(Drain), "2", false),
         (vec![up("a"), down("b")], exactly(Maint), "1", false),
         (vec![up("a"), server("b", Drain)], weightless, "1", false),
