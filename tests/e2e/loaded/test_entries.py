@@ -365,3 +365,10 @@ def test_a_map_changes_under_each_of_its_names(make_edge):
     edge = make_edge({"map": "a 1\n"}, proxies=PROXIES.replace("    http-request return status 403", rule))
     assert counts(edge.run(MAP, path=f"{edge.files}//map", entries={"a": 2})) == [True, 0, 1, 0, 1]
     assert (edge.answer("a"), edge.lb.cli(f"show map {edge.files}//map").split()[1:]) == ("2", ["a", "2"])
+
+
+def test_a_first_deploy_keeps_text_that_begins_with_a_semicolon(edge):
+    edge.configure(PROXIES.replace("/acl ", "/new.acl "))
+    ok(edge.run(ACL, path=f"{edge.files}/new.acl", entries=[";jsessionid"]))
+    edge.reload()
+    assert edge.answer(";jsessionid") == "blocked"

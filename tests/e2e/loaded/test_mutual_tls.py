@@ -141,7 +141,7 @@ def test_a_crl_of_version_1_from_openssl_ca(make_edge, folder):
     command = ["openssl", "ca", "-config", "conf", "-cert", "first", "-keyfile", "first"]
     subprocess.run([*command, "-revoke", "b"], cwd=folder, check=True, capture_output=True)
     crl = subprocess.run([*command, "-gencrl"], cwd=folder, check=True, capture_output=True, text=True).stdout
-    ok(site.edge.run(CERT, content=crl, **CRL))
+    ok(site.edge.run(CERT, content=crl + site.second.crl(), **CRL))
     assert "Version 1" in site.edge.lb.cli(f"show ssl crl-file {site.edge.files}/crl.pem")
     assert site.edge.now_and_after_a_reload(site.admitted) == "a"
 
@@ -151,3 +151,28 @@ def test_certificates_of_one_name_keep_their_order(make_edge, folder):
     site = Mutual(make_edge, folder, {"certs/z.pem": Issued("a.test", "www.test").pem})
     ok(site.edge.run(CERT, content=site.crls("b"), **CRL))
     assert site.edge.now_and_after_a_reload(lambda: site.served("a")) == site.edge.www.der
+
+
+@pytest.mark.needs_haproxy(since="3.2")
+def test_the_crl_of_an_intermediate_that_only_clients_send_is_needed(make_edge, folder):
+    site = Mutual(make_edge, folder)
+    issuer = Issued(title="Issuing", issuer=site.first)
+    (folder / "c").write_text(Issued("c", issuer=issuer).pem)
+    site._contexts["c"].load_cert_chain(folder / "c")
+    ok(site.edge.run(CERT, content=site.crls() + issuer.crl(), **CRL))
+    assert site.admitted() == "abc"
+    site.edge.refuses(CERT, "no CRL of /CN=Issuing", content=site.crls(), **CRL)
+    site.edge.refuses(CERT, "older than the loaded", content=site.crls() + issuer.crl(days=(-3, 9)), **CRL)
+    assert site.edge.now_and_after_a_reload(site.admitted) == "abc"
+
+
+@pytest.mark.needs_haproxy(since="3.2")
+def test_a_crl_is_replaced_under_each_of_its_names(make_edge, folder):
+    site = Mutual(make_edge, folder)
+    (site.edge.files / "link.pem").symlink_to("crl.pem")
+    other = "    bind {files}/other.sock ssl verify required ca-file ca.pem crl-file link.pem crt {files}/default.pem\n"
+    site.edge.configure(MUTUAL + other)
+    site.edge.reload()
+    task = CRL | {"path": "link.pem", "content": site.crls("b")}
+    assert [ok(site.edge.run(CERT, **task))["changed"] for _ in range(2)] == [True, False]
+    assert site.edge.now_and_after_a_reload(site.admitted) == "a"

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import PrivateFormat
-from cryptography.x509.oid import ExtendedKeyUsageOID
+from cryptography.x509.oid import AuthorityInformationAccessOID, ExtendedKeyUsageOID
 
 from support.certificates import Issued, handshake, intermediate, root
 from support.edge import PROXIES
@@ -289,3 +289,64 @@ def test_a_larger_buffer_counts_only_once_haproxy_has_it(edge):
     new = Issued("www.test")
     edge.configure(PROXIES + "global\n tune.bufsize 65536\n")
     edge.refuses(CERT, "tune.bufsize", content=new.pem + new.chain * 40)
+
+
+def test_a_key_file_that_links_share_is_not_replaced(make_edge):
+    shared = Issued("www.test")
+    edge = make_edge({"www.pem": shared.leaf + shared.chain, "www.pem.key": shared.key})
+    (edge.files / "certs/twin.pem").write_text(shared.leaf + shared.chain)
+    (edge.files / "certs/twin.pem.key").symlink_to(edge.files / "www.pem.key")
+    edge.reload()
+    edge.refuses(CERT, "twin.pem has its key in", content=Issued("www.test").pem)
+    assert not ok(edge.run(CERT, content=shared.pem))["changed"]
+
+    (edge.files / "certs/twin.pem.key").unlink()
+    (edge.files / "certs/twin.pem.key").symlink_to(edge.pem)
+    edge.pem.write_text(shared.pem)
+    edge.refuses(CERT, "twin.pem has its key in", content=Issued("www.test").pem)
+    edge.refuses(CERT, "www.pem has its key in", path=f"{edge.files}/certs/twin.pem", content=Issued("www.test").pem)
+    assert edge.now_and_after_a_reload(edge.served) == shared.der
+
+
+def test_a_late_renewal_needs_its_chain_too(make_edge):
+    edge = make_edge({"www.pem": Issued("www.test", days=(-9, -1)).pem})
+    new = Issued("www.test", issuer=Issued(title="Next Intermediate", issuer=root()))
+    edge.refuses(CERT, "without its chain", content=new.leaf + new.key)
+    renew(edge, new, content=new.pem)
+
+
+def test_a_new_chain_for_the_served_certificate_is_checked(edge):
+    namesake = Issued(title="Test Intermediate", issuer=root())
+    edge.refuses(
+        CERT, "no certificate of its chain has signed it", content=edge.www.leaf + namesake.leaf + edge.www.key
+    )
+
+
+def test_no_key_goes_into_an_empty_file_that_all_can_read(edge):
+    new, path = Issued("new.test"), edge.files / "certs/new.pem"
+    task = {"path": str(path), "content": new.pem, "crt_list": f"{edge.files}/certs/"}
+    path.touch()
+    path.chmod(0o644)
+    edge.refuses(CERT, "others can read it", **task)
+    path.chmod(0o640)
+    key = edge.files / "certs/new.pem.key"
+    key.touch()
+    key.chmod(0o644)
+    edge.refuses(CERT, "new.pem.key has no key and others can read it", **task)
+    key.unlink()
+    ok(edge.run(CERT, **task))
+    assert edge.now_and_after_a_reload(lambda: edge.served("new.test")) == new.der
+
+
+def test_a_first_certificate_from_a_public_authority_needs_its_chain(make_edge, folder):
+    url = x509.UniformResourceIdentifier("http://issuer.invalid/")
+    access = x509.AuthorityInformationAccess([x509.AccessDescription(AuthorityInformationAccessOID.CA_ISSUERS, url)])
+    edge = make_edge({"www.pem": (it := Issued(title="localhost")).leaf + it.key})
+    new, direct = Issued("www.test", extensions=[access]), Issued("www.test", issuer=root(), extensions=[access])
+    added = {"path": f"{edge.files}/certs/z.pem", "crt_list": f"{edge.files}/certs/"}
+    for task in ({}, added):
+        edge.refuses(CERT, "without its chain", "allow_unverified", content=new.leaf + new.key, **task)
+    (folder / "roots").write_text(root().leaf)
+    trusting = ["env", f"SSL_CERT_FILE={folder}/roots"]
+    ok(edge.run(CERT, trusting, content=direct.leaf + direct.key, _ansible_check_mode=True))
+    renew(edge, new, content=new.pem)

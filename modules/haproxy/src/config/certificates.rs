@@ -137,6 +137,11 @@ impl Configuration {
         files
     }
 
+    /// Whether HAProxy may complete a certificate with a chain from a folder of them.
+    pub fn has_shared_chains(&self) -> bool {
+        self.directives(&["issuers-chain-path"]).next().is_some()
+    }
+
     /// Whether a server presents this certificate.
     pub fn is_client_certificate(&self, name: &str) -> bool {
         let (base, lines) =

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::store::stores;
+use super::store::{Store, stores};
 use crate::config::crt_list::{self, Base};
 use crate::config::{Sources, TlsFiles};
 use crate::ops::loaded::{Place, Processes, Target};
@@ -75,14 +75,19 @@ impl<'a> Catalog<'a> {
         loaded.iter().filter(|other| *other != name && leads_there(other)).cloned().collect()
     }
 
-    /// A certificate in another file than `crt` whose line names this key file too.
-    pub fn other_user_of(&self, key: &Place, crt: &Place) -> Option<&str> {
-        let uses = |it: &&Sources| it.key.as_ref().is_some_and(|its| self.processes.leads_to(its, key));
-        self.declared
-            .iter()
-            .filter(uses)
-            .find(|it| !self.processes.leads_to(&it.crt, crt))
-            .map(|it| it.name.as_str())
+    /// A certificate in another file than `crt` that takes its key from this file too, by its line or by a link.
+    pub fn other_user_of(&self, key: &Place, crt: &Place) -> Result<Option<String>> {
+        let processes = self.processes;
+        let mut names = stores(processes).first().map(Store::contents).transpose()?.unwrap_or_default().names;
+        names.extend(self.listed.iter().cloned());
+        names.extend(self.configured.named(&["crt", "default-crt"]).map(String::from));
+        let mut all = self.declared.iter().cloned().chain(names.iter().map(|name| self.sources(name)));
+        let uses = |it: &Sources| {
+            let beside = processes.configuration().extra_file(&it.crt, "key").filter(|_| it.has_files_beside);
+            let mut files = it.key.iter().chain(&beside).chain([&it.crt]);
+            files.any(|file| processes.leads_to(file, key)) && !processes.leads_to(&it.crt, crt)
+        };
+        Ok(all.find(uses).map(|it| it.name))
     }
 
     /// Whether the configuration itself names this certificate, folder or crt-list.

@@ -32,8 +32,12 @@ pub fn of_certificate(new: &Bundle, old: Option<Old>, now: SystemTime) -> Option
             None => format!("no certificate of its chain has signed it. It needs that of {issuer}"),
         });
     }
-    let Old { shown: old, saved, is_client_certificate } =
-        old.filter(|old| !has_expired(old.shown.expires, now))?;
+    let Old { shown: old, saved, is_client_certificate } = old?;
+    let no_chain = (new.chain.is_empty() && !old.chain.is_empty() && !old.borrows_chain)
+        .then(|| format!("it comes without its chain, and the file has none with {issuer} to keep"));
+    if has_expired(old.expires, now) {
+        return no_chain;
+    }
     // A self-signed certificate is most often a placeholder, which no client verifies.
     let was_signed = old.subject != old.issuer;
     if !was_signed && old.is_shown_whole() {
@@ -44,8 +48,8 @@ pub fn of_certificate(new: &Bundle, old: Option<Old>, now: SystemTime) -> Option
     lost.extend(saved.iter().flat_map(|saved| lost_uses(&new.leaf, &saved.leaf, is_client_certificate)));
     if !lost.is_empty() {
         return Some(format!("it is no longer good for {}", listed(lost, String::from)));
-    } else if new.chain.is_empty() && !old.chain.is_empty() && !old.borrows_chain {
-        return Some(format!("it comes without its chain, and the file has none with {issuer} to keep"));
+    } else if no_chain.is_some() {
+        return no_chain;
     } else if !was_signed || new.chain.is_empty() && old.borrows_chain && may_be(&old.issuer, issuer) {
         return None;
     }
@@ -58,6 +62,15 @@ pub fn of_certificate(new: &Bundle, old: Option<Old>, now: SystemTime) -> Option
             "it leads to {end}, which is neither the root of the old one nor a root that this host trusts"
         )
     })
+}
+
+/// For a certificate with no old one to compare it to. A public authority signs by an intermediate, and says where to
+/// download that, which only some clients do.
+pub fn of_first_certificate(new: &Bundle, now: SystemTime) -> Option<String> {
+    let may_need_chain =
+        new.chain.is_empty() && new.leaf.links_to_issuer() && !new.leaf.has_issued(&new.leaf);
+    let issuer = may_need_chain.then(|| roots::unknown(new, &[], now))??;
+    Some(format!("it comes without its chain, and {issuer} is not a root that this host trusts"))
 }
 
 /// The addresses and purposes that only the old certificate has. HAProxy shows neither.
@@ -102,10 +115,13 @@ pub fn of_crls(new: &[Revocations], live: &[Crl], authorities: &[X509], now: Sys
             return Some(format!("the {issuer} of HAProxy's CA files has not signed it"));
         }
     }
-    let is_trusted = |old: &&Crl| {
-        authorities.is_empty() || authorities.iter().any(|it| may_be(&old.issuer, &it.shown.subject))
+    // An issuer that no CA file has may be an intermediate that clients send, so its CRL counts while it is valid.
+    let is_needed = |old: &&Crl| {
+        !has_expired(old.expires, now)
+            || authorities.is_empty()
+            || authorities.iter().any(|it| may_be(&old.issuer, &it.shown.subject))
     };
-    live.iter().filter(is_trusted).find_map(|old| {
+    live.iter().filter(is_needed).find_map(|old| {
         let successors = new.iter().filter(|it| may_be(&old.issuer, &it.shown.issuer));
         match successors.map(|it| it.shown.issued).max() {
             None => Some(format!("it has no CRL of {}", old.issuer)),

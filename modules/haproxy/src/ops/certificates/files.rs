@@ -145,24 +145,29 @@ impl Files {
             (false, Some(key)) if key.place.path.exists() => Ok(Model::Like(key.place.path.clone())),
             (false, _) => model(),
         };
-        let Some(key) = &self.key else {
-            // A certificate alone is often readable by all.
-            ensure!(
-                crt.has_key() || crt.pem.is_none() || crt.place.is_private(),
-                "{} has no key and others can read it, and no line that this task can read names its key file. Run \
-                 it on HAProxy's host with become, or let only HAProxy read the file",
-                crt.place.path.display()
+        let holder = self.key.as_ref().unwrap_or(crt);
+        let is_key_new = !holder.pem.as_ref().is_some_and(|old| old.keys().is_saved_form_of(&keys));
+        if is_key_new && let Some(other) = catalog.other_user_of(&holder.place, &crt.place)? {
+            bail!(
+                "{other} has its key in {} too, and would not load with a new one. Give each a key file of its own",
+                holder.place.path.display()
             );
-            return Ok(Vec::from_iter(crt.write(pem, model(crt)?)?));
-        };
+        }
+        // A certificate alone is often readable by all, and so is a file that `touch` has made.
+        if !holder.has_key() && holder.place.path.exists() && !holder.place.is_private() {
+            let path = holder.place.path.display();
+            ensure!(
+                holder.pem.is_some() && self.key.is_none(),
+                "{path} has no key and others can read it. Let only HAProxy read the file, or remove it"
+            );
+            bail!(
+                "{path} has no key and others can read it, and no line that this task can read names its key file. \
+                 Run it on HAProxy's host with become, or let only HAProxy read the file"
+            );
+        }
+        let Some(key) = &self.key else { return Ok(Vec::from_iter(crt.write(pem, model(crt)?)?)) };
         let mut writes = Vec::new();
-        if !key.pem.as_ref().is_some_and(|old| old.keys().is_saved_form_of(&keys)) {
-            if let Some(other) = catalog.other_user_of(&key.place, &crt.place) {
-                bail!(
-                    "{other} has its key in {} too, and would not load with a new one. Give each a key file of its own",
-                    key.place.path.display()
-                );
-            }
+        if is_key_new {
             writes.push(Write::new(&key.place, keys.text(), model(key)?)?);
         }
         let keeps_key = crt.has_key() && (is_key_read || crt.place.is_private());

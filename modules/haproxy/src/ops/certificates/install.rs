@@ -83,8 +83,7 @@ impl Install {
         };
         let renewal = Renewal::new(name, given, files.as_ref(), live)?;
         if !allow_unverified {
-            let is_client_certificate = catalog.processes.configuration().is_client_certificate(name);
-            renewal.require_verifiable(name, files.as_ref(), live, is_client_certificate)?;
+            renewal.require_verifiable(name, files.as_ref(), live, catalog.processes.configuration())?;
         }
         (summary.before, summary.after) = (live.cloned(), Some(renewal.bundle.shown()));
         summary.notices.extend(renewal.notices(files.as_ref()));
@@ -147,11 +146,8 @@ impl Install {
         persist: bool,
         summary: &mut Summary,
     ) -> Result<()> {
-        let (processes, Renewal { bundle, old, .. }) = (catalog.processes, &self.renewal);
-        // HAProxy does not tell one chain from another of the same names, but the file does.
-        let certificates = |it: &Bundle| it.pem.without_keys().text().to_owned();
-        let is_other_in_file =
-            persist && old.as_ref().is_some_and(|old| certificates(old) != certificates(bundle));
+        let (processes, bundle) = (catalog.processes, &self.renewal.bundle);
+        let is_other_in_file = persist && self.renewal.is_other_than_saved();
         for (store, (live, listed)) in stores(processes).iter().zip(found) {
             let mut set = is_other_in_file || !live.as_ref().is_some_and(|live| bundle.is(live));
             for alias in &aliases {

@@ -12,6 +12,7 @@ use super::files::Files;
 use super::ocsp;
 use super::pem::Pem;
 use super::summary::Notice;
+use crate::config::Configuration;
 use crate::ops::loaded::Obstacle;
 use crate::reply::Certificate;
 
@@ -62,22 +63,34 @@ impl Renewal {
         Ok(Renewal { pem, bundle, old: files.and_then(Files::bundle), response_date })
     }
 
+    /// HAProxy does not tell one chain from another of the same names, but the file does.
+    pub fn is_other_than_saved(&self) -> bool {
+        let certificates = |it: &Bundle| it.pem.without_keys().text().to_owned();
+        self.old.as_ref().is_some_and(|old| certificates(old) != certificates(&self.bundle))
+    }
+
     pub fn require_verifiable(
         &self,
         name: &str,
         files: Option<&Files>,
         live: Option<&Certificate>,
-        is_client_certificate: bool,
+        configuration: &Configuration,
     ) -> Result<()> {
-        if live.is_some_and(|live| self.bundle.is(live)) {
+        if live.is_some_and(|live| self.bundle.is(live)) && !self.is_other_than_saved() {
             return Ok(());
         }
         // The file tells more than HAProxy does, if it still has the certificate that is served.
         let saved = self.old.as_ref().filter(|old| live.is_none_or(|live| old.leaf.is(live)));
         let shown = live.filter(|live| saved.is_none() || live.is_shown_whole()).cloned();
         let shown = shown.or(saved.map(Bundle::shown));
+        let is_client_certificate = configuration.is_client_certificate(name);
+        let is_first = shown.as_ref().is_none_or(|old| old.is_shown_whole() && old.subject == old.issuer);
+        let serves_own_chain = !is_client_certificate && !configuration.has_shared_chains();
         let old = shown.as_ref().map(|shown| clients::Old { shown, saved, is_client_certificate });
-        let cause = clients::of_certificate(&self.bundle, old, SystemTime::now());
+        let cause = clients::of_certificate(&self.bundle, old, SystemTime::now()).or_else(|| {
+            (is_first && serves_own_chain)
+                .then(|| clients::of_first_certificate(&self.bundle, SystemTime::now()))?
+        });
         let unstapled = self.stale_response(files).filter(|_| clients::must_staple(&self.bundle.leaf));
         let cause = cause
             .or(unstapled.map(|path| format!("it must be stapled, and {} is not for it", path.display())));

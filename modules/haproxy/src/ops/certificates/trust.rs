@@ -25,8 +25,8 @@ pub struct Replacement {
     pem: Pem,
     /// What the file held, to go back to.
     old: Option<Pem>,
-    /// The processes that need it.
-    needs: Vec<usize>,
+    /// Each process that needs it, with each name that it has loaded the file by.
+    needs: Vec<(usize, String)>,
     /// A commit loads the certificates that use the file anew, in no fixed order. These belong behind others.
     followers: Vec<(String, Bundle)>,
     writes: Vec<Write>,
@@ -80,8 +80,17 @@ impl Replacement {
         let old = file.as_ref().and_then(|file| file.pem.clone());
         let saved = old.as_ref().and_then(|old| kind.parse(old).ok()).unwrap_or_default();
         let is_other_in_file = target.persist && old.as_ref().is_some_and(|old| old.text() != pem.text());
-        let needs =
-            (0..found.len()).filter(|process| is_other_in_file || !found[*process].is(&wanted)).collect();
+        let (mut needs, mut is_shown) = (Vec::new(), true);
+        let place = file.as_ref().filter(|_| target.persist).map(|file| &file.place);
+        for (process, store) in stores(processes).into_iter().enumerate().take(found.len()) {
+            let mut names = kind.contents(store)?.names;
+            names.retain(|it| *it == name || place.is_some_and(|place| processes.leads_to(it, place)));
+            for name in names {
+                let held = kind.show(processes, store, &name)?;
+                is_shown &= held.may_be(&wanted);
+                needs.extend((is_other_in_file || !held.is(&wanted)).then_some((process, name)));
+            }
+        }
         let mut replacement = Replacement { kind, name, pem, old, needs, followers: vec![], writes: vec![] };
 
         let before = found.first().unwrap_or(&saved);
@@ -103,8 +112,7 @@ impl Replacement {
         summary.name = replacement.name.clone();
         summary.contents = Some([before.describe(), wanted.describe()]);
         // What HAProxy does not show is sent again to be sure, but is most likely there.
-        let is_likely_there =
-            given.is_some() && !is_other_in_file && found.iter().all(|it| it.may_be(&wanted));
+        let is_likely_there = given.is_some() && !is_other_in_file && is_shown;
         summary.changes_processes = !replacement.needs.is_empty() && !is_likely_there;
         summary.files = replacement.writes.iter().map(|write| write.place.path.clone()).collect();
         Ok(replacement)
@@ -136,11 +144,11 @@ impl Replacement {
     }
 
     fn plan_processes(&mut self, catalog: &Catalog) -> Result<()> {
-        let (processes, Some(&first)) = (catalog.processes, self.needs.first()) else { return Ok(()) };
-        self.setting(processes, &self.pem)?;
-        for process in &self.needs {
+        let (processes, Some(&(first, _))) = (catalog.processes, self.needs.first()) else { return Ok(()) };
+        for (process, name) in &self.needs {
+            self.setting(processes, name, &self.pem)?;
             ensure!(changes_safely(&processes.info(*process).version), unsafe_release(processes, *process));
-            self.has_own_transaction(processes, stores(processes)[*process], &self.pem)?;
+            self.own_transaction(processes, stores(processes)[*process], &self.pem)?;
         }
         let store = stores(processes)[first];
         let (mut orders, show) = (Orders::read(catalog, store, None)?, |name: &str| store.show(name));
@@ -156,53 +164,53 @@ impl Replacement {
         Ok(())
     }
 
-    fn setting(&self, processes: &Processes, pem: &Pem) -> Result<Command> {
-        processes.fit(self.kind.command("set").text(&self.name)?, pem.text())
+    fn setting(&self, processes: &Processes, name: &str, pem: &Pem) -> Result<Command> {
+        processes.fit(self.kind.command("set").text(name)?, pem.text())
     }
 
     fn holds(&self, processes: &Processes, store: Store, name: &str, pem: &Pem) -> Result<bool> {
         Ok(self.kind.show(processes, store, name)?.may_be(&self.kind.parse(pem)?))
     }
 
-    /// Says whether an earlier run of this change has left its transaction open, and refuses another's.
-    fn has_own_transaction(&self, processes: &Processes, store: Store, pem: &Pem) -> Result<bool> {
-        let Some(open) = self.kind.contents(store)?.transaction else { return Ok(false) };
+    /// The name of a transaction that an earlier run of this change has left open. Another's is refused.
+    fn own_transaction(&self, processes: &Processes, store: Store, pem: &Pem) -> Result<Option<String>> {
+        let Some(open) = self.kind.contents(store)?.transaction else { return Ok(None) };
         ensure!(
-            open == self.name && self.holds(processes, store, &format!("*{open}"), pem)?,
+            self.needs.iter().any(|(_, name)| *name == open)
+                && self.holds(processes, store, &format!("*{open}"), pem)?,
             "HAProxy at {} has an open transaction for {open}, and allows only one. Have its owner commit it, \
              or send `{}`",
             store.client.address(),
             self.kind.command("abort").text(&open)?
         );
-        Ok(true)
+        Ok(Some(open))
     }
 
     /// After an error no transaction of ours is open.
-    fn install(&self, processes: &Processes, store: Store, pem: &Pem) -> Result<()> {
-        let run = |verb, success| store.run(self.kind.command(verb).text(&self.name)?, success);
-        let abort = || run("abort", Success::Says(&["Transaction aborted"]));
-        if self.has_own_transaction(processes, store, pem)? {
-            abort()?;
+    fn install(&self, processes: &Processes, store: Store, name: &str, pem: &Pem) -> Result<()> {
+        let run = |verb, name: &str, success| store.run(self.kind.command(verb).text(name)?, success);
+        let abort = |name: &str| run("abort", name, Success::Says(&["Transaction aborted"]));
+        if let Some(open) = self.own_transaction(processes, store, pem)? {
+            abort(&open)?;
         }
-        store.run(self.setting(processes, pem)?, Success::Says(&["transaction created"]))?;
-        run("commit", DONE).inspect_err(|_| drop(abort()))?;
+        store.run(self.setting(processes, name, pem)?, Success::Says(&["transaction created"]))?;
+        run("commit", name, DONE).inspect_err(|_| drop(abort(name)))?;
         let address = store.client.address();
         ensure!(
-            self.holds(processes, store, &self.name, pem)?,
-            "HAProxy at {address} does not hold {} as it was given",
-            self.name
+            self.holds(processes, store, name, pem)?,
+            "HAProxy at {address} does not hold {name} as it was given"
         );
         self.followers.iter().try_for_each(|(name, bundle)| store.install(processes, name, bundle))
     }
 
     pub fn carry_out(&self, processes: &Processes, has_changed: &mut bool) -> Result<()> {
-        let stores = Vec::from_iter(self.needs.iter().map(|process| stores(processes)[*process]));
-        let installed = stores.iter().try_for_each(|store| self.install(processes, *store, &self.pem));
+        let needs = || self.needs.iter().map(|(process, name)| (stores(processes)[*process], name));
+        let installed = needs().try_for_each(|(store, name)| self.install(processes, store, name, &self.pem));
         let outcome = installed.and_then(|()| Write::all(&self.writes, has_changed));
-        for store in stores.into_iter().filter(|_| outcome.is_err()) {
-            let go_back = |old| match self.holds(processes, store, &self.name, old)? {
+        for (store, name) in needs().filter(|_| outcome.is_err()) {
+            let go_back = |old| match self.holds(processes, store, name, old)? {
                 true => Ok(()),
-                false => self.install(processes, store, old),
+                false => self.install(processes, store, name, old),
             };
             *has_changed |= self.old.as_ref().is_none_or(|old| go_back(old).is_err());
         }

@@ -9,10 +9,13 @@ use x509_cert::crl::{CertificateList, TbsCertList};
 use x509_cert::der::asn1::{AnyRef, BitStringRef};
 use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::der::oid::db::rfc5280::ID_AD_CA_ISSUERS;
 use x509_cert::der::oid::db::rfc5912::RSA_ENCRYPTION;
 use x509_cert::der::{Decode, Encode, SliceReader};
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{AuthorityKeyIdentifier, ExtendedKeyUsage, SubjectAltName};
+use x509_cert::ext::pkix::{
+    AuthorityInfoAccessSyntax, AuthorityKeyIdentifier, ExtendedKeyUsage, SubjectAltName,
+};
 use x509_cert::name::Name;
 
 use super::pem::Pem;
@@ -87,6 +90,12 @@ impl X509 {
     pub fn issuer_key_id(&self) -> Option<Vec<u8>> {
         let (_, extension) = self.fields.get_extension::<AuthorityKeyIdentifier>().ok()??;
         Some(extension.key_identifier?.as_bytes().into())
+    }
+
+    /// Whether it says where to download its issuer's certificate.
+    pub fn links_to_issuer(&self) -> bool {
+        let access = self.fields.get_extension::<AuthorityInfoAccessSyntax>().ok().flatten();
+        access.is_some_and(|(_, access)| access.0.iter().any(|it| it.access_method == ID_AD_CA_ISSUERS))
     }
 
     /// The IP addresses among its alternative names.

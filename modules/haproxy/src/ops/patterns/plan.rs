@@ -172,7 +172,9 @@ impl Desired {
         }
         // Until HAProxy has loaded the file, only the entries tell what they are.
         if names.is_empty() {
-            return Ok(lines().filter_map(without_remark).all(is_address));
+            let entries = || lines().filter_map(without_remark);
+            let is_comment = |line: &str| line.starts_with("; ") || line.starts_with('#');
+            return Ok(entries().all(is_address) && (entries().next().is_some() || lines().any(is_comment)));
         }
         names.iter().try_fold(true, |all, name| Ok(all && self.copy(processes, 0, name).holds_addresses()?))
     }
