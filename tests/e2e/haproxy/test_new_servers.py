@@ -83,8 +83,10 @@ def test_it_speaks_as_default_server_says_and_has_its_weight(make_farm, folder, 
         (POOL.replace("{options}", "non-stick"), "cannot set `non-stick`"),
         (POOL.replace("{options}", "\n.if feature(EPOLL)\ndefault-server fall 9\n.endif"), "only HAProxy can decide"),
         (POOL.replace("{web1} check", "{web1} send-proxy"), "they all have `send-proxy`"),
+        (POOL.replace("{web1} check", "{web1} ssl verify none\n server sorry {web3} backup"), "they all have `ssl`"),
+        (POOL.replace("{web1} check", "{web1} proto h2"), "they all have `proto`"),
     ],
-    ids=["not at run time", "unknown", "on each line"],
+    ids=["not at run time", "unknown", "on each line", "on each but a backup", "proto"],
 )
 def test_what_it_cannot_inherit_is_refused(make_farm, proxies, cause):
     farm = make_farm(proxies)

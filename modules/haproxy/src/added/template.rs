@@ -14,8 +14,8 @@ const NOT_AT_RUN_TIME: [&str; 8] =
     ["log-bufsize", "log-proto", "max-reuse", "namespace", "non-stick", "redir", "socks4", "tcp-ut"];
 const TAKES_COOKIE: [u32; 2] = [3, 0];
 /// Where all servers of a backend are spoken to in one of these ways, a new one is unlikely to understand another.
-const PROTOCOLS: [&str; 5] =
-    ["ssl", "send-proxy", "send-proxy-v2", "send-proxy-v2-ssl", "send-proxy-v2-ssl-cn"];
+const PROTOCOLS: [&str; 6] =
+    ["ssl", "proto", "send-proxy", "send-proxy-v2", "send-proxy-v2-ssl", "send-proxy-v2-ssl-cn"];
 /// What a server in the configuration has without being told. HAProxy 2 gives none to one that is added.
 const IDLE_POOL: [&str; 4] = ["pool-max-conn", "-1", "pool-purge-delay", "5s"];
 const NO_COOKIE: &str = "it needs a `cookie`, which HAProxy cannot set at run time before 3.0. Add it with a \
@@ -29,7 +29,7 @@ pub struct Template {
 struct Backend {
     defaults: Vec<String>,
     lines: HashMap<String, Known<Vec<String>>>,
-    /// The keywords that each of its servers has, of `PROTOCOLS`.
+    /// Those of `PROTOCOLS` that each of its active servers has. A backup is often a plain error page.
     protocols: Vec<&'static str>,
     cookie: Cookie,
     is_static: bool,
@@ -48,7 +48,10 @@ impl Backend {
     fn new(NewServers { defaults, declared, cookies, is_static }: NewServers) -> Self {
         let known = declared.iter().filter_map(|(name, words)| Some((name, words.clone().ok()?)));
         let known = Vec::from_iter(known.map(|(name, words)| (name, Keywords(words).in_effect())));
-        let all_have = |keyword: &&str| !known.is_empty() && known.iter().all(|(_, it)| it.has(keyword));
+        let is_spare = |it: &Keywords| it.has("backup") || it.has("disabled");
+        let has_active = known.iter().any(|(_, it)| !is_spare(it));
+        let models = Vec::from_iter(known.iter().filter(|(_, it)| !has_active || !is_spare(it)));
+        let all_have = |keyword: &&str| !models.is_empty() && models.iter().all(|(_, it)| it.has(keyword));
         let values = Vec::from_iter(known.iter().filter_map(|(name, it)| Some((*name, it.value("cookie")?))));
         let cookie = match cookies {
             Cookies::Dynamic => Cookie::Dynamic,
@@ -101,7 +104,11 @@ impl Template {
         if own_line.is_none() {
             let is_unsaid = |keyword: &&&str| !all.has(keyword) && !all.has(&format!("no-{keyword}"));
             if let Some(keyword) = backend.protocols.iter().find(is_unsaid) {
-                return Err(format!("they all have `{keyword}`. Give it `{keyword}` or `no-{keyword}`"));
+                let cure = match *keyword {
+                    "proto" => "`proto NAME`".into(),
+                    _ => format!("`{keyword}` or `no-{keyword}`"),
+                };
+                return Err(format!("they all have `{keyword}`. Give it {cure}"));
             }
             match backend.cookie {
                 _ if all.has("cookie") => {}
@@ -155,6 +162,8 @@ mod tests {
             ("cookie S insert dynamic\nserver a h:1", "", Ok("check")),
             ("server a h:1 send-proxy\nserver b h:1 send-proxy", "", Err("all have `send-proxy`")),
             ("server a h:1 ssl\nserver b h:1", "", Ok("check")),
+            ("server a h:1 ssl\nserver b h:1 backup", "", Err("all have `ssl`")),
+            ("server a h:1 proto fcgi", "", Err("`proto NAME`")),
             ("server a h:1 ssl", "no-ssl", Ok("check")),
             ("default-server ssl no-check-ssl", "", Ok("ssl check")),
             (
