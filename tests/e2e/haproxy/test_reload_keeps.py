@@ -69,6 +69,27 @@ def test_a_table_that_becomes_smaller_is_filled_as_far_as_it_goes(make_farm):
     assert servers_of(farm, reversed(before)) == before
 
 
+@pytest.mark.every_haproxy
+def test_bans_outlast_a_change_to_ipv6_and_any_other_type_is_refused(make_farm):
+    farm = make_farm(STICKY.replace("type string size 100k", "type ip size 100k").replace("sc0 hdr(", "sc0 hdr_ip("))
+    farm.lb.cli("set table bans key 192.0.2.1 data.gpc0 1")
+    edit(farm, "type ip ", "type ipv6 ")
+    ok(reload(farm))
+    assert servers_of(farm, ["192.0.2.1", "192.0.2.2"]) == {"192.0.2.1": None, "192.0.2.2": "web1"}
+    edit(farm, "type ipv6 ", "type string ")
+    assert not failed(reload(farm), "stick table bans changes from type ipv6", "allow_exposure")["changed"]
+    ok(reload(farm, allow_exposure=True))
+
+
+@pytest.mark.every_haproxy
+def test_a_local_peer_hands_bans_on_soon_after_a_start(make_farm):
+    proxies = STICKY.replace("100k", "100k peers p") + f"peers p\n peer here {at(free_address())}\n"
+    farm = make_farm(proxies, mode="-W -db -L here -S {folder}/master.sock")
+    farm.lb.cli("set table bans key banned data.gpc0 1")
+    ok(reload(farm))
+    eventually(lambda: servers_of(farm, ["banned"]) == {"banned": None})
+
+
 def test_reloads_do_not_keep_a_ban_alive(make_farm):
     farm = make_farm(STICKY.replace("100k expire 1h", "100k expire 1s"))
     farm.lb.cli("set table bans key banned data.gpc0 1")

@@ -6,6 +6,8 @@ use super::words::known;
 
 #[derive(Debug, PartialEq)]
 pub struct StickTable {
+    /// The type of its keys, if that is known.
+    pub kind: Option<String>,
     /// HAProxy then hands its entries to the next process by itself.
     pub has_local_peer: bool,
     /// It stores `gpc(N)`, `gpc_rate(N,PERIOD)` or `gpt(N)`.
@@ -35,7 +37,9 @@ pub fn find(sections: &Sections, name: &str, local_peer: Option<&str>) -> Known<
     let peers = peers.map(|peers| lines(&[Kind::Peers], known(peers)?, &["peer", "server"])).transpose()?;
     let is_local = |peer: &Vec<&str>| local_peer.is_none() || peer.get(1).copied() == local_peer;
     let is_array = |word: &&str| ["gpc(", "gpc_rate(", "gpt("].iter().any(|array| word.contains(array));
+    let kind = words.iter().skip_while(|word| **word != "type").nth(1);
     Ok(Some(StickTable {
+        kind: kind.and_then(|word| known(word).ok()).map(String::from),
         has_local_peer: peers.iter().flatten().any(is_local),
         has_arrays: words.iter().any(is_array),
     }))

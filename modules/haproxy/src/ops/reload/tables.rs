@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use sluice_sys::wait::Deadline;
 
 use super::expiry::{Expiry, milliseconds};
 use super::renumbering::Renumbering;
@@ -14,6 +15,8 @@ use crate::runtime::SILENCE;
 use crate::{Client, Command};
 
 const SETS_ARRAYS: [u32; 2] = [3, 2];
+/// A new process waits 5 s for its local peer, and 5 s for the others. Until then it may hand nothing on.
+const RESYNC: Duration = Duration::from_secs(12);
 /// The first counts connections to the old process. No command takes the others, which `server_id` stands in for.
 const NOT_CARRIED: [&str; 3] = ["conn_cur", "server_key", "server_name"];
 
@@ -29,16 +32,27 @@ pub fn choose(
     if tables.is_empty() {
         return Ok((chosen, losses));
     }
-    let peers = client.send_unframed(&[Command::new("show peers")], SILENCE)?;
-    let shared = reply::shared_tables(&peers);
+    let mut shared = HashMap::new();
+    Deadline::after(RESYNC).until(|| -> Result<bool> {
+        shared = reply::shared_tables(&client.send_unframed(&[Command::new("show peers")], SILENCE)?);
+        Ok(tables.iter().all(|table| shared.get(&table.name) != Some(&false)))
+    })?;
     for table in tables {
-        let (has_local_peer, has_arrays) = match next.map(|it| it.stick_table(&table.name)) {
+        let (has_local_peer, has_arrays, kind) = match next.map(|it| it.stick_table(&table.name)) {
             Some(Ok(None)) => continue,
-            Some(Ok(Some(declared))) => (declared.has_local_peer, declared.has_arrays),
-            _ => (true, false),
+            Some(Ok(Some(declared))) => (declared.has_local_peer, declared.has_arrays, declared.kind),
+            _ => (true, false, None),
         };
+        let kind = kind.unwrap_or_else(|| table.kind.clone());
+        if key_prefix(&table.kind, &kind).is_none() {
+            losses.push(format!(
+                "stick table {} changes from type {} to {kind}, so its {} entries would be lost",
+                table.name, table.kind, table.used
+            ));
+            continue;
+        }
         let obstacle = match table.kind.as_str() {
-            _ if has_local_peer && shared.contains(&table.name) => continue,
+            _ if has_local_peer && kind == table.kind && shared.get(&table.name) == Some(&true) => continue,
             "binary" => "has binary keys",
             _ if has_arrays && !info.is_at_least(SETS_ARRAYS) => "stores arrays",
             _ => {
@@ -53,6 +67,14 @@ pub fn choose(
         ));
     }
     Ok((chosen, losses))
+}
+
+/// What makes a key of the old type one of the new type. `None` if nothing does.
+fn key_prefix(old: &str, new: &str) -> Option<&'static str> {
+    match (old, new) {
+        ("ip", "ipv6") => Some("::ffff:"),
+        _ => (old == new).then_some(""),
+    }
 }
 
 pub fn dump(client: &Client, table: &Table) -> Result<String> {
@@ -75,9 +97,9 @@ pub fn fill(
     let present = client.query(Command::new("show table"), reply::tables)?;
     let (expiry, now) = (expiries.remove(&table.name).unwrap_or_default(), milliseconds(SystemTime::now()));
     entries.retain(|entry| expiry.end_of(entry, read).is_none_or(|end| end > now));
-    let Some(new) = present.iter().find(|it| (&it.name, &it.kind) == (&table.name, &table.kind)) else {
-        return Ok(0);
-    };
+    let Some(new) = present.iter().find(|it| it.name == table.name) else { return Ok(0) };
+    let Some(prefix) = key_prefix(&table.kind, &new.kind) else { return Ok(0) };
+    entries.iter_mut().flat_map(|it| &mut it.key).for_each(|key| key.insert_str(0, prefix));
     // A table that has become smaller gets the entries that were used last.
     if entries.len() > new.size {
         entries.sort_by_cached_key(|entry| Reverse(expiry.end_of(entry, read)));

@@ -1,5 +1,6 @@
 //! `show table` and `show peers`. No error quotes an entry, since its key may be a secret.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::{Result, number, text, unexpected};
@@ -86,18 +87,21 @@ fn unescape(key: &str) -> Option<String> {
     String::from_utf8(bytes).ok()
 }
 
-/// From `show peers`, the tables that have peers. HAProxy drops a `peers` section that lacks the local one.
-pub fn shared_tables(reply: &[u8]) -> Vec<String> {
-    let name = |line: &str| {
-        Some(
-            line.trim_start()
-                .strip_prefix("table:")?
-                .split(' ')
-                .find_map(|it| it.strip_prefix("id="))?
-                .into(),
-        )
-    };
-    text(reply).lines().filter_map(name).collect()
+/// From `show peers`, the tables that have peers, and whether each has finished learning from them. HAProxy drops a
+/// `peers` section that lacks the local one.
+pub fn shared_tables(reply: &[u8]) -> HashMap<String, bool> {
+    const LOCAL_AND_REMOTE_RESYNC: u32 = 0b11;
+    let (mut tables, mut has_learned) = (HashMap::new(), false);
+    for line in text(reply).lines() {
+        let field = |label| line.split(' ').find_map(|it| it.strip_prefix(label));
+        if field("resync_timeout=").is_some() {
+            let flags = field("flags=0x").and_then(|it| u32::from_str_radix(it, 16).ok());
+            has_learned = flags.is_some_and(|it| it & LOCAL_AND_REMOTE_RESYNC == LOCAL_AND_REMOTE_RESYNC);
+        } else if line.trim_start().starts_with("table:") {
+            tables.extend(field("id=").map(|name| (name.into(), has_learned)));
+        }
+    }
+    tables
 }
 
 /// From `show table`, the keys of the clients that stick to this server.
