@@ -244,6 +244,14 @@ notes:
   - >-
     HAProxy shows only the names in a chain, so a task without O(src) or O(content) misses a new chain of the
     same names. Of a certificate with an Ed25519 key, it shows only the serial and the expiry.
+  - >-
+    If the old certificate is self-signed or has expired, the new one's names and root are not compared with
+    it. A certificate without a chain is refused if it names a URL for its issuer, and the host does not trust
+    that issuer.
+  - >-
+    It refuses to put a key into a file that has none and that everybody can read.
+  - >-
+    A CA file or a CRL that HAProxy has loaded under several names changes under each.
 """
 
 EXAMPLES = r"""

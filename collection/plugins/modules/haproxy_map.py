@@ -232,6 +232,8 @@ notes:
   - >-
     Old workers keep what they had. Without a master socket, the task misses a reload that another program
     starts just as it ends.
+  - >-
+    Until HAProxy has loaded an ACL, it counts as a list of addresses only if every entry is one.
 """
 
 EXAMPLES = r"""

@@ -168,6 +168,10 @@ notes:
     and stick tables, until the new one has them. C(NAME.changed.json) has the servers that were set since a
     reload was killed, and C(NAME.expiry.json) the expiry of carried entries. NAME is the master's process id
     and start time, or a hash of the stats socket.
+  - >-
+    It refuses to change the type of a stick table that has entries, except from C(ip) to C(ipv6). A process
+    that has just started may not hand a table on to its local peer, so the task waits up to 12 seconds for
+    that.
 """
 
 EXAMPLES = r"""

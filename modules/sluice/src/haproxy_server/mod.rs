@@ -32,8 +32,8 @@ const SPEC: Spec = Spec {
         "Adding and deleting need HAProxy 2.5 or later. Adding needs an algorithm that is not static, and deleting a \
          server that the configuration does not refer to, by C(track), C(use-server) or C(resolvers). Check mode does \
          not see those refusals, nor a wrong keyword.",
-        "A new server's cookie is the C(dynamic) one, or its name if the other servers' cookies are their names. If \
-         every other server has C(ssl), C(send-proxy) or another cookie on its own line, give that in O(options). A \
+        "A new server's cookie is the C(dynamic) one, or its name if the other servers' cookies are their names. If every active server has \
+         C(ssl), C(proto), C(send-proxy) or another cookie on its own line, give that in O(options). A \
          keyword that HAProxy cannot set at run time, such as C(non-stick), or C(cookie) before 3.0, needs a reload.",
         "A listed server that has been down since the last reload counts as new, and holds up deletions. Any that is \
          down holds up moves. Disable it, or take it off the list.",

@@ -45,6 +45,7 @@ pub const NOTES: &[&str] = &[
      and may have 14,900 bytes, or less under a smaller C(tune.bufsize). A diff shows 500 entries.",
     "Old workers keep what they had. Without a master socket, the task misses a reload that another program \
      starts just as it ends.",
+    "Until HAProxy has loaded an ACL, it counts as a list of addresses only if every entry is one.",
 ];
 
 options! {
