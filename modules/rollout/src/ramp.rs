@@ -58,6 +58,7 @@ mod tests {
             agent: None,
             weight,
             hold: None,
+            cordon: None,
         }
     }
 

@@ -133,7 +133,8 @@ impl Plan {
         if self.desired.step.only_reads() {
             return Ok(End::Reached);
         }
-        if !self.record.is_locked() && !(self.decision.entries.is_empty() && self.unfinished().is_empty()) {
+        let has_content = !self.decision.entries.is_empty() || !self.unfinished().is_empty();
+        if has_content && !self.record.is_locked() {
             // There was no folder to lock, so another rollout may have acted since the observation.
             let record = Record::create(&self.desired.record_folder)?;
             self = Self::with_record(self.desired, self.balancer, record, journal)?;
