@@ -350,3 +350,18 @@ def test_a_first_certificate_from_a_public_authority_needs_its_chain(make_edge, 
     trusting = ["env", f"SSL_CERT_FILE={folder}/roots"]
     ok(edge.run(CERT, trusting, content=direct.leaf + direct.key, _ansible_check_mode=True))
     renew(edge, new, content=new.pem)
+
+
+def dh_parameters(bits):
+    command = ["openssl", "genpkey", "-genparam", "-algorithm", "DH", "-pkeyopt", f"group:ffdhe{bits}"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_dh_parameters_are_kept_unless_the_renewal_has_its_own(make_edge):
+    """It reads them from the file, since not every OpenSSL offers DHE to a client."""
+    old, own = dh_parameters(3072), dh_parameters(4096)
+    edge = make_edge({"www.pem": Issued("www.test").pem + old})
+    for given, expected in [("", old), (own, own)]:
+        new = Issued("www.test")
+        renew(edge, new, content=new.pem + given)
+        assert edge.pem.read_text() == new.pem + expected

@@ -76,6 +76,10 @@ impl Pem {
         self.only(self.blocks().filter(|(label, _)| label.ends_with("CERTIFICATE")).skip(1))
     }
 
+    pub fn dh_parameters(&self) -> Pem {
+        self.only(self.blocks().filter(|(label, _)| label.ends_with("DH PARAMETERS")))
+    }
+
     pub fn has_key(&self) -> bool {
         !self.keys().text.is_empty()
     }

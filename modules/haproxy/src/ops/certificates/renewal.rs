@@ -17,7 +17,7 @@ use crate::ops::loaded::Obstacle;
 use crate::reply::Certificate;
 
 pub struct Renewal {
-    /// As it was given, with any chain that is kept.
+    /// As it was given, with any chain and DH parameters that are kept.
     pub pem: Pem,
     pub bundle: Bundle,
     /// What the files held, to go back to.
@@ -52,6 +52,13 @@ impl Renewal {
             if let Some(whole) = parse(&with_old_chain).ok().filter(|it| it.signers().next().is_some()) {
                 (pem, bundle) = (with_old_chain, whole);
             }
+        }
+        let parameters = files.and_then(|files| files.crt.pem.as_ref()).map(Pem::dh_parameters);
+        if let Some(kept) =
+            parameters.filter(|it| !it.text().is_empty() && pem.dh_parameters().text().is_empty())
+        {
+            pem = pem.joined(&kept);
+            bundle = parse(&pem)?;
         }
         if let Some(files) = files {
             files.staple(&mut bundle, live.is_some_and(|live| live.borrows_chain))?;
