@@ -365,3 +365,21 @@ def test_dh_parameters_are_kept_unless_the_renewal_has_its_own(make_edge):
         new = Issued("www.test")
         renew(edge, new, content=new.pem + given)
         assert edge.pem.read_text() == new.pem + expected
+
+
+def test_a_new_certificate_does_not_displace_the_default_of_its_folder(make_edge):
+    proxies = PROXIES.replace("crt {files}/default.pem crt-list {files}/crt.list ", "")
+    edge, new = make_edge(proxies=proxies), Issued("new.test")
+    task = {"path": f"{edge.files}/certs/a.pem", "crt_list": f"{edge.files}/certs", "content": new.pem}
+    edge.refuses(CERT, "m.pem", "sorts later", "allow_unverified", **task)
+    edge.refuses(CERT, "sorts later", path=task["path"], content=new.pem, allow_unloaded=True)
+    for harmless in ({"allow_unverified": True}, {"content": Issued("*.test").pem}):
+        ok(edge.run(CERT, **task | harmless, _ansible_check_mode=True))
+    ok(edge.run(CERT, **task | {"path": f"{edge.files}/certs/z.pem"}))
+    edge.reload()
+    command = ["openssl", "s_client", "-unix", edge.files / "tls.sock", "-noservername"]
+    said = subprocess.run(command, input="", capture_output=True, text=True, timeout=20, check=False).stdout
+    assert re.search("subject=.*m.test", said)
+    for words in (" ssl strict-sni ", " ssl crt {files}/default.pem "):
+        edge.configure(proxies.replace(" ssl ", words))
+        ok(edge.run(CERT, **task, _ansible_check_mode=True))

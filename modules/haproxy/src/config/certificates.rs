@@ -152,14 +152,23 @@ impl Configuration {
 
     /// For each `bind` line, the certificates, folders and crt-lists that it names, in their order.
     pub fn bound_certificates(&self) -> impl Iterator<Item = Vec<&str>> {
-        self.directives(&["bind"]).map(|line| {
-            let pairs = line.words.windows(2);
-            pairs
-                .filter(|pair| ["crt", "default-crt", "crt-list"].contains(&pair[0]))
-                .map(|pair| pair[1])
-                .collect()
+        self.directives(&["bind"]).map(|line| certificates_of(&line.words))
+    }
+
+    /// The same, for the lines that serve their first certificate to clients without a known SNI.
+    pub fn bound_with_default(&self) -> impl Iterator<Item = Vec<&str>> {
+        let defaults = Vec::from_iter(self.directives(&["ssl-default-bind-options"]).flat_map(|it| it.words));
+        self.directives(&["bind"]).filter_map(move |line| {
+            let last =
+                defaults.iter().chain(&line.words).rfind(|it| ["strict-sni", "no-strict-sni"].contains(it));
+            (last != Some(&"strict-sni")).then(|| certificates_of(&line.words))
         })
     }
+}
+
+fn certificates_of<'a>(bind: &[&'a str]) -> Vec<&'a str> {
+    let pairs = bind.windows(2).filter(|pair| ["crt", "default-crt", "crt-list"].contains(&pair[0]));
+    pairs.map(|pair| pair[1]).collect()
 }
 
 #[cfg(test)]

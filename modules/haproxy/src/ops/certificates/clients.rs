@@ -73,6 +73,18 @@ pub fn of_first_certificate(new: &Bundle, now: SystemTime) -> Option<String> {
     Some(format!("it comes without its chain, and {issuer} is not a root that this host trusts"))
 }
 
+/// For a certificate that would become the default in place of `old`, whose file is `name`.
+pub fn of_new_default(new: &Bundle, name: &str, old: &Certificate, now: SystemTime) -> Option<String> {
+    let is_placeholder = has_expired(old.expires, now) || old.is_shown_whole() && old.subject == old.issuer;
+    let is_covered = !old.names.is_empty() && old.names.iter().all(|it| cover(&new.leaf.shown.names, it));
+    (!is_placeholder && !is_covered).then(|| {
+        format!(
+            "a reload would load it first, and serve it in place of the default certificate {name} to clients without \
+             SNI. Give it a file name that sorts later, or name the default first on the `bind` line"
+        )
+    })
+}
+
 /// The addresses and purposes that only the old certificate has. HAProxy shows neither.
 fn lost_uses(new: &X509, old: &X509, is_client_certificate: bool) -> Vec<String> {
     let addresses = old.addresses().into_iter().filter(|it| !new.addresses().contains(it));

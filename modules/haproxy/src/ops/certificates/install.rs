@@ -1,11 +1,14 @@
 //! Puts a certificate into every process, into a crt-list, and into the files.
 
+use std::time::SystemTime;
+
 use anyhow::{Context, Result, ensure};
 
 use super::bundle::Bundle;
 use super::catalog::{Catalog, List};
+use super::clients;
 use super::files::{self, Files};
-use super::order::Orders;
+use super::order::{Orders, displaced_defaults};
 use super::pem::Pem;
 use super::renewal::Renewal;
 use super::store::{Store, stores};
@@ -84,6 +87,9 @@ impl Install {
         let renewal = Renewal::new(name, given, files.as_ref(), live)?;
         if !allow_unverified {
             renewal.require_verifiable(name, files.as_ref(), live, catalog.processes.configuration())?;
+            if target.persist && live.is_none() {
+                require_same_default(catalog, name, &renewal.bundle)?;
+            }
         }
         (summary.before, summary.after) = (live.cloned(), Some(renewal.bundle.shown()));
         summary.notices.extend(renewal.notices(files.as_ref()));
@@ -300,4 +306,14 @@ impl Install {
             Ok(())
         }
     }
+}
+
+fn require_same_default(catalog: &Catalog, name: &str, new: &Bundle) -> Result<()> {
+    let Some(&store) = stores(catalog.processes).first() else { return Ok(()) };
+    for old in displaced_defaults(catalog, store, name)? {
+        if let Some(cause) = clients::of_new_default(new, &old, &store.show(&old)?, SystemTime::now()) {
+            return Err(Obstacle::Unverified { name: name.into(), cause }.into());
+        }
+    }
+    Ok(())
 }

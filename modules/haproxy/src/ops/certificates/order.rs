@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 
 use super::bundle::Bundle;
-use super::catalog::Catalog;
+use super::catalog::{Catalog, is_loaded_from_folder};
 use super::files::Files;
 use super::store::Store;
 use crate::config::crt_list::filters;
@@ -171,6 +171,40 @@ impl Orders {
         }
         Ok(())
     }
+}
+
+/// The default certificates whose place a new file would take at the next reload, which reads a folder by the alphabet.
+pub fn displaced_defaults(catalog: &Catalog, store: Store, name: &str) -> Result<Vec<String>> {
+    let (lists, loaded) = (store.lists()?, store.contents()?.names);
+    let Some(folder) = lists.iter().find(|list| is_loaded_from_folder(name, list)) else {
+        return Ok(Vec::new());
+    };
+    let configuration = catalog.processes.configuration();
+    let mut binds = Vec::from_iter(configuration.bound_with_default());
+    // Where the configuration cannot be read, the folder may come first.
+    if configuration.bound_certificates().next().is_none() {
+        binds.push(vec![folder]);
+    }
+    let mut displaced = Vec::new();
+    for bound in binds {
+        let mut is_ahead = false;
+        for given in bound {
+            let first = match catalog.base.among(given, &lists) {
+                Some(list) if list == *folder => {
+                    let first = store.list(&list)?.into_iter().map(|it| it.name).min();
+                    is_ahead = first.as_deref().is_none_or(|first| name < first);
+                    first
+                }
+                Some(list) => store.list(&list)?.into_iter().next().map(|it| it.name),
+                None => Some(catalog.base.among(given, &loaded).unwrap_or(given.into())),
+            };
+            if let Some(first) = first {
+                displaced.extend(Some(first).filter(|first| is_ahead && loaded.contains(first)));
+                break;
+            }
+        }
+    }
+    Ok(displaced)
 }
 
 fn note(rivals: &mut Vec<Rival>, name: &str, served: &str, is_earlier: bool) {
