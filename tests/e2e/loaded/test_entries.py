@@ -372,3 +372,19 @@ def test_a_first_deploy_keeps_text_that_begins_with_a_semicolon(edge):
     ok(edge.run(ACL, path=f"{edge.files}/new.acl", entries=[";jsessionid"]))
     edge.reload()
     assert edge.answer(";jsessionid") == "blocked"
+
+
+def test_a_first_deploy_refuses_a_line_that_would_fail_the_reload(edge):
+    path, proxies = f"{edge.files}/new.acl", PROXIES.replace("/acl ", "/new.acl ")
+    for line in ("<html> # oops", "192.0.2.0/33", "192.0.2.1 - 192.0.2.9"):
+        edge.refuses(ACL, line, path=path, content=f"{PUBLISHED}{line}\n", allow_unloaded=True)
+    for expression in ("src", "req.hdr_ip(key,-1)", "req.fhdr(key) -m ip"):
+        edge.configure(proxies.replace("req.fhdr(key) -m {acl}", expression))
+        edge.refuses(ACL, "Not Found", path=path, content="Not Found\n")
+    ok(edge.run(ACL, path=path, content=PUBLISHED))
+    edge.reload()
+    assert edge.answer("192.0.2.5") == "blocked"
+    edge.configure(PROXIES.replace("/acl ", "/text.acl "))
+    ok(edge.run(ACL, path=f"{edge.files}/text.acl", content=f"{PUBLISHED}word\n"))
+    edge.reload()
+    assert edge.answer("word") == "blocked"

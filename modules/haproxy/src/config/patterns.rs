@@ -34,6 +34,21 @@ impl Configuration {
         self.directives(&[]).any(|line| line.words.windows(2).any(names_it))
     }
 
+    /// Whether HAProxy will read this ACL file as addresses. `None` if the lines that name it do not show that.
+    pub fn acl_holds_addresses(&self, name: &str) -> Option<bool> {
+        let mut uses = Vec::new();
+        for line in self.directives(&[]) {
+            for (place, pair) in line.words.windows(2).enumerate() {
+                if pair[0] == "-f" && Self::pattern_file(pair[1]) == name {
+                    let start =
+                        line.words[..place].iter().rposition(|word| *word == "{").map_or(2, |it| it + 1);
+                    uses.push(line.words.get(start..place).and_then(matches_addresses));
+                }
+            }
+        }
+        uses.iter().copied().find(|it| *it == Some(true)).or_else(|| uses.into_iter().min()).flatten()
+    }
+
     /// The rules that choose a backend by this map, directly or through a variable. One that computes the name in
     /// some further way is left out.
     pub fn routes(&self, map: &str) -> Vec<Route<'_>> {
@@ -73,6 +88,18 @@ impl Configuration {
             .filter(|section| section.name == name || known(&section.name).is_err())
             .any(|section| self.sections.is_enabled(section) != Ok(false))
     }
+}
+
+/// For an ACL's expression and its flags.
+fn matches_addresses(words: &[&str]) -> Option<bool> {
+    const GIVE_ADDRESSES: [&str; 9] =
+        ["src", "dst", "fc_src", "fc_dst", "hdr_ip", "req.hdr_ip", "res.hdr_ip", "url_ip", "ipmask"];
+    if let Some(pair) = words.windows(2).rfind(|pair| pair[0] == "-m") {
+        return known(pair[1]).ok().map(|method| method == "ip");
+    }
+    let expression = words.first()?;
+    let bare = expression.strip_suffix(')').and_then(|it| it.rsplit_once('(')).map_or(*expression, |it| it.0);
+    GIVE_ADDRESSES.contains(&bare.rsplit(',').next()?).then_some(true)
 }
 
 fn first_argument(arguments: &str) -> &str {

@@ -1,6 +1,6 @@
 //! Entries as text: a line for each, as `show map` prints them and a payload takes them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result, bail, ensure};
 use foldhash::{HashSet, HashSetExt};
@@ -23,6 +23,17 @@ pub fn quoted(text: &str, is_secret: bool) -> String {
 /// An address, with any mask.
 pub(super) fn is_address(word: &str) -> bool {
     word.split('/').next().is_some_and(|address| address.parse::<IpAddr>().is_ok())
+}
+
+/// An address with no mask, or with one that HAProxy can read.
+pub(super) fn is_network(entry: &str) -> bool {
+    let (address, mask) = entry.split_once('/').unwrap_or((entry, "0"));
+    let is_within = |most| mask.parse::<u8>().is_ok_and(|bits| bits <= most);
+    match address.parse() {
+        Ok(IpAddr::V4(_)) => is_within(32) || mask.parse::<Ipv4Addr>().is_ok(),
+        Ok(IpAddr::V6(_)) => is_within(128),
+        Err(_) => false,
+    }
 }
 
 /// A line of a published list of addresses, without its comment or further columns. `None` if it is all comment.

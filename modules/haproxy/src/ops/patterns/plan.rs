@@ -6,7 +6,7 @@ use super::backends::Backends;
 use super::copy::{self, Copy};
 use super::decide::{self, Wish};
 use super::file::File;
-use super::listing::{BYTE_ORDER_MARK, Kind, Listing, is_address, quoted, without_remark};
+use super::listing::{BYTE_ORDER_MARK, Kind, Listing, is_address, is_network, quoted, without_remark};
 use crate::config::Configuration;
 use crate::ops::loaded::{Obstacle, Place, Processes, Target};
 use crate::reply::Entries;
@@ -113,11 +113,16 @@ impl Desired {
         let file = File::parse(kind, bytes.as_deref().unwrap_or_default());
         let file = file.with_context(|| format!("cannot use {name}"))?;
         let in_file = Vec::from_iter(file.entries.lines());
-        let bare = self.has_remarks(processes, &names, &in_file)?.then(|| self.wish.without_remarks());
+        let awaits_addresses = names.is_empty() && self.will_hold_addresses(processes, &in_file);
+        let has_remarks = awaits_addresses || self.has_remarks(processes, &names, &in_file)?;
+        let bare = has_remarks.then(|| self.wish.without_remarks());
         let wish = bare.as_ref().unwrap_or(&self.wish);
         let readable =
             in_file.iter().filter_map(|line| if bare.is_some() { without_remark(line) } else { Some(line) });
         let saved = wish.applied_to(kind, readable.collect());
+        if awaits_addresses {
+            self.require_addresses(&saved, &in_file)?;
+        }
 
         for process in 0..processes.clients().len() {
             for copy in names.iter().map(|name| self.copy(processes, process, name)) {
@@ -164,17 +169,41 @@ impl Desired {
         Ok(Decision { wish: bare, place, ..decision })
     }
 
-    /// Whether this is an ACL of addresses, of which some line says more than HAProxy can read.
+    /// For a file that HAProxy has not loaded. Where the configuration does not tell, most entries decide.
+    fn will_hold_addresses(&self, processes: &Processes, in_file: &[&str]) -> bool {
+        let lines = || self.wish.given().chain(in_file.iter().copied());
+        let by_entries = || match lines().filter_map(without_remark).count() {
+            0 => lines().any(|line| line.starts_with("; ") || line.starts_with('#')),
+            all => 2 * lines().filter_map(without_remark).filter(|it| is_address(it)).count() > all,
+        };
+        self.kind == Kind::Acl
+            && processes.configuration().acl_holds_addresses(self.name()).unwrap_or_else(by_entries)
+    }
+
+    /// A host name that the file has already may stay, since HAProxy resolves it when it starts.
+    fn require_addresses(&self, entries: &[&str], in_file: &[&str]) -> Result<()> {
+        let is_host = |it: &str| it.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+        let is_wrong = |it: &&str| !(is_network(it) || is_host(it) && in_file.contains(it));
+        let Some(place) = entries.iter().position(is_wrong) else { return Ok(()) };
+        let mut lines = self.wish.given().chain(in_file.iter().copied());
+        let line = lines.find(|line| without_remark(line) == Some(entries[place])).unwrap_or(entries[place]);
+        bail!(
+            "{} is a list of addresses, and HAProxy would fail to load its entry {}, the line {}. Correct or remove \
+             that line. If the list is text, give its ACL a match method such as `-m str` in the configuration first",
+            self.name(),
+            place + 1,
+            quoted(line, self.is_secret)
+        )
+    }
+
+    /// Whether this is a loaded ACL of addresses, of which some line says more than HAProxy can read.
     fn has_remarks(&self, processes: &Processes, names: &[String], in_file: &[&str]) -> Result<bool> {
         let lines = || self.wish.given().chain(in_file.iter().copied());
-        if self.kind == Kind::Map || lines().all(|line| without_remark(line) == Some(line)) {
+        if self.kind == Kind::Map
+            || names.is_empty()
+            || lines().all(|line| without_remark(line) == Some(line))
+        {
             return Ok(false);
-        }
-        // Until HAProxy has loaded the file, only the entries tell what they are.
-        if names.is_empty() {
-            let entries = || lines().filter_map(without_remark);
-            let is_comment = |line: &str| line.starts_with("; ") || line.starts_with('#');
-            return Ok(entries().all(is_address) && (entries().next().is_some() || lines().any(is_comment)));
         }
         names.iter().try_fold(true, |all, name| Ok(all && self.copy(processes, 0, name).holds_addresses()?))
     }
