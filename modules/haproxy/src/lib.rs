@@ -3,6 +3,7 @@
 
 mod added;
 pub mod config;
+mod deleted;
 mod identity;
 mod lock;
 mod name;

@@ -27,12 +27,26 @@ const KEPT_AT_LEAST: Duration = Duration::from_secs(24 * 3600);
 pub enum Kind {
     /// The servers that were added at run time.
     Servers,
+    /// The configured servers that were deleted at run time.
+    Deleted,
     /// What a reload has yet to give to the new process.
     Reload,
     /// The servers and backends that tasks have set since that reload was cut short.
     Changed,
     /// When the entries that a reload put into stick tables were to expire.
     Expiry,
+}
+
+impl Kind {
+    fn word(self) -> &'static str {
+        match self {
+            Kind::Servers => "servers",
+            Kind::Deleted => "deleted",
+            Kind::Reload => "reload",
+            Kind::Changed => "changed",
+            Kind::Expiry => "expiry",
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,13 +74,12 @@ impl Notes {
     }
 
     fn path(&self, kind: Kind) -> Option<PathBuf> {
-        let kind = match kind {
-            Kind::Servers => "servers",
-            Kind::Reload => "reload",
-            Kind::Changed => "changed",
-            Kind::Expiry => "expiry",
-        };
-        Some(self.folder.as_ref()?.join(format!("{}.{kind}.json", self.name)))
+        Some(self.folder.as_ref()?.join(format!("{}.{}.json", self.name, kind.word())))
+    }
+
+    /// For a note that parallel tasks read and rewrite.
+    pub fn lock(&self, kind: Kind) -> Result<Lock> {
+        Lock::acquire(&format!("haproxy-{}-{}", kind.word(), self.name))
     }
 
     fn existing(&self, kind: Kind) -> Option<PathBuf> {
@@ -108,7 +121,7 @@ impl Notes {
         if self.existing(Kind::Reload).is_none() {
             return Ok(());
         }
-        let _lock = Lock::acquire(&format!("haproxy-changed-{}", self.name))?;
+        let _lock = self.lock(Kind::Changed)?;
         let mut changed: BTreeSet<String> = self.read(Kind::Changed)?.unwrap_or_default();
         changed.extend(names);
         self.write(Kind::Changed, &changed)

@@ -159,3 +159,67 @@ def test_a_rerun_restores_what_a_killed_task_could_not(make_farm):
     assert [farm.lb.admin(f"www/web{n}") for n in "1234"] == ["maint", "ready", "ready", "maint"]
     assert (answers(farm), servers_of(farm, ["banned"])) == ({"web2", "web3"}, {"banned": None})
     assert not is_dynamic or farm.lb.admin("www/new") == "ready"
+
+
+@pytest.mark.parametrize("change", ["len", "port"])
+def test_bans_outlast_a_change_that_the_local_peer_cannot_follow(make_farm, change):
+    peer = at(free_address())
+    proxies = STICKY.replace("size 100k", "len 20 size 100k peers p") + f"peers p\n peer here {peer}\n"
+    farm = make_farm(proxies, mode="-W -db -L here -S {folder}/master.sock")
+    farm.lb.cli("set table bans key banned data.gpc0 1")
+    edit(farm, *{"len": ("len 20", "len 40"), "port": (peer, at(free_address()))}[change])
+    ok(reload(farm))
+    assert servers_of(farm, ["banned", "other"]) == {"banned": None, "other": "web1"}
+
+
+def test_a_binary_table_that_its_local_peer_would_lose_is_refused(make_farm):
+    peer = at(free_address())
+    proxies = STICKY.replace("type string size 1k", "type binary len 8 size 1k peers p")
+    farm = make_farm(f"{proxies}peers p\n bind {peer}\n server here\n", mode="-W -db -L here -S {folder}/master.sock")
+    before = servers_of(farm, CLIENTS)
+    for old, new in [("len 8", "len 16"), (peer, at(free_address()))]:
+        edit(farm, old, new)
+        assert not failed(reload(farm), "stick table www has binary keys", "allow_exposure")["changed"]
+        edit(farm, new, old)
+    ok(reload(farm))
+    eventually(lambda: "used:4" in farm.lb.cli("show table www"))
+    assert servers_of(farm, reversed(before)) == before
+
+
+@pytest.mark.every_haproxy
+@pytest.mark.needs_haproxy(since="2.5")
+def test_a_deleted_server_gets_no_request_while_its_line_stays(make_farm):
+    servers = "".join(f" server web{n} {{web{n}}} check weight 10\n" for n in "123")
+    proxies = "listen www\n bind {front}\n load-server-state-from-file global\n option httpchk GET /health\n"
+    stateful = make_farm(proxies + servers, global_lines="server-state-file {folder}/state")
+    ok(stateful.run("haproxy_server", backend="www", server="web1", state="absent"))
+    with Load([stateful.front], ["/"] * 2):
+        for arguments in ({"_ansible_check_mode": True}, {}, {}):
+            [warning] = ok(reload(stateful, **arguments))["warnings"]
+            assert "deleted www/web1" in warning
+    assert (answers(stateful), stateful.web1.requests) == ({"web2", "web3"}, 0)
+
+
+@pytest.mark.needs_haproxy(since="2.5")
+@pytest.mark.parametrize("end", ["enabled", "added", "moved", "gone"])
+def test_a_deletion_ends_with_a_task_or_with_its_line(make_farm, end):
+    farm = make_farm("listen www\n bind {front}\n server web1 {web1}\n server web2 {web2}\n")
+    line = f"server web1 {at(farm.web1.address)}"
+    ok(farm.run("haproxy_server", backend="www", server="web1", state="absent"))
+    assert "Remove its line, or enable it" in str(ok(reload(farm))["warnings"])
+    eventually(lambda: answers(farm) == {"web2"})
+    if end == "enabled":
+        ok(farm.run(host="web1", state="enabled"))
+        ok(farm.run(host="web1", state="disabled"))
+        assert "deleted" not in str(ok(reload(farm)))
+        ok(farm.run(host="web1", state="enabled"))
+    elif end == "added":
+        assert ok(farm.run("haproxy_server", backend="www", server="web1", address=at(farm.web1.address)))["changed"]
+    elif end == "moved":
+        edit(farm, line, f"server web1 {at(farm.web3.address)}")
+    else:
+        edit(farm, line, "# no line")
+        ok(reload(farm))
+        edit(farm, "# no line", line)
+    assert "warnings" not in ok(reload(farm))
+    eventually(lambda: answers(farm) == {"web2", "web3" if end == "moved" else "web1"})

@@ -43,6 +43,8 @@ class World:
 
     def __init__(self, farm, seed):
         self.farm, self.random, self.running, self.declared = farm, random.Random(seed), {}, {}
+        # Deleted by a task while the configuration had them, and not enabled or added since.
+        self.deleted = set()
         # Each name has an address of its own, or a reload would take one for another's new name.
         self.addresses = dict(zip(NAMES, (farm.web2, farm.web3, *farm.more), strict=True))
 
@@ -50,8 +52,15 @@ class World:
         ok(self.farm.run("haproxy_server", backend="www", **arguments))
         for name, server in self.running.items():
             server.survives &= name not in self.declared
+        self.deleted &= set(self.declared)
+
+    def revive(self, name):
+        if name in self.deleted and name in self.running:
+            self.running[name].is_out = False
+        self.deleted.discard(name)
 
     def entry(self, name):
+        self.revive(name)
         if name not in self.running:
             weight = self.declared.get(name, 2)
             self.running[name] = Server(weight, weight, survives=True)
@@ -61,22 +70,26 @@ class World:
         self.task(**self.entry(name))
 
     def delete(self, name):
-        self.running.pop(name, None)
+        if self.running.pop(name, None):
+            self.deleted.add(name)
         self.task(server=name, state="absent")
 
     def replace_all(self, _):
         names = self.random.sample(NAMES, 2)
+        self.deleted |= set(self.running) - set(names)
         self.running = {name: server for name, server in self.running.items() if name in names}
         self.task(servers=[{"server": "anchor"}, *map(self.entry, names)], exclusive=True)
 
     def reweigh(self, name):
         if name in self.running:
+            self.revive(name)
             self.running[name].weight = self.random.choice([0, 1, 3])
             self.task(server=name, weight=self.running[name].weight)
 
     def switch(self, name):
         if server := self.running.get(name):
             server.is_out = not server.is_out
+            self.deleted.discard(name)
             ok(self.farm.run(host=name, state="disabled" if server.is_out else "enabled"))
 
     def edit(self, name):
@@ -87,11 +100,12 @@ class World:
 
     def reload(self, _):
         ok(self.farm.run("haproxy_reload"))
+        self.deleted &= set(self.declared)
         was, self.running = self.running, {name: server for name, server in self.running.items() if server.survives}
         for name, weight in self.declared.items():
             old = was.get(name, Server(weight, weight))
             keeps = old.weight == 0 or old.initial == weight
-            self.running[name] = Server(old.weight if keeps else weight, weight, old.is_out)
+            self.running[name] = Server(old.weight if keeps else weight, weight, old.is_out or name in self.deleted)
 
     def check(self):
         lb = self.farm.lb

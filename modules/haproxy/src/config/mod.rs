@@ -31,4 +31,5 @@ pub use self::reader::Start;
 pub use self::sections::File;
 pub use self::server_line::ServerLine;
 pub use self::stickiness::Stickiness;
+pub use self::tables::StickTable;
 pub use self::unknown::{Known, Unknown};

@@ -37,6 +37,11 @@ pub fn warning(notice: &Notice) -> String {
             "the reload drops {}, which was in service. If it is to stay, put it into the configuration",
             names(ids)
         ),
+        Notice::Deleted(ids) => format!(
+            "haproxy_server has deleted {}, which the configuration still has, so the reload keeps it in maintenance. \
+             Remove its line, or enable it",
+            names(ids)
+        ),
         Notice::Gap(ids, longest) => format!(
             "there was a gap of at most {} ms, in which the new process had forgotten the state of {}, and could \
              send it requests. To close it, add `server-state-file` and `load-server-state-from-file global` to \

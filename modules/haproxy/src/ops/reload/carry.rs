@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use super::outcome::{Notice, Outcome, Turnover, ids};
 use crate::config::Configuration;
+use crate::deleted::Deleted;
 use crate::reply::{Operational, State, Switch};
 use crate::runtime::server_commands::{self as commands, Hold};
 use crate::{Admin, Command, Server, ServerId, Setting};
@@ -64,6 +65,26 @@ impl<'a> Carried<'a> {
             }
         };
         Carried { before, heirs: after.iter().map(heir).collect() }
+    }
+
+    /// Keeps out those that a task has deleted. One at another address is a new server. Gives the notes that still hold.
+    pub fn keep_out(&mut self, deleted: &[Deleted]) -> Vec<Deleted> {
+        let (notes, mut holding) =
+            (HashMap::<_, _>::from_iter(deleted.iter().map(|it| (&it.id, it))), Vec::new());
+        for heir in &mut self.heirs {
+            let Some(note) = notes.get(heir.server.id()) else { continue };
+            // An agent that answers `ready` would end the maintenance.
+            let (admin, agent) = match note.is_at(heir.server) {
+                true => (Admin::Maint, Switch::Disabled),
+                false => (configured(&heir.server.state), Switch::Enabled),
+            };
+            heir.wanted.admin_state = admin;
+            if heir.wanted.agent != Switch::None {
+                heir.wanted.agent = agent;
+            }
+            holding.extend(note.is_at(heir.server).then(|| (*note).clone()));
+        }
+        holding
     }
 
     pub fn commands(&self) -> Vec<Vec<Command>> {
@@ -163,6 +184,11 @@ impl Heir<'_> {
 pub fn dropped<'a>(gone: impl Iterator<Item = &'a Server>) -> Option<Notice> {
     let dropped: Vec<ServerId> = ids(gone.filter(|server| server.effective_admin() == Admin::Ready));
     (!dropped.is_empty()).then_some(Notice::Dropped(dropped))
+}
+
+pub fn kept_out<'a>(deleted: impl Iterator<Item = &'a Deleted>) -> Option<Notice> {
+    let ids = Vec::from_iter(deleted.map(|it| it.id.clone()));
+    (!ids.is_empty()).then_some(Notice::Deleted(ids))
 }
 
 pub fn has_something_to_keep(server: &Server) -> bool {

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use super::carry;
 use crate::config::Configuration;
+use crate::deleted::Deleted;
 use crate::reply;
 use crate::state_file::lines::{self, Dump};
 
@@ -15,13 +16,20 @@ const CONFIGURED_WEIGHT: usize = 8;
 const PORT: usize = 18;
 const SSL: usize = 20;
 
-pub fn for_reload(dump: &Dump, configuration: Option<&Configuration>) -> reply::Result<String> {
+pub fn for_reload(
+    dump: &Dump,
+    deleted: &[Deleted],
+    configuration: Option<&Configuration>,
+) -> reply::Result<String> {
     let down = dump.states.iter().filter(|state| carry::is_down(state));
     let down: HashSet<_> = down.map(|state| &state.id).collect();
     let selected = lines::select(dump, &[], &down, configuration);
     let mut lines = selected.lines();
     let mut file = String::from_iter(lines.by_ref().take(2).flat_map(|line| [line, "\n"]));
     for (state, line) in reply::state(selected.as_bytes())?.iter().zip(lines) {
+        if deleted.iter().any(|it| it.id == state.id) {
+            continue;
+        }
         let declared = configuration.and_then(|it| it.server(&state.id).ok()?);
         let lives_by_dns =
             state.from_srv_record || declared.is_some_and(|it| it.is_dns_slot() || it.needs_saved_address());
@@ -44,6 +52,14 @@ pub fn for_reload(dump: &Dump, configuration: Option<&Configuration>) -> reply::
             _ => continue,
         }
         file += &(fields.join(" ") + "\n");
+    }
+    for it in deleted {
+        let Some(target) = configuration.and_then(|next| it.target_in(next)) else { continue };
+        // Down and in maintenance, with its check paused and its agent off. HAProxy finds it by its names.
+        file += &format!(
+            "0 {} 0 {} - 0 1 1 1 0 1 0 0 14 18 0 0 - {} -\n",
+            it.id.backend, it.id.name, target.port
+        );
     }
     Ok(file)
 }

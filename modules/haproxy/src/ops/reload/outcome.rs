@@ -12,6 +12,8 @@ use crate::{Server, ServerId};
 pub enum Notice {
     /// These were in service, and the configuration does not have them, or not with their address.
     Dropped(Vec<ServerId>),
+    /// A task has deleted these and the configuration still has them, so they are in maintenance.
+    Deleted(Vec<ServerId>),
     /// The new process began without the state of these, for this long at most.
     Gap(Vec<ServerId>, Duration),
     /// These slots were out or reweighed, and none has their address now.

@@ -14,8 +14,9 @@ use super::saved::{Dumps, Saved};
 use super::survivors::Survivors;
 use super::tables;
 use super::{Instance, Notice, Outcome, Turnover, paths, privileges, sharing};
-use crate::added::{self, Note};
+use crate::added;
 use crate::config::{Bind, Configuration};
+use crate::deleted;
 use crate::lock::Purpose;
 use crate::notes::{Kind, Notes};
 use crate::runtime::PATIENCE;
@@ -49,25 +50,31 @@ impl Plan {
         self.configuration().map(Configuration::binds)
     }
 
-    pub(super) fn survivors<'a>(&self, added: &'a [Note], before: &[Server]) -> Survivors<'a> {
+    pub(super) fn survivors<'a>(&self, saved: &'a Saved, before: &[Server]) -> Survivors<'a> {
         let worker = &self.instance.worker;
-        Survivors::new(added, before, worker.next_configuration(), &worker.info)
+        Survivors::new(&saved.added, &saved.deleted, before, worker.next_configuration(), &worker.info)
     }
 
     /// Reads the old processes, and refuses what the reload would lose. Gives their servers too.
     fn observe(&self, old: &[Client], reads_tables: bool) -> Result<(Saved, Vec<Vec<Server>>)> {
         let (worker, info) = (&self.instance.worker, patiently(PATIENCE, || old[0].info())?);
         let added = added::read_notes(&self.notes, &info)?;
-        let mut saved = Saved { time: SystemTime::now(), processes: Vec::new(), added };
+        let deleted = deleted::read(&self.notes, &info)?;
+        let mut saved = Saved { time: SystemTime::now(), processes: Vec::new(), added, deleted };
         let (mut servers, mut losses) = (Vec::new(), Vec::new());
         for client in old {
-            let (tables, lost) = tables::choose(client, &info, self.configuration())?;
-            let dumps = Dumps::take(client, if reads_tables { &tables } else { &[] })?;
+            let tables =
+                tables::choose(client, &info, self.configuration(), worker.configuration().is_err())?;
+            let dumps = match reads_tables {
+                true => Dumps::take(client, &tables.carried, &tables.doubtful)?,
+                false => Dumps::take(client, &[], &[])?,
+            };
             servers.push(dumps.servers().map_err(|why| client.unreadable(why))?);
             saved.processes.push(dumps);
-            losses.extend(lost);
+            losses.extend(tables.losses);
         }
-        losses.extend(self.survivors(&saved.added, &servers[0]).losses);
+        saved.deleted.retain(|it| it.is_out_of(&servers[0]));
+        losses.extend(self.survivors(&saved, &servers[0]).losses);
         if let Some((running, binds)) = worker.running.as_ref().zip(self.binds()) {
             losses.extend(sharing::newly_shared(&binds, &running.listening_sockets()));
         }
@@ -83,7 +90,7 @@ impl Plan {
     pub fn predict(&self, notices: &mut Vec<Notice>) -> Result<Outcome> {
         let (saved, before) = self.observe(&self.instance.workers()?, false)?;
         let (servers, configuration) = (&before[0], self.configuration());
-        let surviving: HashSet<&ServerId> = self.survivors(&saved.added, servers).ids().collect();
+        let surviving: HashSet<&ServerId> = self.survivors(&saved, servers).ids().collect();
         let running: HashSet<&ServerId> = servers.iter().map(Server::id).collect();
         let declared = configuration.into_iter().flat_map(Configuration::servers);
         let added = declared.filter(|(id, line)| line.target.is_ok() && !running.contains(id));
@@ -96,6 +103,8 @@ impl Plan {
             removed: ids(servers.iter().filter(is_gone)),
         };
         notices.extend(carry::dropped(servers.iter().filter(is_gone)));
+        let returns = |it: &&deleted::Deleted| configuration.is_some_and(|next| it.target_in(next).is_some());
+        notices.extend(carry::kept_out(saved.deleted.iter().filter(returns)));
         notices.extend(self.notices_of_state_file(servers));
         let is_kept = |it: &&Server| carry::has_something_to_keep(it) || surviving.contains(it.id());
         let kept = ids(servers.iter().filter(|it| is_kept(it) && !is_gone(it)));
@@ -124,7 +133,8 @@ impl Plan {
         let (saved, before) = self.observe(&old, true)?;
         notices.extend(self.notices_of_state_file(&before[0]));
         if !saved.added.is_empty()
-            || saved.processes.iter().any(|it| !it.tables.is_empty())
+            || !saved.deleted.is_empty()
+            || saved.processes.iter().any(|it| !it.tables.is_empty() || !it.doubtful_tables.is_empty())
             || before.iter().flatten().any(carry::has_something_to_keep)
         {
             let written = self.notes.write(Kind::Reload, &saved);
@@ -133,7 +143,7 @@ impl Plan {
                 false => Err(Refusal::Loss(format!("nothing was reloaded: {why:#}"))),
             })?;
         }
-        let previous = self.files.save(&old[0], |dump, _| for_reload(dump, configuration))?;
+        let previous = self.files.save(&old[0], |dump, _| for_reload(dump, &saved.deleted, configuration))?;
 
         let (deadline, old_pids) = (Deadline::after(patience), saved.pids());
         let new = self.instance.reload(&old_pids, &deadline, &mut outcome.has_reloaded);
@@ -146,7 +156,8 @@ impl Plan {
         // What keeps traffic away comes first.
         let mut late = BTreeSet::new();
         for ((client, was), now) in new.iter().zip(before.iter().cycle()).zip(&after) {
-            let carried = Carried::new(was, &now.servers, configuration);
+            let mut carried = Carried::new(was, &now.servers, configuration);
+            carried.keep_out(&saved.deleted);
             patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
             late.extend(carried.late());
         }

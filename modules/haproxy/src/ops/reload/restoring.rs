@@ -10,10 +10,11 @@ use sluice_sys::wait::Deadline;
 use super::carry::{self, Carried};
 use super::plan::snapshots;
 use super::renumbering::Renumbering;
-use super::saved::Saved;
+use super::saved::{Dumps, Saved};
 use super::{Notice, Outcome, Plan, tables};
 use crate::added;
 use crate::config::Configuration;
+use crate::deleted;
 use crate::notes::Kind;
 use crate::runtime::PATIENCE;
 use crate::{Client, Server, ServerId, Snapshot, patiently};
@@ -36,7 +37,7 @@ impl Plan {
         let old = saved.processes.iter().zip(before).cycle();
         for (place, (client, (dumps, was))) in new.iter().zip(old).enumerate() {
             let take = || snapshots(std::slice::from_ref(client), &saved.pids()).map(|mut it| it.remove(0));
-            let (mut now, survivors) = (take()?, self.survivors(&saved.added, was));
+            let (mut now, survivors) = (take()?, self.survivors(saved, was));
             let surviving = Vec::from_iter(survivors.ids().cloned());
             let mut readded = Ok(());
             if !surviving.is_empty() {
@@ -47,10 +48,12 @@ impl Plan {
                 });
                 now = take()?;
             }
-            let carried = Carried::new(was, &now.servers, addresses);
+            let mut carried = Carried::new(was, &now.servers, addresses);
+            let kept_out = carried.keep_out(&saved.deleted);
             patiently(PATIENCE, || client.change(&carried.commands(), |_| {}))?;
             if place == 0 {
                 carried.describe(outcome, notices);
+                notices.extend(carry::kept_out(kept_out.iter()));
                 outcome
                     .kept
                     .extend(surviving.into_iter().filter(|id| !outcome.turnover.removed.contains(id)));
@@ -58,9 +61,10 @@ impl Plan {
             let servers =
                 Renumbering { before: was, after: &now.servers, configuration: self.configuration() };
             let is_carried = read_back(client, &carried);
-            let filled = self.fill_tables(client, place, saved.time, &dumps.tables, &servers);
+            let filled = self.fill_tables(client, place, saved.time, dumps, &servers);
             let skipped = is_carried.and(filled.context("HAProxy has reloaded"))?;
             notices.extend((skipped > 0).then_some(Notice::UnwritableKeys(skipped)));
+            deleted::note(&self.notes, &now.info, kept_out).context("HAProxy has reloaded")?;
             readded.context("HAProxy has reloaded, and lacks servers that were added at run time")?;
         }
         Ok(())
@@ -72,18 +76,23 @@ impl Plan {
         client: &Client,
         place: usize,
         read: SystemTime,
-        dumps: &[String],
+        dumps: &Dumps,
         servers: &Renumbering,
     ) -> Result<usize> {
-        if dumps.is_empty() {
+        if dumps.tables.is_empty() && dumps.doubtful_tables.is_empty() {
             return Ok(0);
         }
         let client = self.direct(client, place).unwrap_or(client);
         let mut expiries: HashMap<usize, _> = self.notes.read(Kind::Expiry)?.unwrap_or_default();
-        let fill =
+        let mut fill =
             |dump: &String| tables::fill(client, dump, read, servers, expiries.entry(place).or_default());
         // One table's failure must not cost the others their entries.
-        let filled = Vec::from_iter(dumps.iter().map(fill));
+        let mut filled = Vec::from_iter(dumps.tables.iter().map(&mut fill));
+        for dump in &dumps.doubtful_tables {
+            filled.push(
+                tables::was_handed_on(client, dump, read).and_then(|it| if it { Ok(0) } else { fill(dump) }),
+            );
+        }
         self.notes
             .write(Kind::Expiry, &expiries)
             .or_else(|why| if self.allow_exposure { Ok(()) } else { Err(why) })?;
@@ -112,6 +121,7 @@ impl Plan {
         let changed: HashSet<String> = self.notes.read(Kind::Changed)?.unwrap_or_default();
         let is_changed = |id: &ServerId| changed.contains(&id.to_string());
         saved.added.retain(|note| !is_changed(&note.id) && !changed.contains(note.id.backend.as_str()));
+        saved.deleted.retain(|it| !is_changed(&it.id));
         let readded: HashSet<&ServerId> = saved.added.iter().map(|note| &note.id).collect();
         let mut before = Vec::new();
         for (dumps, now) in saved.processes.iter().zip(&now) {

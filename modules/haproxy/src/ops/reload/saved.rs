@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tables;
 use crate::added::Note;
+use crate::deleted::Deleted;
 use crate::reply::{self, Info, Table};
 use crate::runtime::PATIENCE;
 use crate::{Cause, Client, Command, Server, patiently};
@@ -20,6 +21,8 @@ pub struct Saved {
     pub time: SystemTime,
     pub processes: Vec<Dumps>,
     pub added: Vec<Note>,
+    #[serde(default)]
+    pub deleted: Vec<Deleted>,
 }
 
 /// One process's replies, as HAProxy gave them.
@@ -29,6 +32,9 @@ pub struct Dumps {
     states: String,
     statistics: String,
     pub tables: Vec<String>,
+    /// Those to fill only if the local peer has not.
+    #[serde(default)]
+    pub doubtful_tables: Vec<String>,
 }
 
 impl Saved {
@@ -47,7 +53,9 @@ impl Saved {
 }
 
 impl Dumps {
-    pub fn take(client: &Client, tables: &[Table]) -> Result<Self> {
+    pub fn take(client: &Client, tables: &[Table], doubtful: &[Table]) -> Result<Self> {
+        // One that is too large to read is left to its peer.
+        let doubtful_tables = doubtful.iter().filter_map(|table| tables::dump(client, table).ok()).collect();
         let tables = tables.iter().map(|table| tables::dump(client, table)).collect::<Result<_>>()?;
         let (pid, replies) = patiently(PATIENCE, || {
             let replies = client
@@ -58,7 +66,7 @@ impl Dumps {
             }
         })?;
         let text = |place: usize| String::from_utf8_lossy(&replies[place]).into_owned();
-        Ok(Dumps { pid, states: text(1), statistics: text(2), tables })
+        Ok(Dumps { pid, states: text(1), statistics: text(2), tables, doubtful_tables })
     }
 
     pub fn servers(&self) -> reply::Result<Vec<Server>> {

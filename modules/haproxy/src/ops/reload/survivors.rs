@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::added::{self, NewServer, Note, Template};
 use crate::config::{Configuration, Known, ServerLine};
+use crate::deleted::Deleted;
 use crate::reply::{Info, Kind};
 use crate::runtime::server_commands as commands;
 use crate::{Client, Name, Server, ServerId, Snapshot};
@@ -21,14 +22,24 @@ pub struct Survivors<'a> {
 
 impl<'a> Survivors<'a> {
     /// Pure. `before` is all servers of the old process.
-    pub fn new(notes: &'a [Note], before: &[Server], next: Known<&Configuration>, info: &Info) -> Self {
+    pub fn new(
+        notes: &'a [Note],
+        deleted: &[Deleted],
+        before: &[Server],
+        next: Known<&Configuration>,
+        info: &Info,
+    ) -> Self {
         let (mut it, mut templates) = (Survivors::default(), HashMap::new());
         let notes = Vec::from_iter(notes.iter().filter(|note| !note.is_configured));
         if notes.is_empty() {
             return it;
         }
         let running: HashMap<&ServerId, &Server> = before.iter().map(|it| (it.id(), it)).collect();
-        let declared: HashMap<_, _> = next.iter().flat_map(|it| it.servers()).collect();
+        let mut declared: HashMap<_, _> = next.iter().flat_map(|it| it.servers()).collect();
+        // These will be in maintenance, so they neither serve nor stand in for an added server.
+        for it in deleted.iter().filter(|it| next.as_ref().is_ok_and(|next| it.target_in(next).is_some())) {
+            declared.remove(&it.id);
+        }
         let place = |(id, line): (&ServerId, &&ServerLine)| {
             let target = line.target.as_ref().ok().filter(|_| !running.contains_key(id))?;
             Some((id.backend.clone(), (target.ip()?, target.port).into()))
@@ -40,6 +51,7 @@ impl<'a> Survivors<'a> {
             };
             // The configuration has it now, perhaps under another name, or has dropped its whole backend.
             if declared.contains_key(id)
+                || deleted.iter().any(|it| it.id == *id)
                 || newcomers.contains(&(id.backend.clone(), address))
                 || next.as_ref().is_ok_and(|it| it.has_backend(&id.backend) == Ok(false))
             {

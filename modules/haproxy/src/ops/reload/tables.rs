@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -9,7 +10,7 @@ use sluice_sys::wait::Deadline;
 
 use super::expiry::{Expiry, milliseconds};
 use super::renumbering::Renumbering;
-use crate::config::Configuration;
+use crate::config::{Configuration, StickTable};
 use crate::reply::{self, Entry, Info, Table};
 use crate::runtime::SILENCE;
 use crate::{Client, Command};
@@ -20,27 +21,35 @@ const RESYNC: Duration = Duration::from_secs(12);
 /// The first counts connections to the old process. No command takes the others, which `server_id` stands in for.
 const NOT_CARRIED: [&str; 3] = ["conn_cur", "server_key", "server_name"];
 
-/// The tables to carry, and a sentence for each that cannot be.
-pub fn choose(
-    client: &Client,
-    info: &Info,
-    next: Option<&Configuration>,
-) -> Result<(Vec<Table>, Vec<String>)> {
+#[derive(Default)]
+pub struct Choice {
+    pub carried: Vec<Table>,
+    /// A local peer hands these on unless their `len` changes, and HAProxy does not show the old one.
+    pub doubtful: Vec<Table>,
+    /// A sentence for each table that cannot be carried.
+    pub losses: Vec<String>,
+}
+
+/// `is_edited` says that `next` may differ from what the process runs with.
+pub fn choose(client: &Client, info: &Info, next: Option<&Configuration>, is_edited: bool) -> Result<Choice> {
     let mut tables = client.query(Command::new("show table"), reply::tables)?;
-    let (mut chosen, mut losses) = (Vec::new(), Vec::new());
+    let (mut carried, mut doubtful, mut losses) = (Vec::new(), Vec::new(), Vec::new());
     tables.retain(|table| table.used > 0);
     if tables.is_empty() {
-        return Ok((chosen, losses));
+        return Ok(Choice::default());
     }
-    let mut shared = HashMap::new();
-    Deadline::after(RESYNC).until(|| -> Result<bool> {
-        shared = reply::shared_tables(&client.send_unframed(&[Command::new("show peers")], SILENCE)?);
-        Ok(tables.iter().all(|table| shared.get(&table.name) != Some(&false)))
-    })?;
+    let said = await_resync(client, &tables)?;
+    let (shared, peers) = (reply::shared_tables(&said), reply::local_peers(&said));
     for table in tables {
         let (has_local_peer, has_arrays, kind) = match next.map(|it| it.stick_table(&table.name)) {
             Some(Ok(None)) => continue,
-            Some(Ok(Some(declared))) => (declared.has_local_peer, declared.has_arrays, declared.kind),
+            Some(Ok(Some(declared))) => {
+                let is_cut_off = is_edited
+                    && declared.has_local_peer
+                    && (has_moved(peers.get(&table.name), &declared)
+                        || is_resized(client, &table, &declared)?);
+                (declared.has_local_peer && !is_cut_off, declared.has_arrays, declared.kind)
+            }
             _ => (true, false, None),
         };
         let kind = kind.unwrap_or_else(|| table.kind.clone());
@@ -52,21 +61,73 @@ pub fn choose(
             continue;
         }
         let obstacle = match table.kind.as_str() {
-            _ if has_local_peer && kind == table.kind && shared.get(&table.name) == Some(&true) => continue,
+            _ if has_local_peer && kind == table.kind && shared.get(&table.name) == Some(&true) => {
+                doubtful.extend((is_edited && kind == "string").then_some(table));
+                continue;
+            }
             "binary" => "has binary keys",
             _ if has_arrays && !info.is_at_least(SETS_ARRAYS) => "stores arrays",
             _ => {
-                chosen.push(table);
+                carried.push(table);
                 continue;
             }
         };
         losses.push(format!(
             "stick table {} {obstacle}, which this HAProxy's socket cannot set, so its {} entries would be lost. A \
-             local peer in `peers` keeps them, from the reload after the one that brings it in",
+             local peer in `peers` keeps them, from the reload after the one that brings it in, while its name and \
+             address and the table's `len` stay the same",
             table.name, table.used
         ));
     }
-    Ok((chosen, losses))
+    Ok(Choice { carried, doubtful, losses })
+}
+
+/// Gives the reply to `show peers`, once these tables have finished learning from their peers.
+fn await_resync(client: &Client, tables: &[Table]) -> Result<Vec<u8>> {
+    let mut said = Vec::new();
+    Deadline::after(RESYNC).until(|| -> Result<bool> {
+        said = client.send_unframed(&[Command::new("show peers")], SILENCE)?;
+        let shared = reply::shared_tables(&said);
+        Ok(tables.iter().all(|table| shared.get(&table.name) != Some(&false)))
+    })?;
+    Ok(said)
+}
+
+/// The old process looks for the new one under its own name and address.
+fn has_moved(peer: Option<&(String, SocketAddr)>, declared: &StickTable) -> bool {
+    peer.zip(declared.local_peer.as_ref()).is_some_and(|((name, address), (new_name, target))| {
+        let has_other_ip = target.ip().is_some_and(|ip| !ip.is_unspecified() && ip != address.ip());
+        name != new_name || target.port != address.port() || has_other_ip
+    })
+}
+
+/// Only binary keys show their length, with two digits for each byte.
+fn is_resized(client: &Client, table: &Table, declared: &StickTable) -> Result<bool> {
+    let Some(length) = declared.length.filter(|_| table.kind == "binary") else { return Ok(false) };
+    let dump = dump(client, table)?;
+    let (_, entries) = reply::entries_of_table(&dump).map_err(|why| client.unreadable(why))?;
+    Ok(entries.first().and_then(|it| it.key.as_ref()).is_some_and(|key| key.len() != 2 * length))
+}
+
+/// Whether the new process has most entries of this dump. One that a client has just made anew has lower counters.
+pub fn was_handed_on(client: &Client, old: &str, read: SystemTime) -> Result<bool> {
+    let (table, mut old) = reply::entries_of_table(old).map_err(|why| client.unreadable(why))?;
+    await_resync(client, std::slice::from_ref(&table))?;
+    let present = client.query(Command::new("show table"), reply::tables)?;
+    let Some(table) = present.iter().find(|it| it.name == table.name) else { return Ok(true) };
+    let new = dump(client, table)?;
+    let (_, new) = reply::entries_of_table(&new).map_err(|why| client.unreadable(why))?;
+    let new: HashMap<_, _> = new.iter().map(|entry| (&entry.key, entry)).collect();
+    old.retain(|entry| entry.expires_in.is_none_or(|left| read + left > SystemTime::now()));
+    let has_fallen = |was: &Entry, now: &Entry| {
+        let mut counters =
+            was.data().filter(|(field, _)| !field.ends_with("_rate") && !NOT_CARRIED.contains(field));
+        counters.any(|(field, was)| {
+            now.data().any(|(it, now)| it == field && now.parse::<u64>().ok() < was.parse().ok())
+        })
+    };
+    let kept = old.iter().filter(|was| new.get(&was.key).is_some_and(|now| !has_fallen(was, now))).count();
+    Ok(old.is_empty() || 2 * kept > old.len().min(table.size))
 }
 
 /// What makes a key of the old type one of the new type. `None` if nothing does.

@@ -7,6 +7,7 @@ use sluice_sys::wait::Deadline;
 
 use super::{Desired, Outcome, Plan, Settings};
 use crate::added::{self, NewServer, Note};
+use crate::deleted::{self, Deleted};
 use crate::lock::Purpose;
 use crate::notes::Notes;
 use crate::ops::state::{self, Agent, End, State};
@@ -98,6 +99,21 @@ impl Plan {
         Ok(())
     }
 
+    /// Notes those that are about to be deleted, and that a reload would bring back.
+    pub(super) fn note_deletions(&self, client: &Client, pool: &[Server], ids: &[ServerId]) -> Result<()> {
+        let _lock = self.session.locks()?.acquire(Purpose::Reload)?;
+        let (place, info) = (self.place_of(client), first_contact(|| client.info())?);
+        let worker = self.session.worker(place, &info)?;
+        let file = Notes::of(&self.session, place, &worker)?;
+        let (added, ids) = (added::read_notes(&file, &info)?, HashSet::<&ServerId>::from_iter(ids));
+        let is_configured = |id: &ServerId| match worker.next_configuration().and_then(|it| it.server(id)) {
+            Ok(line) => line.is_some(),
+            Err(_) => added.iter().all(|note| note.id != *id || note.is_configured),
+        };
+        let going = pool.iter().filter(|it| ids.contains(it.id()) && is_configured(it.id()));
+        deleted::note(&file, &info, going.map(|it| Deleted::new(it, worker.configuration().ok())).collect())
+    }
+
     pub(super) fn edit_notes(
         &self,
         client: &Client,
@@ -115,6 +131,7 @@ impl Plan {
         let before = added::read_notes(&file, &info)?;
         let mut after = before.clone();
         edit(&mut after, &worker);
+        deleted::forget(&file, |id| worker.next_configuration().and_then(|it| it.server(id)) == Ok(None))?;
         if after == before { Ok(()) } else { added::write_notes(&file, &info, after) }
     }
 }

@@ -194,7 +194,10 @@ impl Plan {
         let end = self.converge_in(&session, removed, desired, outcome)?;
         if matches!(end, End::Reached) {
             outcome.has_changed = true;
-            self.each().try_for_each(|(client, _, steps)| self.delete(client, &steps.removed, |_| true))?;
+            for (client, pool, steps) in self.each() {
+                self.note_deletions(client, pool, &steps.removed)?;
+                self.delete(client, &steps.removed, |_| true)?;
+            }
         }
         Ok(end)
     }

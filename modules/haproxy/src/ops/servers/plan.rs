@@ -65,10 +65,14 @@ impl Plan {
         let (floor, reached) = (desired.floor, session.clients().len());
         for (place, snapshot) in snapshots.into_iter().enumerate() {
             let worker = session.worker(place, &snapshot.info)?;
-            let notes = added::read_notes(&Notes::of(session, place, &worker)?, &snapshot.info)?;
+            let file = Notes::of(session, place, &worker)?;
+            let notes = added::read_notes(&file, &snapshot.info)?;
             let declared = worker.next_configuration();
-            let half_added =
+            let mut half_added =
                 steps::half_added(&snapshot.servers, &notes, snapshot.info.uptime, declared.clone().ok());
+            // A deleted server that a reload has brought back in maintenance only needs to be enabled.
+            let deleted = crate::deleted::read(&file, &snapshot.info)?.into_iter();
+            half_added.extend(deleted.filter(|it| it.is_out_of(&snapshot.servers)).map(|it| it.id));
             let steps = Steps::new(&snapshot.servers, &desired, &half_added)?;
             require_possible(&snapshot, &desired.backend, &steps)?;
             let template = (!steps.added.is_empty() || !steps.started.is_empty())

@@ -192,8 +192,9 @@ impl<'a> Plan<'a> {
         }
         if desired.enables() || desired.weight != super::Weight::Unchanged {
             for (place, process) in self.instances.processes.iter().enumerate() {
-                crate::notes::Notes::of(&self.instances.session, place, &*process.worker()?)?
-                    .mark_changed(process.members.keys().map(ToString::to_string))?;
+                let notes = crate::notes::Notes::of(&self.instances.session, place, &*process.worker()?)?;
+                notes.mark_changed(process.members.keys().map(ToString::to_string))?;
+                crate::deleted::forget(&notes, |id| desired.enables() && process.members.contains_key(id))?;
             }
         }
         self.instances.cutting = desired.cuts_at_once();

@@ -28,7 +28,7 @@ pub use patterns::{
 pub use sessions::{Session, sessions};
 pub use stat::{Kind, Probe, Stat, stat, stat_with_counters};
 pub use state::{Admin, Operational, State, Switch, state, state_of};
-pub use tables::{Entry, Table, entries_of_table, shared_tables, sticky_keys, tables};
+pub use tables::{Entry, Table, entries_of_table, local_peers, shared_tables, sticky_keys, tables};
 pub use workers::{Workers, workers};
 
 /// The error says what is wrong with the reply.

@@ -1,6 +1,7 @@
 //! `show table` and `show peers`. No error quotes an entry, since its key may be a secret.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{Result, number, text, unexpected};
@@ -99,6 +100,23 @@ pub fn shared_tables(reply: &[u8]) -> HashMap<String, bool> {
             has_learned = flags.is_some_and(|it| it & LOCAL_AND_REMOTE_RESYNC == LOCAL_AND_REMOTE_RESYNC);
         } else if line.trim_start().starts_with("table:") {
             tables.extend(field("id=").map(|name| (name.into(), has_learned)));
+        }
+    }
+    tables
+}
+
+/// From `show peers`, the name and address of each table's local peer, unless that has a Unix socket.
+pub fn local_peers(reply: &[u8]) -> HashMap<String, (String, SocketAddr)> {
+    let (mut tables, mut peer) = (HashMap::new(), None);
+    for line in text(reply).lines() {
+        let field = |label| line.split(' ').find_map(|it| it.strip_prefix(label));
+        if let Some((id, address)) = field("id=").zip(field("addr=")) {
+            peer =
+                id.split_once("(local").zip(address.rsplit_once(':')).and_then(|((name, _), (ip, port))| {
+                    Some((name.to_owned(), SocketAddr::new(ip.parse().ok()?, port.parse().ok()?)))
+                });
+        } else if line.trim_start().starts_with("table:") {
+            tables.extend(field("id=").map(String::from).zip(peer.clone()));
         }
     }
     tables
