@@ -121,9 +121,14 @@ releases:
         - 'haproxy - ``haproxy`` with ``state: enabled`` keeps traffic away until
           the checks pass, and waits up to 30 s. ``haproxy_server`` waits for the
           servers that it adds or moves. For the old behaviour, set ``wait: false``.'
+        - haproxy_cert - ``haproxy_cert`` keeps the ``DH PARAMETERS`` of the old file,
+          unless the renewal has its own. To drop them, remove them from the file.
         - haproxy_cert - ``haproxy_cert`` keeps the old chain for a renewal that has
           none, and saves a key in the key file where HAProxy reads one. It refuses
           to replace a key file that certificates share, so give each its own.
+        - 'haproxy_cert - ``haproxy_cert`` refuses a new certificate that sorts first
+          in its folder and would become the default. Give it a name that sorts later.
+          For the old behaviour, set ``allow_unverified: true``.'
         - 'haproxy_cert - ``haproxy_cert`` refuses a renewal that loses a name, a
           purpose or its chain, or that leads to an unknown root. For the old behaviour,
           set ``allow_unverified: true``.'
@@ -131,6 +136,9 @@ releases:
           configuration names, and before HAProxy 3.0 to renew a default entry with
           only ``!*``. Change the configuration, or set ``allow_unloaded: true``,
           and then reload.'
+        - haproxy_map, haproxy_acl - ``haproxy_acl`` refuses a line that is not an
+          address, in a list of addresses that HAProxy has not loaded yet. If the
+          list is text, give its ACL a match method such as ``-m str``.
         - haproxy_map, haproxy_acl - ``haproxy_map`` and ``haproxy_acl`` change only
           the entries that the task names, and no longer copy others between HAProxy
           and the file. To load a file that you have edited, run the task without
@@ -145,6 +153,9 @@ releases:
           and ``lvs_service`` refuse an ``exclusive`` that would leave nothing, and
           the first two refuse to load an empty file. For the old behaviour, set ``allow_empty:
           true``.'
+        - haproxy_reload - ``haproxy_reload`` keeps a server that ``haproxy_server``
+          deleted in maintenance, while the configuration has it at the same address.
+          To bring it back, enable it or add it with a task.
         - 'haproxy_reload - ``haproxy_reload`` keeps the servers that ``haproxy_server``
           added, and the entries of stick tables. If you reloaded to drop them, use
           ``state: absent`` and HAProxy''s ``clear table``.'
@@ -284,6 +295,8 @@ releases:
           old worker.'
         - '``haproxy_reload`` follows a stats socket that moves, and a rerun after
           a kill restores the servers'' states.'
+        - '``haproxy_reload`` keeps a stick table with a local peer when the reload
+          changes its ``len`` or the peer''s address.'
         - '``haproxy_server`` starts over after another program''s reload, and a rerun
           after a kill resumes.'
       minor_changes:

@@ -184,6 +184,18 @@ breaking_changes:
     haproxy_reload - ``haproxy_reload`` refuses a reload that would lose an added server or a stick table, make two
     frontends share an address, or fail for want of a capability or of open files. For the old behaviour, set
     ``allow_exposure: true``.
+  - >-
+    haproxy_reload - ``haproxy_reload`` keeps a server that ``haproxy_server`` deleted in maintenance, while the
+    configuration has it at the same address. To bring it back, enable it or add it with a task.
+  - >-
+    haproxy_cert - ``haproxy_cert`` refuses a new certificate that sorts first in its folder and would become the
+    default. Give it a name that sorts later. For the old behaviour, set ``allow_unverified: true``.
+  - >-
+    haproxy_cert - ``haproxy_cert`` keeps the ``DH PARAMETERS`` of the old file, unless the renewal has its own. To
+    drop them, remove them from the file.
+  - >-
+    haproxy_map, haproxy_acl - ``haproxy_acl`` refuses a line that is not an address, in a list of addresses that
+    HAProxy has not loaded yet. If the list is text, give its ACL a match method such as ``-m str``.
 removed_features:
   - >-
     The filter ``rolling_steps``; ``rolling_step``'s step ``hold``, its steps without an owner, and its results
@@ -266,3 +278,5 @@ bugfixes:
     ``haproxy_reload`` follows a stats socket that moves, and a rerun after a kill restores the servers' states.
   - >-
     ``haproxy_server`` starts over after another program's reload, and a rerun after a kill resumes.
+  - >-
+    ``haproxy_reload`` keeps a stick table with a local peer when the reload changes its ``len`` or the peer's address.

@@ -227,7 +227,9 @@ notes:
     Old workers keep what they had. Without a master socket, the task misses a reload that another program
     starts just as it ends.
   - >-
-    Until HAProxy has loaded an ACL, it counts as a list of addresses only if every entry is one.
+    Until HAProxy has loaded an ACL, it counts as a list of addresses if the configuration shows that, as by
+    C(src) or C(-m ip). Where that names no match method, it also does if most entries are addresses. Any
+    other entry is then refused, except a host name that the file already has.
 """
 
 EXAMPLES = r"""

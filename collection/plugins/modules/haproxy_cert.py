@@ -249,6 +249,13 @@ notes:
     it. A certificate without a chain is refused if it names a URL for its issuer, and the host does not trust
     that issuer.
   - >-
+    A renewal keeps the file's C(DH PARAMETERS), unless it has its own.
+  - >-
+    A new certificate that sorts first in a C(crt) folder would be the default after a reload, so it is
+    refused. Give it a name that sorts later. That does not apply under C(strict-sni), behind an earlier
+    certificate on the C(bind) line, if it has all the names of the old default, or if that is self-signed or
+    has expired.
+  - >-
     It refuses to put a key into a file that has none and that everybody can read.
   - >-
     A CA file or a CRL that HAProxy has loaded under several names changes under each.

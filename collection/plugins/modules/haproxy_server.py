@@ -237,8 +237,9 @@ options:
     type: raw
 notes:
   - >-
-    M(sluice.lb.haproxy_reload) keeps the servers that were added. Any other reload, and a restart, go back to
-    the configuration's servers, so put the same change there.
+    M(sluice.lb.haproxy_reload) keeps the servers that were added, and keeps deleted ones in maintenance while
+    the configuration has their lines. Listing such a server here enables it. Any other reload, and a restart,
+    go back to the configuration's servers, so put the same change there.
   - >-
     Adding and deleting need HAProxy 2.5 or later. Adding needs an algorithm that is not static, and deleting
     a server that the configuration does not refer to, by C(track), C(use-server) or C(resolvers). Check mode

@@ -43,6 +43,10 @@ const SPEC: Spec = Spec {
         "It refuses to drop an added server that cannot be added again, and to leave a busy backend with no server \
          until the added ones are back. Put such a server into the configuration. Any other server that the new \
          configuration lacks is gone, with a warning if it was in service.",
+        "A server that M(sluice.lb.haproxy_server) deleted, and that the configuration still has at the same address, \
+         comes back in maintenance with its agent check off, and the task warns. That lasts until a task enables or \
+         adds it, or its line goes or gets another address. Without a state file, it can get requests in the moment \
+         before its state is set.",
         "It refuses to empty a stick table with binary keys, or before HAProxy 3.2 one with arrays such as C(gpc(2)). \
          Give such a table a local peer. Without one, an entry can last up to twice its C(expire), and keys that are \
          not one line of UTF-8 are left out, with a warning.",
@@ -51,13 +55,18 @@ const SPEC: Spec = Spec {
          paths of the stats sockets. Give containers that are alike in both a C(node) each.",
         "It keeps notes in C(/var/lib/sluice.lb/haproxy), or without root in C(~/.local/state/sluice.lb/haproxy), \
          which only that user can read. Each is a JSON object with a C(version) of 1 and a C(note), and you may \
-         delete any. C(NAME.servers.json) has the added servers. C(NAME.reload.json) has the old process's servers \
+         delete any. C(NAME.servers.json) has the added servers, and C(NAME.deleted.json) the deleted ones. \
+         C(NAME.reload.json) has the old process's servers \
          and stick tables, until the new one has them. C(NAME.changed.json) has the servers that were set since a \
          reload was killed, and C(NAME.expiry.json) the expiry of carried entries. NAME is the master's process id \
          and start time, or a hash of the stats socket.",
         "It refuses to change the type of a stick table that has entries, except from C(ip) to C(ipv6). A process \
          that has just started may not hand a table on to its local peer, so the task waits up to 12 seconds for \
          that.",
+        "A table counts as having no local peer in a reload that changes its C(len), or that peer's name or address. \
+         HAProxy does not show the C(len) of strings, so after an edit of the configuration the task reads such a \
+         table before and after the reload, and fills it if the peer has not. Before HAProxy 3.2, that leaves out \
+         its arrays.",
     ],
     makes_changes: true,
     examples: include_str!("examples.yml"),
