@@ -90,7 +90,7 @@ class Director:
         self.run(f"""
             : >>{SESSIONS}
             while read -r session; do kill -KILL -$session 2>/dev/null || true; done <{SESSIONS}
-            rm -rf {SESSIONS} /var/lib/sluice.lb
+            rm -rf {SESSIONS} /var/lib/sluice.lb/*
             ipvsadm -C
             rmmod $(grep -o '^ip_vs_[a-z_]*' /proc/modules) ip_vs
             modprobe ip_vs

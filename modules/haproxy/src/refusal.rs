@@ -1,6 +1,6 @@
 //! Why the engine will not go on, where the cure depends on how it was called.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use sluice_sys::text::listed;
@@ -92,13 +92,17 @@ impl Exposure {
     /// A server in service, in a backend that has none of the chosen ones, and at the address of one of them.
     pub fn of_twin(snapshot: &Snapshot, is_chosen: impl Fn(&Server) -> bool) -> Option<Self> {
         let chosen = snapshot.servers.iter().filter(|server| is_chosen(server));
+        let tracked: HashSet<_> = chosen.clone().filter_map(|it| it.stat.tracks.as_ref()).collect();
+        let is_only_for_checks = |it: &Server| tracked.contains(it.id()) && it.stat.total_sessions == 0;
         let by_address: HashMap<_, _> = chosen.filter_map(|it| Some((it.address()?, it.id()))).collect();
         let others = snapshot.pools().filter(|pool| !pool.iter().any(&is_chosen)).flatten();
         // A tracker goes out with the server that it tracks.
-        others.filter(|it| it.takes_clients() && it.stat.tracks.is_none()).find_map(|twin| {
-            let server = (*by_address.get(&twin.address()?)?).clone();
-            Some(Exposure::Twin { server, twin: twin.id().clone() })
-        })
+        others
+            .filter(|it| it.takes_clients() && it.stat.tracks.is_none() && !is_only_for_checks(it))
+            .find_map(|twin| {
+                let server = (*by_address.get(&twin.address()?)?).clone();
+                Some(Exposure::Twin { server, twin: twin.id().clone() })
+            })
     }
 }
 

@@ -73,7 +73,11 @@ def test_it_compiles_once_then_serves_every_install_of_that_commit(url, folder):
     notices = []
     for version, venv in VENVS.items():
         ansible = install(url, folder / version, venv, **environment)
-        notices.append(" ".join(roll(ansible).split()).count(NOTICE))
+        # The first task compiles, which may outlast any request.
+        first = ansible.run(
+            "ansible", "lb", "-m", "sluice.lb.port_precheck", "-a", "ports=0", succeeds=None, timeout=1400
+        )
+        notices.append(" ".join((first.stdout + roll(ansible)).split()).count(NOTICE))
         listing = ansible.run("ansible-doc", "--type", "role", "--list", "--json", "sluice.lb").stdout
         for role in ROOT.glob("collection/roles/*/meta/argument_specs.yml"):
             assert f"sluice.lb.{role.parents[1].name}" in listing

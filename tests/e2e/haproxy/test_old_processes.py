@@ -147,7 +147,8 @@ def test_instances_made_of_one_file_are_not_each_others_old_processes(haproxy, f
         stack.callback(os.kill, int((folder / f"{name}.pid").read_text()), signal.SIGKILL)
     stack.callback(Request(fronts["busy"], "/hold").close)
     eventually(lambda: web.requests)
-    assert ok(modules.run("haproxy", DRAIN | BRIEF | {"host": "web1", "socket": f"{folder}/idle"}))["drained"]
+    idle = {"host": "web1", "socket": f"{folder}/idle", "min_available": 1}
+    assert ok(modules.run("haproxy", DRAIN | BRIEF | idle))["drained"]
 
 
 def test_containers_are_told_apart_without_privileges(make_farm):

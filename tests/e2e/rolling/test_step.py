@@ -173,7 +173,7 @@ def test_bad_input_names_the_cause_and_changes_nothing(fleet, lb):
         assert not failed(step(lb, "stop", "web1", server, **more), message)["changed"]
     record = fleet.record("lb")
     record.parent.mkdir()
-    for content, message in [('{"version": 3}', "it has version 3"), ("", "EOF"), ("x" * (17 << 20), "larger than")]:
+    for content, message in [('{"version": 4}', "it has version 4"), ("", "EOF"), ("x" * (17 << 20), "larger than")]:
         record.write_text(content)
         failed(step(lb, "check", "web1"), f"cannot read the rollout's record {record}", message)
     record.unlink()
