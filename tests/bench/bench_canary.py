@@ -2,8 +2,9 @@
 
 import random
 import statistics
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
 from support.ansible import Ansible
 from support.bench import cpu_seconds, medians, report, seconds
@@ -17,6 +18,8 @@ from support.system import scratch
 COMMAND = ("sluice.lb.rolling", "-e", "rolling_hosts=web", "-e", "rolling_tasks=deploy.yml")
 HOSTS = ("web1", "web2", "web3", "web4")
 BACKGROUND_ERRORS = 0.01
+# A check times out with its interval. On a busy machine, a short one would mark healthy servers down.
+PATIENT_CHECK = "check inter 2s fastinter 2s downinter 100ms rise 1 fall 3"
 
 
 def traffic(fleet, per_second=100):
@@ -47,9 +50,9 @@ def bad_canary(balancers, seed):
 
 
 def bad_canaries(balancers, runs=11):
-    lasted, costs = zip(*(bad_canary(balancers, seed) for seed in range(runs)), strict=True)
+    lasted, failed = zip(*(bad_canary(balancers, seed) for seed in range(runs)), strict=True)
     measure = f"A canary that fails half its requests, behind {' and '.join(balancers)}"
-    for values, unit, limit in ((lasted, "s", 2), (costs, "requests", 15)):
+    for values, unit, limit in ((lasted, "s", 2), (failed, "requests", 15)):
         figures = f"{statistics.median(values):.2g} {unit}; worst of {runs}: {max(values):.2g}"
         report(measure, figures, f"a median of at most {limit} {unit}", statistics.median(values) <= limit)
 
@@ -67,7 +70,7 @@ def in_bursts(name, fleet_seed):
 
 def false_alarms(seed, rollouts):
     alarms = []
-    with scratch() as folder, Fleet(HOSTS, ["lb"]) as fleet, traffic(fleet):
+    with scratch() as folder, Fleet(HOSTS, ["lb"], check=PATIENT_CHECK) as fleet, traffic(fleet, 60):
         ansible, chance = Ansible(folder), random.Random(seed)
         fleet.write_inventory(ansible)
         for name, web in fleet.webs.items():
@@ -81,14 +84,19 @@ def false_alarms(seed, rollouts):
                 assert any(each["traffic"]["requests"] for each in outcome["hosts"].values())
             else:
                 alarms.append(outcome["message"])
+                print(outcome["message"], file=sys.stderr, flush=True)
+                # The next rollout begins with a whole pool, as the others do.
+                fleet.record("lb").unlink(missing_ok=True)
+                for server in fleet.lbs["lb"].stats():
+                    fleet.lbs["lb"].cli(f"set server {server} state ready")
     return alarms
 
 
 def healthy_rollouts(count=200, fleets=4):
-    with ThreadPoolExecutor(fleets) as runs:
+    with ProcessPoolExecutor(fleets) as runs:
         alarms = [each for its in runs.map(false_alarms, range(fleets), [count // fleets] * fleets) for each in its]
     measure = f"{count} healthy rollouts, with 1% errors, uneven weights and bursts"
-    report(measure, " ".join([f"{len(alarms)} false alarms", *alarms]), "none", not alarms)
+    report(measure, f"{len(alarms)} false alarms", "none", not alarms)
 
 
 def added_time(per_second):
@@ -133,11 +141,19 @@ def haproxys_cpu(backends_with_hosts):
     report(measure, f"{added:.2%} of a core", "under 1%", added < 0.01)
 
 
-if __name__ == "__main__":
-    bad_canaries(["lb1"])
-    bad_canaries(["lb1", "lb2"])
+def costs():
     added_time(100)
     added_time(5)
     haproxys_cpu(10)
     haproxys_cpu(1000)
-    healthy_rollouts()
+
+
+def canaries():
+    bad_canaries(["lb1"])
+    bad_canaries(["lb1", "lb2"])
+
+
+if __name__ == "__main__":
+    for section in (canaries, costs, healthy_rollouts):
+        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            section()

@@ -75,7 +75,9 @@ def rollouts():
     with scratch() as folder, Sshd() as sshd, Fleet(HOSTS, check=STEADY_CHECK) as fleet:
         ansible = Ansible(folder)
         addresses = {name: {"address": web.address} for name, web in fleet.webs.items()}
-        fleet.write_inventory(ansible, addresses, sshd.variables(), patching_order_strategy="sequential")
+        fleet.write_inventory(
+            ansible, addresses, sshd.variables(), patching_order_strategy="sequential", rolling_watch=0
+        )
         fleet.deploys.deploy = lambda host: fleet.restart(host, START_SECONDS)
 
         def under_load(playbook, **variables):
@@ -128,7 +130,7 @@ def balancers():
     def rolling(stack, count):
         fleet = stack.enter_context(Fleet(HOSTS, [f"lb{number}" for number in range(count)], STEADY_CHECK))
         ansible = Ansible(stack.enter_context(scratch()))
-        fleet.write_inventory(ansible, connection=stack.enter_context(Sshd()).variables())
+        fleet.write_inventory(ansible, connection=stack.enter_context(Sshd()).variables(), rolling_watch=0)
         fleet.deploys.deploy = lambda host: fleet.restart(host, START_SECONDS)
         with Load([*fleet.fronts.values()][:4], PATHS):
             return medians({"all": lambda: ansible.playbook(wrapped(fleet.deploys.task))}, rounds=3)["all"]
@@ -148,7 +150,7 @@ def window(width=3):
         slots[slots.index(min(slots))] += each
     with scratch() as folder, Fleet(HOSTS, check=STEADY_CHECK) as fleet:
         ansible = Ansible(folder)
-        fleet.write_inventory(ansible)
+        fleet.write_inventory(ansible, rolling_watch=0)
         fleet.deploys.deploy = lambda host: time.sleep(seconds[host])
         ways = {
             name: functools.partial(ansible.playbook, wrapped(fleet.deploys.task), variables={name: width})
@@ -179,7 +181,7 @@ def guard(reloads=30):
                 gaps.append(1000 * (seen[-1] - seen[0] + 0.001 if seen else 0.001))
                 costs.append(int(lb.stats()[f"www/{host}"]["stot"]))
 
-        fleet.write_inventory(ansible)
+        fleet.write_inventory(ansible, rolling_watch=0)
         fleet.deploys.deploy = deploy
         with paced([fleet.fronts["lb", "www"]], per_second=100):
             ansible.playbook(wrapped(fleet.deploys.task, hosts="web1"), variables={"rolling_allow_exposure": True})
@@ -213,7 +215,7 @@ def batch_seconds(count):
             assert host != HOSTS[-1], "the rest would only take time"
 
         fleet.deploys.deploy = deploy
-        fleet.write_inventory(ansible, patching_order=1, patching_order_strategy="sequential")
+        fleet.write_inventory(ansible, patching_order=1, patching_order_strategy="sequential", rolling_watch=0)
         inventory = json.loads((folder / "inventory.json").read_text())
         others = {f"other{number}": None for number in range(count - len(HOSTS))}
         inventory["rest"] = {"hosts": others, "vars": {**LOCAL, "patching_order_strategy": "sequential"}}
