@@ -7,9 +7,7 @@ argument_specs:
         A stack whose creation failed is only deleted, once it is known that its cluster has no instances.
       - Run it on localhost. It needs the collection amazon.aws and boto3, and finds credentials as boto3 does.
       - >-
-        It calls C(cloudformation:DescribeStacks), C(DescribeStackEvents) and C(DeleteStack), C(ec2:DescribeInstances)
-        and C(StartInstances), and C(cloudtrail:LookupEvents). The delete also needs the right to remove the stack's
-        resources. C(module_defaults) do not apply.
+        C(module_defaults) do not apply to it. C(docs/teardown.md) lists the AWS rights that it needs.
       - >-
         Paths on the bastion are absolute, or start at the home folder. Only a leading C(~/) is expanded. An archive
         includes what its links point to.

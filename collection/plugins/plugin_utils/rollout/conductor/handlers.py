@@ -50,7 +50,7 @@ class Handlers:
     def _meant_by(self, notifications: Iterable[str]) -> list[str]:
         by_name, meant = self._by_name() if notifications else {}, []
         for said in notifications:
-            meant += [name for name, (*_, each) in by_name.items() if said in (name, each.name, each.get_name())][-1:]
+            meant += [name for name, its in by_name.items() if said in (name, its[-1].name, its[-1].get_name())][-1:]
             meant += [name for name, its in by_name.items() if any(said in each.listen for each in its)]
         return meant
 

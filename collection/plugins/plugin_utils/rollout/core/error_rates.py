@@ -38,8 +38,8 @@ def is_surely_worse(host: Rate, baseline: Rate, margin: float, periods: float = 
     As in a mixture sequential probability ratio test, the bar rises with the logarithm of the requests, and so keeps
     ahead of chance however long the watch lasts. Each further period gets a smaller part of the risk.
     """
-    bar = RUNNING_EVIDENCE + math.log(1 + host.requests) + 2 * math.log(periods)
-    return host.failed >= FEWEST_FAILURES and _evidence(host, baseline, margin) >= bar
+    needed = RUNNING_EVIDENCE + math.log(1 + host.requests) + 2 * math.log(periods)
+    return host.failed >= FEWEST_FAILURES and _evidence(host, baseline, margin) >= needed
 
 
 def is_worse(host: Rate, baseline: Rate, margin: float) -> bool:

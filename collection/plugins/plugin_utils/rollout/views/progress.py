@@ -31,7 +31,10 @@ def line(run: Run, machine: str, request: Request, elapsed: float, sessions: int
 def watching(batch: Batch) -> str:
     run, hosts = batch.run, batch.in_phase(Phase.WATCHED)
     flows = [(each.sums.own, each.watch.counts_4xx) for name in hosts for each in batch.hosts[name].trials.values()]
-    failed, requests = sum(flow.failures(counts_4xx) for flow, counts_4xx in flows), sum(f.requests for f, _ in flows)
+    failed, requests = (
+        sum(flow.failures(counts_4xx) for flow, counts_4xx in flows),
+        sum(f.requests for f, _counts_4xx in flows),
+    )
     facts = [f"{batch.share}% of the weight"] * (len(batch.watch.shares) > 1)
     facts += [f"{failed} of {requests} requests failed", f"{max(batch.share_ends - run.world.now(), 0):.0f} s left"]
     machines = listing(dict.fromkeys(each.machine for each in batch.balancers if each.watchable))
