@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from support.balancers import RECORD
 from support.director import module_command
 from support.modules import ok
 from support.rollouts import OWNER
@@ -39,8 +38,6 @@ def test_lvs_info_misses_no_service(director):
 
 
 def test_a_rollout_takes_the_host_out_of_every_service(director):
-    # Without its folder, the step would make it and then look a second time.
-    director.run(f"mkdir $(dirname {RECORD})")
     task = {"step": "drain", "balancer": {"type": "ipvs"}, "servers": [{"host": "web1", "server": WEB1}]}
     run_while_services_go(director, "internal_rolling_step", task | OWNER | {"min_available": 0})
     assert [rule.split()[-1] for rule in director.rules() if WEB1 in rule] == ["0"] * len(STEADY)

@@ -43,7 +43,6 @@ def test_under_keepalived_with_a_hold(ansible, rolling, director, network, keepa
     names = ("web1", "web2")
     servers = (real_server(network.addresses[name], hold=name) for name in names)
     with contextlib.closing(Keepalived(director, network, keepalived)) as site:
-        director.run(f"mkdir -p $(dirname {RECORD})")
         for name, path in {"ipvs.json": RECORD, "hold": f"{FOLDER}/web2"}.items():
             director.run(f"cat >{path} <<'END'\n{(LEFT / name).read_text()}END")
         site.start(*map(track_file, names), virtual_server(WEB.replace(":", " "), *servers))
