@@ -77,3 +77,13 @@ class Farm(contextlib.ExitStack):
 
     def await_admin(self, state, server="www/web1"):
         eventually(lambda: self.lb.admin(server) == state, f"{server} to be {state}")
+
+
+def reload(farm, **arguments):
+    return farm.run("haproxy_reload", **arguments)
+
+
+def edit(farm, old, new):
+    file = farm.lb.folder / "haproxy.cfg"
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))

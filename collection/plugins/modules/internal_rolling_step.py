@@ -351,7 +351,7 @@ options:
       - >-
         What becomes of the hosts' cordons. Without this, the step is refused a host that has one.
     type: str
-    choices: ["set", "keep", "lift"]
+    choices: ["set", "keep"]
   pools:
     description:
       - >-

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Configuration, Target};
-use crate::notes::{Kind, Notes};
+use crate::notes::{Kind, Notes, OfProcess};
 use crate::reply::Info;
 use crate::{Admin, Server, ServerId};
 
@@ -53,20 +53,9 @@ fn places(Server { state, .. }: &Server) -> impl Iterator<Item = (String, u16)> 
     [ip, name, unix].into_iter().flatten().map(|host| (host, state.port.unwrap_or(0)))
 }
 
-#[derive(Serialize, Deserialize)]
-struct Noted {
-    pid: u32,
-    uptime: u64,
-    servers: Vec<Deleted>,
-}
-
 /// Those of this very process. Another program's reload goes back to the configuration.
 pub fn read(notes: &Notes, info: &Info) -> Result<Vec<Deleted>> {
-    let noted = notes.read::<Noted>(Kind::Deleted)?;
-    Ok(noted
-        .filter(|it| it.pid == info.pid && it.uptime <= info.uptime)
-        .map(|it| it.servers)
-        .unwrap_or_default())
+    notes.servers_of(Kind::Deleted, info)
 }
 
 /// Notes these, in place of any of the same names.
@@ -78,12 +67,14 @@ pub fn note(notes: &Notes, info: &Info, new: Vec<Deleted>) -> Result<()> {
     let mut servers = read(notes, info)?;
     servers.retain(|old| new.iter().all(|it| it.id != old.id));
     servers.extend(new);
-    notes.write(Kind::Deleted, &Noted { pid: info.pid, uptime: info.uptime, servers })
+    notes.write(Kind::Deleted, &OfProcess::new(info, servers))
 }
 
 pub fn forget(notes: &Notes, has_ended: impl Fn(&ServerId) -> bool) -> Result<()> {
     let read = || -> Result<_> {
-        Ok(notes.read::<Noted>(Kind::Deleted)?.filter(|it| it.servers.iter().any(|it| has_ended(&it.id))))
+        Ok(notes
+            .read::<OfProcess<Deleted>>(Kind::Deleted)?
+            .filter(|it| it.servers.iter().any(|it| has_ended(&it.id))))
     };
     if read()?.is_none() {
         return Ok(());

@@ -14,6 +14,7 @@ use sluice_sys::lock::Lock;
 use sluice_sys::process::Process;
 
 use crate::lock::short_name;
+use crate::reply::Info;
 use crate::{Running, Session, Worker};
 
 const VERSION: u32 = 1;
@@ -61,6 +62,20 @@ pub struct Notes {
     name: String,
 }
 
+/// A note of servers that holds for one process only.
+#[derive(Serialize, Deserialize)]
+pub struct OfProcess<T> {
+    pid: u32,
+    uptime: u64,
+    pub servers: Vec<T>,
+}
+
+impl<T> OfProcess<T> {
+    pub fn new(info: &Info, servers: Vec<T>) -> Self {
+        OfProcess { pid: info.pid, uptime: info.uptime, servers }
+    }
+}
+
 impl Notes {
     /// They are named after the master, which outlasts a reload that moves every socket. `place` is the worker's among
     /// the session's clients.
@@ -95,6 +110,13 @@ impl Notes {
             Ok(Some(serde_json::from_slice::<Versioned<T>>(&text)?.note))
         };
         read().with_context(|| format!("cannot read {}; to do without it, delete it", path.display()))
+    }
+
+    /// Empty if the note is of another process.
+    pub fn servers_of<T: DeserializeOwned>(&self, kind: Kind, info: &Info) -> Result<Vec<T>> {
+        let noted =
+            self.read::<OfProcess<T>>(kind)?.filter(|it| it.pid == info.pid && it.uptime <= info.uptime);
+        Ok(noted.map(|it| it.servers).unwrap_or_default())
     }
 
     pub fn write(&self, kind: Kind, note: &impl Serialize) -> Result<()> {

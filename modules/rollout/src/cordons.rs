@@ -14,7 +14,6 @@ use crate::record::{Cordon, Entry, Key};
 pub enum Cordoning {
     Set,
     Keep,
-    Lift,
 }
 
 /// The entries that cordon the members' hosts, also in pools that those no longer have.
@@ -37,7 +36,7 @@ pub fn renewed(
         Some(Cordoning::Keep) => {
             cordoned.iter().find(|it| it.host() == Some(host)).and_then(|it| it.cordon.clone())
         }
-        Some(Cordoning::Lift) | None => None,
+        None => None,
     };
     Entry { cordon, ..entry }
 }

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.farm import edit, reload
 from support.haproxy import ask, at
 from support.load import Load
 from support.modules import failed, ok
@@ -23,16 +24,6 @@ backend bans
     stick-table type string size 100k expire 1h store gpc0,conn_cur,http_req_rate(1h),http_req_cnt
 """
 CLIENTS = ["a", "b c", "d=;\\<<", "e"]
-
-
-def reload(farm, **arguments):
-    return farm.run("haproxy_reload", **arguments)
-
-
-def edit(farm, old, new):
-    file = farm.lb.folder / "haproxy.cfg"
-    assert old in file.read_text()
-    file.write_text(file.read_text().replace(old, new))
 
 
 def servers_of(farm, clients):

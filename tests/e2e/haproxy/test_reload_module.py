@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import modules
-from support.farm import TRACKING, WWW
+from support.farm import TRACKING, WWW, edit, reload
 from support.haproxy import HAProxy, ask, at, saved_state
 from support.load import Load
 from support.modules import failed, ok
@@ -18,16 +18,6 @@ from support.system import eventually, free_address
 from support.web import Request, Web
 
 NO_SOCKET = "-W -db"
-
-
-def reload(farm, **arguments):
-    return farm.run("haproxy_reload", **arguments)
-
-
-def edit(farm, old, new):
-    file = farm.lb.folder / "haproxy.cfg"
-    assert old in file.read_text()
-    file.write_text(file.read_text().replace(old, new))
 
 
 def add_lines(farm, lines):

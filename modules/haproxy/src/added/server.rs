@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Keywords;
-use crate::notes::{Kind, Notes};
+use crate::notes::{Kind, Notes, OfProcess};
 use crate::reply::Info;
 use crate::{Client, Command, Server, ServerId, Success};
 
@@ -44,26 +44,15 @@ impl Note {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Noted {
-    pid: u32,
-    uptime: u64,
-    servers: Vec<Note>,
-}
-
 /// Those of this very process. Any other has only its configuration's servers.
 pub fn read_notes(notes: &Notes, info: &Info) -> Result<Vec<Note>> {
-    let noted = notes.read::<Noted>(Kind::Servers)?;
-    Ok(noted
-        .filter(|it| it.pid == info.pid && it.uptime <= info.uptime)
-        .map(|it| it.servers)
-        .unwrap_or_default())
+    notes.servers_of(Kind::Servers, info)
 }
 
 pub fn write_notes(notes: &Notes, info: &Info, servers: Vec<Note>) -> Result<()> {
     match servers.is_empty() {
         true => notes.remove(Kind::Servers),
-        false => notes.write(Kind::Servers, &Noted { pid: info.pid, uptime: info.uptime, servers }),
+        false => notes.write(Kind::Servers, &OfProcess::new(info, servers)),
     }
 }
 

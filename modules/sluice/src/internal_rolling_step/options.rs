@@ -83,7 +83,7 @@ options! {
         /// How often V(watch) probes a server whose requests the balancer does not count.
         probes: u8 = opt::int().default("1").range(1, 100),
         /// What becomes of the hosts' cordons. Without this, the step is refused a host that has one.
-        cordon: Option<Cordoning> = opt::string().choices(&["set", "keep", "lift"]),
+        cordon: Option<Cordoning> = opt::string().choices(&["set", "keep"]),
         /// For VRRP, what serves on the machine that this one stands in for, as C(vrrp) gives it.
         pools: Option<Vec<Pool>> = opt::list(opt::string()),
         /// What keepalived's checks added to all its priorities before the hold. V(inspect) waits for that again.

@@ -113,7 +113,6 @@ class Request(TypedDict, total=False):
     cordon: Literal[
         "set",
         "keep",
-        "lift",
     ]
     pools: list[str]
     boost: int

@@ -118,7 +118,7 @@ class Run:
     # The user's rollback stands in for the play.
     only_rolls_back: bool = False
     # What it does with the hosts' cordons. A rollout skips such a host, and a role is refused it.
-    cordoning: Literal["set", "keep", "lift"] | None = None
+    cordoning: Literal["set", "keep"] | None = None
     # The hosts that `rolling_from` skips.
     skipped: list[str] = field(default_factory=list)
     # By balancer and host, the servers that an earlier run may have given the new build. They are no baseline.
