@@ -1,5 +1,7 @@
 """What haproxy_reload carries over, and what it refuses because it would be lost."""
 
+import time
+
 import pytest
 
 from support.farm import edit, reload
@@ -24,6 +26,11 @@ backend bans
     stick-table type string size 100k expire 1h store gpc0,conn_cur,http_req_rate(1h),http_req_cnt
 """
 CLIENTS = ["a", "b c", "d=;\\<<", "e"]
+
+
+def outlast_the_start():
+    """A process's start is known only to a clock tick, so an edit just after it would pass for an earlier one."""
+    time.sleep(0.3)
 
 
 def servers_of(farm, clients):
@@ -158,6 +165,7 @@ def test_bans_outlast_a_change_that_the_local_peer_cannot_follow(make_farm, chan
     proxies = STICKY.replace("size 100k", "len 20 size 100k peers p") + f"peers p\n peer here {peer}\n"
     farm = make_farm(proxies, mode="-W -db -L here -S {folder}/master.sock")
     farm.lb.cli("set table bans key banned data.gpc0 1")
+    outlast_the_start()
     edit(farm, *{"len": ("len 20", "len 40"), "port": (peer, at(free_address()))}[change])
     ok(reload(farm))
     assert servers_of(farm, ["banned", "other"]) == {"banned": None, "other": "web1"}
@@ -168,6 +176,7 @@ def test_a_binary_table_that_its_local_peer_would_lose_is_refused(make_farm):
     proxies = STICKY.replace("type string size 1k", "type binary len 8 size 1k peers p")
     farm = make_farm(f"{proxies}peers p\n bind {peer}\n server here\n", mode="-W -db -L here -S {folder}/master.sock")
     before = servers_of(farm, CLIENTS)
+    outlast_the_start()
     for old, new in [("len 8", "len 16"), (peer, at(free_address()))]:
         edit(farm, old, new)
         assert not failed(reload(farm), "stick table www has binary keys", "allow_exposure")["changed"]
