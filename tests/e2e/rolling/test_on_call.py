@@ -4,6 +4,7 @@ import re
 import signal
 
 import pytest
+import yaml
 
 from support.load import Load
 from support.paths import ROOT
@@ -39,15 +40,18 @@ def test_the_play_before_and_after_takes_the_same_hosts_out(ansible, shop):
     assert seen == ([["web1", "web2"]] * 2 + [["web3", "web4"]] * 2) * 2
 
 
-def test_a_run_dies_a_host_is_out_and_the_build_is_bad(ansible, shop):
+@pytest.mark.parametrize("has_the_import", [False, True])
+def test_a_run_dies_a_host_is_out_and_the_build_is_bad(ansible, shop, has_the_import):
+    ansible.write("site.yml", yaml.safe_load(example("# site.yml, after"))[0 if has_the_import else 1 :])
+    deploy = ("ansible-playbook", "sluice.lb.roll_next_play", "site.yml")
     ansible.write("rollback.yml", [shop.deploys.step("Back")])
     with Load(shop.fronts.values()) as load:
-        with paused_at(shop, "web2", lambda: ansible.start("ansible-playbook", "site.yml", "-erolling_reason=why")):
+        with paused_at(shop, "web2", lambda: ansible.start(*deploy, "-erolling_reason=why")):
             pass
         status = ansible.run(*example("sluice.lb.status").split()).stdout
         assert example("HOST").split()[:11] == status[status.index("HOST  BALANCER") :].split()[:11]
         assert re.search(r"^web2 +lb +www +out \(maint\) +1 +0 +\S+@\S+ +\S+Z +out: why$", status, re.M), status
-        ansible.playbook("site.yml")
+        ansible.run(*deploy)
         assert shop.out() == []
 
         shop.deploys.deploy = breaks("web2")
