@@ -142,7 +142,7 @@ def test_hosts_with_the_new_build_are_no_baseline():
     assert not any(fault.is_pool_wide for fault in pool.faults.values())
 
 
-def test_a_burst_that_the_last_old_host_shares_blames_nobody():
+def test_a_burst_that_the_last_old_host_shares_fails_no_host():
     pool = Pool("abcdefghij").roll("a")
     pool.run(30)
     assert pool.roll(*"bcdefghi").run(10, others={"failed": 8}) == []
@@ -301,6 +301,19 @@ def test_a_host_that_goes_down_fails_unless_the_others_do_too(down, seconds, fai
     pool.run(seconds, requests=0)
     for name in down:
         pool.counts[name]["serving"] = True
+    assert pool.run(9) == failed
+
+
+@pytest.mark.parametrize(
+    ("old_one_returns", "seconds", "failed"), [(True, 0.5, []), (True, 9, ["a"]), (False, 0.5, ["a"])]
+)
+def test_a_short_flap_passes_only_in_a_pool_whose_old_servers_flap_too(old_one_returns, seconds, failed):
+    pool = Pool().roll("a")
+    for name, down_for, returns in (("b", 0.5, old_one_returns), ("a", seconds, True)):
+        assert pool.run(10) == []
+        pool.counts[name] |= {"serving": False, "downs": 1}
+        pool.run(down_for, requests=0)
+        pool.counts[name]["serving"] = returns
     assert pool.run(9) == failed
 
 

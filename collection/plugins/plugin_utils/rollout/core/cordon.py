@@ -4,20 +4,15 @@
 
 from __future__ import annotations
 
-import asyncio
-
 from . import leaving, returning
-from .balancer import turns
 from .state import Batch, Phase
 from .watch import Watcher
 from .words import listing
 
 
 async def keep_out(batch: Batch) -> None:
-    """A restart of a balancer may have put the cordoned hosts back."""
-    for turn in turns(batch.balancers) if batch.in_phase(Phase.CORDONED) and not batch.run.check_mode else ():
-        due = ((each, [name for name in each.in_phase(Phase.CORDONED) if name not in each.released]) for each in turn)
-        await asyncio.gather(*(each.release(hosts) for each, hosts in due if hosts))
+    """Takes the cordoned hosts out again, since a restart of a balancer may have put them back."""
+    await leaving.release(batch, lambda balancer: balancer.in_phase(Phase.CORDONED))
 
 
 async def cordon(batch: Batch) -> None:
@@ -34,7 +29,7 @@ async def cordon(batch: Batch) -> None:
 
 
 async def uncordon(batch: Batch) -> None:
-    """After the survey. A host that is not healthy keeps its cordon."""
+    """Puts the cordoned hosts back. One that is not healthy keeps its cordon."""
     run, holds = batch.run, batch.run.holds
     cordoned = [name for name in batch.hosts if name in holds and holds[name].cordon]
     for name in (name for name in batch.hosts if name not in cordoned):

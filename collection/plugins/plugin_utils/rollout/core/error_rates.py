@@ -7,11 +7,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-# Natural logarithms of likelihood ratios. The second is for a test that is made once: chance reaches it in about one
-# of 4,000, and only where the host's share is over the limit too.
+# The evidence that fails a host, as the natural logarithm of a likelihood ratio. FINAL_EVIDENCE is for a test that is
+# made only once. A healthy host reaches it in about one test of 4,000, and must then be over the margin as well.
 RUNNING_EVIDENCE = 6.5
 FINAL_EVIDENCE = 6
-# One client can make a few in a row, so they are not independent.
+# One client can cause a few failures in a row, so fewer than this prove nothing.
 FEWEST_FAILURES = 5
 SEARCH_STEPS = 50
 
@@ -33,17 +33,17 @@ def seems_worse(host: Rate, baseline: Rate, margin: float) -> bool:
 
 
 def is_surely_worse(host: Rate, baseline: Rate, margin: float, periods: float = 1) -> bool:
-    """The excess is over the margin beyond doubt. This may be asked after every request, in each of so many periods.
+    """Whether the host's share of failures surely exceeds the baseline's by `margin`. Valid after every request.
 
-    As in a mixture sequential probability ratio test, the bar rises with the logarithm of the requests, and so keeps
-    ahead of chance however long the watch lasts. Each further period gets a smaller part of the risk.
+    As in a mixture sequential probability ratio test, the evidence needed rises with the logarithm of the requests, so
+    a long watch has no more false alarms than a short one. It also rises with the number of `periods` that are tested.
     """
     needed = RUNNING_EVIDENCE + math.log(1 + host.requests) + 2 * math.log(periods)
     return host.failed >= FEWEST_FAILURES and _evidence(host, baseline, margin) >= needed
 
 
 def is_worse(host: Rate, baseline: Rate, margin: float) -> bool:
-    """Once, at the end of a time that the user has set: the excess is over the margin, and is no accident."""
+    """Whether the host is over the margin, and chance does not explain the difference. Valid for a single look."""
     return seems_worse(host, baseline, margin) and _evidence(host, baseline, 0) >= FINAL_EVIDENCE
 
 

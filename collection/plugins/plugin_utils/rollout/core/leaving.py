@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 
 from .balancer import Balancer, together, turns
 from .state import Batch, Phase
@@ -12,7 +13,7 @@ from .words import listing
 
 
 async def stop_traffic(batch: Batch, phase: Phase = Phase.LEAVING) -> None:
-    """Traffic stops everywhere before the wait anywhere. A drain includes the stop, so a lone balancer needs none."""
+    """Stops new traffic on all balancers before any drain waits. With one balancer, its drain does that itself."""
     for balancer in batch.balancers:
         balancer.absent = False
     await together(batch.balancers, phase, lambda each, hosts: each.check(hosts))
@@ -32,7 +33,7 @@ def _goes_on(batch: Batch, phase: Phase) -> bool:
 
 
 async def drain(batch: Batch) -> None:
-    """After `stop_traffic`. Unless the run has stopped, the hosts end OUT."""
+    """Waits for the connections to end, after `stop_traffic`. Unless the run has stopped, the hosts end OUT."""
     await _drain(batch, Phase.LEAVING)
     if unanswered := batch.unanswered(batch.in_phase(Phase.LEAVING)):
         batch.stop(f"No balancer of {listing(unanswered)} answers.", batch.hosts)
@@ -57,7 +58,7 @@ async def withdraw(batch: Batch, hosts: list[str]) -> None:
 
 
 async def undo_withdrawal(batch: Batch, hosts: list[str]) -> None:
-    """For hosts that were done, and could not all be drained. They go on serving the new build."""
+    """Puts back finished hosts that could not be drained for their rollback. They go on serving the new build."""
     batch.move(hosts, Phase.LEAVING)
     await undo(batch)
     for host in map(batch.hosts.__getitem__, hosts):
@@ -91,11 +92,17 @@ async def release_failed(batch: Batch) -> None:
     def due(balancer: Balancer) -> list[str]:
         balancer.absent = False
         # A balancer's own failure is no reason to take a host out of the others.
-        failed = (name for name in balancer.in_phase(Phase.FAILED) if name not in balancer.released)
-        return [name for name in failed if batch.hosts[name].broken or name in balancer.failed]
+        return [name for name in balancer.in_phase(Phase.FAILED) if batch.hosts[name].broken or name in balancer.failed]
 
-    for turn in turns(batch.balancers) if batch.in_phase(Phase.FAILED) and not batch.run.check_mode else ():
-        await asyncio.gather(*(each.release(hosts) for each in turn if (hosts := due(each))))
+    if batch.in_phase(Phase.FAILED):
+        await release(batch, due)
+
+
+async def release(batch: Batch, due: Callable[[Balancer], list[str]]) -> None:
+    """On each balancer, keeps the hosts that are `due` out, and ends this run's ownership of them."""
+    for turn in () if batch.run.check_mode else turns(batch.balancers):
+        owned = ((each, [name for name in due(each) if name not in each.released]) for each in turn)
+        await asyncio.gather(*(each.release(hosts) for each, hosts in owned if hosts))
 
 
 def tell(batch: Batch, hosts: list[str], done: str) -> None:

@@ -15,11 +15,11 @@ from .state import Host
 from .traffic import Flow, History, Level, Meter
 from .trial import FEW_REQUESTS, Trial, failing_together
 
-# Each server is checked at its own moment, so a fault that all share shows on the others up to so much later.
+# Each server is checked at its own moment, so a fault that all share can show on them this far apart.
 CHECKS_APART_SECONDS = 3
-# A pool that has had traffic before must be without any for so long, to count as idle.
+# A pool that has had traffic before counts as idle after this long without any.
 IDLE_SECONDS = 1
-# Once all have the new build, errors that they share pass for so long, plus the longest burst of the old servers.
+# Once all servers have the new build, errors that they share may last this much longer than the old servers' did.
 BURST_SECONDS = 1.5
 
 
@@ -33,13 +33,15 @@ class Fault(NamedTuple):
 class Server(Meter):
     # True once it has no request left from before its deploy.
     is_renewed: bool = False
-    # Whether it served when the pool was first read, and has at some reading.
+    # Whether it served when the pool was first read, and whether it has served since its host came back.
     served_at_first: bool = False
     has_served: bool = False
     # It was down once its host was back, and has then come up, as when a replica becomes the primary.
     was_down: bool = False
     has_joined: bool = False
     down_since: float | None = None
+    # It has gone down during the run, without the new build.
+    has_fallen: bool = False
     # It has failed its watch, and has not been taken out since.
     has_failed: bool = False
     # When it last finished requests of which none failed.
@@ -58,14 +60,16 @@ class Server(Meter):
 class Pool:
     first_read: float
     history: History
-    # Of all its servers, with the new build or not.
+    # The share of failures of all its servers, with the new build or not.
     levels: dict[bool, Level]
     servers: dict[str, Server] = field(default_factory=dict)
-    # Before the first reading, and since.
+    # Whether it had traffic before the first reading, and whether it has had any since.
     had_traffic: bool = False
     has_traffic: bool = False
     # When a server without the new build last went up or down, or the balancer reloaded.
     unsteady_at: float = -math.inf
+    # A server without the new build has gone down and come back up during the run.
+    flaps: bool = False
 
     def is_in_a_burst(self, counts_4xx: bool, now: float) -> bool:
         """Whether its share of failures has risen only lately."""
@@ -106,7 +110,7 @@ class Readings:
         return Pool(now, History(total, levels=traffic.levels(now)), traffic.levels(now), servers, had_traffic)
 
     def _take_in_pool(self, pool: Pool, counts: list[Count], watched: Mapping[str, Host], now: float) -> None:
-        # By server. A host is named in the counts from the end of its drain on, so the rest are the baseline.
+        # A count names its host only once that host has been drained. The servers without one are the baseline.
         others, flows, known = Flow(), dict[str, Flow](), pool.servers
         pool.servers = {}
         for count in counts:
@@ -123,6 +127,8 @@ class Readings:
             if has_reloaded or (host is None and (fell or (stayed_in and before["serving"] != serves))):
                 pool.unsteady_at = now
             if host is None:
+                server.has_fallen |= fell
+                pool.flaps |= server.has_fallen and serves
                 others += flow
                 server.earlier += flow
                 continue
@@ -179,7 +185,7 @@ class Readings:
         return any(server.down_since is not None for name in hosts for _pool, server in self.places.get(name, ()))
 
     def faults(self, name: str, watched: Mapping[str, Host], where: str, may_move: bool) -> Iterator[Fault]:
-        """After each reading. A host that `may_move` needs to serve in only one of its pools."""
+        """Why the host has failed, in each pool where it has. One that `may_move` need serve in only one pool."""
         now, places = self.read_at, self.places.get(name, ())
         has_moved = any(each.last["serving"] and (may_move or each.has_joined) for _pool, each in places)
         for pool, server in places:
@@ -187,7 +193,8 @@ class Readings:
             trial.mark(now)
             why = trial.failure(now)
             if server.down_since is not None and now - server.down_since >= CHECKS_APART_SECONDS:
-                if not has_moved and pool.unsteady_at < server.down_since - CHECKS_APART_SECONDS:
+                is_shared = pool.unsteady_at >= server.down_since - CHECKS_APART_SECONDS
+                if not (has_moved or is_shared or (pool.flaps and server.last["serving"])):
                     why = why or f"it went down in {trial.pool} on {where} while it was watched"
                 else:
                     server.down_since = None
@@ -197,7 +204,7 @@ class Readings:
                 yield Fault(why, self._is_pool_wide(pool, server, watched))
 
     def shared_faults(self, watched: Mapping[str, Host], is_final: bool) -> Iterator[tuple[str, Fault]]:
-        """Those that show only in the traffic of all hosts with the new build."""
+        """The faults that show only in the combined traffic of the hosts with the new build."""
         for key, pool in self.pools.items():
             servers = {str(each.last["host"]): each for each in pool.servers.values() if each.last["host"] in watched}
             trials = {name: watched[name].trials[key] for name in servers if key in watched[name].trials}
@@ -219,5 +226,5 @@ class Readings:
 
 
 def _active(pool: Pool) -> list[Server]:
-    """A backup may be only a page of apology."""
+    """Backups are left out, since one may serve only an error page."""
     return [each for each in pool.servers.values() if each.last["in_service"] and not each.last["is_backup"]]

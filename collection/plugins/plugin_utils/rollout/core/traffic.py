@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from .error_rates import Rate, is_worse
 from .messages import Count
 
-# HAProxy's response time is the mean of a server's first so many answers, and then a moving average over as many.
+# HAProxy's response time is a plain mean up to this number of answers, and then a moving average of this length.
 AVERAGED = 512
 TOTALS = ("attempts", "answers", "interim", "bad_answers", "answers_4xx", "faults")
-# A burst of errors is looked for in each stretch of so many requests, and raises their share by at least so much.
+# A burst is a stretch of BURST_REQUESTS in which the share of failures is higher than before by BURST_SHARE.
 BURST_REQUESTS, BURST_SHARE = 20, 0.05
 
 Same = TypeVar("Same", bound="Summable")
@@ -32,7 +32,7 @@ class Summable:
 
 @dataclass(frozen=True)
 class Flow(Summable):
-    # Those whose fate is known.
+    # The requests that have been answered or have failed.
     requests: int = 0
     failed: int = 0
     answers_4xx: int = 0
@@ -61,7 +61,7 @@ class Meter:
     """Follows one server's totals."""
 
     last: Count
-    # The attempts that have had no final answer, and have not been written off. Upgraded ones never get any.
+    # The attempts without a final answer that are not yet counted as lost. A WebSocket upgrade never gets one.
     unanswered: int = 0
     upgraded: int = 0
     waiting: int = 0
@@ -76,7 +76,7 @@ class Meter:
         new = {total: max(count[total] - before[total], 0) for total in TOTALS}  # type: ignore[literal-required]
         self.upgraded += new["interim"]
         unanswered = max(self.unanswered + new["attempts"] - new["answers"], 0)
-        # A client that gives up leaves no fault behind, only a session that has ended without an answer.
+        # A client that disconnects raises no error counter. It shows only as a session that ended without an answer.
         lost = max(min(new["faults"], unanswered), unanswered - count["open"] - self.upgraded)
         self.unanswered = unanswered - lost
         self.waiting = min(max(self.unanswered - self.upgraded, 0), count["open"])
@@ -86,7 +86,7 @@ class Meter:
 
 
 def _time_taken(before: Count, count: Count) -> float:
-    """By the answers between two readings. Over many readings, the errors of rounding cancel out."""
+    """The milliseconds that the answers between two readings took in all. Rounding errors cancel out over time."""
     earlier, now = before["response_ms"] or 0, count["response_ms"] or 0
     if count["answers"] <= AVERAGED:
         return now * count["answers"] - earlier * before["answers"]
@@ -96,7 +96,7 @@ def _time_taken(before: Count, count: Count) -> float:
 
 
 def whole(count: Count) -> Flow:
-    """All that the totals hold."""
+    """All the traffic since the counters were at zero."""
     nothing: Any = {**count, **dict.fromkeys(TOTALS, 0)}
     return Meter(nothing).advance(count)
 
@@ -131,7 +131,7 @@ class Level:
 
 
 def levels(now: float) -> dict[bool, Level]:
-    """By whether 4xx count."""
+    """One that counts 4xx answers as failures (True), and one that does not."""
     return {counts_4xx: Level(counts_4xx, now) for counts_4xx in (False, True)}
 
 
@@ -151,7 +151,7 @@ class History:
             level.add(flow, now)
 
     def share(self, counts_4xx: bool) -> float:
-        """Of failures that are not the new build's. A burst that has ended does not count."""
+        """The share of failures that the pool has anyway. A burst that has ended does not count."""
         return max(self.before_the_run.share(counts_4xx), self.levels[counts_4xx].share)
 
     @property

@@ -15,26 +15,26 @@ from .traffic import AVERAGED, Flow, History, Summable
 
 # Fewer requests than this show nothing.
 FEW_REQUESTS = 20
-# The totals would dilute a late fault, so the host is also judged by its last so many seconds, and by longer periods.
+# The totals would dilute a late fault, so a host is also judged by recent periods. The shortest is this many seconds.
 SHORTEST_PERIOD = 5
-# While the baseline has had no request, a host's are kept to be compared later. Past so many, the history is used.
+# A host's requests wait to be compared until the baseline has had one too. Past this number, the history is used.
 MOST_UNMATCHED = 50
-# The history counts for as much as so many servers would.
+# As a baseline, the history has the weight of this many servers.
 HISTORY_WEIGHT = 3
-# Requests in progress count as stuck past a few, and past so many times the number that is normal for the traffic.
+# Requests in progress count as stuck beyond SPARE_WAITING plus WAITING_FACTOR times the usual number.
 SPARE_WAITING, WAITING_FACTOR = 5, 3
 # A shorter pause, as for garbage collection, is no hang.
 HANG_SECONDS = 3
-# A mean response time needs at least so many answers.
+# A mean response time of fewer answers is not used.
 FEWEST_TIMED = 5
-# Response times do not count during a cold start: so many seconds and answers, or half of rolling_watch.
+# Response times do not count during a cold start. It lasts at least this long, and at least half of rolling_watch.
 COLD_SECONDS, COLD_ANSWERS = 2, 10
 
 
 class Watch(NamedTuple):
     """How a host is watched."""
 
-    # How long its batch holds the run up. With None only the first does, briefly. With 0 it is not watched at all.
+    # How long the run waits after the host's batch. None: briefly, and only after the first. 0: the watch is off.
     seconds: int | None = None
     # Percentages of the weight, rising. The last is 100.
     shares: tuple[int, ...] = (100,)
@@ -48,7 +48,7 @@ class Watch(NamedTuple):
 @dataclass(frozen=True)
 class Sums(Summable):
     own: Flow = field(default_factory=Flow)
-    # That of the pool's servers without the new build, in the same time.
+    # The traffic of the pool's servers without the new build, in the same time.
     others: Flow = field(default_factory=Flow)
     # Each of the host's requests is set against the baseline's share of failures at that moment. Plain totals would
     # make a shared burst look like the host's own, once the baseline has shrunk.
@@ -60,7 +60,7 @@ class Sums(Summable):
 
     @property
     def rates(self) -> tuple[Rate, Rate]:
-        """The host's, and the baseline's as a sample that is as certain as `expected` is."""
+        """The host's rate and the baseline's. The baseline's sample size is the one that gives it `variance`."""
         if not self.compared:
             return Rate(0, 0), Rate(0, 0)
         size = self.compared**2 / self.variance
@@ -76,10 +76,11 @@ class Trial:
     # By how much the host's share of failures exceeded the others' before the deploy, as under `balance uri`.
     earlier_excess: float = 0
     sums: Sums = Sums()
-    # The sums at some earlier times, the oldest first, and as the cold start ended.
+    # The sums at some earlier times, the oldest first.
     marks: list[tuple[float, Sums]] = field(default_factory=list)
+    # The sums as the cold start ended.
     warm: Sums | None = None
-    # By server and balancer.
+    # The host's and the baseline's traffic that is not yet compared, by balancer and server.
     _unmatched: dict[Hashable, tuple[Flow, Flow]] = field(default_factory=dict)
 
     def add(self, source: Hashable, own: Flow, others: Flow, history: History, compared: Flow | None) -> None:
@@ -96,7 +97,7 @@ class Trial:
         self.sums += Sums(Flow(), Flow(), own.requests, own.failures(counts_4xx), own.requests * share, variance)
 
     def mark(self, now: float) -> None:
-        """After each reading. The older the marks, the further apart."""
+        """Keeps the sums of this reading, and thins out the older marks so that their number stays small."""
         is_warm = now - self.began >= max(COLD_SECONDS, (self.watch.seconds or 0) / 2)
         if self.warm is None and is_warm and self.sums.own.timed >= COLD_ANSWERS:
             self.warm = self.sums
@@ -106,7 +107,7 @@ class Trial:
         self.marks = [*kept, (now, self.sums)]
 
     def _periods(self, now: float) -> Iterator[tuple[float, Sums]]:
-        """Some that end now, each with its length, the shortest first."""
+        """The length and the sums of each recent period that ends now, the shortest first."""
         old_enough = (each for each in reversed(self.marks) if now - each[0] >= SHORTEST_PERIOD)
         return ((now - time, self.sums - then) for time, then in old_enough)
 
@@ -119,7 +120,7 @@ class Trial:
         return seems_worse or self._stuck(self.sums.own.waiting, now) >= error_rates.FEWEST_FAILURES
 
     def _stuck(self, waiting: int, now: float) -> int:
-        """How many of those in progress neither the host's response time nor the pool's habits explain."""
+        """How many more requests are in progress than the host's response time and the pool's history explain."""
         if self.history.most_open is None:
             return 0
         seconds, sums = next(self._periods(now), (now - self.began, self.sums))
@@ -165,7 +166,8 @@ class Trial:
             return None
         # HAProxy rounds its average down to a whole millisecond, and the mean of a few answers magnifies that.
         limit, rounding = self.watch.max_slowdown * (usual + 1), AVERAGED / since.own.timed
-        # A few very slow answers, which any server has, would be in only one half. Fewer answers must be slower.
+        # Any server has a few very slow answers, so both halves of the period must be slow. The limit is higher for a
+        # half with few answers.
         middle = self.warm.own.timed + since.own.timed / 2
         half = min((sums.own for _time, sums in self.marks), key=lambda own: abs(own.timed - middle))
         halves = (half - self.warm.own, self.sums.own - half)
@@ -193,18 +195,18 @@ class Trial:
         return Rate(own.failures(counts_4xx) + stuck, own.requests + stuck), baseline
 
     def final_failure(self, start: Sums, seconds: float) -> str | None:
-        """At the end of a time that the user has set."""
+        """Why the host has failed, if it has, as the time of rolling_watch ends."""
         rates = self._final_rates(start, seconds)
         return self.comparison(*rates) if error_rates.is_worse(*rates, self.watch.max_error_rate) else None
 
     def hanging(self, seconds: float) -> str | None:
-        """At the end of the first batch's short wait. A host that answers at all may only be slow."""
+        """Says so if the host answered nothing in the first batch's wait. One that answers at all may only be slow."""
         rates = self._final_rates(Sums(), seconds)
         is_stuck = not self.sums.own.requests and error_rates.is_surely_worse(*rates, self.watch.max_error_rate)
         return f"it has answered none of {self.sums.own.waiting} requests in {self.pool}" if is_stuck else None
 
     def doubt(self, start: Sums, seconds: float, now: float) -> str | None:
-        """For a host that has not failed: why that may mean little."""
+        """Why a host that has passed may be bad all the same, if there is a sign of that."""
         if error_rates.seems_worse(*(rates := self._final_rates(start, seconds)), self.watch.max_error_rate):
             return self.comparison(*rates)
         # Under `leastconn`, a server that hangs gets no more requests to fail.
@@ -223,7 +225,7 @@ class Trial:
 
 
 def failing_together(trials: Mapping[str, Trial], is_final: bool) -> Iterator[tuple[str, str]]:
-    """By host, in one pool: each may have had too few requests to tell, where all together have had enough."""
+    """Tests a pool's new hosts together, since each alone may have had too few requests. Yields host and cause."""
     total = sum((each.sums for each in trials.values()), Sums())
     # They were compared with the same requests of the baseline.
     own, baseline = replace(total, variance=total.variance * len(trials)).rates

@@ -11,18 +11,18 @@ from .balancer import together
 from .readings import CHECKS_APART_SECONDS, Fault
 from .state import Batch, Host, Phase, Run
 from .trial import FEW_REQUESTS, Sums
-from .watch import BRISK_SECONDS, PATIENCE_SECONDS, QUICK_SECONDS, TICK_SECONDS, Source, Watcher
+from .watch import BRISK_SECONDS, MAX_WAIT_SECONDS, QUICK_SECONDS, TICK_SECONDS, Source, Watcher
 from .words import listing
 
-# The first batch goes on once each of its hosts has finished so many requests, or else so many probes.
+# The run goes on once each host of the first batch has finished this many requests, or probes where only those count.
 ENOUGH_REQUESTS, ENOUGH_PROBES = 50, 10
-# So many failed calls in a row end a wait. One may be a reload, or a dropped connection.
+# This many failed calls in a row end a wait. One may be a reload, or a dropped connection.
 MAX_LAPSES = 3
 LONGER = "To watch for longer, set rolling_watch"
 
 
 async def for_the_first_batch(batch: Batch, watcher: Watcher) -> None:
-    """That is the first batch of each pool that has traffic. All these waits together have one limit."""
+    """Waits after the first batch of each pool that has traffic. All these waits share MAX_WAIT_SECONDS."""
     hosts = [name for name in batch.in_phase(Phase.DONE) if watcher.batches.get(name) is batch]
     sources, world = watcher.sources_of(hosts), batch.run.world
     pools = {pool for each in batch.balancers for pool in each.pools}
@@ -40,13 +40,14 @@ async def for_the_first_batch(batch: Batch, watcher: Watcher) -> None:
             return True
         enough = ENOUGH_PROBES if all(each.readings.are_probes for each in its) else ENOUGH_REQUESTS
         is_timed = not host.watch.max_slowdown or any(each.has_shown_its_speed for each in host.trials.values())
-        is_clear = is_timed and not any(map(watcher.is_suspect, its))
-        return is_clear and _requests(host, {}) >= enough
+        return is_timed and _requests(host, {}) >= enough
+
+    def is_over() -> bool:
+        in_use = {source for name in hosts if batch.hosts[name].phase is Phase.DONE for source in busy(name)}
+        return all(map(has_shown_enough, hosts)) and not any(map(watcher.is_suspect, in_use))
 
     began = world.now()
-    if watcher.patience and not await _until(
-        batch.run, sources, watcher.patience, lambda: all(map(has_shown_enough, hosts))
-    ):
+    if watcher.wait_left and not await _until(batch.run, sources, watcher.wait_left, is_over):
         await _look(batch.run, watcher, sources)
         for name in (name for name in hosts if batch.hosts[name].phase is Phase.DONE):
             trials = batch.hosts[name].trials.values()
@@ -55,11 +56,11 @@ async def for_the_first_batch(batch: Batch, watcher: Watcher) -> None:
     await _await_checks(batch.run, watcher, sources)
     _require_readable(batch.run, sources)
     watcher.awaited.update(pools if any(map(busy, hosts)) else ())
-    watcher.patience = max(watcher.patience - (world.now() - began), 0)
+    watcher.wait_left = max(watcher.wait_left - (world.now() - began), 0)
 
 
 async def for_the_set_time(batch: Batch, watcher: Watcher, seconds: int) -> None:
-    """At each share of the weight. The hosts that are WATCHED stay so, or end FAILED."""
+    """Waits `seconds` at each step of the ramp. The hosts that are WATCHED stay so, or end FAILED."""
     sources, world = watcher.sources_of(batch.in_phase(Phase.WATCHED)), batch.run.world
 
     def reloads() -> int:
@@ -69,7 +70,7 @@ async def for_the_set_time(batch: Batch, watcher: Watcher, seconds: int) -> None
         batch.share, batch.share_ends, weighed = share, world.now() + seconds, None
         starts = {name: {pool: each.sums for pool, each in host.trials.items()} for name, host in batch.hosts.items()}
         for source in sources:
-            source.hurry(QUICK_SECONDS, world.now() + min(seconds, PATIENCE_SECONDS))
+            source.hurry(QUICK_SECONDS, world.now() + min(seconds, MAX_WAIT_SECONDS))
             source.hurry(BRISK_SECONDS, batch.share_ends)
         while batch.in_phase(Phase.WATCHED) and world.now() < batch.share_ends:
             # A reload may have set the weights anew.
@@ -90,7 +91,7 @@ async def after_the_last_batch(run: Run, watcher: Watcher) -> None:
     """Looks once more, and for a little longer at a host that looks bad."""
     sources = [each for each in watcher.sources.values() if watcher.watched(each)]
     await _look(run, watcher, sources, is_final=True)
-    await _until(run, sources, watcher.patience, lambda: not any(map(watcher.is_suspect, sources)))
+    await _until(run, sources, watcher.wait_left, lambda: not any(map(watcher.is_suspect, sources)))
     await _await_checks(run, watcher, sources)
     _require_readable(run, sources)
     for name, host in {name: host for each in sources for name, host in watcher.watched(each).items()}.items():
@@ -131,7 +132,7 @@ async def _look(run: Run, watcher: Watcher, sources: Sequence[Source], is_final:
 
 
 async def _await_checks(run: Run, watcher: Watcher, sources: Sequence[Source]) -> None:
-    """Whether a host that went down has failed depends on what the others do next."""
+    """After a host has gone down, waits for the checks of the others. If they go down too, it has not failed."""
 
     def is_settled() -> bool:
         return not any(each.readings.has_one_down(watcher.watched(each)) for each in sources)

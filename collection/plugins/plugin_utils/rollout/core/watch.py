@@ -21,10 +21,10 @@ QUICK_SECONDS, BRISK_SECONDS, SLOW_SECONDS = 0.1, 0.5, 2
 # A server's row costs HAProxy some 7 microseconds, so this pause keeps a watch well under 1% of a core.
 PAUSE_PER_ROW = 0.0015
 QUICK_PROBES = 5
-# A host that probes itself needs a connection for that, so only the last so many are watched once they are done.
+# A host that probes itself needs its own connection, so only this many of the latest stay watched once done.
 MOST_SELF_PROBING = 10
-# All that a run waits for its watch, unless rolling_watch has a time.
-PATIENCE_SECONDS = 4.5
+# The longest that a run waits for its watch in all, unless rolling_watch has a time.
+MAX_WAIT_SECONDS = 4.5
 POOL_WIDE = (
     "All the servers of the pool have the new build and fail, so the cause may be elsewhere, and they stay in service."
 )
@@ -32,7 +32,7 @@ POOL_WIDE = (
 
 @dataclass(eq=False)
 class Source:
-    """One balancer, as all the batches have it."""
+    """What the watch knows of one balancer, over all the batches."""
 
     balancer: Balancer
     readings: Readings
@@ -43,7 +43,7 @@ class Source:
     # When the last call ended, and how long the balancer must then be left alone.
     asked_at: float = -math.inf
     rest: float = 0
-    # Until when each pause between readings holds.
+    # Each pause between readings that was asked for, with the time until which it applies.
     paces: dict[float, float] = field(default_factory=dict)
     # How many calls in a row have failed, and why.
     lapses: int = 0
@@ -68,11 +68,11 @@ class Watcher:
         self.batches: dict[str, Batch] = {}
         # The batches with a host that has failed its watch, and has not yet been drained or rolled back.
         self.with_failures: list[Batch] = []
-        # One host at a time, so that the floor stops only those that it must.
+        # Failed hosts go out one at a time, since the floor might refuse several together where it allows one.
         self.ejecting = asyncio.Lock()
         # The pools for which the run has waited.
         self.awaited: set[str] = set()
-        self.patience, self.is_on, self.has_failed_one = PATIENCE_SECONDS, False, False
+        self.wait_left, self.is_on, self.has_failed_one = MAX_WAIT_SECONDS, False, False
 
     def expect(self, batch: Batch, hosts: Collection[str]) -> None:
         """The hosts are out, and no longer a baseline. A reading now shows how their pools have fared so far."""
@@ -103,12 +103,12 @@ class Watcher:
         return name in self.batches and self.batches[name].hosts[name].phase is Phase.DONE
 
     def begin(self, batch: Batch, hosts: Collection[str]) -> None:
-        """The hosts are back."""
+        """Starts to watch hosts that have come back."""
         self.expect(batch, hosts)
         self.batches.update((name, batch) for name in hosts if name in batch.rolled)
         for source in self.sources_of(hosts):
             if not all(map(source.readings.is_idle, hosts)) or source.readings.are_probes:
-                source.hurry(BRISK_SECONDS, batch.run.world.now() + PATIENCE_SECONDS)
+                source.hurry(BRISK_SECONDS, batch.run.world.now() + MAX_WAIT_SECONDS)
 
     def sources_of(self, hosts: Collection[str]) -> list[Source]:
         return [each for each in self.sources.values() if any(name in each.servers for name in hosts)]
@@ -149,7 +149,7 @@ class Watcher:
             if self.is_suspect(source) or readings.has_one_down(watched):
                 source.hurry(QUICK_SECONDS, world.now() + BRISK_SECONDS)
             failed = [name for name, fault in faults.items() if fault and self.fail(name, fault)]
-            # A reload has put back those that failed earlier.
+            # A reload may have put back the hosts that failed earlier.
             for name in [*failed, *(name for name in self.batches if readings.reloads > reloads)]:
                 await self._eject(name)
 
@@ -164,7 +164,7 @@ class Watcher:
         return readings.is_in_a_burst(watched) or any(trial.is_suspect(readings.read_at) for trial in trials)
 
     def fail(self, name: str, fault: Fault) -> bool:
-        """Gives whether the host is to come out."""
+        """Fails the host, and returns whether it must be taken out."""
         batch, host = self.batches[name], self.batches[name].hosts[name]
         stays_in = fault.is_pool_wide and host.phase is Phase.DONE
         share = f" at {batch.share}% of its weight" * (host.phase is Phase.WATCHED and len(batch.watch.shares) > 1)
@@ -176,7 +176,7 @@ class Watcher:
         return not stays_in
 
     async def note_the_bad_build(self, run: Run) -> None:
-        """So that a rerun does not take the hosts that have it for a baseline."""
+        """Records which hosts have the failed build, so that a rerun does not use them as its baseline."""
         hosts = {name: batch.hosts[name] for name, batch in self.batches.items()}
         if self.has_failed_one:
             bad = {name for name, host in hosts.items() if host.phase is not Phase.ROLLED_BACK}.union(run.skipped)
