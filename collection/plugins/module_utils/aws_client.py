@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""What the modules of stack_teardown share: their way to AWS, and what its errors mean."""
+"""Shared by the modules of stack_teardown: connects to AWS, and classifies its errors."""
 
 from __future__ import annotations
 
@@ -71,5 +71,5 @@ def code_of(error: Exception) -> str:
 
 
 def is_denied(error: Exception) -> bool:
-    """The credentials are good, and lack the right."""
+    """Whether the credentials are valid but lack the permission."""
     return code_of(error) in DENIED_CODES

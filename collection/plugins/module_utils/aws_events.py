@@ -38,8 +38,8 @@ def save(
 ) -> tuple[int, list[str]]:
     """Write one event a line, and return their number and any warnings. `dest` appears only once it has every page.
 
-    The first client is that of the stack's region. Many accounts are shut out of all others, which `allow_missing`
-    excuses.
+    The first client is for the stack's region. Many accounts are denied access to all other regions; with
+    `allow_missing`, that is only a warning.
     """
     deadline = time.monotonic() + timeout
     partial, warnings = f"{dest}.partial", []
@@ -73,4 +73,4 @@ def _events(client: Any, user: str, since: datetime, deadline: float) -> Iterato
     for page in client.get_paginator("lookup_events").paginate(LookupAttributes=attributes, StartTime=since):
         yield from page["Events"]
         if page.get("NextToken") and time.monotonic() > deadline:
-            raise AwsError("CloudTrail still had more events at the timeout")
+            raise AwsError("CloudTrail still had more events at the timeout. Raise stack_teardown_timeout")

@@ -39,7 +39,7 @@ def find(client: Any, filters: Filters) -> list[Instance]:
 
 
 def await_end(client: Any, filters: Filters, stack: str, timeout: int, interval: int) -> list[str]:
-    """The instances outside the stack that are left at the deadline. One that is shutting down has ended."""
+    """Wait for the instances outside the stack to end, and return those left. Shutting down counts as ended."""
     deadline = time.monotonic() + timeout
     while True:
         left, seconds = outside(find(client, filters), stack), deadline - time.monotonic()
@@ -68,10 +68,10 @@ class Starter:
         self._refused: dict[str, str] = {}
 
     def run(self, filters: Filters, timeout: int, interval: int) -> tuple[list[Instance], dict[str, str]]:
-        """The instances once all run that can, and why each other one cannot."""
+        """Start the instances and wait. Returns them all, and the reason for each that cannot start."""
         deadline = time.monotonic() + timeout
         found = find(self._client, filters)
-        # An autoscaler may add instances for ever.
+        # Wait only for the instances found now, since an autoscaler may keep adding more.
         wanted = {instance.id for instance in found}
         while True:
             now = time.monotonic()
@@ -81,7 +81,10 @@ class Starter:
             if not todo.start and not todo.wait:
                 return found, todo.cannot_start
             if not todo.start and now >= deadline:
-                raise AwsError(f"these instances did not start within {timeout} s: {', '.join(todo.wait)}")
+                raise AwsError(
+                    f"these instances did not start within {timeout} s: {', '.join(todo.wait)}. "
+                    "Run again, or raise stack_teardown_start_timeout."
+                )
             for first in range(0, len(todo.start), BATCH):
                 self._start(todo.start[first : first + BATCH])
             if not todo.start:

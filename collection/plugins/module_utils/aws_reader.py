@@ -11,7 +11,7 @@ from ansible_collections.sluice.lb.plugins.module_utils.aws_client import AwsErr
 
 
 def find_stack(client: Any, name: str) -> dict[str, Any] | None:
-    """None only on CloudFormation's own word about this stack: other errors say "does not exist" too."""
+    """None only if CloudFormation says that this stack does not exist. Other errors use those words too."""
     try:
         stacks: list[dict[str, Any]] = client.describe_stacks(StackName=name).get("Stacks", [])
     except client.exceptions.ClientError as error:
@@ -25,7 +25,7 @@ def find_stack(client: Any, name: str) -> dict[str, Any] | None:
 
 
 def await_stack(client: Any, name: str, busy: list[str], timeout: int, interval: int) -> dict[str, Any] | None:
-    """The stack once its status is none of `busy`, or as it is at the deadline. A nested one is its root's affair."""
+    """Wait until the status is not in `busy`, or the deadline. A nested stack is returned at once."""
     deadline = time.monotonic() + timeout
     while True:
         stack = find_stack(client, name)

@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-# EC2's reads lag behind its changes. Past this, an instance that was started and reads as stopped has stopped again.
+# EC2's reads lag behind its changes. An instance that reads as stopped this long after its start has stopped again.
 LAG_SECONDS = 60
 # These are about the caller or about EC2, and a rerun can get past them. Any other code is about the instance.
 GENERAL_CODES = {
@@ -46,7 +46,7 @@ def outside(instances: Iterable[Instance], stack: str) -> list[str]:
 def plan(
     instances: Iterable[Instance], started: Mapping[str, float], refused: Mapping[str, str], now: float, deadline: float
 ) -> Plan:
-    """`started` has the time of each accepted start. Past the deadline, only one that is booting is still awaited."""
+    """`started` has the time of each accepted start. After the deadline, only pending instances are waited for."""
     result, is_late = Plan([], [], {}), now >= deadline
     for instance in instances:
         if instance.state == "running":

@@ -33,7 +33,7 @@ options:
     type: str
     required: true
   cluster_tag:
-    description: The key of the cluster's tag, and then its value if that counts. Only V(look) takes an empty list.
+    description: The key of the cluster's tag, and optionally its value. Only V(look) takes an empty list.
     type: list
     elements: str
     required: true
@@ -80,7 +80,7 @@ bastions:
   type: list
   elements: str
 denied:
-  description: EC2's answer if there is no right to look, and then the lists say nothing. Otherwise empty.
+  description: EC2's error if permission was denied, in which case the lists may be incomplete. Otherwise empty.
   returned: by V(look) and V(await_end)
   type: str
 bastion_id:
@@ -107,9 +107,9 @@ def look(module: AnsibleModule, client: Any) -> dict[str, Any]:
     result: dict[str, Any] = {"cluster": [], "bastions": [], "denied": ""}
     try:
         if tag:
-            patience = params["timeout"] if params["step"] == "await_end" else 0
+            timeout = params["timeout"] if params["step"] == "await_end" else 0
             filters = aws_instances.with_tag(*tag)
-            result["cluster"] = aws_instances.await_end(client, filters, stack, patience, params["poll_interval"])
+            result["cluster"] = aws_instances.await_end(client, filters, stack, timeout, params["poll_interval"])
         if params["step"] == "look":
             found = aws_instances.find(client, aws_instances.of_resource(stack, params["bastion_resource"]))
             result["bastions"] = [instance.id for instance in found]
@@ -132,15 +132,15 @@ def the_bastion(found: list[Instance], logical_id: str) -> Instance:
 def start(module: AnsibleModule, client: Any, starter: aws_instances.Starter) -> dict[str, Any]:
     """The bastion goes first: without it, a running cluster would only cost money."""
     params = module.params
-    logical_id, patience = params["bastion_resource"], (params["timeout"], params["poll_interval"])
+    logical_id, timing = params["bastion_resource"], (params["timeout"], params["poll_interval"])
     filters = aws_instances.of_resource(params["stack_id"], logical_id)
     the_bastion(aws_instances.find(client, filters), logical_id)
-    found, given_up = starter.run(filters, *patience)
+    found, cannot_start = starter.run(filters, *timing)
     bastion = the_bastion(found, logical_id)
-    if given_up:
-        raise AwsError(f"the bastion {bastion.id} cannot start: {given_up[bastion.id]}")
-    found, given_up = starter.run(aws_instances.with_tag(*params["cluster_tag"]), *patience)
-    for instance, reason in given_up.items():
+    if cannot_start:
+        raise AwsError(f"the bastion {bastion.id} cannot start: {cannot_start[bastion.id]}")
+    found, cannot_start = starter.run(aws_instances.with_tag(*params["cluster_tag"]), *timing)
+    for instance, reason in cannot_start.items():
         module.warn(f"Going on without {instance}, which cannot start: {reason}")
     cluster = instance_plan.outside(found, params["stack_id"])
     return {"cluster": cluster, "bastion_id": bastion.id, "bastion_address": bastion.address}

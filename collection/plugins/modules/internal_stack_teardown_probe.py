@@ -13,7 +13,7 @@ description:
   - Use the role C(sluice.lb.stack_teardown).
   - It changes nothing in AWS.
   - It does the two reads that C(amazon.aws) lacks. One tells an absent stack from every API error, and returns neither
-    outputs nor parameters, which often hold passwords. The other looks up CloudTrail events.
+    outputs nor parameters, which often contain passwords. The other looks up CloudTrail events.
   - Credentials are found as boto3 finds them.
 author:
   - The sluice.lb authors (@sluice)
@@ -35,7 +35,7 @@ options:
     description: An endpoint to use in place of AWS's. Otherwise C(AWS_URL), then boto3's own choice.
     type: str
   wait_while:
-    description: Statuses to wait out. At the deadline the stack is returned as it is, and a nested one at once.
+    description: Wait while the stack has one of these statuses, up to O(timeout). A nested stack is not waited for.
     type: list
     elements: str
     default: []

@@ -37,7 +37,7 @@ PLANS = {
     "wait": "wait for it to settle, then decide",
     "none": "nothing to do",
 }
-# The role's task files.
+# For each path, the role's task files to run, in order.
 STEPS = {
     "delete": ["delete"],
     "full": ["evidence", "instances", "bastion", "balancers", "destroy", "remains", "forget", "delete"],
@@ -48,29 +48,31 @@ LOSE_EVIDENCE = "set stack_teardown_allow_missing_evidence=true to go on without
 
 
 class Stop(Exception):
-    """Why the teardown must not go on, and the cure."""
+    """Why the teardown must not go on, and what to do about it."""
 
 
 def arguments(settings: Values, play_hosts: list[str], unmatched: str | None, check_mode: bool) -> Result:
     """`unmatched` has the patterns that match no host. Returns the statuses to wait out."""
-    faults = []
+    problems = []
     if len(play_hosts) > 1:
-        faults.append("Run stack_teardown on one host, such as localhost.")
+        problems.append("Run stack_teardown on one host, such as localhost.")
     if not re.fullmatch("[A-Za-z][-A-Za-z0-9]*|arn:[-:/A-Za-z0-9]+", str(settings["name"])):
-        faults.append("stack_teardown_name is not a stack name or ID: use letters, digits and hyphens, a letter first.")
+        problems.append(
+            "stack_teardown_name is not a stack name or ID: use letters, digits and hyphens, a letter first."
+        )
     if not all(re.fullmatch(r"[^*?\\]+", part) for part in settings["cluster_tag"]):
-        faults.append(
+        problems.append(
             "stack_teardown_cluster_tag must be KEY or KEY=VALUE, "
             "not empty and without the wildcards * ? or a backslash."
         )
     if not re.fullmatch("[A-Za-z0-9]+", str(settings["bastion_resource"])):
-        faults.append("stack_teardown_bastion_resource is not a logical ID: use letters and digits.")
+        problems.append("stack_teardown_bastion_resource is not a logical ID: use letters and digits.")
     if min(int(settings[name]) for name in ("timeout", "start_timeout", "poll_interval")) < 1:
-        faults.append("The timeouts and stack_teardown_poll_interval must be at least 1.")
+        problems.append("The timeouts and stack_teardown_poll_interval must be at least 1.")
     if patterns := str(unmatched or "").strip():
-        faults.append(f"stack_teardown_hosts has {patterns}, which matches no host of the inventory.")
-    if faults:
-        raise Stop(" ".join(faults))
+        problems.append(f"stack_teardown_hosts has {patterns}, which matches no host of the inventory.")
+    if problems:
+        raise Stop(" ".join(problems))
     return {"busy": [] if check_mode else STATUSES["wait"]}
 
 
@@ -96,7 +98,7 @@ def _obstacle(settings: Values, stack: Values, chosen: str, check_mode: bool) ->
     if stack["root_id"]:
         return f"is nested in the stack {stack['root_id']}: retire that one"
     if chosen == "unknown":
-        return f"has the unknown status {status}"
+        return f"has the unknown status {status}: check it in CloudFormation"
     if chosen == "wait" and not check_mode:
         return f"is still {status} after {settings['timeout']} s: run again later"
     if stack["protected"]:
@@ -134,7 +136,7 @@ def only_delete(settings: Values, stack: Values, instances: Values) -> Result:
         )
     if _needs_archive(settings) and (instances["bastions"] or instances["denied"]):
         raise Stop(
-            f"{start} its bastion may still hold {', '.join(settings['archive_paths'])}. "
+            f"{start} its bastion may still have {', '.join(settings['archive_paths'])}. "
             f"Nothing was changed. Save what you need, and {LOSE_EVIDENCE} an archive."
         )
     return {}
@@ -155,7 +157,7 @@ def bastion(settings: Values, instances: Values, missing: list[str]) -> Result:
             "stack_teardown_archive_paths or stack_teardown_cluster_dir, "
             f"which take no globs or variables, or {LOSE_EVIDENCE} them."
         )
-    # A command that once succeeded has more to do while instances are left.
+    # While instances are left, repeat the destroy command even if it succeeded in an earlier run.
     return {"mode": "again" if cluster else "once"}
 
 
@@ -163,7 +165,7 @@ def destroyed(outcome: str, evidence: str) -> Result:
     if outcome not in ("destroyed", "destroyed before", "no folder"):
         raise Stop(
             f"The destroy command did not succeed ({outcome}), so the stack was kept. "
-            f"Its output is destroy.log in {evidence}/cluster.tar.gz. Mend the cause and run again."
+            f"Its output is destroy.log in {evidence}/cluster.tar.gz. Fix the cause and run again."
         )
     return {}
 
@@ -187,8 +189,7 @@ def deleted(settings: Values, stack: Values, delete: Values) -> Result:
     if stack["status"] != "DELETE_COMPLETE":
         cause = stack["reason"] if "output" in delete else delete.get("msg", stack["reason"])
         raise Stop(
-            f"Stack {settings['name']} was not deleted: it is {stack['status']} ({cause}). "
-            "Mend the cause and run again."
+            f"Stack {settings['name']} was not deleted: it is {stack['status']} ({cause}). Fix the cause and run again."
         )
     return {}
 

@@ -24,7 +24,7 @@ DEFAULT_CACHE = "~/.cache/sluice.lb"
 # `make docs` writes it from the modules' options.
 MODULES = json.loads(Path(__file__).with_name("modules.json").read_text())
 
-# Ansible loads an action once and then forks for every task, so hashing here spares each task.
+# Ansible loads an action once and then forks for every task. Hashing the binaries here saves doing it in each task.
 with contextlib.suppress(OSError):
     binaries.at_hand()
 
@@ -36,13 +36,13 @@ class CacheUnusableError(Exception):
 class BinaryAction(TargetAction):
     """A subclass only sets MODULE.
 
-    Each module has a file in plugins/action, because neither route in meta/runtime.yml will do. With `action_plugin`
+    Each module needs its own file in plugins/action, because routing in meta/runtime.yml fails. With `action_plugin`
     every task imports this code anew, and with `redirect` the modules share one another's module_defaults.
     """
 
     MODULE: str
-    # Whether arguments that are not declared secret may well be, as a map's keys from a vaulted variable.
-    MAY_HOLD_SECRETS = False
+    # Whether even options that are not marked secret may contain secrets, such as map keys from a vaulted variable.
+    MAY_CONTAIN_SECRETS = False
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         # Not a class attribute, which ansible-core 2.14 would overwrite.
@@ -70,7 +70,7 @@ class BinaryAction(TargetAction):
         return self._run_by_upload(task_vars)
 
     def _cache(self, task_vars: dict[str, Any]) -> str | None:
-        """The folder, or None when turned off. Like a connection's variables, it is the delegate's that counts."""
+        """The cache folder, or None if it is turned off. A delegated task uses the delegate's setting."""
         if self._task.delegate_to:
             task_vars = task_vars.get("ansible_delegated_vars", {}).get(self._task.delegate_to, task_vars)
         if CACHE_VARIABLE not in task_vars:
@@ -113,9 +113,9 @@ class BinaryAction(TargetAction):
         script = scripts.run(cache, self.MODULE, candidates, self._compute_environment_string())
         modes = {f"_ansible_{mode}": bool(getattr(self._task, mode)) for mode in ("check_mode", "diff", "no_log")}
         arguments = wire.encode({**self._task.args, **modes})
-        # A command line shows in `ps`, in sudo's log and with -vvv. A secret may be under a misspelled option, so
-        # what counts is that the module takes one.
-        private = self._task.no_log or self.MAY_HOLD_SECRETS or MODULES[self.MODULE]["secret_options"]
+        # A command line shows in `ps`, in sudo's log and with -vvv. A secret may be given under a misspelled option, so
+        # a module that has any secret option never gets its arguments on the command line.
+        private = self._task.no_log or self.MAY_CONTAIN_SECRETS or MODULES[self.MODULE]["secret_options"]
         with self._at_most_once():
             return self._script(script, arguments.encode(), inline=None if private else arguments)
 
@@ -147,7 +147,7 @@ class BinaryAction(TargetAction):
 
 
 def _library(name: str, binary: Binary) -> Path:
-    """A folder that holds the binary under that name. All forks share it, and Ansible removes it at its exit."""
+    """A folder with the binary under that name. All forks share it, and Ansible removes it on exit."""
     library = Path(constants.DEFAULT_LOCAL_TMP, name)
     if not (library / name).is_file():
         library.mkdir(exist_ok=True)

@@ -19,7 +19,7 @@ ARCHITECTURES = {"Linux x86_64": "x86_64", "Linux aarch64": "aarch64"}
 
 
 class Binary(NamedTuple):
-    """The program that holds every module, for one platform."""
+    """The program that contains every module, for one platform."""
 
     path: Path
     platform: str
@@ -34,21 +34,21 @@ class Binary(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Its name in a target's cache. Machines of both kinds may share a home."""
+        """Its name in a target's cache. It includes the architecture, since different machines may share a home."""
         return f"{PROGRAM}-{ARCHITECTURES[self.platform]}-{self.sha256[:32]}"
 
     @property
     def gzipped(self) -> Path:
-        """The tarball has this copy. It is named by the hash, so that it never passes for another build's."""
+        """The tarball's compressed copy. It is named by the hash, so it cannot be mistaken for another build's."""
         return self.path.with_name(f"{self.sha256}.gz")
 
     def name_as(self, module: str) -> str:
-        """A file name under which it is that module. Ansible's loader remembers a module by its name alone."""
+        """The file name that makes the binary run as `module`. It has the hash because Ansible caches by name."""
         return f"sluice_lb_{ARCHITECTURES[self.platform]}_{self.sha256[:32]}_{module}"
 
 
 def at_hand() -> list[Binary]:
-    """Those that need no compiling."""
+    """The binaries that exist already, and so need no compiling."""
     paths = {platform: _path(architecture) for platform, architecture in ARCHITECTURES.items()}
     return [Binary.read(path, platform) for platform, path in paths.items() if path.is_file()]
 

@@ -4,17 +4,17 @@
 
 from __future__ import annotations
 
-# A terminal cuts a line at 4,095 bytes, and its shell then waits for the closing quote. The connection adds a few.
+# A terminal cuts a line at 4,095 bytes, and the shell then hangs on the open quote. The connection adds a few bytes.
 MAX_TYPED_BYTES = 4000
 
 
 def has_mitogen(action: type) -> bool:
-    """Mitogen's strategy puts a class of its own before an action's, for the connections that it replaces."""
+    """Mitogen's strategy adds a base class of its own to the action, for the connections that it replaces."""
     return any(base.__module__.startswith("ansible_mitogen.") for base in action.__mro__)
 
 
 def is_typed(transport: str) -> bool:
-    """Whether commands are typed into a terminal. The plugin has been in two collections."""
+    """Whether commands are typed into a terminal, as by aws_ssm, whichever collection that comes from."""
     return transport.rpartition(".")[2] == "aws_ssm"
 
 

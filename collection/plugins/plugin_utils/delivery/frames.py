@@ -7,7 +7,7 @@ from __future__ import annotations
 import re
 
 MARK = "sluice.lb:"
-# Each `echo` alone ends a line that someone else left open.
+# The bare `echo` ends any unfinished line, such as one from a login script.
 BEGIN = f'echo; echo "{MARK} begins"'
 # A terminal puts a carriage return before a newline, and aws_ssm has two terminals.
 _OPENING = re.compile(rf"^{re.escape(MARK)} begins\r*\n", re.MULTILINE)

@@ -16,7 +16,7 @@ from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.binaries import
 from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.frames import BEGIN, MARK
 from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.sources import PROGRAM
 
-# A verified copy gets this time of modification, so that one `stat` shows any later write.
+# A verified copy is "sealed" with this modification time, so that one `stat` shows any later write.
 SEAL_DATE, SEAL_SECONDS = "200001010000", 946684800
 KEEP_SECONDS = 30 * 24 * 3600
 
@@ -26,8 +26,8 @@ _SAY = f"""
     quit() {{ cat >/dev/null; say "${{@}}"; }};
 """
 
-# `$(lineage PATH)` describes a path that has no symlinks, then each of its parents.
-# `guarded UID DESCRIPTION...` holds if only that user and root can replace what is in those folders.
+# `$(lineage PATH)` prints the owner, mode, size and time of a path that has no symlinks, then of each parent.
+# `guarded UID LINEAGE...` succeeds if only that user and root can replace what is in those folders.
 _TRUST = """
     lineage() {
         up=${1}; set --;
@@ -44,12 +44,12 @@ _TRUST = """
     private() { case ${2} in "${1}":d????-??-?:*) guarded "${@}";; *) return 1;; esac; };
 """
 
-# `holds FOLDER BYTES CHECK` writes a script of that size there; the check `command` runs it, `true` does not.
-_HOLDS = """
-    holds() {
+# `fits FOLDER BYTES CHECK` tries to write a script of that size there. CHECK is `command` to run it too, or `true`.
+_FITS = """
+    fits() {
         probe=$(mktemp "${1}/.sluice_lb_part.XXXXXX") || return;
         { echo exit; head -c "${2}" /dev/zero; } >"${probe}" && chmod 700 "${probe}" && "${3}" "${probe}";
-        held=${?}; rm -f "${probe}"; return "${held}";
+        fit=${?}; rm -f "${probe}"; return "${fit}";
     };
 """
 
@@ -60,8 +60,8 @@ def run(cache: str, module: str, binaries: list[Binary], environment: str) -> st
     The module's arguments are on standard input, unless `with_arguments` has put them in the script.
     """
     choices = " ".join(f'"{binary.platform}") name={binary.name} size={binary.size};;' for binary in binaries)
-    # Each process costs every task time. So one subshell gives both the real folder and its lineage, which has no
-    # slash, and `uname` runs only where the kernel's own word (since Linux 6.1) leads to no copy.
+    # Every extra process slows every task. So one subshell prints both the real folder and its lineage (split at the
+    # last slash), and `uname` runs only if /proc/sys/kernel/arch (Linux 6.1 and later) leads to no cached copy.
     find = f"""
         cached() {{
             platform=${{1}};
@@ -75,7 +75,7 @@ def run(cache: str, module: str, binaries: list[Binary], environment: str) -> st
             cached "$(uname -sm)" || quit missing "${{platform}}";
         {BEGIN};
     """
-    # The shell gives these two statuses for what it could not start, and no module does.
+    # The shell exits with 126 or 127 if it cannot start a program. No module uses those statuses.
     start = f"""
         "${{file}}" {module} "${{1:--}}"; status=${{?}};
         case ${{status}} in 126|127) quit missing "${{platform}}";; esac;
@@ -105,18 +105,18 @@ def prepare(cache: str, binary: Binary) -> str:
         cache=$(cd -P "${{cache}}" && pwd) && private "${{me}}" $(lineage "${{cache}}") ||
             say unusable "it belongs to another user, or another user can write to it";
         {_sweep()}
-        error=$(holds "${{cache}}" {binary.size} command 2>&1) || say unusable ${{error}};
+        error=$(fits "${{cache}}" {binary.size} command 2>&1) || say unusable ${{error}};
         command -v gunzip >/dev/null && say ready gunzip;
         say ready
     """
-    return f"cache={_path(cache)}; {_line(_SAY, _TRUST, _HOLDS, steps)}"
+    return f"cache={_path(cache)}; {_line(_SAY, _TRUST, _FITS, steps)}"
 
 
 def _sweep() -> str:
     """Remove versions that have been neither run nor uploaded for KEEP_SECONDS.
 
-    The time of modification is the seal, but the kernel notes a run as an access and an upload as a change of
-    status, at no cost to a task.
+    The modification time is fixed by the seal, so this goes by atime (the last run) and ctime (the upload),
+    which the kernel updates at no cost to a task.
     """
     return f"""
         limit=$(($(date +%s) - {KEEP_SECONDS}));
@@ -156,18 +156,18 @@ def verify(cache: str, binaries: list[Binary]) -> str:
 
 
 def survey(folders: list[str], size: int, executable: bool) -> str:
-    """Says `found PLATFORM:FOLDER` for the first temporary folder that will do; FOLDER is empty if none does."""
+    """Says `found PLATFORM:FOLDER` for the first usable temporary folder. FOLDER is empty if there is none."""
     # Ansible lets the shell expand these settings.
     words = " ".join(folder if re.fullmatch(r"[\w./~${}-]+", folder) else _path(folder) for folder in folders)
     steps = f"""
         umask 077; platform=$(uname -sm);
         for folder; do
-            mkdir -p "${{folder}}" && holds "${{folder}}" {size} {"command" if executable else "true"} &&
+            mkdir -p "${{folder}}" && fits "${{folder}}" {size} {"command" if executable else "true"} &&
                 say found "${{platform}}:${{folder}}";
         done;
         say found "${{platform}}:"
     """
-    return f"set -- {words}; {_line(_SAY, _HOLDS, steps)}"
+    return f"set -- {words}; {_line(_SAY, _FITS, steps)}"
 
 
 def _path(path: str) -> str:

@@ -21,7 +21,7 @@ PROGRAM = "sluice"
 # As in the Makefile: static and position-independent.
 RUST_FLAGS = "-Ctarget-feature=+crt-static\x1f-Clink-arg=-specs=modules/sluice/static-pie.specs"
 COMPILE_SECONDS = 3600
-# Several installs of different commits may share the cache, so a new build spares recent ones.
+# Installs of different commits may share the cache, so a new build removes only builds older than this.
 KEEP_SECONDS = 30 * 24 * 3600
 USE_THE_TARBALL = "install the release tarball, which needs no compiler"
 
@@ -95,9 +95,9 @@ class Sources:
             check=False,
         )
         if done.returncode:
-            complaint = done.stderr.decode(errors="replace").strip()[-2000:]
+            errors = done.stderr.decode(errors="replace").strip()[-2000:]
             raise AnsibleActionFail(
-                f"cargo could not compile sluice.lb for {architecture}:\n{complaint}\n{advice}, or {USE_THE_TARBALL}."
+                f"cargo could not compile sluice.lb for {architecture}:\n{errors}\n{advice}, or {USE_THE_TARBALL}."
             )
         return folder / target / "release"
 

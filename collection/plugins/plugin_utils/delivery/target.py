@@ -16,7 +16,7 @@ from ansible_collections.sluice.lb.plugins.plugin_utils.delivery import connecti
 
 # Linux allows 128 KiB for one argument, and quoting adds to it.
 MAX_INLINE_BYTES = 16 << 10
-# Where there is a choice, less: Dropbear takes a command of 9,000 bytes at most, script included.
+# The lower limit for when piping would work too: Dropbear takes a command of 9,000 bytes at most, script included.
 MAX_SHORTCUT_BYTES = 2 << 10
 # Room on a command line for the name of a temporary file.
 MAX_PATH_BYTES = 512
@@ -25,7 +25,7 @@ NEVER_CONNECTED = re.compile(
     r"ssh: connect to host|ssh: Could not resolve|_exchange_identification|during banner exchange"
     r"|Permission denied \((publickey|password|keyboard|gssapi|hostbased)|Host key verification failed"
 )
-LAST_WORD = re.compile(rf"^{re.escape(frames.MARK)} (\w+) ?([^\r\n]*)", re.MULTILINE)
+STATUS_LINE = re.compile(rf"^{re.escape(frames.MARK)} (\w+) ?([^\r\n]*)", re.MULTILINE)
 ASKS_FOR_TERMINAL = re.compile(r"(^|\s)-[46AaCqvXx]*t|(?i:requesttty)")
 WITHHELD = "(withheld, because the task has a secret option)"
 
@@ -35,7 +35,7 @@ class MayHaveStartedError(AnsibleConnectionFailure):
 
 
 class Reply(NamedTuple):
-    """A script's last word, and all that it printed."""
+    """The WORD and DETAIL of a script's last status line, and all that it printed."""
 
     word: str
     detail: str
@@ -51,7 +51,7 @@ class TargetAction(ActionBase):
     def _script(self, script: str, data: bytes | None = None, inline: str | None = None, become: bool = True) -> Reply:
         """Run a script on `data`. `inline` is a module's arguments as text, if they may show on a command line."""
         done = self._send_script(script, data, inline, become)
-        said = LAST_WORD.findall(done["stdout"])
+        said = STATUS_LINE.findall(done["stdout"])
         if not said and "must have a tty to run sudo" in done["stderr"] and self._can_pipe():
             # sudo refused, so nothing ran.
             self._needs_terminal = True
@@ -59,12 +59,13 @@ class TargetAction(ActionBase):
         if not said:
             output = self._shown(f"{done['stdout']}\n{done['stderr']}".strip()[-2000:])
             raise AnsibleActionFail(
-                f"the target's shell did not finish the command (status {done['rc']}): {output or 'no output'}"
+                f"the target's shell did not finish the command (status {done['rc']}): {output or 'no output'}\n"
+                "Check the target's shell and become settings. The module may have started; running it again is safe."
             )
         return Reply(said[-1][0], said[-1][1], done["stdout"], done["stderr"])
 
     def _send_script(self, script: str, data: bytes | None, inline: str | None, become: bool) -> Any:
-        """Takes the quickest way that is open."""
+        """Sends the script and its data in the quickest way that the connection allows."""
         command = f"/bin/sh -c {quote(script)}"
         if inline is not None and len(inline) <= MAX_SHORTCUT_BYTES and self._is_quicker_inline():
             # `exit` skips the `sleep 0` that Ansible appends. A sudoable command without input would get a terminal.
@@ -75,7 +76,7 @@ class TargetAction(ActionBase):
             return self._execute(command, sudoable=become and bool(self._connection.become))
         if self._can_pipe():
             if self._runs_plain_sh() or self._under_mitogen():
-                # Spares the target two processes, which are a twentieth of a task.
+                # Saves two processes on the target, which is about 5% of the time of a task.
                 return self._execute(script, in_data=data, executable="/bin/sh")
             return self._execute(command, in_data=data, sudoable=become)
         if inline is not None and len(inline) <= MAX_INLINE_BYTES:
@@ -89,15 +90,15 @@ class TargetAction(ActionBase):
             return self._execute(f"/bin/sh {script_path} <{path}")
 
     def _is_quicker_inline(self) -> bool:
-        """sshd takes no input until it has started the command and said so, which costs a round trip.
+        """Piping costs a round trip: sshd takes no input until it has confirmed that the command started.
 
-        With `become` that is paid, because sudo would keep the command line in its log. Mitogen sends both at once.
+        With `become` we pipe anyway, because sudo logs the command line. Mitogen sends command and input together.
         """
         over_sshd = self._connection.transport == "ssh" and not self._under_mitogen()
         return over_sshd and self._runs_plain_sh() and self._can_pipe()
 
     def _shown(self, output: str) -> str:
-        """Raw output, as a result may quote it. It can end anywhere, so a secret in it cannot be masked."""
+        """Raw output for a result, withheld if the task has a secret: one that is cut short cannot be masked."""
         return WITHHELD if output and self._has_secret else output
 
     @contextmanager
@@ -117,7 +118,7 @@ class TargetAction(ActionBase):
     def _can_pipe(self) -> bool:
         """Piping rules out a terminal, which `become` may need: there the pipelining setting decides."""
         if self._under_mitogen():
-            # It has become the user already, and forbids the question.
+            # Mitogen already runs as the `become` user, and does not allow `_is_pipelining_enabled` to be called.
             return True
         ssh_options = (self.get_connection_option(name) for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"))
         if self._needs_terminal or ASKS_FOR_TERMINAL.search(" ".join(filter(None, ssh_options))):
@@ -127,7 +128,7 @@ class TargetAction(ActionBase):
         return bool(self._is_pipelining_enabled("new"))
 
     def _survey(self, size: int, executable: bool) -> tuple[str, str]:
-        """The target's platform, and a temporary folder that takes such a file or else an empty string."""
+        """The target's platform, and a temporary folder with room for `size` bytes (empty if there is none)."""
         reply = self._script(scripts.survey(self._temporary_folders(), size, executable), become=False)
         platform, folder = reply.detail.split(":", 1)
         return platform, folder
@@ -149,7 +150,7 @@ class TargetAction(ActionBase):
 
     @contextmanager
     def _staged(self, *contents: bytes) -> Iterator[list[str]]:
-        """Temporary files on the target that only the login user and the `become` user can read, quoted."""
+        """Yields the quoted paths of temporary files on the target. Only the login and `become` users can read them."""
         with self._temporary_files_in(self._survey(sum(map(len, contents)), executable=False)[1]):
             folder = self._make_tmp_path()
         paths = [
@@ -162,7 +163,7 @@ class TargetAction(ActionBase):
 
     @contextmanager
     def _at_most_once(self) -> Iterator[None]:
-        """Within this, the one command that may use `become` is the module, and is not sent twice."""
+        """In this block, a command that may use `become` is taken to be the module, and is never sent twice."""
         self._module_is_next = True
         try:
             yield
@@ -170,7 +171,7 @@ class TargetAction(ActionBase):
             self._module_is_next = False
 
     def _low_level_execute_command(self, cmd: str, sudoable: bool = True, **options: Any) -> Any:
-        """Ansible's own commands come here. It reads their last line, which a logout hook would supply."""
+        """Frames Ansible's own commands. Ansible reads their last line, which could otherwise be a logout hook's."""
         if self._connection._shell.SHELL_FAMILY != "sh":
             return self._execute(cmd, sudoable=sudoable, **options)
         done = self._execute(frames.around(cmd), sudoable=sudoable, **options)
@@ -196,7 +197,7 @@ class TargetAction(ActionBase):
         return connections.can_be_typed(command)
 
     def _transmit(self, command: str, **options: Any) -> Any:
-        # Mitogen's method comes before this class's. Ansible's would run sudo again, as the user it has become.
+        # Under Mitogen, `self` resolves to Mitogen's method. Ansible's would run sudo again, as the `become` user.
         sender: Any = self if self._under_mitogen() else super()
         return sender._low_level_execute_command(command, **options)
 
@@ -207,12 +208,12 @@ class TargetAction(ActionBase):
         except AnsibleConnectionFailure as error:
             if not (NEVER_CONNECTED.search(str(error)) and self.get_connection_option("reconnection_retries")):
                 raise
-        # Nothing was sent, so the user's retries may be spent on a harmless command.
+        # The module was not sent. Let the configured retries reconnect with a harmless command, then send it.
         self._transmit("true", sudoable=False)
         return self._execute_without_retries(command, options)
 
     def _open_session(self) -> None:
-        """Where connecting is a step of its own, its failure shows that the module has not started."""
+        """Connect first where that is a separate step, so that a failure there is known to precede the module."""
         if self._under_mitogen():
             self._connection._connect()
         elif connections.is_typed(self._connection.transport):

@@ -24,7 +24,7 @@ def encode(arguments: dict[str, Any]) -> str:
 
 
 def decode(output: str) -> dict[str, Any] | None:
-    """The result is one line of the frame, where a terminal also puts standard error."""
+    """The result is the frame's last line that starts with `{`. Under a terminal, stderr is in the frame too."""
     lines = [line for line in (frames.inside(output) or "").split("\n") if line.startswith("{")]
     try:
         result = json.loads(lines[-1])

@@ -13,14 +13,14 @@ from ansible_collections.sluice.lb.plugins.plugin_utils.delivery.action import B
 
 # A module takes 8 MiB of arguments, and JSON makes text longer.
 MAX_BYTES = 6 << 20
-# The module then quotes none of its data. Ansible would overwrite `_ansible_no_log`.
+# Tells the module to quote none of its data. `_ansible_no_log` cannot be used, because Ansible overwrites it.
 VAULTED = "_ansible_sluice_vaulted"
 
 
 class SourceAction(BinaryAction):
-    """Sends the file as `content`, so that it never lies on the target."""
+    """Sends the file as `content`, so that no copy of it is left on the target."""
 
-    MAY_HOLD_SECRETS = True
+    MAY_CONTAIN_SECRETS = True
     # Each option that names a file, with the one that takes its text.
     SOURCES: tuple[tuple[str, str], ...] = (("src", "content"),)
 

@@ -5,7 +5,7 @@
 #   STATE SECONDS destroy FOLDER COMMAND MODE  prints the outcome; the MODE "again" repeats a command that succeeded
 set -euo pipefail
 
-give_up() {
+fail() {
   echo "$1"
   exit 1
 }
@@ -18,12 +18,12 @@ absolute() {
   esac
 }
 
-# `test -e` alone also calls a path absent when a folder above it is closed to us.
+# `test -e` is also false when a parent folder cannot be searched. That must not count as missing.
 exists() {
   local above=$1
   [[ -e $1 ]] && return
   until [[ -e $above ]]; do above=$(dirname -- "$above"); done
-  [[ ! -d $above || -x $above ]] || give_up "no permission to look in $above"
+  [[ ! -d $above || -x $above ]] || fail "no permission to look in $above"
   return 1
 }
 
@@ -35,7 +35,7 @@ missing() {
   done
 }
 
-# tar stores a link without its content. Adds to `members` what their links point to, and prints what it cannot add.
+# tar stores a symlink without its content. This adds the links' targets to `members`, and prints those it cannot add.
 add_link_targets() {
   local index link target member
   for ((index = 0; index < ${#members[@]}; index++)); do
@@ -72,7 +72,7 @@ archive() {
   umask 077
   timeout "$seconds" tar --create --gzip --file "$archive" --directory / --no-unquote \
     --no-wildcards --exclude ".$archive" --files-from /dev/null -- ${members[@]+"${members[@]}"} || status=$?
-  ((status != 124)) || give_up "tar took more than $seconds s"
+  ((status != 124)) || fail "tar took more than $seconds s"
   # 1 means that a file changed while it was read, as logs do.
   ((status <= 1))
 }
@@ -80,12 +80,12 @@ archive() {
 destroy() {
   local folder mark=$state/destroyed mode=${3:-once} succeeded=false status=0
   folder=$(absolute "$1")
-  # The instances that were seen before an earlier command had ended say nothing about its success.
+  # With no success recorded yet, another run may still be destroying. Instances seen meanwhile do not justify a repeat.
   [[ -e $mark ]] || mode=once
   exec 9>"$state/lock" 2>>"$state/destroy.log"
-  command -v flock >/dev/null || give_up "flock is not installed"
-  flock --timeout "$seconds" 9 || give_up "an earlier run's command is still running"
-  # An installer removes what it needs to run again. A folder written to since may hold a new cluster.
+  command -v flock >/dev/null || fail "flock is not installed"
+  flock --timeout "$seconds" 9 || fail "an earlier run's command is still running"
+  # Installers delete their state on destroy, so a success is recorded. A folder changed since may have a new cluster.
   if [[ -e $mark && $(<"$mark") == "$folder" && -z $(find -H "$folder" -newer "$mark" -print -quit 2>/dev/null) ]]; then
     succeeded=true
   fi
@@ -95,15 +95,15 @@ destroy() {
     echo "no folder"
   else
     # Written first, so that a full disk cannot lose the record of a success.
-    printf %s "$folder" >"$mark.new" || give_up "cannot write in $state"
-    [[ ! -e $state/archived ]] || cat "$state/archived" >>"$state/saved" || give_up "cannot write in $state"
+    printf %s "$folder" >"$mark.new" || fail "cannot write in $state"
+    [[ ! -e $state/archived ]] || cat "$state/archived" >>"$state/saved" || fail "cannot write in $state"
     (cd -- "$folder" && exec timeout --kill-after 10 "$seconds" sh -c "$2") </dev/null >&2 9>&- || status=$?
-    # A repeat may fail only because the first run removed its files. The instances that are left decide then.
+    # A repeat may fail just because the first run removed its files. The later check for leftover instances decides.
     if $succeeded && ((status != 124)); then status=0; fi
     case $status in
       0) touch "$mark.new" && mv "$mark.new" "$mark" && echo destroyed ;;
-      124) give_up "stopped after $seconds s" ;;
-      *) give_up "exit status $status" ;;
+      124) fail "stopped after $seconds s" ;;
+      *) fail "exit status $status" ;;
     esac
   fi
 }

@@ -74,7 +74,7 @@ argument_specs:
         type: str
         default: ""
       stack_teardown_user_output:
-        description: The stack output that holds that user's name or ARN.
+        description: The stack output that has that user's name or ARN.
         type: str
         default: UserName
       stack_teardown_bastion_resource:
@@ -105,7 +105,8 @@ argument_specs:
         type: str
         default: teardown-evidence
       stack_teardown_timeout:
-        description: Seconds allowed for each of a busy stack, CloudTrail, an archive, the destroy command and the delete.
+        description: Seconds allowed for each long step (waiting for a busy stack, reading CloudTrail, making an
+          archive, running the destroy command, deleting the stack).
         type: int
         default: 3600
       stack_teardown_start_timeout:
@@ -114,6 +115,6 @@ argument_specs:
         type: int
         default: 600
       stack_teardown_poll_interval:
-        description: Seconds between two looks at anything that is waited for.
+        description: Seconds between polls, in every wait.
         type: int
         default: 10

@@ -1,13 +1,13 @@
 ---
-- name: Delete the stack and see it gone
+- name: Delete the stack and check that it is gone
   delegate_to: localhost
   become: false
   module_defaults:
     amazon.aws.cloudformation: "{{ _stack_teardown_aws }}"
     sluice.lb.internal_stack_teardown_probe: "{{ _stack_teardown_probe }}"
   block:
-    # This module waits without limit, and reports a cancelled delete or an API error as success: hence async, and
-    # the probe's verdict. The ID spares a newer stack of the same name.
+    # This module waits without limit, so it runs with async. It reports a cancelled delete or an API error as success,
+    # so the next tasks check. Deleting by ID protects a newer stack of the same name.
     - name: Delete the stack
       amazon.aws.cloudformation:
         stack_name: "{{ _stack_teardown_stack.id }}"

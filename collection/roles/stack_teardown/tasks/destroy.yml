@@ -21,7 +21,7 @@
           missing: "{{ _stack_teardown_archived.stdout_lines[1:] }}"
       register: _stack_teardown_cleared
 
-    # In the background, to outlast a dropped connection. The command and its output may hold credentials.
+    # In the background, to outlast a dropped connection. The command and its output may contain credentials.
     - name: Destroy the cluster, if its folder exists # noqa: command-instead-of-shell
       ansible.builtin.shell:
         cmd: >-

@@ -1,5 +1,5 @@
 ---
-- name: Begin this run's evidence
+- name: Start saving this run's evidence
   delegate_to: localhost
   become: false
   module_defaults:

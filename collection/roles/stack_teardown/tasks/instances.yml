@@ -8,7 +8,7 @@
   become: false
   register: _stack_teardown_instances
 
-# The connection is spelt out, or a local play would destroy and archive on the controller.
+# Set the connection explicitly, or a play with `connection: local` would archive and destroy on the controller.
 - name: Add the bastion to the inventory, at the address that it has now
   ansible.builtin.add_host:
     name: "{{ _stack_teardown_instances.bastion_id }}"

@@ -21,7 +21,7 @@
   become: false
   register: _stack_teardown_stack
 
-- name: Choose the path
+- name: Decide what to do, by the stack's status
   sluice.lb.internal_stack_teardown_gate:
     gate: path
     given:
@@ -30,7 +30,7 @@
       check_mode: "{{ ansible_check_mode }}"
   register: _stack_teardown_chosen
 
-- name: Keep the path for the play
+- name: Set stack_teardown_path
   ansible.builtin.set_fact:
     stack_teardown_path: "{{ _stack_teardown_chosen.path }}"
 
@@ -38,12 +38,12 @@
   ansible.builtin.include_tasks: orphans.yml
   when: _stack_teardown_chosen.looks
 
-- name: Say which path it takes
+- name: Show the plan
   ansible.builtin.debug:
     msg: "{{ _stack_teardown_chosen.plan }}"
   changed_when: ansible_check_mode and stack_teardown_path != 'none'
 
-# Included, not imported: without amazon.aws these files do not parse, and the probe must get to say why.
+# Included, not imported: without amazon.aws these files do not parse, which would hide the probe's clearer error.
 - name: Retire the stack
   ansible.builtin.include_tasks: "{{ _stack_teardown_step }}.yml"
   loop: "{{ _stack_teardown_chosen.steps }}"

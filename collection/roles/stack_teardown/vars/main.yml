@@ -15,7 +15,7 @@ _stack_teardown_retired: >-
   {{ query('ansible.builtin.inventory_hostnames', _stack_teardown_patterns | join(','))
      if _stack_teardown_patterns | length > 0 else [] }}
 
-# What the gates decide by. They get only whether there is a command, since it may hold credentials.
+# What the gates decide by. They get only whether there is a command, since it may contain credentials.
 _stack_teardown_settings:
   name: "{{ _stack_teardown_name }}"
   cluster_tag: "{{ _stack_teardown_tag }}"
@@ -46,7 +46,7 @@ _stack_teardown_ec2:
   cluster_tag: "{{ _stack_teardown_tag }}"
   bastion_resource: "{{ _stack_teardown_settings.bastion_resource }}"
 
-# amazon.aws goes where the probe went. Empty keys leave the credentials to boto3, and so out of Ansible's output.
+# The probe's region and endpoint. Empty keys leave the credentials to boto3, which keeps them out of Ansible's output.
 _stack_teardown_aws:
   region: "{{ _stack_teardown_stack.region }}"
   profile: "{{ stack_teardown_profile }}"

@@ -48,7 +48,7 @@ def test_a_stack_is_not_only_deleted_while_its_cluster_or_its_evidence_is_in_dou
     cases = {
         "its bastion may have built a cluster": {},
         "there is no right to look": {"cluster_tag": "denied"},
-        "its bastion may still hold notes": {"leave_cluster": True, "archive_paths": ["notes"]},
+        "its bastion may still have notes": {"leave_cluster": True, "archive_paths": ["notes"]},
     }
     outcomes = teardown.each([{"name": stack.name, **case} for case in cases.values()])
     for cause, outcome in zip(cases, outcomes, strict=True):
