@@ -146,8 +146,8 @@ impl Binding {
         (self.protocol, self.address.port())
     }
 
-    /// Follows the kernel's `inet_bind_conflict` and `inet_rcv_saddr_equal`. `SO_REUSEPORT` is no
-    /// excuse: a bind that succeeds by it shares its traffic with the other socket.
+    /// Follows the kernel's `inet_bind_conflict` and `inet_rcv_saddr_equal`. Sockets with `SO_REUSEPORT`
+    /// collide too: the bind succeeds, but the two then share the traffic.
     pub fn collides_with(&self, other: &Binding) -> bool {
         self.key() == other.key()
             && (self.interface == 0 || other.interface == 0 || self.interface == other.interface)

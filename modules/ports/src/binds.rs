@@ -15,7 +15,7 @@ use crate::haproxy::Haproxy;
 use crate::survey::Survey;
 use crate::verdict::{Cause, Judge};
 
-/// Listeners are opened before any connection.
+/// How many of the worker's open files to search. Its listeners come first, before any connection.
 const LISTENING_FILES: usize = 16_384;
 
 /// One line for each obstacle. `None` if HAProxy's sockets cannot be told from others' here.
@@ -36,15 +36,15 @@ pub fn obstacles(binds: &[Bind], running: &Running) -> Result<Option<Vec<String>
     let haproxy = Haproxy::default();
     let mut survey = Survey::take(&claims, &haproxy, None)?;
     survey.haproxy_masters.insert(running.worker.master);
-    // A port that it has is handed on, even if another program shares it.
+    // A reload passes on the ports that HAProxy has already, even if another program shares them.
     let own = running.worker.sockets(LISTENING_FILES)?;
-    let is_held = |binding: &Binding| {
+    let is_haproxys = |binding: &Binding| {
         survey
             .table
             .blocking(binding)
             .any(|socket| socket.binding.address == binding.address && own.contains(&socket.inode))
     };
-    claims.retain(|claim| !claim.bindings.iter().all(is_held));
+    claims.retain(|claim| !claim.bindings.iter().all(is_haproxys));
 
     let verdicts = Judge {
         survey: &survey,
@@ -56,8 +56,8 @@ pub fn obstacles(binds: &[Bind], running: &Running) -> Result<Option<Vec<String>
     let mut obstacles = Vec::new();
     for (claim, verdict) in claims.iter().zip(verdicts) {
         let place = format!("{} of {}", claim.host.with_port(claim.port), claim.entry.place);
-        let held = verdict.conflicts.iter().filter(|conflict| matches!(conflict.cause, Cause::Held(..)));
-        obstacles.extend(held.map(|conflict| format!("{place} {}", conflict.cause)));
+        let in_use = verdict.conflicts.iter().filter(|conflict| matches!(conflict.cause, Cause::InUse(..)));
+        obstacles.extend(in_use.map(|conflict| format!("{place} {}", conflict.cause)));
         if !bind_of(claim).is_transparent && claim.bindings.iter().all(|binding| is_foreign(binding.address))
         {
             obstacles.push(format!("{place} is not an address of this host"));
@@ -75,7 +75,8 @@ fn entry(bind: &Bind) -> Option<Entry> {
     Some(Entry { place: bind.section.clone(), name: None, target: Some(target) })
 }
 
-/// The kernel decides, since `ip_nonlocal_bind` allows any. Port 0 takes nobody's port.
+/// Tries a bind, because with `ip_nonlocal_bind` any address works. Port 0 keeps the test from blocking a
+/// real port.
 fn is_foreign(mut address: SocketAddr) -> bool {
     address.set_port(0);
     UdpSocket::bind(address).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable)

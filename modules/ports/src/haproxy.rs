@@ -1,6 +1,6 @@
 //! The HAProxy behind `haproxy_socket`: its proxies, and how to tell its processes.
 //!
-//! Its processes are found as the holders of the stats socket. The pid that it reports would not
+//! Its processes are found as the owners of the stats socket. The pid that it reports would not
 //! do alone: in a container, that number is another process's on the host.
 
 use std::collections::BTreeSet;
@@ -18,7 +18,7 @@ use crate::address::{Binding, Protocol};
 use crate::entry::Entry;
 use crate::sockets;
 
-const RELOAD_PATIENCE: Duration = Duration::from_secs(2);
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const FRONTENDS_AND_BACKENDS: &str = "show stat -1 3 -1";
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Haproxy {
                 Place::File(path) => Address::Unix(path.clone()),
                 Place::Tcp(address) => Address::Tcp { host: address.ip().to_string(), port: address.port() },
             });
-            let running = patiently(RELOAD_PATIENCE, || query(&client))?;
+            let running = patiently(RELOAD_TIMEOUT, || query(&client))?;
             haproxy = Haproxy { place: Some(place), running };
             if haproxy.is_running() {
                 break;
@@ -77,7 +77,7 @@ impl Haproxy {
         }
     }
 
-    /// Whether a holder of the stats socket is HAProxy, rather than init or a relay in front of it.
+    /// Whether an owner of the stats socket is HAProxy, rather than init or a relay in front of it.
     /// The name counts too, as a reload changes the pid.
     pub fn could_be(&self, process: &Process) -> bool {
         process.name.starts_with("haproxy")

@@ -31,7 +31,7 @@ pub fn all(addresses: BTreeSet<SocketAddr>, timeout: Duration) -> Result<Probed>
     let (mut probed, mut pending) = (Probed::default(), Vec::new());
     for address in addresses {
         let mut attempt = start(address);
-        // Out of files or source ports: finishing the batch frees ours.
+        // Out of file descriptors or source ports. Finishing the pending probes frees some.
         if matches!(attempt, Err(Errno::EMFILE | Errno::ENFILE | Errno::EADDRNOTAVAIL)) && !pending.is_empty()
         {
             probed.finish(&mut pending, timeout)?;
@@ -57,7 +57,7 @@ pub fn all(addresses: BTreeSet<SocketAddr>, timeout: Duration) -> Result<Probed>
     Ok(probed)
 }
 
-/// Failing to raise it only makes the batches smaller.
+/// An error is ignored: a lower limit only makes the batches smaller.
 fn raise_file_limit() {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);

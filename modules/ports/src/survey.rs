@@ -1,4 +1,4 @@
-//! One look at the host: who holds the claimed ports, and which of the others answer.
+//! One look at the host: who uses the claimed ports, and which of the others answer.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub struct Survey {
     /// The masters of HAProxy's processes. Empty when it does not run, or cannot be seen.
     pub haproxy_masters: BTreeSet<u32>,
     pub probed: Probed,
-    /// Left empty by [`Survey::take`], since it keeps nobody from binding.
+    /// Left empty by [`Survey::take`], since forwarding does not block a bind.
     pub forwarding: Forwarding,
     pub as_root: bool,
 }
@@ -35,7 +35,7 @@ impl Survey {
     pub fn take(claims: &[Claim], haproxy: &Haproxy, connect_timeout: Option<Duration>) -> Result<Self> {
         let mut survey = Survey { as_root: nix::unistd::geteuid().is_root(), ..Survey::default() };
         let wanted: Vec<Binding> = claims.iter().flat_map(|claim| &claim.bindings).copied().collect();
-        Deadline::after(SETTLING).until(|| survey.find_holders(&wanted, haproxy))?;
+        Deadline::after(SETTLING).until(|| survey.find_owners(&wanted, haproxy))?;
         if let Some(timeout) = connect_timeout {
             let addresses = claims
                 .iter()
@@ -49,10 +49,10 @@ impl Survey {
     }
 
     /// Says whether every socket's owner was found, and HAProxy if it runs.
-    fn find_holders(&mut self, wanted: &[Binding], haproxy: &Haproxy) -> Result<bool> {
+    fn find_owners(&mut self, wanted: &[Binding], haproxy: &Haproxy) -> Result<bool> {
         self.table = Table::read(wanted)?;
-        let held = wanted.iter().flat_map(|binding| self.table.blocking(binding));
-        let mut inodes: BTreeSet<_> = held.map(|socket| socket.inode).collect();
+        let blocking = wanted.iter().flat_map(|binding| self.table.blocking(binding));
+        let mut inodes: BTreeSet<_> = blocking.map(|socket| socket.inode).collect();
         if inodes.is_empty() {
             return Ok(true);
         }

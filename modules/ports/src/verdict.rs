@@ -15,7 +15,7 @@ use crate::haproxy::Haproxy;
 use crate::sockets::{Socket, State};
 use crate::survey::Survey;
 
-/// Of two findings about a port, the later one here is its status.
+/// In rising precedence: a port with several findings gets the last of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -48,7 +48,7 @@ impl fmt::Display for Doubt {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Doubt::Forwarding(_, why) => out.write_str(why),
-            Doubt::Owner => out.write_str("cannot see whether the process that holds it is HAProxy"),
+            Doubt::Owner => out.write_str("cannot see whether the process that uses it is HAProxy"),
             Doubt::Probe(why) => write!(out, "cannot send a probe: {why}"),
         }
     }
@@ -60,7 +60,7 @@ pub struct Conflict {
 }
 
 pub enum Cause {
-    Held(Socket, Owner),
+    InUse(Socket, Owner),
     Answers,
     Diverted(Diversion),
     /// Another entry, as errors point at it.
@@ -76,7 +76,7 @@ pub enum Owner {
 impl fmt::Display for Cause {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (socket, owner) = match self {
-            Cause::Held(socket, owner) => (socket, owner),
+            Cause::InUse(socket, owner) => (socket, owner),
             Cause::Answers => {
                 return out.write_str("answers, but from no local socket: another host, or a NAT rule");
             }
@@ -108,41 +108,48 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// One verdict for each claim.
     pub fn verdicts(&self, claims: &[Claim]) -> Vec<Verdict> {
-        let rivals = Rivals::among(claims);
+        let by_port = ClaimIndex::among(claims);
         let forwarding = &self.survey.forwarding;
         claims
             .iter()
             .enumerate()
             .map(|(index, claim)| {
-                self.verdict(claim, &rivals, forwarding.of(index), forwarding.gaps_of(index))
+                self.verdict(claim, &by_port, forwarding.of(index), forwarding.gaps_of(index))
             })
             .collect()
     }
 
-    fn verdict(&self, claim: &Claim, rivals: &Rivals, diversions: &[Diversion], gaps: &[Gap]) -> Verdict {
+    fn verdict(
+        &self,
+        claim: &Claim,
+        by_port: &ClaimIndex,
+        diversions: &[Diversion],
+        gaps: &[Gap],
+    ) -> Verdict {
         let served = self.haproxy.serves(claim.entry);
         let mut status = if served { Status::Haproxy } else { Status::Free };
         let mut doubts = BTreeSet::new();
-        let mut conflicts = Vec::from_iter(rivals.duplicate(claim));
+        let mut conflicts = Vec::from_iter(by_port.duplicate(claim));
         // A server's workers may each have a socket, and a wildcard blocks each address of a name.
         let mut listed = BTreeSet::new();
         for binding @ &Binding { address, .. } in &claim.bindings {
-            let (mut is_held, mut is_allowed) = (false, false);
+            let (mut is_in_use, mut is_allowed) = (false, false);
             for socket in self.survey.table.blocking(binding) {
-                is_held = true;
-                let holders = self.survey.owners.of(socket.inode);
-                if let Some(expected) = self.expected(holders) {
+                is_in_use = true;
+                let owners = self.survey.owners.of(socket.inode);
+                if let Some(expected) = self.expected(owners) {
                     status = status.max(expected);
                     is_allowed |= expected == Status::Allowed;
-                } else if served && holders.is_empty() && self.survey.haproxy_masters.is_empty() {
+                } else if served && owners.is_empty() && self.survey.haproxy_masters.is_empty() {
                     doubts.insert(Doubt::Owner);
-                } else if listed.insert(holders.first().map_or(0, |process| process.master)) {
-                    conflicts.push(Conflict { address, cause: Cause::Held(*socket, self.owner(holders)) });
+                } else if listed.insert(owners.first().map_or(0, |process| process.master)) {
+                    conflicts.push(Conflict { address, cause: Cause::InUse(*socket, self.owner(owners)) });
                 }
             }
-            // Docker holds a port that it publishes by NAT. A proxy with no socket here is reached through it.
-            let is_owners = |kind| (is_allowed && kind == Kind::Nat) || (served && !is_held);
-            for gap in gaps.iter().filter(|gap| gap.claimed == address && !is_owners(gap.kind)) {
+            // Forwarding is expected in two cases: an allowed process such as Docker binds a port that it
+            // publishes by NAT, or an HAProxy proxy has no socket here and is reached through the forwarding.
+            let is_expected = |kind| (is_allowed && kind == Kind::Nat) || (served && !is_in_use);
+            for gap in gaps.iter().filter(|gap| gap.claimed == address && !is_expected(gap.kind)) {
                 if self.allowed_forwarding.covers(gap.kind) {
                     status = status.max(Status::Allowed);
                 } else {
@@ -152,7 +159,7 @@ impl Judge<'_> {
             let mut is_diverted = false;
             for diversion in diversions.iter().filter(|diversion| diversion.claimed == address) {
                 is_diverted = true;
-                if diversion.leads_back || is_owners(diversion.kind) {
+                if diversion.leads_back || is_expected(diversion.kind) {
                     continue;
                 }
                 if self.allowed_forwarding.covers(diversion.kind) {
@@ -178,18 +185,18 @@ impl Judge<'_> {
         Verdict { status, conflicts, doubts }
     }
 
-    fn expected(&self, holders: &[Process]) -> Option<Status> {
+    fn expected(&self, owners: &[Process]) -> Option<Status> {
         let allowed = |process: &Process| self.allowed_processes.iter().any(|name| process.is_called(name));
-        if holders.iter().any(|process| self.survey.haproxy_masters.contains(&process.master)) {
+        if owners.iter().any(|process| self.survey.haproxy_masters.contains(&process.master)) {
             Some(Status::Haproxy)
         } else {
-            holders.iter().any(allowed).then_some(Status::Allowed)
+            owners.iter().any(allowed).then_some(Status::Allowed)
         }
     }
 
-    fn owner(&self, holders: &[Process]) -> Owner {
+    fn owner(&self, owners: &[Process]) -> Owner {
         // The one to stop is the master rather than a worker, and the service rather than init.
-        match holders.iter().min_by_key(|process| (process.pid == 1, process.pid != process.master)) {
+        match owners.iter().min_by_key(|process| (process.pid == 1, process.pid != process.master)) {
             Some(process) => Owner::Known(process.clone()),
             None if self.survey.as_root => Owner::NoProcess,
             None => Owner::NeedsRoot,
@@ -198,10 +205,10 @@ impl Judge<'_> {
 }
 
 /// Who claims what, indexed so that thousands of addresses on one port are not compared in pairs.
-struct Rivals<'a>(BTreeMap<(Protocol, u16), ByAddress<'a>>);
+struct ClaimIndex<'a>(BTreeMap<(Protocol, u16), ByAddress<'a>>);
 type ByAddress<'a> = BTreeMap<IpAddr, Vec<(&'a Binding, &'a Entry)>>;
 
-impl<'a> Rivals<'a> {
+impl<'a> ClaimIndex<'a> {
     fn among(claims: &'a [Claim]) -> Self {
         let mut ports: BTreeMap<_, ByAddress> = BTreeMap::new();
         for claim in claims {
@@ -210,7 +217,7 @@ impl<'a> Rivals<'a> {
                 port.entry(binding.address.ip()).or_default().push((binding, claim.entry));
             }
         }
-        Rivals(ports)
+        ClaimIndex(ports)
     }
 
     /// Another entry that overlaps a claim.
@@ -220,9 +227,9 @@ impl<'a> Rivals<'a> {
             let near = [ip, Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
             let far = ip.is_unspecified().then(|| port.values()).into_iter().flatten();
             let mut others = near.iter().filter_map(|ip| port.get(ip)).chain(far).flatten();
-            let (_, rival) =
+            let (_, other_entry) =
                 others.find(|(other, entry)| !ptr::eq(*entry, claim.entry) && other.collides_with(own))?;
-            Some(Conflict { address: own.address, cause: Cause::Duplicate(rival.place.clone()) })
+            Some(Conflict { address: own.address, cause: Cause::Duplicate(other_entry.place.clone()) })
         })
     }
 }

@@ -90,7 +90,7 @@ def test_without_root_a_proxys_name_does_not_excuse_a_held_port(host, unprivileg
     with HAProxy(PROXIES, wrapper=host.wrapper) as lb:
         result = host.precheck(unprivileged, host=VIP, ports=named(horizon=80, renamed=8000), haproxy_socket=lb.socket)
     assert statuses(failed(result, "needs root to see")) == ["unchecked", "conflict"]
-    failed(result, "horizon: cannot see whether the process that holds it is HAProxy. Set become: true")
+    failed(result, "horizon: cannot see whether the process that uses it is HAProxy. Set become: true")
 
 
 def test_no_haproxy_is_normal(host, folder):

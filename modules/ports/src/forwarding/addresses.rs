@@ -27,7 +27,7 @@ pub struct Addresses {
 impl Addresses {
     pub fn read() -> Result<Self> {
         let (mut socket, mut all) = (Socket::open(SockProtocol::NetlinkRoute)?, Addresses::default());
-        // Asked by ioctl, the kernel would try to load a module for an interface that is missing.
+        // Use netlink: an ioctl for a missing interface makes the kernel try to load a module.
         let mut kubernetes = [0; 4];
         let name = |writer: &mut Writer, _| {
             writer.0.extend([0; LINK_BYTES]);

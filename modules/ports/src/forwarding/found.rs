@@ -1,4 +1,4 @@
-//! What was found to take the clients of each claim.
+//! The IPVS services and NAT rules that divert each claim's clients.
 
 use std::net::SocketAddr;
 
@@ -11,7 +11,7 @@ pub enum Kind {
     Nat,
 }
 
-/// The kinds that may take a port.
+/// The kinds of forwarding that the user allows on a port.
 #[derive(Clone, Copy, Default)]
 pub struct Allowed {
     pub ipvs: bool,

@@ -73,13 +73,13 @@ mod tests {
         let word = |at: usize| u16::from_ne_bytes([program[at], program[at + 1]]);
         let mut at = 0;
         while at < program.len() {
-            let holds = match program[at] {
+            let passed = match program[at] {
                 PORT_AT_LEAST => port >= word(at + 6),
                 PORT_AT_MOST => port <= word(at + 6),
                 AUTOMATIC_PORT => automatic,
                 _ => false,
             };
-            at += usize::from(if holds { program[at + 1].into() } else { word(at + 2) });
+            at += usize::from(if passed { program[at + 1].into() } else { word(at + 2) });
         }
         assert!(at <= program.len() + OP_BYTES, "the kernel refuses a longer jump");
         at == program.len()

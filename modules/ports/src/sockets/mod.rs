@@ -55,7 +55,7 @@ impl Table {
         };
         table.extend(dump(Protocol::Udp, ALL_STATES, &ports(Protocol::Udp, &|_| true), None)?);
         table.extend(listeners(&ports(Protocol::Tcp, &|_| true))?);
-        // A port with a listener is settled, and that is where a busy host has its connections.
+        // Skip ports that have a listener: they are in use anyway, and may have very many connections.
         let open = ports(Protocol::Tcp, &|binding| table.blocking(binding).next().is_none());
         table.extend(other_tcp_sockets(&open)?);
         Ok(table)
@@ -87,7 +87,7 @@ fn other_tcp_sockets(ports: &BTreeSet<u16>) -> Result<Vec<Socket>> {
     let states =
         [LISTEN, SYN_RECV, NEW_SYN_RECV, TIME_WAIT].iter().fold(ALL_STATES, |all, s| all & !(1 << s));
     let mut sockets = dump(Protocol::Tcp, states, ports, Some(ephemeral_ports()))?;
-    // These are closed, and go by themselves.
+    // Sockets without an inode are closed, and disappear by themselves.
     sockets.retain(|socket| socket.inode != 0);
     Ok(sockets)
 }

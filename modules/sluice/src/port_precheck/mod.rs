@@ -48,8 +48,8 @@ const SPEC: Spec = Spec {
         "For a wildcard entry, services count at any address but those on C(kube-ipvs0), and rules at the host's \
          addresses but loopback and link-local ones.",
         "A port is unchecked if the host has no route to it, if a rule depends on a mark or an ipset of destinations, \
-         or if a service goes by a firewall mark. So it is if the rules take over 10 seconds to read, or if \
-         iptables-legacy has over 1 MiB of them or lacks its program.",
+         or if a service goes by a firewall mark. It is also unchecked if the rules take over 10 seconds to read, \
+         or if iptables-legacy has over 1 MiB of them or lacks its program.",
         "It sees only the task's network namespace, and needs the kernel's C(tcp_diag), C(udp_diag) and C(unix_diag). \
          It makes 4,096 probes at a time, or as many as the limit on open files allows.",
     ],
@@ -91,7 +91,7 @@ impl Module for PortPrecheck {
                 Judge { survey: &survey, haproxy: &haproxy, allowed_processes: &allowed, allowed_forwarding }
                     .verdicts(&claims);
             let mut conflicts = verdicts.iter().flat_map(|verdict| &verdict.conflicts).peekable();
-            // No wait cures a duplicate.
+            // Waiting cannot resolve a duplicate entry, so stop at once.
             Ok(conflicts.peek().is_none() || conflicts.any(|c| matches!(c.cause, Cause::Duplicate(_))))
         })?;
 

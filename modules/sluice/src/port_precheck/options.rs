@@ -20,12 +20,12 @@ options! {
         /// The stats socket of the HAProxy being deployed, at any level: a path or C(tcp://host:port). For
         /// HAProxy in a container, give the path on the host.
         ///
-        /// A port that this HAProxy holds is no conflict. Nor is an entry named exactly as one of its
-        /// proxies, unless another local process holds the port.
+        /// A port that this HAProxy uses is no conflict. Nor is an entry named exactly as one of its
+        /// proxies, unless another local process uses the port.
         ///
         /// A missing or stale socket means that HAProxy is not running. One that cannot be read is an error.
         haproxy_socket: Option<Address> = opt::path(),
-        /// Names of other processes that may hold the ports, as C(ps -e) shows them.
+        /// Names of other processes that may use the ports, as C(ps -e) shows them.
         allowed_processes: Option<Vec<String>> = opt::list(opt::string()),
         /// Whether an IPVS service may take the ports' clients. A port that one takes, or might take, is then V(allowed).
         allow_ipvs: bool = opt::boolean().default("false").added("1.1.0"),
@@ -35,8 +35,8 @@ options! {
         /// Whether the task passes with ports that it could not check, as without root. They are V(unchecked) either
         /// way, and a conflict that was found still fails.
         allow_unchecked: bool = opt::boolean().default("false").added("1.1.0"),
-        /// Whether to try a TCP connection to each port that no local socket holds. Turn it off on a standby
-        /// whose peer holds the address.
+        /// Whether to try a TCP connection to each port that no local socket uses. Turn it off on a standby
+        /// whose peer has the address.
         probe: bool = opt::boolean().default("true"),
         /// Seconds to wait for the probes, which run side by side. A port that stays silent is free.
         connect_timeout: f64 = opt::float().default("1").range(0, 3600),

@@ -35,7 +35,7 @@ pub const RETURNS: &[Returned] = &[
             PROTOCOL,
             Returned::new("address", Str, "The IP address and port in question."),
             Returned::new("reason", Str, "V(held) by a local socket, taken by V(ipvs) or V(nat), V(answers) a probe, or V(duplicate) of another entry."),
-            Returned::new("process", Str, "The name of the process that holds the port, or null."),
+            Returned::new("process", Str, "The name of the process that uses the port, or null."),
             Returned::new("pid", Int, "Its process id, or null."),
             Returned::new("uid", Int, "The user who opened the socket, or null."),
             Returned::new("msg", Str, "The conflict's line in the failure message."),
@@ -87,8 +87,8 @@ struct ConflictItem<'a> {
 impl<'a> ConflictItem<'a> {
     fn new(claim: &Claim, Conflict { address, cause }: &'a Conflict) -> Self {
         let (reason, uid, process) = match cause {
-            Cause::Held(socket, Owner::Known(process)) => ("held", Some(socket.uid), Some(process)),
-            Cause::Held(socket, _) => ("held", Some(socket.uid), None),
+            Cause::InUse(socket, Owner::Known(process)) => ("held", Some(socket.uid), Some(process)),
+            Cause::InUse(socket, _) => ("held", Some(socket.uid), None),
             Cause::Diverted(by) => (if by.kind == Kind::Ipvs { "ipvs" } else { "nat" }, None, None),
             Cause::Answers => ("answers", None, None),
             Cause::Duplicate(_) => ("duplicate", None, None),

@@ -12,7 +12,8 @@ use sluice_sys::wait::Deadline;
 use super::rule::NEEDS_ROOT;
 use super::saved::Saved;
 
-/// Since iptables 1.8, and before. Plain `iptables-save` may be the one for nftables, and would load that.
+/// The program's name since iptables 1.8, and its name before. Plain `iptables-save` may be the nftables
+/// variant, which would load that kernel module.
 const PROGRAMS: [&str; 2] = ["xtables-legacy-multi", "xtables-multi"];
 const MAX_NAMES_BYTES: usize = 4096;
 

@@ -30,7 +30,7 @@ pub fn may_be_loaded() -> bool {
     let Some(loaded) = proc::modules() else { return true };
     let list =
         format!("/lib/modules/{}/modules.builtin", proc::setting("kernel.osrelease").unwrap_or_default());
-    // Without the list, as in a container, they may be built in, and only asking tells.
+    // Without the list, as in a container, they may be built in. Only a request to nftables can tell.
     let Ok(Some(built_in)) = file::read(Path::new(&list), MAX_LIST_BYTES) else { return true };
     let has = |module: &str| {
         loaded.iter().any(|name| name == module)
@@ -80,7 +80,7 @@ impl Nftables {
         }
     }
 
-    /// A number that every change to the rules moves.
+    /// A counter that goes up with every change to the rules.
     pub fn generation(&mut self) -> Result<u32> {
         let mut generation = 0;
         self.ask(GET_GENERATION, Expect::Ack, 0, &[], &mut |_, it| number(it, 1).map(|n| generation = n))?;
@@ -136,7 +136,7 @@ impl Source for (&mut Nftables, &Hook) {
     fn chain(&mut self, name: &str) -> Result<Vec<Rule>> {
         let ((client, hook), mut rules) = (self, Vec::new());
         client.ask(GET_RULE, Expect::Dump, hook.family, &[&hook.table, name], &mut |_, it| {
-            // Old kernels send every chain's.
+            // Old kernels ignore the filter, and send the rules of every chain.
             if it.text(1)? == hook.table && it.text(2)? == name {
                 rules.push(decode::rule(it.get(4).unwrap_or_default())?);
             }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-/// Why neither nftables nor iptables gave its rules.
+/// The error when nftables or iptables refuses to list its rules.
 pub(super) const NEEDS_ROOT: &str = "that takes root, with CAP_NET_ADMIN";
 
 /// A place in that memory. The kernel's registers come first, at the kernel's own offsets.
@@ -105,8 +105,8 @@ impl Step {
         Step::equals(at, 0, false)
     }
 
-    /// A condition on the type of the destination, which is always local.
-    pub fn holds(is_true: bool) -> Self {
+    /// A condition whose result is known in advance, such as whether the destination is local.
+    pub fn constant(is_true: bool) -> Self {
         Step::equals(FAMILY, 0, is_true)
     }
 }

@@ -91,7 +91,7 @@ fn condition(module: &str, option: &str, values: &[&str], negated: bool) -> Opti
             }
             Step::Within { at: rule::PORT, length: 2, bounds, negated }
         }
-        "--dst-type" => Step::holds(value.split(',').any(|kind| kind == "LOCAL") != negated),
+        "--dst-type" => Step::constant(value.split(',').any(|kind| kind == "LOCAL") != negated),
         "--match-set" if value.split(',').any(|side| side != "src") => return None,
         "-s" | "-i" | "--sport" | "--sports" | "--tcp-flags" | "--src-type" | "--limit-iface-in"
         | "--ctstate" | "--match-set" => Step::depends_on(rule::VARIES),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use sluice_sys::wait::Deadline;
 
-use super::memory::{Holds, Memory};
+use super::memory::{Match, Memory};
 use super::rule::{self, Action, Rule, Set, Step};
 use crate::address::Protocol;
 
@@ -14,7 +14,7 @@ use crate::address::Protocol;
 const MAX_DEPTH: usize = 64;
 const MAX_HITS: usize = 100_000;
 
-/// Asked only for what a connection reaches, which is little of a cluster's rules.
+/// Chains and sets are fetched on demand, since a connection reaches few of a cluster's rules.
 pub trait Source {
     fn chain(&mut self, name: &str) -> Result<Vec<Rule>>;
     fn set(&mut self, name: &str) -> Result<Set>;
@@ -26,7 +26,7 @@ pub struct Hit {
     pub chain: String,
     /// `None` if it differs from client to client.
     pub to: Option<SocketAddr>,
-    /// Then `to` has the old address, which holds only if that is its interface's primary one.
+    /// If so, `to` has the old address, which is right only if that is its interface's primary one.
     pub is_redirect: bool,
     /// False if a condition on the way could not be read.
     pub is_certain: bool,
@@ -60,12 +60,12 @@ impl<'a> Walker<'a> {
 
     pub fn follow(&mut self, chain: &str, protocol: Protocol, to: SocketAddr) -> Result<Vec<Hit>> {
         let mut trip = Trip { to, memory: Memory::of(protocol, to), hits: Vec::new() };
-        self.walk(&mut trip, chain, Holds::Always, 0)?;
+        self.walk(&mut trip, chain, Match::Always, 0)?;
         Ok(trip.hits)
     }
 
-    /// `reached` says for whom the conditions on the way here hold.
-    fn walk(&mut self, trip: &mut Trip, chain: &str, reached: Holds, depth: usize) -> Result<Next> {
+    /// `reached` says which clients match the conditions on the way here.
+    fn walk(&mut self, trip: &mut Trip, chain: &str, reached: Match, depth: usize) -> Result<Next> {
         ensure!(depth <= MAX_DEPTH, "their chains are nested over {MAX_DEPTH} deep");
         let budget = self.deadline.budget().as_secs();
         ensure!(!self.deadline.remaining().is_zero(), "following them took over {budget} s");
@@ -79,35 +79,36 @@ impl<'a> Walker<'a> {
         };
         let mut some_returned = false;
         for rule in rules.iter() {
-            let (mut holds, mut ends) = (Holds::Always, false);
-            let mut act = |walker: &mut Self, trip: &mut Trip, action: &Action, holds: Holds| -> Result<()> {
-                let next = walker.act(trip, chain, action, reached.max(holds), depth)?;
-                some_returned |= next == Next::Caller;
-                ends |= next != Next::Rule && holds == Holds::Always;
-                Ok(())
-            };
+            let (mut matched, mut ends) = (Match::Always, false);
+            let mut act =
+                |walker: &mut Self, trip: &mut Trip, action: &Action, matched: Match| -> Result<()> {
+                    let next = walker.act(trip, chain, action, reached.max(matched), depth)?;
+                    some_returned |= next == Next::Caller;
+                    ends |= next != Next::Rule && matched == Match::Always;
+                    Ok(())
+                };
             for step in rule {
                 match step {
                     Step::Put { to, bytes } => trip.memory.write(*to, bytes),
                     Step::Copy { from, to, length } => trip.memory.copy(*from, *to, *length),
                     Step::Mask { from, to, bits } => trip.memory.mask(*from, *to, bits),
                     Step::Within { at, length, bounds, negated } => {
-                        let mut any = Holds::Never;
+                        let mut any = Match::Never;
                         for range in bounds.chunks(2 * usize::from(*length).max(1)) {
                             let (low, high) = range.split_at(range.len() / 2);
                             any = any.min(trip.memory.within(*at, low, high));
                         }
-                        holds = holds.max(any.negated_if(*negated));
+                        matched = matched.max(any.negated_if(*negated));
                     }
                     Step::Lookup { at, set, to, negated } => {
                         let set = self.set(set)?;
-                        let mut any = Holds::Never;
+                        let mut any = Match::Never;
                         for (matches, element) in trip.memory.find(*at, &set) {
                             any = any.min(matches);
                             match (&element.action, *to) {
                                 (_, None) => {}
-                                (Some(action), _) => act(self, trip, action, holds.max(matches))?,
-                                (_, Some(to)) if matches == Holds::Always => {
+                                (Some(action), _) => act(self, trip, action, matched.max(matches))?,
+                                (_, Some(to)) if matches == Match::Always => {
                                     trip.memory.write(to, &element.value)
                                 }
                                 (_, Some(to)) => {
@@ -115,11 +116,11 @@ impl<'a> Walker<'a> {
                                 }
                             }
                         }
-                        holds = holds.max(any.negated_if(*negated));
+                        matched = matched.max(any.negated_if(*negated));
                     }
-                    Step::Do(action) => act(self, trip, action, holds)?,
+                    Step::Do(action) => act(self, trip, action, matched)?,
                 }
-                if holds == Holds::Never {
+                if matched == Match::Never {
                     break;
                 }
             }
@@ -135,15 +136,15 @@ impl<'a> Walker<'a> {
         trip: &mut Trip,
         chain: &str,
         action: &Action,
-        holds: Holds,
+        matched: Match,
         depth: usize,
     ) -> Result<Next> {
         Ok(match action {
             Action::Continue => Next::Rule,
             Action::Stop => Next::Nowhere,
             Action::Return => Next::Caller,
-            Action::Goto(other) => self.walk(trip, other, holds, depth + 1)?,
-            Action::Jump(other) => match self.walk(trip, other, holds, depth + 1)? {
+            Action::Goto(other) => self.walk(trip, other, matched, depth + 1)?,
+            Action::Jump(other) => match self.walk(trip, other, matched, depth + 1)? {
                 Next::Nowhere => Next::Nowhere,
                 _ => Next::Rule,
             },
@@ -156,7 +157,7 @@ impl<'a> Walker<'a> {
                     chain: chain.into(),
                     to,
                     is_redirect,
-                    is_certain: holds != Holds::Unknown,
+                    is_certain: matched != Match::Unknown,
                 });
                 Next::Nowhere
             }

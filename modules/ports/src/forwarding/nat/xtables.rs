@@ -41,7 +41,7 @@ pub fn condition(name: &str, revision: u32, info: &[u8], steps: &mut Rule) -> Re
         ("addrtype", 1) => {
             const LOCAL: u16 = 4;
             let (types, negated) = (short(2)?, u32::from_ne_bytes(field(info, 4)?) & 2 != 0);
-            steps.push(Step::holds(types == 0 || (types & LOCAL != 0) != negated));
+            steps.push(Step::constant(types == 0 || (types & LOCAL != 0) != negated));
             short(0)? != 0
         }
         // Nothing but the state.
