@@ -5,8 +5,8 @@ use crate::table::Scheduler;
 
 pub const EXPIRE_NODEST_CONN: &str = "net.ipv4.vs.expire_nodest_conn";
 
-/// Each matters only for a server that is out or gone, so it stays on afterwards. The sysctl holds for every
-/// service, so it is turned on only for a server that has clients.
+/// Each affects only servers that are out or removed, so it is left on. The sysctl applies to every service,
+/// so it is turned on only for a server that has clients.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cure {
     /// Sends a reused client port to another server, and resets the connections of a removed one.

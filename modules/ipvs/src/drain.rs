@@ -23,7 +23,7 @@ pub struct Sessions {
     pub connections: u32,
     /// UDP has no close, so a flow lasts until it has been silent for IPVS's UDP timeout.
     pub udp_flows: u32,
-    /// Clients whose next connection would go to the server all the same.
+    /// Persistent clients, whose next connection still goes to the server.
     pub persistent_clients: u32,
 }
 
@@ -60,7 +60,7 @@ impl fmt::Display for Sessions {
 /// How the wait ended for one server.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Drained {
-    /// Since the deadline began.
+    /// Since the wait began.
     pub waited: Duration,
     pub left: Sessions,
     /// Something else deleted it meanwhile, so nothing is known of its sessions.
@@ -87,7 +87,7 @@ pub fn sessions(ipvs: &Ipvs, service: &Service, servers: &[&Live<Server>]) -> Re
     Ok(servers.iter().map(count).collect())
 }
 
-/// The connection table does not name a flow's service, so these may be too many but never too few.
+/// The connection table does not name a flow's service, so the counts may be too high but never too low.
 fn udp_flows(ipvs: &Ipvs, service: &Service, servers: &[&Live<Server>]) -> Result<BTreeMap<SocketAddr, u32>> {
     let mut counts = BTreeMap::new();
     counts.extend(servers.iter().map(|server| (service.destination(server.entry.address), 0)));
@@ -113,7 +113,8 @@ pub fn wait(
 ) -> Result<Vec<Drained>> {
     watch(service.key, servers, deadline, || {
         let mut table = ipvs.servers_with(service.key, servers)?;
-        // A reload gives a held server its weight for a moment. keepalived answers once that is over.
+        // A keepalived reload briefly gives a held server its weight. keepalived answers only after the
+        // reload, so ask it and then read the table again.
         for _ in 0..MAX_RELOADS_IN_A_ROW {
             let has_weight = |address| table.get(address).is_some_and(|server| server.entry.weight > 0);
             if !servers.iter().any(has_weight)
@@ -158,7 +159,7 @@ fn watch(
 pub(crate) fn revived(key: ServiceKey, Server { address, weight, .. }: &Server) -> String {
     format!(
         "the server {address} of {key} got weight {weight} while it was draining: something else, such as \
-         keepalived, manages it. Take it out there"
+         keepalived, manages it. It is in service again, so take it out there"
     )
 }
 

@@ -1,6 +1,6 @@
 //! IPVS, the kernel's load balancer. Each layer uses only those before it:
 //!
-//! - [`address`], [`table`], [`rules`]: what the table holds, and how `ipvsadm` spells it;
+//! - [`address`], [`table`], [`rules`]: what is in the table, and how `ipvsadm` spells it;
 //! - [`kernel`]: the client, [`Ipvs`];
 //! - [`drain`], [`reuse`]: waiting for servers of weight 0 to empty, and whether they stay so;
 //! - [`keepalived`]: what it manages, and how to hold a server out through it;

@@ -1,4 +1,4 @@
-//! What the engine has to tell, where the cure depends on how it was called.
+//! Warnings and refusals. The caller adds the advice, because it depends on which options the caller has.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use crate::address::{Endpoint, Place, ServiceKey, named};
 use crate::cure::Cure;
 use crate::table::Scheduler;
 
-/// What is worth knowing. Only one that casts doubt on a drain may stop the work.
+/// A warning. Only one that [casts doubt on a drain](Self::casts_doubt_on_drain) can fail the task.
 #[derive(Debug, PartialEq)]
 pub enum Notice {
     LastServer(LastServer),
@@ -19,7 +19,7 @@ pub enum Notice {
     Cured(Cure),
     /// Why `expire_nodest_conn` could not be turned on.
     Uncured(String),
-    /// Only nat can change the port. `others` more servers were taken likewise.
+    /// The given port was ignored, since only nat can change it. The same goes for `others` more servers.
     PortIgnored {
         given: Endpoint,
         used: SocketAddr,
@@ -97,7 +97,7 @@ pub enum Refusal {
     /// What was to be taken out is not there. Without a `server`, its service is not.
     #[error("unable to find {}", server.map_or(format!("the service {service}"), |it| named(&(*service, it))))]
     NotFound { service: ServiceKey, server: Option<SocketAddr>, nearest: Vec<String> },
-    /// The notice tells how.
+    /// The notice says how requests could be lost.
     #[error("taking the server out could lose requests")]
     Exposure(Box<Notice>),
     #[error("{} accepts no connection after {waited:?}, so it gets no weight: {why}", named(place))]
@@ -112,11 +112,14 @@ pub enum Refusal {
         named(place)
     )]
     NotItsHold { place: Place, file: PathBuf },
-    #[error("keepalived did not take out {} when its track file was written, so the file is as it was again", named(.0))]
+    #[error("keepalived did not take out {} when its track file was written, so the file was restored", named(.0))]
     HoldIgnored(Place),
     #[error("somebody else holds {} out, through {file}; remove that file to release it", named(place))]
     OperatorsHold { place: Place, file: PathBuf },
-    #[error("{} stays out, because {file} is still held {holders}; it returns when they do", named(place))]
+    #[error(
+        "{} stays out, because {file} is still held {holders}; it returns when that hold is released",
+        named(place)
+    )]
     OthersHold { place: Place, file: PathBuf, holders: Holders },
     #[error("{} is not back after {waited:?}: {why}", named(place))]
     NoWeight { place: Place, why: String, waited: Duration },

@@ -21,7 +21,8 @@ impl Sysctls {
     /// For a server of weight 0. `waited` says that its sessions have ended.
     pub fn reused_ports(self, service: &Service, method: Method, waited: bool) -> Option<Notice> {
         let (mode, is_persistent) = (self.conn_reuse_mode, service.persistence.is_some());
-        // Without the replies, the kernel never sees a connection's end, and only bit 2 covers that.
+        // With dr and tunnel the kernel sees no replies, and so no connection's end. It then reschedules a
+        // reused port only if `conn_reuse_mode` has the bit of value 2.
         let is_rescheduled = !is_persistent && (method == Method::Nat || mode & 2 != 0);
         let expires = self.expire_nodest_conn && (mode != 0 || self.expires_in_every_mode);
         let is_protected = expires || (mode != 0 && is_rescheduled);

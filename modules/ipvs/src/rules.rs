@@ -50,7 +50,7 @@ pub fn server_options(server: &Server) -> String {
     ])
 }
 
-/// Plain IP in IP goes unsaid, so that an `ipvsadm` older than these options reads it.
+/// Plain IP in IP gets no option, so that an `ipvsadm` older than these options can read the rule.
 fn tunnel_options(Tunnel { kind, port, flags }: Tunnel) -> Option<String> {
     let checksum = match flags {
         0 => "--tun-nocsum",

@@ -1,4 +1,4 @@
-//! What the IPVS table holds. Configuration and counters are separate types.
+//! The entries of the IPVS table. Configuration and counters are separate types.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{Netmask, ServiceKey};
 
-/// The kernel holds weights in a signed integer.
+/// The kernel stores weights in a signed integer.
 pub const MAX_WEIGHT: u32 = i32::MAX as u32;
 
 /// An entry of the table, with its counters as they were when it was read.

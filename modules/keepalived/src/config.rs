@@ -1,9 +1,9 @@
-//! The little that is read of keepalived's configuration. Pure.
+//! Reads the track files and the dump's location from keepalived's configuration. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-/// Definitions may name each other, and themselves.
+/// `$NAME` definitions may refer to each other or to themselves, so their expansion is limited.
 const MAX_ROUNDS: usize = 8;
 const MAX_GROWTH: usize = 16 << 20;
 
@@ -21,7 +21,7 @@ pub struct Declared {
     pub overwritten: bool,
 }
 
-/// Those of the machine that `@id` means.
+/// The track files that are declared for this machine. `id` is its name in `@id` conditions.
 pub fn track_files(text: &str, id: &str) -> Vec<Declared> {
     let text = expanded(text, id);
     let (mut files, mut checked, mut grouped) = (Vec::<Declared>::new(), BTreeSet::new(), BTreeSet::new());
@@ -60,7 +60,7 @@ pub fn track_files(text: &str, id: &str) -> Vec<Declared> {
     files
 }
 
-/// The value of `state_dump_file`, by which 2.3 moves its dumps.
+/// The value of `state_dump_file`, which moves the dumps in keepalived 2.3.
 pub fn state_dump_file(text: &str, id: &str) -> Option<String> {
     let text = expanded(text, id);
     let settings = text.lines().filter_map(|line| applying(line, id)).map(setting);

@@ -9,7 +9,7 @@ pub struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
-    /// The parts that begin with such a line, each with the rest of that line as its title.
+    /// Splits the section at each line for which `title` returns a title.
     pub fn parts(&self, title: impl Fn(&'a str) -> Option<&'a str>) -> Vec<Section<'a>> {
         let mut parts: Vec<Section> = Vec::new();
         for line in &self.lines {

@@ -81,15 +81,15 @@ impl DumpFile {
 }
 
 impl Child {
-    /// Those of this network namespace.
+    /// The children with this job in this network namespace.
     pub fn find_all(job: Job) -> Result<Vec<Self>> {
         let processes = Process::running(is_keepalived).context("cannot list the processes in /proc")?;
-        Ok(processes.into_iter().map(|process| Child { process, job }).filter(Child::is_one).collect())
+        Ok(processes.into_iter().map(|process| Child { process, job }).filter(Child::is_genuine).collect())
     }
 
-    /// A name proves nothing, since any user can choose it, and a pid file may be stale. So it takes
-    /// root, keepalived's program, and that child's pid file.
-    fn is_one(&self) -> bool {
+    /// Any user can choose a process name, and a pid file may be stale. So the process must be root's, run
+    /// keepalived's program, and be named in this job's pid file.
+    fn is_genuine(&self) -> bool {
         let process = &self.process;
         let names_it = |path: &PathBuf| {
             let pid = file::read(path, 64).ok().flatten().unwrap_or_default();
@@ -123,7 +123,7 @@ impl Child {
         let temporary = environment.get("TMPDIR").map(Path::new);
         let file = DumpFile::new(self.job, temporary, &configured.unwrap_or_default());
         let (pid, folder) = (self.process.pid, self.process.locate(&file.folder));
-        self.ensure_unharmed()?;
+        self.ensure_safe_to_dump()?;
         // Every task, and every instance of keepalived, may use the same file.
         let _turn = FileLock::acquire(&folder)?;
         let old = dumps(&folder, &file).with_context(|| format!("cannot list {}", file.folder.display()))?;
@@ -136,8 +136,8 @@ impl Child {
             {
                 text = self.read_finished(path)?;
             } else if asked.is_none_or(|at| deadline.elapsed() > at + ASK_AGAIN) {
-                self.ensure_unharmed()?;
-                ensure!(self.is_one(), "its process {pid} has ended");
+                self.ensure_safe_to_dump()?;
+                ensure!(self.is_genuine(), "its process {pid} has ended");
                 if self.process.signals(Signal::SIGUSR1 as i32).is_some_and(takes_signal) {
                     kill(Pid::from_raw(pid.cast_signed()), Signal::SIGUSR1)
                         .with_context(|| format!("cannot signal {pid}"))?;
@@ -153,9 +153,9 @@ impl Child {
         }
     }
 
-    fn ensure_unharmed(&self) -> Result<()> {
+    fn ensure_safe_to_dump(&self) -> Result<()> {
         let mut dropped = None;
-        // A reload drops them all for a moment.
+        // A reload drops every inotify watch for a moment, so look again before failing.
         Deadline::after(ASK_AGAIN).until(|| -> Result<bool> {
             dropped = self.dropped_file();
             Ok(dropped.is_none())
@@ -168,8 +168,8 @@ impl Child {
         )
     }
 
-    /// A file of a `FILE_CHECK` or a sync group, whose folder keepalived does not watch. It has freed such a file, and
-    /// yet reads it for a dump.
+    /// A track file of a `FILE_CHECK` or a sync group whose folder keepalived does not watch. keepalived has
+    /// freed its data for such a file but still reads that for a dump, which can crash it.
     fn dropped_file(&self) -> Option<PathBuf> {
         let watched = self.process.watched_inodes()?;
         let (mut unexplained, mut unknown) = (watched.clone(), BTreeMap::new());
@@ -185,7 +185,8 @@ impl Child {
                 }
             }
         }
-        // A folder that only keepalived can name must have a watch of its own.
+        // A folder with a variable in its name cannot be looked up, so count: each needs one of the watches
+        // that are left.
         unknown.into_values().nth(unexplained.len())
     }
 
@@ -210,7 +211,7 @@ impl Child {
         Some((String::from_utf8_lossy(&text).into(), id.unwrap_or_default()))
     }
 
-    /// A dump has no last line to know it by: it is whole once keepalived has closed it.
+    /// A dump has no end marker, so it is complete only once keepalived has closed it.
     fn read_finished(&self, path: &Path) -> Result<Option<String>> {
         let file = File::open(path)?;
         let (metadata, mut bytes) = (file.metadata()?, Vec::new());
@@ -223,7 +224,8 @@ impl Child {
         Ok(Some(String::from_utf8_lossy(&bytes).into()))
     }
 
-    /// A path of keepalived's, for this process. Its own view may be read-only, so ours comes first.
+    /// Translates a path of keepalived's into one that this process can open. keepalived's mounts may be
+    /// read-only, so the plain path is preferred if it leads to the same folder.
     pub fn reach(&self, path: &Path) -> PathBuf {
         let inside = self.process.root().join(path.strip_prefix("/").unwrap_or(path));
         match [path, &inside].map(|path| fs::metadata(path.parent()?).ok()) {
@@ -241,7 +243,7 @@ fn is_keepalived(program: &Path) -> bool {
     program.ends_with("keepalived") || program.ends_with("keepalived (deleted)")
 }
 
-/// Only root's: anybody can write in /tmp.
+/// Lists only the dumps that root owns, since anybody can write in /tmp.
 fn dumps(folder: &Path, file: &DumpFile) -> Result<Vec<(PathBuf, Metadata)>> {
     let is_dump = |name: &str| file.matches(name);
     let named =
@@ -250,7 +252,7 @@ fn dumps(folder: &Path, file: &DumpFile) -> Result<Vec<(PathBuf, Metadata)>> {
     Ok(found.filter(|(_, metadata)| metadata.is_file() && metadata.uid() == 0).collect())
 }
 
-/// Each dump is a new file, though its number may be an old one's.
+/// Each dump is a new file, but may reuse an inode number, so the creation time is compared too.
 fn identity(metadata: &Metadata) -> (u64, Option<std::time::SystemTime>) {
     (metadata.ino(), metadata.created().ok())
 }

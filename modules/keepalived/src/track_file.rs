@@ -1,8 +1,8 @@
 //! A track file, and who holds it.
 //!
-//! keepalived reads only the number at its start. The lines after that name the hosts that it is
-//! held for, so that one host's return does not end another's hold, or an operator's. Each also
-//! names a server that was asked for, since the host's others only went along.
+//! keepalived reads only the number at its start. The lines after that name the hosts that it is held for, so
+//! that one host's return does not end another's hold, or an operator's. Each line also names the server that
+//! a task took out, to tell it from others that merely share the file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -19,7 +19,7 @@ const AS: &str = ", as ";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Holders {
-    /// Each with the servers that were asked for, by name. With none, the file holds nothing.
+    /// Each host, with the names of the servers that tasks took out. Empty if there is no hold.
     Hosts(BTreeMap<IpAddr, BTreeSet<String>>),
     /// Somebody else wrote this number.
     Operator(i64),
@@ -65,7 +65,7 @@ impl Holders {
         }
     }
 
-    /// Whether a task asked for this very server.
+    /// Whether a task took out this very server, rather than another that shares the file.
     pub fn name(&self, host: IpAddr, server: &str) -> bool {
         matches!(self, Self::Hosts(hosts) if hosts.get(&host).is_some_and(|servers| servers.contains(server)))
     }

@@ -32,12 +32,12 @@ impl<'a> Listener<'a> {
         Ok(Listener { awaited: awaited.context("cannot listen for VRRP adverts")? })
     }
 
-    /// Gives the instances that no other machine has advertised as their master.
+    /// Waits for adverts. Returns the instances for which no other machine has advertised itself as master.
     pub fn silent_after(mut self, deadline: &Deadline) -> Result<Vec<&'a Instance>> {
         deadline.until(|| -> Result<bool> {
             let mut silent = Vec::new();
             for (instance, socket) in self.awaited.drain(..) {
-                if !has_heard(instance, &socket)? {
+                if !has_received_advert(instance, &socket)? {
                     silent.push((instance, socket));
                 }
             }
@@ -48,7 +48,7 @@ impl<'a> Listener<'a> {
     }
 }
 
-fn has_heard(instance: &Instance, socket: &UdpSocket) -> Result<bool> {
+fn has_received_advert(instance: &Instance, socket: &UdpSocket) -> Result<bool> {
     let mut packet = [0; 4200];
     for _ in 0..MAX_PACKETS_AT_ONCE {
         match socket.recv_from(&mut packet) {

@@ -10,14 +10,14 @@ use sluice_keepalived::dump::{Section, sections};
 
 /// A weight that takes this much off a priority is a fault too.
 const FAULT_WEIGHT: i32 = -254;
-/// 2.3 has renamed the first.
+/// The lines that count an instance's faults. keepalived 2.3 renamed the first to the second.
 const FAULT_COUNTS: [&str; 4] = [
     "Number of interface and track script faults = ",
     "Number of tracker faults = ",
     "Number of track scripts init = ",
     "Number of config faults = ",
 ];
-/// 2.3 gives an interface's faults a line each, and no longer counts them with the others.
+/// keepalived 2.3 gives an interface's faults a line each, and no longer counts them with the others.
 const INTERFACE_FAULTS: [&str; 5] =
     ["i/f down", "base i/f down", "duplicate VRID", "no source IP address", "config error"];
 
@@ -47,10 +47,10 @@ pub struct Instance {
     pub addresses: Vec<IpAddr>,
     /// Where its adverts come from.
     pub source_address: Option<IpAddr>,
-    /// These two are of the last advert that a backup took, however long ago.
+    /// This and `master_priority` come from the last advert that a backup received, however long ago.
     pub master_address: Option<IpAddr>,
     pub master_priority: Option<u8>,
-    /// Not in the dump: whether a backup has taken an advert while it was watched.
+    /// Not in the dump: whether a backup has received an advert while it was watched.
     pub hears_adverts: bool,
     /// How many of the things that it tracks put it in FAULT, or have yet to give a result.
     #[serde(skip)]
@@ -58,13 +58,13 @@ pub struct Instance {
     /// Those of its track files in which a 1 is a fault.
     #[serde(skip)]
     pub holds: Vec<Hold>,
-    /// When it will take over, in seconds of keepalived's clock. Each advert that it takes puts that off.
+    /// When it will take over, in seconds of keepalived's clock. Each advert that it accepts delays that.
     #[serde(skip)]
     pub takes_over_at: Option<f64>,
     /// Only its sync group keeps it from being master.
     #[serde(skip)]
     pub wants_to_be_master: bool,
-    /// How long a silence makes a backup take over.
+    /// How long a backup waits without adverts before it takes over.
     #[serde(skip)]
     pub down_timer: Duration,
     /// Its adverts go inside IPsec's authentication header.
@@ -79,7 +79,7 @@ pub struct Hold {
 }
 
 impl Instance {
-    /// Whether it has taken an advert since it was as `earlier`.
+    /// Whether it has accepted an advert since the dump that `earlier` came from.
     pub fn has_received_since(&self, earlier: &Instance) -> bool {
         // An advert that it discards moves the time by microseconds.
         let was_put_off = |(now, then): (f64, f64)| now - then > 0.005;
@@ -98,7 +98,7 @@ pub fn parse(text: &str) -> Result<Vec<Instance>> {
     let instances = parts("VRRP Topology", "VRRP Instance = ").map(|part| instance(&part));
     let mut instances = instances.collect::<Result<Vec<_>>>().context("cannot understand its dump")?;
     // Unlike an instance's own list, a file's has the members of a sync group too.
-    // 2.0 has the longer title.
+    // keepalived 2.0 has the longer title.
     for file in
         ["Track file = ", "VRRP Track file = "].into_iter().flat_map(|it| parts("VRRP Track files", it))
     {
@@ -124,7 +124,7 @@ fn instance(part: &Section) -> Result<Instance> {
         "BACKUP" => State::Backup,
         "MASTER" => State::Master,
         "FAULT" | "STOP" | "DELETED" => State::Fault,
-        other => bail!("{other:.40?} is no state"),
+        other => bail!("{other:.40?} is not a VRRP state"),
     };
     let interval = number("Advert interval = ").with_context(|| lacks("advert interval"))?;
     let advert_interval =
@@ -162,7 +162,7 @@ fn instance(part: &Section) -> Result<Instance> {
     })
 }
 
-/// Each list of them ends at the first line that is none.
+/// Each "Virtual IP" list ends at the first line that is not an address.
 fn addresses(part: &Section) -> Vec<IpAddr> {
     let address = |line: &&str| line.split([' ', '/']).next()?.parse::<IpAddr>().ok();
     let lists = part.lines.split(|line| line.starts_with("Virtual IP")).skip(1);

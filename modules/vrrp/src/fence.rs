@@ -1,5 +1,5 @@
-//! Drops the first packet of each new TCP connection to some addresses. Its client sends it again, to whoever has
-//! the address by then.
+//! Delays new TCP connections to some addresses by dropping their SYN. The client retransmits it, and reaches
+//! whichever machine has the address by then.
 //!
 //! The addresses are in an nftables set, where they expire. So a fence that nobody renews is soon gone.
 
@@ -61,7 +61,8 @@ impl Fence {
                     if has_ended.load(Ordering::SeqCst) {
                         break;
                     }
-                    // What a lapse lets in is counted and waited for, as any connection is.
+                    // A failed renewal is ignored: connections that get through are waited for like any
+                    // other.
                     self.raise(addresses, LEASE).ok();
                 }
             });
@@ -77,8 +78,8 @@ impl Fence {
         command.args(arguments);
         let mut child = Child::start(command, Errors::WithOutput).context("cannot run nft")?;
         let said = child.output("nft", &deadline)?;
-        let complaint = String::from_utf8_lossy(&said);
-        ensure!(child.succeeds(&deadline)?, "nft failed: {}", complaint.lines().next().unwrap_or(""));
+        let errors = String::from_utf8_lossy(&said);
+        ensure!(child.succeeds(&deadline)?, "nft failed: {}", errors.lines().next().unwrap_or(""));
         Ok(())
     }
 }

@@ -22,8 +22,8 @@ pub fn release(file: &Path) -> Result<()> {
     TrackFile::read(file.into())?.write(&Holders::NOBODY)
 }
 
-/// `router` is as observed just before. Its waits are on the system's clock: once begun, it must reach its end
-/// even if nobody waits for the result.
+/// `router` must be freshly observed. The waits use the system clock, which cannot be cancelled: a handover
+/// must finish or be undone even if the controller has disconnected.
 pub fn hold(router: &Router, file: &Path) -> Result<()> {
     let track_file = TrackFile::read(file.into())?;
     let was_held = track_file.holders.value() != 0;
@@ -33,12 +33,18 @@ pub fn hold(router: &Router, file: &Path) -> Result<()> {
         track_file.write(&Holders::Operator(1))?;
     }
     let seen = Router::watch(&Deadline::after(REACTION), Router::is_out).and_then(|now| {
-        ensure!(now.is_out(), "keepalived does not heed its track file {}", file.display());
+        let state = if was_held { "the hold stays" } else { "the hold was ended" };
+        ensure!(
+            now.is_out(),
+            "keepalived did not react to its track file {}, so {state}. Check keepalived's log",
+            file.display()
+        );
         let silent = listener.silent_after(&Deadline::after(router.down_timer()))?;
         let names = listed(&silent, |instance| instance.name.clone());
         ensure!(
             silent.is_empty(),
-            "no other machine has advertised that it is the master of {names}, so the hold was ended"
+            "no other machine has advertised that it is the master of {names}, so {state}. Check that a peer \
+             runs keepalived and is not in FAULT"
         );
         Ok(())
     });

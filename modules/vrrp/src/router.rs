@@ -13,7 +13,7 @@ use sluice_sys::wait::Deadline;
 
 use crate::dump::{self, Instance, State};
 
-/// Each question is a line in keepalived's log.
+/// Each dump adds a line to keepalived's log, so polling is no faster than this.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// Empty if no keepalived runs VRRP.
@@ -27,7 +27,7 @@ pub struct Router {
 /// No one track file puts all the instances in FAULT.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum NoHold {
-    /// These instances are to get one.
+    /// The instances that need a track file in common.
     #[error("no track file can hold {} out", listed(.0, Clone::clone))]
     Missing(Vec<String>),
     #[error("{} could each hold it out", listed(.0, |path| path.display().to_string()))]
@@ -57,7 +57,7 @@ impl Router {
         Ok(router)
     }
 
-    /// Observes until `enough` says so, or the deadline. It notes which backups take adverts meanwhile.
+    /// Observes until `enough` says so, or the deadline. It notes which backups receive adverts meanwhile.
     pub fn watch(deadline: &Deadline, enough: impl Fn(&Self) -> bool) -> Result<Self> {
         let mut router = Self::observe()?;
         while !enough(&router) && !deadline.remaining().is_zero() {
@@ -74,13 +74,13 @@ impl Router {
         Ok(router)
     }
 
-    /// Once each backup has taken an advert, or has had the time to.
+    /// Observes once each backup has received an advert, or has had time to.
     pub fn settled() -> Result<Self> {
         let is_known = |it: &Instance| it.hears_adverts || matches!(it.state, State::Master | State::Fault);
         Self::watch(&Deadline::after(Self::observe()?.down_timer()), |it| it.instances.iter().all(is_known))
     }
 
-    /// The longest silence that any of the instances puts up with.
+    /// The longest that any instance waits without adverts before it takes over.
     pub fn down_timer(&self) -> Duration {
         self.instances.iter().map(|instance| instance.down_timer).max().unwrap_or_default()
     }
@@ -113,13 +113,13 @@ impl Router {
         }
     }
 
-    /// Fails for a name of this machine that is one of the addresses that move.
+    /// Fails if `name` resolves to a virtual address, which would move to another machine.
     pub fn require_apart(&self, name: &str) -> Result<()> {
         let known = sluice_sys::resolve::one(name).unwrap_or_default();
         let moves = self.instances.iter().flat_map(|it| &it.addresses).any(|address| known.contains(address));
         ensure!(
             !moves,
-            "{name} is a virtual address, which will move to another machine. Name this one by its own"
+            "{name} is a virtual address, which will move to another machine. Use this machine's own address"
         );
         Ok(())
     }

@@ -11,14 +11,15 @@ use super::Job;
 use crate::keepalived::{self, Keepalived, Standing};
 use crate::{Notice, Place, Refusal};
 
-/// keepalived takes milliseconds, unless it is reloading.
+/// keepalived acts on a track file within milliseconds, unless it is reloading.
 const HOLD_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Job {
-    /// Releases holds, and if the task waits for keepalived, plans again once that has given the weights.
+    /// Releases holds. If the task waits for keepalived to restore the weights, it then plans again.
     pub(super) fn release(&mut self, clock: &dyn Clock) -> Result<()> {
         self.write_files(false)?;
-        let Some(patience) = self.desired.patience.filter(|_| !self.plan.handover.awaited.is_empty()) else {
+        let Some(timeout) = self.desired.weight_timeout.filter(|_| !self.plan.handover.awaited.is_empty())
+        else {
             return Ok(());
         };
         let places =
@@ -27,14 +28,14 @@ impl Job {
             self.ensure_no_other_holds(*place)?;
         }
         self.locks.clear();
-        let late = keepalived::await_weight(&mut self.ipvs, &places, &Deadline::on(clock, patience))?;
+        let late = keepalived::await_weight(&mut self.ipvs, &places, &Deadline::on(clock, timeout))?;
         if let Some((place, why)) = late.into_iter().next() {
-            bail!(Refusal::NoWeight { place, why, waited: patience });
+            bail!(Refusal::NoWeight { place, why, waited: timeout });
         }
         let mut next = Job::prepare(&self.desired, self.wait)?;
         if let Some(address) = next.plan.handover.awaited.first() {
             let why = "keepalived took it out again".into();
-            bail!(Refusal::NoWeight { place: (self.plan.key, *address), why, waited: patience });
+            bail!(Refusal::NoWeight { place: (self.plan.key, *address), why, waited: timeout });
         }
         (next.zero_counters, next.wrote_files) = (self.zero_counters, self.wrote_files);
         self.first_plan = Some(std::mem::replace(self, next).plan);
@@ -53,24 +54,24 @@ impl Job {
         Ok(())
     }
 
-    /// Takes holds, and sees keepalived obey. If it does not, the files are put back.
+    /// Takes holds, and waits for keepalived to take the servers out. If it does not, restores the files.
     pub(super) fn hold(&mut self) -> Result<()> {
         if !self.write_files(true)? {
             return Ok(());
         }
         let (key, held) = (self.plan.key, Vec::from_iter(self.plan.handover.held.iter().copied()));
-        let mut deaf = None;
+        let mut still_in = None;
         Deadline::after(HOLD_TIMEOUT).until(|| -> Result<bool> {
             let (now, table) = (Keepalived::observe()?, self.ipvs.servers_with(key, &held)?);
-            deaf = held.iter().copied().find(|address: &SocketAddr| match now.real((key, *address)) {
+            still_in = held.iter().copied().find(|address: &SocketAddr| match now.real((key, *address)) {
                 Some(real) => {
                     real.given > 0 || !matches!(now.standing((key, *address), 0), Some(Standing::Held(..)))
                 }
                 None => table.get(address).is_some_and(|server| server.entry.weight > 0),
             });
-            Ok(deaf.is_none())
+            Ok(still_in.is_none())
         })?;
-        let Some(address) = deaf else { return Ok(()) };
+        let Some(address) = still_in else { return Ok(()) };
         for (file, (before, _)) in self.plan.handover.files.iter().filter(|(_, change)| is_hold(change)) {
             self.keepalived.files[file].write(before)?;
         }
@@ -80,7 +81,7 @@ impl Job {
         bail!(Refusal::HoldIgnored((key, address)))
     }
 
-    /// Gives whether there was any.
+    /// Writes the files that gain a hold, or with `holds` false the others. Returns whether there were any.
     fn write_files(&mut self, holds: bool) -> Result<bool> {
         let mut any = false;
         for (file, (_, after)) in

@@ -22,9 +22,9 @@ use crate::plan::{Desired, DesiredServer, DesiredService, Plan, State, Step, wit
 use crate::table::{Live, Server, Service};
 use crate::{Notice, Refusal, rules};
 
-/// Makes reading a service and changing it one step among the tasks on this director.
+/// Keeps other tasks on this director from changing the service between our read and our write.
 ///
-/// Every change needs it, guarded or not: the kernel edits only whole entries.
+/// Every change needs it, even one with no floor, because the kernel only replaces whole entries.
 fn lock(key: ServiceKey) -> Result<Lock> {
     Lock::acquire(&format!("ipvs/{key}"))
 }
@@ -42,7 +42,7 @@ pub struct Progress {
 }
 
 pub struct Outcome {
-    /// An error is a fault or a refusal. A timeout is a value.
+    /// A drain that timed out is not an error here, but [`End::NotDrained`].
     pub end: Result<End>,
     pub plan: Plan,
     /// The service as it was last read.
@@ -61,7 +61,7 @@ pub enum End {
     NotDrained(Vec<usize>),
 }
 
-/// A plan, with the lock that keeps it true until it is applied.
+/// A plan, with the locks that keep it valid until it is applied.
 pub struct Job {
     pub plan: Plan,
     /// Also sets the traffic counters of the service and its servers to zero, at the end.
@@ -89,11 +89,12 @@ impl Job {
             || matches!(desired.service, DesiredService::Absent);
         let has_holds = desired.servers.iter().any(|server| server.track_file.is_some());
         let (mut keepalived, locks) = match has_servers {
-            true => Keepalived::observe_alone(has_holds, || lock(key))?,
+            true => Keepalived::observe_locked(has_holds, || lock(key))?,
             false => (Keepalived::default(), vec![lock(key)?]),
         };
         let service = ipvs.service(desired.key)?.map(|service| service.entry);
-        // A server missed by the list would pass for absent. Adding it fails, but a removal or a drain would not.
+        // A listing can skip a server, which then looks absent. Adding it again fails safely, but a removal
+        // or a drain would wrongly succeed, so those list again.
         let removes = desired.exclusive || desired.servers.iter().any(|server| server.state == State::Absent);
         let is_found = |server: &DesiredServer, table: &Servers| {
             (server.creates && !keepalived.services.contains_key(&key))
@@ -195,7 +196,7 @@ impl Job {
         Ok(End::Reached)
     }
 
-    /// All but the removals.
+    /// Makes every change except the removals.
     fn configure(&mut self) -> Result<()> {
         let Preparation { stages: [service, serving, _], .. } =
             Preparation::of(&self.plan, self.wait.is_some());
@@ -211,7 +212,7 @@ impl Job {
         self.count_sessions()
     }
 
-    /// Gives the indexes of the servers whose sessions stand in the way.
+    /// Waits for the servers to empty. Returns the indexes of those whose remaining sessions fail the task.
     fn drain(&mut self, clock: &dyn Clock) -> Result<Vec<usize>> {
         let (mut out, mut stuck) = (self.out(), Vec::new());
         out.retain(|index| self.takes_out(*index) || self.wait.is_some_and(|wait| wait.is_required));
@@ -341,7 +342,7 @@ impl Job {
             let [found, wanted] = [found, wanted].map(|options| options.unwrap_or("absent".into()));
             bail!(
                 "{subject} reads back as `{found}`, not `{wanted}`: something else, such as keepalived, \
-                 may be changing the table"
+                 may be changing the table. The task stopped partway; stop the other writer, and run it again"
             )
         };
         if self.service.as_ref() != service {

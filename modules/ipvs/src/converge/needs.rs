@@ -1,4 +1,4 @@
-//! What must be cured before servers leave a service, and what would lose requests all the same. Pure.
+//! The settings to turn on before servers leave a service, and the risks that no setting removes. Pure.
 
 use super::order::Wait;
 use crate::address::Protocol;
@@ -14,7 +14,8 @@ pub enum Exit {
     RemovedWithService,
 }
 
-/// For a service that has a server of weight 0 beside others. `may_set_flags` is false if the task gives them.
+/// For a service with a server of weight 0 among others. `may_set_flags` is false if the task sets
+/// `scheduler_flags` itself.
 pub fn of_scheduler(service: &Service, may_set_flags: bool) -> Option<Notice> {
     let has_fallback = match service.scheduler.name() {
         "sh" | "mh" if !service.scheduler_flags.has_fallback() => true,
@@ -47,7 +48,7 @@ pub fn of_server(
     let flows_move = exit == Exit::Removed && service.key.protocol() == Protocol::Udp && !must_empty;
     let needs_expiry = !sysctls.expire_nodest_conn && has_clients && (ports_return || may_cut || flows_move);
     let cured = Sysctls { expire_nodest_conn: true, ..sysctls };
-    // Persistence lasts minutes, so only a wait that was asked for can see its end.
+    // Persistence lasts minutes, longer than the default wait. Only an explicit wait can outlast it.
     let keeps_clients = sysctls.keeps_clients(service) && connections.persistent > 0;
     let needs = [
         needs_expiry.then_some(Notice::Cured(Cure::ExpireNodestConn)),

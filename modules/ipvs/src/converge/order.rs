@@ -11,7 +11,7 @@ use crate::table::Server;
 #[derive(Clone, Copy)]
 pub struct Wait {
     pub budget: Duration,
-    /// At the deadline, remove those that are to go all the same.
+    /// At the deadline, remove the servers that are to go even if they have sessions.
     pub shutdown_sessions: bool,
     /// A server that stays fails the task too, if it has sessions at the deadline.
     pub is_required: bool,
@@ -48,7 +48,7 @@ impl<'a> Preparation<'a> {
     }
 }
 
-/// What the end of its wait means for a server.
+/// What happens to a server once the wait for its sessions is over.
 #[derive(Debug, PartialEq)]
 pub enum Fate {
     GoesOn,

@@ -1,4 +1,4 @@
-//! The part of a job that keeps it from losing requests: what it refuses, cures and checks first.
+//! The checks and settings that keep a job from losing requests.
 
 use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpStream};
@@ -76,10 +76,10 @@ impl Job {
                 && self.desired.servers.get(index).is_some_and(|it| it.weight == Some(0)))
     }
 
-    /// Adds the cures to the plan, and refuses what would lose requests all the same.
+    /// Adds the needed settings to the plan, and refuses a change that would still lose requests.
     pub(super) fn safeguard(&mut self) -> Result<()> {
         let mut needs = self.own_needs();
-        needs.extend(self.needs_along()?);
+        needs.extend(self.needs_of_shared_holds()?);
         let plan = &mut self.plan;
         for need in needs {
             if let (Notice::Cured(Cure::Fallback(key, _)), Some(service)) = (&need, &mut plan.service.after)
@@ -91,7 +91,8 @@ impl Job {
                 plan.notices.push(need);
             }
         }
-        // A named hold is seen to work in the table, so keepalived's silence leaves no doubt.
+        // A hold named by `track_file` is verified in the IPVS table, so it is safe even if keepalived does
+        // not answer.
         let is_unheld = |index: usize| {
             self.takes_out(index) && self.desired.servers.get(index).is_none_or(|it| it.track_file.is_none())
         };
@@ -139,17 +140,18 @@ impl Job {
         needs
     }
 
-    /// The same, and the floor, for the other services whose servers a shared track file takes out.
-    fn needs_along(&mut self) -> Result<Vec<Notice>> {
-        let (along, mut needs) = (&self.plan.handover.along, Vec::new());
-        for key in along.iter().map(|place| place.0).collect::<BTreeSet<_>>() {
+    /// As `own_needs`, for the servers that a shared track file also takes out. Checks the floor of their
+    /// services too.
+    fn needs_of_shared_holds(&mut self) -> Result<Vec<Notice>> {
+        let (also_held, mut needs) = (&self.plan.handover.also_held, Vec::new());
+        for key in also_held.iter().map(|place| place.0).collect::<BTreeSet<_>>() {
             let Some(service) = self.ipvs.service(key)?.map(|service| service.entry) else { continue };
             let pool = with_removed(&self.ipvs.all_servers(key)?, key, &self.keepalived);
             if key != self.plan.key {
                 needs.extend(self.plan.guard_other(self.desired.floor, key, &pool)?.map(Notice::LastServer));
                 needs.extend(needs::of_scheduler(&service, true).filter(|_| pool.len() > 1));
             }
-            for (_, server) in pool.iter().filter(|(address, _)| along.contains(&(key, **address))) {
+            for (_, server) in pool.iter().filter(|(address, _)| also_held.contains(&(key, **address))) {
                 needs.extend(needs::of_server(
                     &service,
                     server,
@@ -162,7 +164,7 @@ impl Job {
         Ok(needs)
     }
 
-    /// The job's own service gets its flag with its other settings.
+    /// Turns on the planned settings. The job's own service gets its fallback flag later, in `configure`.
     pub(super) fn cure(&mut self) -> Result<()> {
         for cure in Vec::from_iter(self.plan.cures().cloned()) {
             match cure {
@@ -192,7 +194,9 @@ impl Job {
     pub(super) fn cure_for_late_clients(&mut self) -> Result<()> {
         let expiry = Notice::Cured(Cure::ExpireNodestConn);
         let is_settled = self.plan.notices.iter().any(|it| *it == expiry || matches!(it, Notice::Uncured(_)));
-        if is_settled || !(self.own_needs().contains(&expiry) || self.needs_along()?.contains(&expiry)) {
+        if is_settled
+            || !(self.own_needs().contains(&expiry) || self.needs_of_shared_holds()?.contains(&expiry))
+        {
             return Ok(());
         }
         self.plan.notices.push(expiry);
@@ -213,10 +217,10 @@ impl Job {
                 && step.before.map_or(checks_new, |server| server.weight == 0)
         });
         let mut unproven = Vec::from_iter(returning.map(|(address, _)| *address));
-        let Some(mut failure) = first_silent(&mut unproven) else { return Ok(()) };
+        let Some(mut failure) = first_not_listening(&mut unproven) else { return Ok(()) };
         self.locks.clear();
         let all_listen = Deadline::on(clock, check.budget).until(|| -> Result<bool> {
-            Ok(first_silent(&mut unproven).map(|now| failure = now).is_none())
+            Ok(first_not_listening(&mut unproven).map(|now| failure = now).is_none())
         })?;
         if !all_listen {
             bail!(Refusal::NotListening { place: (key, failure.0), why: failure.1, waited: check.budget });
@@ -228,7 +232,7 @@ impl Job {
 }
 
 /// Drops servers from the list until one does not accept a connection. Gives that one, and why.
-fn first_silent(servers: &mut Vec<SocketAddr>) -> Option<(SocketAddr, String)> {
+fn first_not_listening(servers: &mut Vec<SocketAddr>) -> Option<(SocketAddr, String)> {
     while let Some(&address) = servers.last() {
         if let Err(cause) = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
             return Some((address, cause.to_string()));

@@ -11,7 +11,7 @@ use super::service::{Check, Real, Track, Virtual};
 use crate::address::ServiceKey;
 use crate::table::Method;
 
-/// A group multiplies its servers by its addresses.
+/// A virtual server group has an entry for each server at each address, so a range can be huge.
 const MAX_ENTRIES: usize = 500_000;
 
 pub fn parse(text: &str) -> Result<BTreeMap<ServiceKey, Virtual>> {
@@ -57,7 +57,7 @@ fn services(sections: &[Section]) -> Result<BTreeMap<ServiceKey, Virtual>> {
     Ok(services)
 }
 
-/// By the line that names their service and their server.
+/// The health checks, keyed by the line that names their service and server.
 fn checks<'a>(sections: impl Iterator<Item = &'a Section<'a>>) -> BTreeMap<&'a str, Vec<Check>> {
     let is_title = |line: &str| line.starts_with(['[', 'F']) && line.contains(" -> [");
     let mut checks = BTreeMap::<_, Vec<_>>::new();

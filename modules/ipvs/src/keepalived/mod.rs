@@ -25,7 +25,7 @@ pub struct Keepalived {
     pub services: BTreeMap<ServiceKey, Virtual>,
     /// By the path that keepalived knows.
     pub files: BTreeMap<PathBuf, TrackFile>,
-    /// Why one that runs could not be asked.
+    /// Why a running keepalived could not be asked, if so.
     pub unread: Option<String>,
 }
 
@@ -34,11 +34,11 @@ pub struct Keepalived {
 pub enum Standing<'a> {
     Serving,
     Held(&'a Path, &'a Holders),
-    /// By a check, or for want of a quorum.
+    /// A check fails, or the service has lost its quorum.
     Down,
-    /// In the configuration.
+    /// Its configured weight is 0.
     Weightless,
-    /// Zeroed or deleted in the table, behind keepalived's back.
+    /// Something other than keepalived set its weight to 0 or deleted it.
     Overridden,
 }
 
@@ -48,13 +48,15 @@ impl Keepalived {
         Self::ask(&Child::find_all(Job::Checker)?)
     }
 
-    /// Takes the `first` lock, and another if there is a keepalived: one track file can reach into any service.
-    pub(crate) fn observe_alone(
+    /// Observes under the `first` lock. If there is a keepalived, also takes a lock common to all services,
+    /// because one track file can affect any of them.
+    pub(crate) fn observe_locked(
         expected: bool,
         first: impl FnOnce() -> Result<Lock>,
     ) -> Result<(Self, Vec<Lock>)> {
         let checkers = Child::find_all(Job::Checker)?;
-        // Tasks that each waited for a silent keepalived under the locks would outlast the others' patience.
+        // Ask before locking. If keepalived does not answer, waiting for it under the locks would make other
+        // tasks time out on them.
         let early = Self::ask(&checkers)?;
         let mut locks = vec![first()?];
         if expected || !checkers.is_empty() {
@@ -83,7 +85,7 @@ impl Keepalived {
         Ok(all)
     }
 
-    /// Takes a user's word that this file holds a server, where keepalived cannot say.
+    /// Trusts the user's `track_file` to hold this server, when keepalived cannot be asked.
     pub fn assume(&mut self, (key, address): Place, entry: Option<Server>, file: &Path) -> Result<()> {
         let knows_all = self.unread.is_none() && self.reals().any(|(_, real)| real.weight.is_some());
         if knows_all || self.real((key, address)).is_some() {
@@ -124,7 +126,8 @@ impl Keepalived {
         })
     }
 
-    /// The weight that a server has unless somebody has taken it out, however its checks go.
+    /// The weight to restore later: 0 if the server was taken out on purpose, but the configured weight if it
+    /// is out only through a failed check or a hold for another host.
     pub fn intended_weight(&self, place: Place, weight: u32) -> u32 {
         let configured = self.real(place).and_then(|real| real.weight).unwrap_or(weight);
         match self.standing(place, weight) {
@@ -174,7 +177,7 @@ pub fn await_weight(ipvs: &mut Ipvs, places: &[Place], deadline: &Deadline) -> R
         for (key, address) in places {
             weights.push(ipvs.servers(*key)?.get(address).map_or(0, |server| server.entry.weight));
         }
-        // Each question is a line in keepalived's log, so the table is watched in its place.
+        // Each dump adds a line to keepalived's log, so poll the table until the weights are there.
         if weights.contains(&0) && !deadline.remaining().is_zero() {
             return Ok(false);
         }
@@ -190,5 +193,5 @@ pub fn await_weight(ipvs: &mut Ipvs, places: &[Place], deadline: &Deadline) -> R
         };
         Ok(late.insert(Vec::from_iter(places.iter().zip(weights).filter_map(why))).is_empty())
     })?;
-    late.context("the wait for keepalived ended without a look")
+    late.context("the wait for keepalived ended before keepalived was asked")
 }

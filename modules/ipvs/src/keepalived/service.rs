@@ -11,7 +11,7 @@ use crate::table::Method;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Virtual {
     pub servers: BTreeMap<SocketAddr, Real>,
-    /// Under this sum of weights, a sorry server takes the place of all. 0 without one.
+    /// If the weights add up to less, the sorry server replaces the pool. 0 if there is no sorry server.
     pub quorum: u64,
 }
 

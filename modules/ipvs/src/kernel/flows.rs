@@ -14,7 +14,7 @@ use crate::address::Protocol;
 
 const TABLE: NetTable = NetTable("ip_vs_conn");
 const MAX_LINE_BYTES: u64 = 4096;
-/// The kernel finds its place again for each page, so a table of millions can take hours.
+/// The kernel rescans the table from its start for each page, so millions of entries can take hours.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A connection, a UDP flow, or the record that ties a persistent client to a server.

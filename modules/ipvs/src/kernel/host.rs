@@ -13,7 +13,7 @@ use crate::reuse::Sysctls;
 use crate::table::Scheduler;
 
 const MODPROBE_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_COMPLAINT_BYTES: u64 = 1000;
+const MAX_STDERR_BYTES: u64 = 1000;
 
 pub(super) fn load_ipvs() -> Result<()> {
     // The kernel knows where modprobe is, even when a task's PATH lacks /sbin.
@@ -27,11 +27,11 @@ pub(super) fn load_ipvs() -> Result<()> {
         bail!("modprobe did not finish within {MODPROBE_TIMEOUT:?}");
     }
     let status = child.wait()?;
-    let mut complaint = Vec::new();
+    let mut errors = Vec::new();
     if let Some(stderr) = child.stderr.take().filter(|_| !status.success()) {
-        stderr.take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint)?;
+        stderr.take(MAX_STDERR_BYTES).read_to_end(&mut errors)?;
     }
-    ensure!(status.success(), "modprobe failed ({status}): {}", String::from_utf8_lossy(&complaint).trim());
+    ensure!(status.success(), "modprobe failed ({status}): {}", String::from_utf8_lossy(&errors).trim());
     Ok(())
 }
 
@@ -46,7 +46,7 @@ pub fn find_scheduler(scheduler: &Scheduler) -> Result<()> {
     Ok(())
 }
 
-/// What cannot be read is taken to be off, which protects least.
+/// A sysctl that cannot be read counts as off, which is the cautious assumption.
 pub fn sysctls() -> Sysctls {
     let read = |name: &str| {
         let text = proc::setting(&format!("net.ipv4.vs.{name}")).unwrap_or_default();

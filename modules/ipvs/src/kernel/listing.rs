@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-/// So few entries come in one part.
+/// A list this short comes in one part, so it cannot skip an entry.
 const ONE_PART: usize = 7;
 const QUIET_DUMPS: usize = 3;
 const BUSY_DUMPS: usize = 16;

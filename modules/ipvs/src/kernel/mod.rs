@@ -136,7 +136,9 @@ impl Ipvs {
             }
             previous = Some(servers);
         }
-        bail!("cannot list the servers of {key}: something else keeps adding or deleting them")
+        bail!(
+            "cannot list the servers of {key}: something else keeps adding or deleting them; run the task again"
+        )
     }
 
     /// Passes on the entries of the connection table until `visit` breaks.
@@ -167,7 +169,7 @@ impl Ipvs {
         Ok(found.context("cannot ask the kernel for IPVS")?.pop())
     }
 
-    /// Asks one question. What does not exist has no answers.
+    /// Sends one request. The result is empty if what it names does not exist.
     fn read<T>(
         &mut self,
         command: u8,

@@ -1,4 +1,4 @@
-//! Why what is desired cannot be, whether in itself or beside what the table holds.
+//! Why a desired state is impossible, in itself or given what is in the table.
 
 use std::net::SocketAddr;
 

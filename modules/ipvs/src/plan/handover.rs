@@ -24,12 +24,12 @@ pub struct Handover {
     /// Servers that only keepalived may give a weight.
     pub awaited: Vec<SocketAddr>,
     /// Servers that were not named, and that a shared track file takes out.
-    pub along: BTreeSet<Place>,
+    pub also_held: BTreeSet<Place>,
     /// For each of keepalived's servers that was named, its [intended](Keepalived::intended_weight) weight.
     pub intended: BTreeMap<SocketAddr, u32>,
 }
 
-/// The table, and at weight 0 the servers that keepalived has and it lacks.
+/// The table, plus the servers that keepalived has configured but removed from it, at weight 0.
 pub fn with_removed(table: &Servers, key: ServiceKey, keepalived: &Keepalived) -> Servers {
     let mut all = table.clone();
     for (address, real) in keepalived.services.get(&key).into_iter().flat_map(|service| &service.servers) {
@@ -68,14 +68,14 @@ impl Planner<'_> {
             self.notices.extend(wanted.track_file.is_some().then_some(Notice::NotKeepaliveds(place)));
             return Ok(());
         };
-        // A server that only went along with another of its host is not meant to stay out.
-        let went_along = keepalived.real(place).filter(|real| {
+        // A server that is held only because it shares a track file with another is not meant to stay out.
+        let held_by_sharing = keepalived.real(place).filter(|real| {
             matches!(standing, Standing::Held(..))
                 && keepalived
                     .holding(real)
                     .all(|(_, by)| matches!(by, Holders::Hosts(_)) && !by.name(place.1.ip(), &named(&place)))
         });
-        let intended = went_along.and_then(|real| real.weight);
+        let intended = held_by_sharing.and_then(|real| real.weight);
         self.handover.intended.insert(address, intended.unwrap_or(keepalived.intended_weight(place, weight)));
         let hold = keepalived.hold_for(place, wanted.track_file.as_deref());
         if let Some(file) = wanted.track_file.as_ref().filter(|_| hold.is_none()) {
@@ -160,7 +160,7 @@ impl Planner<'_> {
         &mut self.handover.files.entry(file.into()).or_insert((now.clone(), now.clone())).1
     }
 
-    /// Finds what else the changed files reach.
+    /// Finds the other servers that the changed files affect, and checks the quorum of their services.
     pub fn finish(mut self) -> Result<(Handover, Vec<Notice>)> {
         let (keepalived, key, handover) = (self.keepalived, self.key, &mut self.handover);
         handover.files.retain(|_, (before, after)| before != after);
@@ -182,7 +182,7 @@ impl Planner<'_> {
             let others = Vec::from_iter(users().filter(|place| !is_asked(place)));
             if holds {
                 going.extend(users());
-                handover.along.extend(&others);
+                handover.also_held.extend(&others);
             }
             if !others.is_empty() {
                 self.notices.push(Notice::SharedHold { file: file.clone(), holds, others });
@@ -192,7 +192,8 @@ impl Planner<'_> {
             let all = &keepalived.services[&service];
             let staying = all.servers.iter().filter(|(address, _)| !going.contains(&(service, **address)));
             let left: u64 = staying.map(|(_, real)| u64::from(real.given)).sum();
-            // For its sorry server keepalived deletes, with their sessions, even those held by their weight.
+            // When keepalived switches to the sorry server, it deletes every server without
+            // `inhibit_on_failure`, held ones too, which cuts their sessions.
             let cuts = all.servers.iter().any(|(address, real)| {
                 !real.inhibits
                     && (going.contains(&(service, *address)) || keepalived.holding(real).next().is_some())
@@ -201,7 +202,7 @@ impl Planner<'_> {
             ensure!(
                 left >= all.quorum || (left == 0 && !(cuts && is_serving)),
                 "{service} would be left with a weight of {left}, under keepalived's quorum of {}, and its sorry \
-                 server would replace the pool",
+                 server would replace the pool. Bring other servers back first, or lower the quorum",
                 all.quorum
             );
         }
@@ -237,7 +238,7 @@ mod tests {
         let mut servers = with_removed(&Servers::new(), key, &keepalived);
         servers.retain(|_, server| table.inspect(|weight| server.entry.weight = *weight).is_some());
         let wanted = vec![DesiredServer { weight, ..DesiredServer::at(address.into()) }];
-        let desired = Desired { patience: Some(Duration::ZERO), ..Desired::servers(key, wanted) };
+        let desired = Desired { weight_timeout: Some(Duration::ZERO), ..Desired::servers(key, wanted) };
         let Ok(plan) = Plan::new(&desired, Some(Service::new(key)), &servers, &keepalived) else {
             return "refused".into();
         };
@@ -258,7 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn keepalived_keeps_the_last_word() {
+    fn a_plan_defers_to_keepalived() {
         for (table, given, file, weight, expected) in [
             (Some(5), 5, Some(""), Some(0), "nat 0, for 10.0.0.1"),
             (Some(0), 0, Some(""), Some(0), "nat 0, for 10.0.0.1"),

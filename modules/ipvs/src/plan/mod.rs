@@ -33,7 +33,7 @@ pub struct Desired {
     pub exclusive: bool,
     pub floor: MinAvailable,
     /// How long to wait for keepalived to give a weight. `None` only releases holds.
-    pub patience: Option<Duration>,
+    pub weight_timeout: Option<Duration>,
     pub check: Option<Check>,
     /// Whether the task fails if there is no such service.
     pub must_exist: bool,
@@ -50,7 +50,7 @@ impl Desired {
             servers,
             exclusive: false,
             floor: MinAvailable::NONE,
-            patience: None,
+            weight_timeout: None,
             check: None,
             must_exist: false,
             allow_exposure: false,
@@ -93,7 +93,7 @@ pub struct Plan {
     pub servers: Vec<(SocketAddr, Step<Server>)>,
     pub handover: Handover,
     pub notices: Vec<Notice>,
-    /// What is there, and resembles something that is to be removed and is not there.
+    /// For a "nearest" hint: existing entries that resemble one that was to be removed but does not exist.
     pub nearest: Vec<String>,
 }
 
@@ -121,7 +121,7 @@ impl Plan {
         };
         let widened = keepalived.services.contains_key(&key).then(|| with_removed(table, key, keepalived));
         let pool = widened.as_ref().unwrap_or(table);
-        let waits = desired.patience.is_some();
+        let waits = desired.weight_timeout.is_some();
         let mut planner =
             Planner { key, keepalived, table, waits, handover: Handover::default(), notices: Vec::new() };
 
@@ -164,7 +164,8 @@ impl Plan {
         plan.notices.extend(notices);
 
         let emptied = plan.guard(desired.floor, pool)?;
-        // Removals one at a time would otherwise empty a pool, since the default floor spares a pool of one.
+        // The default floor does not apply to a pool of one, so removals one at a time could otherwise empty
+        // a pool that is in use.
         if desired.floor == MinAvailable::OneOfSeveral
             && let [(address, Step { before: Some(_), after: None })] =
                 Vec::from_iter(plan.servers.iter().filter(|(_, it)| it.before.or(it.after).is_some()))[..]
@@ -187,7 +188,7 @@ impl Plan {
         self.service.after.is_none() && self.servers.iter().any(|(_, step)| step.after.is_some())
     }
 
-    /// Guards another service, some of whose servers a shared track file takes out.
+    /// Checks the floor of another service, some of whose servers a shared track file takes out.
     pub fn guard_other(
         &self,
         floor: MinAvailable,
@@ -200,7 +201,7 @@ impl Plan {
             servers: table.len(),
             serving_before: serving().count(),
             serving_after: serving()
-                .filter(|(address, _)| !self.handover.along.contains(&(key, **address)))
+                .filter(|(address, _)| !self.handover.also_held.contains(&(key, **address)))
                 .count(),
         })
     }
@@ -218,7 +219,8 @@ impl Plan {
             Some((_, step)) => serving(&step.after),
             None => serving(&table.get(address).map(|server| server.entry)),
         };
-        let along = self.handover.along.iter().filter(|(key, address)| *key == self.key && stays(address));
+        let also_held =
+            self.handover.also_held.iter().filter(|(key, address)| *key == self.key && stays(address));
         let removed = count(&|step| step.before.is_some() && step.after.is_none());
         floor.check(&sluice_capacity::Pool {
             name: &self.key.to_string(),
@@ -227,7 +229,7 @@ impl Plan {
             serving_before,
             serving_after: serving_before + count(&|step| serving(&step.after))
                 - count(&|step| serving(&step.before))
-                - along.count(),
+                - also_held.count(),
         })
     }
 }

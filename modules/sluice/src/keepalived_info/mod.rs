@@ -25,8 +25,8 @@ const SPEC: Spec = Spec {
 
 options! {
     pub struct Options {
-        /// Wait until each backup has taken an advert, which is what tells RV(instances[].hears_adverts). That lasts
-        /// one advert interval, or four for a backup that receives none.
+        /// Wait until each backup has received an advert, which RV(instances[].hears_adverts) needs. That
+        /// takes one advert interval, or four for a backup that receives none.
         listen: bool = opt::boolean().default("true"),
     }
 }

@@ -33,7 +33,7 @@ pub const RETURNS: &[Returned] = &[
             Returned::new(
                 "hears_adverts",
                 Bool,
-                "Whether it is a backup that took an advert. See O(listen).",
+                "Whether it is a backup that received an advert. See O(listen).",
             ),
             TRACK_FILES,
             HELD,

@@ -15,12 +15,13 @@ options! {
         service_address: Option<ServiceFilter> = opt::string(),
         /// Only servers at this address, on any port if it has none, and only the services that have one.
         server_address: Option<Endpoint> = opt::string(),
-        /// Also list the single connections, at most 100,000. Their numbers are always returned.
+        /// Also list each connection, up to 100,000. The counts are always returned.
         connections: bool = opt::flag(),
         .._group: Group,
     }
 
-    /// What a play may give to all of the action group `lvs`, and only its changes need.
+    /// Options that `module_defaults` may give to the whole action group `lvs`, but only its other modules
+    /// use.
     pub struct Group {
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
         name: IgnoredAny = opt::raw().added("1.1.0"),

@@ -37,7 +37,8 @@ options! {
         servers: Option<Vec<ServerOptions>> = opt::list(opt::dict::<ServerOptions>()),
         /// Remove the servers that are not in O(servers).
         exclusive: bool = opt::flag(),
-        /// Let O(exclusive) remove every server when O(servers) is empty, as it also is after a lookup that failed.
+        /// Let O(exclusive) remove every server when O(servers) is empty. That is refused by default, because
+        /// a failed lookup gives an empty list too.
         allow_empty: bool = opt::flag().added("2.0.0"),
         /// Set the traffic counters of the service and its servers to zero. This always counts as a change.
         zero_counters: bool = opt::flag(),
@@ -64,7 +65,8 @@ impl Options {
         let settings =
             Settings { scheduler, scheduler_flags, persistence_timeout, persistence_netmask, one_packet };
         let draining = self.draining;
-        // A whole pool is declared rather than drained.
+        // With `exclusive` the list declares the pool, so a missing server of weight 0 is added, not an
+        // error.
         let server = |server| draining.server(server, exclusive);
         let desired = draining.desired(key, self.servers.into_iter().flatten().map(server).collect());
         Ok(match self.state {

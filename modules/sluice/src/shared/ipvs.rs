@@ -90,7 +90,7 @@ pub fn warning(notice: &Notice) -> String {
              director: sysctl -w net.ipv4.vs.expire_nodest_conn=1"
         ),
         Notice::PortIgnored { given, used, others } => {
-            let more = if *others == 0 { String::new() } else { format!(", and so for {others} more") };
+            let more = if *others == 0 { String::new() } else { format!(", and likewise {others} more") };
             format!(
                 "dr and tunnel cannot change the port, so the server {given} is taken as {used}{more}; only nat can"
             )

@@ -88,7 +88,7 @@ pub fn changes(plan: &Plan) -> Vec<Change> {
         let more = if before == after { ", for one more server" } else { "" };
         Change::of(file.display(), format!("held {before}"), format!("held {after}{more}"))
     });
-    // The service's own line has its flag.
+    // The fallback flag of the job's own service shows in that service's line already.
     let cures = plan.cures().filter(|cure| !matches!(cure, Cure::Fallback(key, _) if *key == plan.key));
     cures.map(ipvs::change).chain(service).chain(servers).chain(files).collect()
 }
@@ -111,7 +111,7 @@ pub fn run(
             job.predict()
         }
     };
-    // The diff shows the cures.
+    // Settings that were turned on show in the diff, so they need no warning.
     for notice in outcome.plan.notices.iter().filter(|notice| !matches!(notice, Notice::Cured(_))) {
         report.warn(ipvs::warning(notice));
     }
