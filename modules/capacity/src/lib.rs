@@ -1,4 +1,4 @@
-//! The floor under a pool's servers, which HAProxy and IPVS share.
+//! The floor: how many servers of a pool must keep serving. HAProxy and IPVS share it.
 
 use std::fmt;
 
@@ -47,7 +47,7 @@ impl MinAvailable {
         !matches!(self, Self::Count(0) | Self::Percent(0))
     }
 
-    /// In a pool of so many servers.
+    /// The floor as a count, for a pool of this size.
     pub fn needed(self, servers: usize) -> usize {
         match self {
             Self::OneOfSeveral => usize::from(servers > 1),

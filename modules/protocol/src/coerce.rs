@@ -51,7 +51,7 @@ pub fn list(value: Value) -> Result<Vec<Value>, Value> {
     }
 }
 
-/// A dict, or a string that holds JSON or `key=value` pairs.
+/// A dict, or a string that contains JSON or `key=value` pairs.
 pub fn dict(value: Value) -> Result<Map<String, Value>, Value> {
     match value {
         Value::Object(map) => Ok(map),

@@ -29,7 +29,7 @@ pub struct Input {
 impl Input {
     /// Reads the arguments file; `-` is standard input.
     pub fn read(path: &Path) -> Result<Self> {
-        // A pipe that nobody closes would block for good, and only a thread can be left behind.
+        // Reading a pipe that nobody closes would block for good, so read in a thread that can be abandoned.
         let (sender, receiver) = mpsc::channel();
         let source = path.to_owned();
         thread::spawn(move || sender.send(read_limited(&source)));

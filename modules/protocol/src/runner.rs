@@ -1,4 +1,4 @@
-//! The way through a module, and its one exit.
+//! Runs a module: arguments, plan, apply, and exactly one result.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -41,7 +41,7 @@ pub trait Module: Sized {
         Ok(())
     }
 
-    /// Words an engine's error with its cure, in the terms of this module's options. `None` leaves it as it is.
+    /// Adds the cure to an error, in terms of this module's options. `None` leaves the error as it is.
     fn explain(_error: &(dyn Error + 'static)) -> Option<String> {
         None
     }

@@ -13,7 +13,7 @@ const HIDDEN: &str = "VALUE_SPECIFIED_IN_NO_LOG_PARAMETER";
 /// A message may quote one line of a secret. Shorter lines would mask ordinary words.
 const MIN_LINE_BYTES: usize = 8;
 
-/// The value of a `no_log` option. It cannot be printed or serialized, nor can its parser's complaint.
+/// The value of a `no_log` option. It cannot be printed or serialized, and a parse error does not quote it.
 pub struct Secret<T>(T);
 
 impl<T> Secret<T> {

@@ -25,7 +25,7 @@ pub enum Errors {
 }
 
 impl Child {
-    /// Takes the command, which would otherwise keep the output open.
+    /// Consumes the command, which would otherwise keep the output open.
     pub fn start(mut command: Command, errors: Errors) -> io::Result<Self> {
         let (output, theirs) = UnixStream::pair()?;
         command.stderr(match errors {

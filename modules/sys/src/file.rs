@@ -22,12 +22,12 @@ const DRAFT_END: &str = ".key";
 /// No write takes this long, so an older draft is that of a killed task.
 const DRAFT_LIFETIME: Duration = Duration::from_secs(3600);
 
-/// Whose a replaced file becomes.
+/// Who owns a file after it is replaced.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {
-    /// Another program must be able to read it, so a new one is readable by all.
+    /// The old owner, since another program must be able to read it. A new file is readable by all.
     Kept,
-    /// Several users take turns at writing it, and none may give a file away. A new one follows the umask.
+    /// The user who writes it, since several do and none may `chown`. A new file follows the umask.
     Writer,
 }
 

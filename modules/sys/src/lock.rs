@@ -1,4 +1,4 @@
-//! Locks among the tasks on one machine. The kernel releases each when its holder dies.
+//! Locks among the tasks on one machine. The kernel releases each when its owner dies.
 
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
@@ -28,22 +28,22 @@ impl Lock {
     pub fn acquire_within(subject: &str, timeout: Duration) -> Result<Self> {
         let name = name(subject);
         let address = SocketAddr::from_abstract_name(&name)?;
-        let mut held = None;
+        let mut lock = None;
         let attempt = || match UnixDatagram::bind_addr(&address) {
             Ok(socket) => {
-                held = Some(Lock { _name: socket });
+                lock = Some(Lock { _name: socket });
                 Ok(true)
             }
             Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(false),
             Err(error) => Err(error),
         };
         Deadline::after(timeout).until(attempt).with_context(|| format!("cannot take the lock @{name}"))?;
-        held.with_context(|| {
+        lock.with_context(|| {
             format!("another process has held the lock @{name} for {timeout:?}; `ss -xap` shows which one")
         })
     }
 
-    /// Waits until nobody holds any of these. Takes nothing, and so delays nobody.
+    /// Waits until all these locks are free. It takes none, and so delays nobody.
     pub fn await_free(subjects: impl Iterator<Item = String>, timeout: Duration) {
         let deadline = Deadline::after(timeout);
         for subject in subjects {
@@ -93,36 +93,36 @@ mod tests {
 
     use super::*;
 
-    fn admits_one_holder_at_a_time<L>(acquire: impl Fn(usize) -> L + Sync) {
-        let holders = AtomicUsize::new(0);
+    fn admits_one_owner_at_a_time<L>(acquire: impl Fn(usize) -> L + Sync) {
+        let owners = AtomicUsize::new(0);
         thread::scope(|scope| {
             for number in 0..4 {
-                let (acquire, holders) = (&acquire, &holders);
+                let (acquire, owners) = (&acquire, &owners);
                 scope.spawn(move || {
                     let _lock = acquire(number);
-                    assert_eq!(holders.fetch_add(1, SeqCst), 0);
+                    assert_eq!(owners.fetch_add(1, SeqCst), 0);
                     thread::sleep(Duration::from_millis(10));
-                    holders.fetch_sub(1, SeqCst);
+                    owners.fetch_sub(1, SeqCst);
                 });
             }
         });
     }
 
     #[test]
-    fn a_name_admits_one_holder() {
-        admits_one_holder_at_a_time(|_| Lock::acquire(&format!("test-{}", std::process::id())).unwrap());
+    fn a_name_admits_one_owner() {
+        admits_one_owner_at_a_time(|_| Lock::acquire(&format!("test-{}", std::process::id())).unwrap());
     }
 
     #[test]
-    fn a_folder_admits_one_holder_under_every_spelling() {
+    fn a_folder_admits_one_owner_under_every_spelling() {
         let scratch = tempfile::tempdir().unwrap();
         let spellings = ["real", "link", "real/../real", "link/."].map(|name| scratch.path().join(name));
         assert!(FileLock::acquire(&spellings[0]).unwrap().is_none());
         std::fs::create_dir(&spellings[0]).unwrap();
         std::os::unix::fs::symlink("real", &spellings[1]).unwrap();
-        admits_one_holder_at_a_time(|number| FileLock::acquire(&spellings[number]).unwrap().unwrap());
+        admits_one_owner_at_a_time(|number| FileLock::acquire(&spellings[number]).unwrap().unwrap());
 
-        let _held = FileLock::acquire(&spellings[1]).unwrap();
+        let _lock = FileLock::acquire(&spellings[1]).unwrap();
         assert!(matches!(File::open(&spellings[0]).unwrap().try_lock(), Err(TryLockError::WouldBlock)));
     }
 }

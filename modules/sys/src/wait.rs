@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
-/// A pause is this part of the time waited so far, so that it adds little to a wait of any length.
+/// A pause is the time waited so far divided by this, so it adds little to a wait of any length.
 const PAUSES_PER_WAIT: u32 = 10;
 /// Short enough that nobody notices it, long enough to cost the balancer nothing.
 pub const LONGEST_PAUSE: Duration = Duration::from_millis(80);
@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn gives_up_at_the_deadline_and_not_before() {
+    fn times_out_at_the_deadline_and_not_before() {
         let clock = FakeClock::default();
         let deadline = Deadline::on(&clock, 3 * SECOND);
         assert_eq!(deadline.until(|| Ok::<_, ()>(false)), Ok(false));

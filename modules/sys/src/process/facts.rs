@@ -170,7 +170,7 @@ impl Process {
         Some(watched)
     }
 
-    /// The inodes of the sockets among so many of its first files.
+    /// The inodes of the sockets among its first `files` open files.
     pub fn sockets(&self, files: usize) -> io::Result<BTreeSet<u32>> {
         Ok(files::sockets(self.pid, 0..files)?.0)
     }

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use crate::proc::of_process;
 
-/// The kernel works for every file that it lists, and `read_dir` or `procfs` would ask for far more than we need.
+/// A small buffer, because each listed file costs the kernel work. `read_dir` and `procfs` would list far too many.
 const LISTING_BYTES: usize = 1024;
 
 pub struct OpenFile {
@@ -32,20 +32,20 @@ pub fn sockets(pid: u32, stretch: Range<usize>) -> io::Result<(BTreeSet<u32>, us
     let folder = open(of_process(pid, "fd"), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
     let mut buffer = [MaybeUninit::uninit(); LISTING_BYTES];
     let mut files = RawDir::new(&folder, &mut buffer);
-    let (mut held, mut count) = (BTreeSet::new(), 0);
+    let (mut inodes, mut count) = (BTreeSet::new(), 0);
     while count < stretch.end
         && let Some(Ok(file)) = files.next()
     {
         count += 1;
         if count > stretch.start {
             match readlinkat(&folder, file.file_name(), Vec::new()) {
-                Ok(link) => held.extend(socket_inode(&link)),
+                Ok(link) => inodes.extend(socket_inode(&link)),
                 Err(Errno::ACCESS) => return Err(Errno::ACCESS.into()),
                 Err(_) => {}
             }
         }
     }
-    Ok((held, count))
+    Ok((inodes, count))
 }
 
 fn socket_inode(link: &CStr) -> Option<u32> {

@@ -1,4 +1,4 @@
-//! Processes, and which of them hold a socket.
+//! Processes, and which of them have a socket open.
 
 mod facts;
 mod files;

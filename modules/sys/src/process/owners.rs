@@ -1,4 +1,4 @@
-//! Finds the processes that hold some sockets.
+//! Finds the processes that have given sockets open.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use crate::proc::pids;
 /// ones. That spares reading the thousands of connections of a busy server.
 const PASSES: [usize; 5] = [0, 32, 256, 2048, usize::MAX];
 
-/// The processes that hold each socket, by its inode. Without root, only one's own are seen.
+/// The processes that have each socket open, by its inode. Without root, only one's own are seen.
 #[derive(Default)]
 pub struct Owners(pub BTreeMap<u32, Vec<Process>>);
 
@@ -36,12 +36,12 @@ impl Owners {
 
     /// Searches a stretch of a process's open files, and says whether it may have more.
     fn search(&mut self, pid: u32, from: usize, to: usize, inodes: &BTreeSet<u32>) -> bool {
-        let Ok((mut held, count)) = sockets(pid, from..to) else { return false };
-        held.retain(|inode| inodes.contains(inode));
-        if !held.is_empty()
+        let Ok((mut open, count)) = sockets(pid, from..to) else { return false };
+        open.retain(|inode| inodes.contains(inode));
+        if !open.is_empty()
             && let Some(process) = Process::read(pid)
         {
-            held.into_iter().for_each(|inode| self.0.entry(inode).or_default().push(process.clone()));
+            open.into_iter().for_each(|inode| self.0.entry(inode).or_default().push(process.clone()));
         }
         count == to
     }

@@ -82,7 +82,7 @@ mod tests {
     use crate::process::Process;
 
     #[test]
-    fn a_real_connection_is_read_as_it_is_and_held_by_its_process() {
+    fn a_real_connection_is_read_as_it_is_and_owned_by_its_process() {
         let us = Process::read(std::process::id()).unwrap();
         for host in ["127.6.6.7:0", "[::1]:0"] {
             let listener = TcpListener::bind(host).unwrap();
