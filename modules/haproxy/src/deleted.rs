@@ -32,7 +32,7 @@ impl Deleted {
         target(&self.id, configuration).filter(|it| self.places.contains(&place(it)))
     }
 
-    /// False once it has been enabled by hand.
+    /// Whether the server is still absent or in maintenance. False once somebody has enabled it.
     pub fn is_out_of(&self, servers: &[Server]) -> bool {
         servers.iter().all(|it| *it.id() != self.id || it.state.admin == Admin::Maint)
     }
@@ -53,7 +53,7 @@ fn places(Server { state, .. }: &Server) -> impl Iterator<Item = (String, u16)> 
     [ip, name, unix].into_iter().flatten().map(|host| (host, state.port.unwrap_or(0)))
 }
 
-/// Those of this very process. Another program's reload goes back to the configuration.
+/// The servers that were deleted from this process. After a reload by another program there are none.
 pub fn read(notes: &Notes, info: &Info) -> Result<Vec<Deleted>> {
     notes.servers_of(Kind::Deleted, info)
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use crate::{Address, Cause, Client, Fault, Session};
 
 pub struct Identity {
-    /// The first of the sockets in its configuration. Where those are not places on this machine,
-    /// as from a container or over the network, the first that it was reached by.
+    /// The first stats socket in its configuration. If that path does not lead to it from here, as with a container or
+    /// another host, the first address that the task used.
     pub name: String,
     other_names: BTreeSet<String>,
     clients: Vec<Client>,
@@ -22,7 +22,7 @@ impl Identity {
             clients: clients.into(),
         };
         if let Some(first) = configured.first() {
-            // A socket that is closed to us is at least there.
+            // A socket that this user may not open still exists, so it counts as this HAProxy's.
             if !configured.is_disjoint(&identity.other_names) || identity.answers_at(first).unwrap_or(true) {
                 identity.name.clone_from(first);
                 identity.other_names.extend(configured.iter().cloned());
@@ -36,7 +36,7 @@ impl Identity {
         self.other_names.contains(name) || self.answers_at(name) == Some(true)
     }
 
-    /// `None` if we may not ask.
+    /// Whether this HAProxy answers at that address. `None` if permission is denied.
     fn answers_at(&self, name: &str) -> Option<bool> {
         let Ok(address) = Address::try_from(name.to_owned()) else { return Some(false) };
 

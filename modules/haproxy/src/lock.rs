@@ -19,19 +19,19 @@ use crate::Address;
 pub enum Purpose {
     /// From finding the processes until they are replaced. Only other reloads wait for it.
     Turn,
-    /// Until new servers are enabled, or a parallel task would add them too.
+    /// Until new servers are enabled. Otherwise a parallel task would add them too.
     Add,
     /// From counting the servers until some are out.
     Floor,
-    /// From reading the old process's state until the new one has it. A change of a map or a certificate holds it too.
+    /// From reading the old process's state until the new one has it. Changes of maps and certificates take it too.
     Reload,
 }
 
-/// The names of one or more HAProxies. They are sorted, so that no two tasks wait for each other.
+/// The lock names of one or more HAProxies. Taking them in sorted order prevents deadlock.
 #[derive(Default)]
 pub struct Locks(BTreeSet<String>);
 
-pub struct Held {
+pub struct Locked {
     _locks: Vec<Lock>,
 }
 
@@ -52,12 +52,12 @@ impl Locks {
         self.0.first()
     }
 
-    pub fn acquire(&self, purpose: Purpose) -> Result<Held> {
-        Ok(Held { _locks: self.subjects(purpose).map(|it| Lock::acquire(&it)).collect::<Result<_>>()? })
+    pub fn acquire(&self, purpose: Purpose) -> Result<Locked> {
+        Ok(Locked { _locks: self.subjects(purpose).map(|it| Lock::acquire(&it)).collect::<Result<_>>()? })
     }
 
-    pub fn acquire_within(&self, purpose: Purpose, timeout: Duration) -> Result<Held> {
-        Ok(Held {
+    pub fn acquire_within(&self, purpose: Purpose, timeout: Duration) -> Result<Locked> {
+        Ok(Locked {
             _locks: self
                 .subjects(purpose)
                 .map(|it| Lock::acquire_within(&it, timeout))
@@ -69,7 +69,7 @@ impl Locks {
         Lock::await_free(self.subjects(Purpose::Turn), timeout);
     }
 
-    /// Takes nothing, so tasks that only wait never hold up each other.
+    /// Waits for a reload to end. It takes no lock, so waiting tasks do not block each other.
     pub fn await_reload(&self) {
         Lock::await_free(self.subjects(Purpose::Reload), TIMEOUT);
     }
@@ -79,7 +79,7 @@ impl Locks {
     }
 }
 
-/// Fits into a lock's name, however long the thing's own is.
+/// A hash that is short enough for the name of a lock or a file.
 pub fn short_name(thing: impl Debug) -> String {
     digest(&SHA256, format!("{thing:?}").as_bytes()).as_ref()[..8]
         .iter()

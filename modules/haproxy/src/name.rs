@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 1000;
 
-/// A proxy's or server's name. It holds only what HAProxy allows in one, so it is safe in a command.
+/// A proxy's or server's name. It contains only what HAProxy allows in one, so it is safe in a command.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "String")]
 pub struct Name(CompactString);

@@ -1,4 +1,4 @@
-//! What tasks must remember of an HAProxy, which has no place for it: a file of each kind in this user's state folder.
+//! Notes: what tasks must remember about an HAProxy between runs. Each kind is a file in this user's state folder.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
@@ -21,7 +21,8 @@ const VERSION: u32 = 1;
 const MAX_BYTES: usize = 1 << 30;
 /// The keys of a stick table may be secrets.
 const FOLDER_MODE: u32 = 0o700;
-/// A task in a container that shares the folder cannot see the master, and must not take it for ended at once.
+/// The notes of a master that seems to have ended are kept this long. A task in a container may share the folder
+/// without seeing that master.
 const KEPT_AT_LEAST: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy)]
@@ -62,7 +63,7 @@ pub struct Notes {
     name: String,
 }
 
-/// A note of servers that holds for one process only.
+/// A note of servers that is valid for one process only.
 #[derive(Serialize, Deserialize)]
 pub struct OfProcess<T> {
     pid: u32,
@@ -77,8 +78,8 @@ impl<T> OfProcess<T> {
 }
 
 impl Notes {
-    /// They are named after the master, which outlasts a reload that moves every socket. `place` is the worker's among
-    /// the session's clients.
+    /// Notes are named after the master process, which survives even a reload that moves every socket. `place` is the
+    /// worker's index among the session's clients.
     pub fn of(session: &Session, place: usize, worker: &Worker) -> Result<Self> {
         let master = worker.running.as_ref().and_then(Running::master);
         let name = match master.as_ref().and_then(name_of) {

@@ -1,4 +1,4 @@
-//! Why the engine will not go on, where the cure depends on how it was called.
+//! Why a task refuses to go on. The module adds the cure, in terms of its own options.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -62,7 +62,7 @@ pub enum Refusal {
     /// Something undid a setting that HAProxy had accepted.
     #[error("{server} was set to ({wanted}) but is now ({found}). {}", match .found.agent {
         Switch::Enabled => "Its agent check undoes the state",
-        _ => "Something else is changing this server",
+        _ => "Something else is changing this server. Stop that, and run the task again",
     })]
     Overruled { server: ServerId, wanted: Setting, found: Setting },
 }

@@ -74,14 +74,14 @@ def test_no_traffic_and_no_ok_until_the_agent_agrees(with_agent, before, warming
 
 
 @pytest.mark.every_haproxy
-def test_an_agent_that_only_gives_weights_is_heard_and_does_not_overrule_the_check(with_agent):
+def test_an_agent_that_only_gives_weights_counts_and_does_not_overrule_the_check(with_agent):
     farm, agent = with_agent("100%")
     ok(farm.run(**OUT))
     farm.web1.healthy, answers = False, agent.answers
     with Load([farm.front], ["/"]):
         task = farm.watch(**BACK)
         farm.await_admin("ready")
-        eventually(lambda: farm.lb.stats()["www/web1"]["agent_health"] == "1", "the hold to be lifted")
+        eventually(lambda: farm.lb.stats()["www/web1"]["agent_health"] == "1", "the down mark to be cleared")
         task.still_waiting()
         assert (farm.web1.requests, agent.answers > answers) == (0, True)
         farm.web1.healthy = True
@@ -107,7 +107,7 @@ def test_a_trackers_own_agent_does_not_overrule_the_tracked_check(with_agent):
     farm.web1.healthy = False
     task = farm.watch(**BACK, host=["web1", "probe"])
     farm.await_admin("ready", "checks/probe")
-    eventually(lambda: farm.lb.stats()["www/web1"]["agent_health"] == "1", "the hold to be lifted")
+    eventually(lambda: farm.lb.stats()["www/web1"]["agent_health"] == "1", "the down mark to be cleared")
     task.still_waiting()
     assert farm.lb.status("www/web1").startswith("DOWN")
     farm.web1.healthy = True
@@ -142,7 +142,7 @@ def test_an_interval_that_was_edited_and_not_loaded_is_not_trusted(make_farm):
     failed(farm.run(state="enabled", wait=True, wait_retries=1, wait_interval=1), "checks/probe", "new check")
 
 
-def test_a_rollout_hears_the_agent(with_agent):
+def test_a_rollout_waits_for_the_agent(with_agent):
     farm, agent = with_agent("ready")
     ok(rolling_step(farm, "drain").result())
     agent.says, answers = "drain", agent.answers

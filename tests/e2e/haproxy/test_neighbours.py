@@ -34,7 +34,7 @@ def stuck(farm, stack):
     return task
 
 
-def test_a_stuck_reload_holds_up_no_task_on_another_haproxy(stuck, haproxy, stack):
+def test_a_stuck_reload_delays_no_task_on_another_haproxy(stuck, haproxy, stack):
     other, edge = stack.enter_context(Farm(binary=haproxy)), stack.enter_context(Edge(haproxy))
     before = other.lb.pid
 

@@ -46,7 +46,7 @@ def test_connections_are_counted_where_no_master_reaches(make_farm, mode, anew):
     # A pooled connection would count until HAProxy purges it.
     farm = make_farm(mode=mode, extra="option http-server-close")
     request, other = farm.request(), farm.request(to="web2")
-    # The process that `-sf` names is empty and ends. The one before it holds the sessions.
+    # The process that `-sf` names is empty and ends. The one before it has the sessions.
     farm.lb.reload(anew), farm.lb.reload(anew)
     failed(farm.run(**DRAIN, **BRIEF), "1 session left, 1 in old workers")
     assert_in_doubt(farm.run(**DRAIN, **BRIEF, shutdown_sessions=True), "-W and -S")

@@ -117,7 +117,7 @@ def test_a_broken_file_fails_with_haproxys_words_and_nothing_is_reloaded(farm, c
 
 
 @pytest.mark.parametrize("form", ["{host}:{port}", ":{port}", "ipv4@{host}:{port}-{port}", '"{host}:${{TAKEN}}"'])
-def test_a_port_that_another_program_holds_is_named_beforehand(make_farm, form):
+def test_a_port_that_another_program_uses_is_named_beforehand(make_farm, form):
     with socket.create_server(free_address()) as taken:
         host, port = taken.getsockname()
         farm = make_farm(wrapper=["env", f"TAKEN={port}"])
@@ -295,7 +295,7 @@ def test_a_folder_whose_lack_ends_haproxy_is_named_beforehand_or_else_the_end_is
 
 @pytest.mark.every_haproxy
 @pytest.mark.needs_haproxy(before="3.3")
-def test_a_program_does_not_hold_up_the_reload(make_farm, haproxy_version):
+def test_a_program_does_not_delay_the_reload(make_farm, haproxy_version):
     allowed = "expose-deprecated-directives" if haproxy_version.startswith("3.") else ""
     farm = make_farm(WWW + "program p\n command /bin/sleep 100\n", global_lines=allowed)
     before = disturb(farm)

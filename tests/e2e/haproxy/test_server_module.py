@@ -292,7 +292,7 @@ def test_survives_reload_minds_weights_and_limits(make_farm):
 
 
 @pytest.mark.every_haproxy
-def test_a_host_that_is_held_out_over_a_reload_is_not_enabled(farm):
+def test_a_host_that_is_kept_out_over_a_reload_is_not_enabled(farm):
     ok(farm.run(host="web2", state="disabled", health=True))
     farm.lb.configure(farm.render(POOL).replace("inter 100", "inter 1m"))
     ok(farm.run("haproxy_reload"))
@@ -300,7 +300,7 @@ def test_a_host_that_is_held_out_over_a_reload_is_not_enabled(farm):
     assert (farm.lb.admin("www/web2"), "stays out of rotation" in result["warnings"][0]) == ("maint", True)
 
 
-def test_a_server_that_has_long_been_dead_does_not_hold_up_a_scale_in(make_farm):
+def test_a_server_that_has_long_been_dead_does_not_block_a_scale_in(make_farm):
     farm = make_farm(POOL + "    server web3 {web3} check\n")
     farm.web2.stop()
     eventually(lambda: farm.lb.status("www/web2") == "DOWN")

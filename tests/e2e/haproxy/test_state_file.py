@@ -1,4 +1,4 @@
-"""The state file: what it holds, and whether HAProxy loads it."""
+"""The state file: what it contains, and whether HAProxy loads it."""
 
 import os
 import stat
@@ -43,7 +43,7 @@ def test_a_server_that_was_down_does_not_start_down_after_a_later_reload(make_fa
 
 
 @pytest.mark.every_haproxy
-def test_it_holds_what_anyone_set_until_that_is_undone(stateful):
+def test_it_keeps_what_anyone_set_until_that_is_undone(stateful):
     farm, task = stateful, {"state_file": str(stateful.state_file)}
     farm.lb.cli("set weight www/web2 3; disable health www/web3")
     assert "warnings" not in ok(farm.run(state="drain", **task))

@@ -276,7 +276,7 @@ def test_a_source_as_people_save_it(make_edge, folder):
     assert (edge.live(), "several values" in result["warnings"][0]) == (["a 1", "c 3"], True)
     ok(edge.run(ACL, content="\ufeffx \r\n y z\t\r\n"))
     assert (edge.live("acl"), edge.acl.read_text()) == (["old", "x", "y z"], "# ours\nold\nx\ny z\n")
-    for encoding, cause in [("utf-16", "UTF-16"), ("latin-1", "line 2: HAProxy's file cannot hold")]:
+    for encoding, cause in [("utf-16", "UTF-16"), ("latin-1", "line 2: HAProxy's file cannot store")]:
         source.write_text("a 1\ncafé 2\n", encoding=encoding)
         edge.refuses(MAP, cause, src=str(source), remote_src=True)
 

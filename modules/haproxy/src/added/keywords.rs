@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-/// HAProxy drops the words of a command past the 64th, and says nothing.
+/// HAProxy silently drops a command's words past the 64th, and `add server` needs some for itself.
 pub const MAX_WORDS: usize = 54;
 
 /// Keywords without a value, besides those that begin with one of `FLAG_PREFIXES`.
@@ -53,7 +53,7 @@ pub struct Keywords(pub(super) Vec<String>);
 impl Keywords {
     pub fn new(texts: &[String]) -> Result<Self> {
         let it = Keywords(texts.iter().flat_map(|text| text.split_whitespace()).map(String::from).collect());
-        ensure!(it.0.len() <= MAX_WORDS, "HAProxy takes at most {MAX_WORDS} such words");
+        ensure!(it.0.len() <= MAX_WORDS, "HAProxy takes at most {MAX_WORDS} words of server options");
         Ok(it)
     }
 
@@ -94,8 +94,8 @@ impl Keywords {
         self.has("check") || !(self.has("no-check") || self.has("track"))
     }
 
-    /// In the configuration, a check of the server's own address speaks as the server does. At run time HAProxy
-    /// must be told so.
+    /// In the configuration, a check of the server's own address inherits its `ssl` and `send-proxy`. At run time these
+    /// must be spelled out.
     pub(super) fn with_check_protocol(&self) -> Self {
         let mut it = self.in_effect();
         if it.is_checked() && !it.has("addr") && !it.has("port") {
@@ -109,7 +109,7 @@ impl Keywords {
         it
     }
 
-    /// As `add server` takes them.
+    /// The keywords in the form that `add server` accepts.
     pub(super) fn for_command(&self) -> Self {
         let (it, mut words) = (self.in_effect(), Vec::new());
         for option in it.options().filter(|option| !UNDOING.contains(&option[0].as_str())) {
@@ -125,7 +125,7 @@ impl Keywords {
     }
 }
 
-/// The same for a keyword and its opposite.
+/// The setting that a keyword changes: `ssl` for both `ssl` and `no-ssl`.
 fn subject(keyword: &str) -> &str {
     match keyword {
         "enabled" => "disabled",

@@ -14,14 +14,14 @@ use crate::{Client, Command, Server, ServerId, Success};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
     pub id: ServerId,
-    /// As the task gave them. What it inherits is read anew at each reload.
+    /// Only the task's own keywords. Inherited ones are read again at each reload.
     pub keywords: Keywords,
     pub weight: Option<u16>,
     pub maxconn: Option<u32>,
     pub inherits: bool,
     /// False from before it is added until it has been enabled.
     pub is_started: bool,
-    /// The configuration has been seen to have it, and so decides whether it outlasts a reload.
+    /// The configuration has had a line for this server, so the configuration decides whether it survives a reload.
     pub is_configured: bool,
     /// A task has drained it to move it, and has not put it back yet.
     pub is_moving: bool,
@@ -44,7 +44,7 @@ impl Note {
     }
 }
 
-/// Those of this very process. Any other has only its configuration's servers.
+/// The servers that were added to this process. Notes about an earlier process are ignored.
 pub fn read_notes(notes: &Notes, info: &Info) -> Result<Vec<Note>> {
     notes.servers_of(Kind::Servers, info)
 }
@@ -66,8 +66,8 @@ pub struct NewServer<'a> {
     pub number: Option<i64>,
 }
 
-/// They begin in maintenance. Each gets an `id`, because HAProxy places a server on the ring of `random` and of a
-/// consistent hash before it has numbered it, and so would put them all on one spot.
+/// Adds servers, which begin in maintenance. Each gets an explicit `id`: HAProxy places a server on the hash ring
+/// (`random`, consistent hash) before numbering it, so without one they would all land on one spot.
 pub fn add(client: &Client, existing: &[Server], new: &[NewServer]) -> Result<()> {
     let mut taken: HashSet<_> = existing.iter().map(|it| (&it.id().backend, it.stat.numbers.1)).collect();
     taken.extend(new.iter().filter_map(|it| Some((&it.id.backend, it.keywords.value("id")?.parse().ok()?))));

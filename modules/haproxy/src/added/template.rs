@@ -8,15 +8,15 @@ use crate::config::{Configuration, Cookies, Known, NewServers, Unknown};
 use crate::reply::Info;
 use crate::{Name, Refusal};
 
-/// They say how to resolve a name, and a new server has an IP address.
+/// Keywords for DNS resolution. A new server has an IP address, so it does not inherit them.
 const FOR_NAMES: [&str; 5] = ["init-addr", "resolve-net", "resolve-opts", "resolve-prefer", "resolvers"];
 const NOT_AT_RUN_TIME: [&str; 8] =
     ["log-bufsize", "log-proto", "max-reuse", "namespace", "non-stick", "redir", "socks4", "tcp-ut"];
 const TAKES_COOKIE: [u32; 2] = [3, 0];
-/// Where all servers of a backend are spoken to in one of these ways, a new one is unlikely to understand another.
+/// If every server of a backend has one of these keywords, a new one most likely needs it too.
 const PROTOCOLS: [&str; 6] =
     ["ssl", "proto", "send-proxy", "send-proxy-v2", "send-proxy-v2-ssl", "send-proxy-v2-ssl-cn"];
-/// What a server in the configuration has without being told. HAProxy 2 gives none to one that is added.
+/// The idle connection pool that a configured server has by default. HAProxy 2 gives an added server none.
 const IDLE_POOL: [&str; 4] = ["pool-max-conn", "-1", "pool-purge-delay", "5s"];
 const NO_COOKIE: &str = "it needs a `cookie`, which HAProxy cannot set at run time before 3.0. Add it with a \
                          reload, or make the backend's cookie `dynamic`";
@@ -121,12 +121,16 @@ impl Template {
         let all = all.with_check_protocol().for_command();
         let has_line_break = |option: &&[String]| option.iter().any(|word| word.contains(['\n', '\r']));
         if let Some([keyword, ..]) = all.options().find(has_line_break) {
-            return Err(format!("no command can hold the line break in `{keyword}`. Add it with a reload"));
+            return Err(format!(
+                "no command can contain the line break in `{keyword}`. Add it with a reload"
+            ));
         }
         match NOT_AT_RUN_TIME.into_iter().find(|keyword| all.has(keyword)) {
             Some(keyword) => Err(format!("HAProxy cannot set `{keyword}` at run time. Add it with a reload")),
             None if self.is_haproxy_2 && all.has("cookie") => Err(NO_COOKIE.into()),
-            None if all.0.len() > MAX_WORDS => Err(format!("HAProxy takes at most {MAX_WORDS} such words")),
+            None if all.0.len() > MAX_WORDS => {
+                Err(format!("HAProxy takes at most {MAX_WORDS} words of server options"))
+            }
             None => Ok(all),
         }
     }

@@ -28,7 +28,7 @@ struct Template {
 }
 
 impl Backend {
-    /// One that is disabled has no servers.
+    /// A disabled backend has no servers.
     pub fn read(sections: &Sections, section: &Section) -> Known<Self> {
         let mut backend = Backend { servers: HashMap::new(), templates: Vec::new(), is_whole: Ok(()) };
         let is_enabled = sections.is_enabled(section);
@@ -38,7 +38,8 @@ impl Backend {
         let exists = is_enabled.and(sections.is_taken(section.branch));
         let mut defaults = ServerLine::new();
         for Directive { words, is_read, .. } in sections.inherited(section, &KEYWORDS)? {
-            // A server that runs has the options of its own line, so only its address shares that line's doubt.
+            // If the server runs at all, HAProxy has read its line. So an undecided `.if` makes only its address
+            // unknown, and not its options.
             let server = |address: &str, options: &[&str]| {
                 let target = exists.clone().and(is_read.clone()).and(known(address)).and_then(Target::parse);
                 let mut line = ServerLine { target, ..defaults.clone() };
@@ -66,7 +67,7 @@ impl Backend {
     fn add(&mut self, name: &str, line: ServerLine) -> Known<()> {
         let name = known(name)?;
         match self.servers.get_mut(name) {
-            // Two branches of an `.if` each have it.
+            // The server is declared in two branches of an `.if`.
             Some(first) => line.target.err().iter().for_each(|why| first.forget(why)),
             None => _ = self.servers.insert(name.into(), line),
         }

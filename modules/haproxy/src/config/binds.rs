@@ -22,7 +22,7 @@ pub struct Bind {
     pub is_transparent: bool,
 }
 
-/// Those that are certain.
+/// Leaves out the lines that HAProxy may have skipped.
 pub fn all(sections: &Sections, local_peer: Option<&str>) -> Vec<Bind> {
     let mut binds = Vec::new();
     for section in sections.all.iter().filter(|section| sections.is_enabled(section) == Ok(true)) {
@@ -49,7 +49,7 @@ pub fn all(sections: &Sections, local_peer: Option<&str>) -> Vec<Bind> {
 fn bind(section: &Section, keyword: &str, address: &str, options: &[&str]) -> Option<Bind> {
     let Inet { host, ports, is_udp } = inet(address).filter(|inet| !inet.ports.is_empty())?;
     let has = |option| options.contains(&option);
-    // Those could share a port with another program, in ways that only binding would show.
+    // A bind with `namespace` or `interface` may share its port with another program, so it cannot be checked.
     (!has("namespace") && !has("interface")).then(|| Bind {
         section: format!("{} {}", section.keyword, section.name).trim().into(),
         host: host.into(),
@@ -60,7 +60,7 @@ fn bind(section: &Section, keyword: &str, address: &str, options: &[&str]) -> Op
     })
 }
 
-/// Those that are certain.
+/// Leaves out the lines that HAProxy may have skipped.
 pub fn unix_sockets(sections: &Sections) -> Vec<(&'static str, PathBuf)> {
     let mut sockets = Vec::new();
     for section in sections.all.iter().filter(|section| sections.is_enabled(section) == Ok(true)) {
@@ -98,7 +98,7 @@ pub fn admin_sockets(sections: &Sections) -> Known<Vec<String>> {
     Ok(sockets)
 }
 
-/// After the first `prefix` of `unix-bind`. `None` for an address of another family.
+/// The socket's path, under the first `unix-bind prefix`. `None` if it is not a Unix socket.
 fn unix_path(sections: &Sections, address: &str) -> Known<Option<String>> {
     let path = match address.split_once('@') {
         _ if address.starts_with('/') => address,

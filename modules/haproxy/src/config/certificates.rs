@@ -11,7 +11,7 @@ pub struct Sources {
     /// What HAProxy calls the certificate.
     pub name: String,
     pub crt: String,
-    /// It is loaded over a key in `crt`.
+    /// A separate key file, which overrides any key in `crt`.
     pub key: Option<String>,
     pub ocsp: Option<String>,
     pub issuer: Option<String>,
@@ -51,7 +51,7 @@ fn value<'a>(words: &[&'a str], keyword: &str) -> Option<&'a str> {
     words.windows(2).find(|pair| pair[0] == keyword).map(|pair| pair[1])
 }
 
-/// `crt-base`, `key-base` and `ca-base`, which each hold from their line on.
+/// `crt-base`, `key-base` and `ca-base`. Each applies from its own line on.
 #[derive(Clone, Copy, Default)]
 struct Bases<'a> {
     crt: Base<'a>,

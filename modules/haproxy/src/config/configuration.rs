@@ -21,7 +21,7 @@ use crate::name::{Name, ServerId};
 pub struct Configuration {
     pub(super) sections: Sections,
     local_peer: Known<String>,
-    /// The place of each backend's section, and its servers once they have been asked for.
+    /// The index of each backend's section, and its servers, which are parsed on first use.
     backends: HashMap<String, (usize, OnceCell<Known<Backend>>)>,
     /// An error if there may be backends of other names too.
     has_all_backends: Known<()>,
@@ -48,7 +48,7 @@ impl Configuration {
                 continue;
             }
             has_all_backends = has_all_backends.and(known(&section.name).map(drop));
-            // Two branches of an `.if` each have it.
+            // The backend is declared in two branches of an `.if`.
             if backends.insert(section.name.clone(), (place, OnceCell::new())).is_some() {
                 sections.all[place].is_whole =
                     section.is_whole.clone().and(sections.is_taken(section.branch));
@@ -195,8 +195,8 @@ impl Configuration {
         self.directives(&["mode"]).all(|line| matches!(line.word(1), Ok("tcp" | "log")))
     }
 
-    /// Where HAProxy may open a map, an ACL or a certificate that it calls so. `default-path` moves relative ones.
-    /// Each path is absolute, or starts from HAProxy's working folder.
+    /// The paths at which HAProxy may open the map, ACL or certificate of this name. `default-path` moves relative
+    /// names. Each path is absolute, or starts from HAProxy's working folder.
     pub fn paths_of(&self, name: &str) -> Known<BTreeSet<PathBuf>> {
         if name.starts_with('/') || self.sections.global("default-path")?.is_none() {
             return Ok([name.into()].into());

@@ -14,7 +14,7 @@ impl Base<'_> {
         }
     }
 
-    /// HAProxy's name for what the configuration calls so. Under a base that ends in `/` it has two in a row.
+    /// Finds a configured name among the `loaded` ones. Those have `//` if `crt-base` ends in `/`.
     pub fn among(self, name: &str, loaded: &[String]) -> Option<String> {
         let plain = |name: &str| name.replace("//", "/").trim_end_matches('/').to_owned();
         let exact = [name.into(), self.join(name)].into_iter().find(|name| loaded.contains(name));
@@ -66,7 +66,7 @@ pub fn options(rest: &str) -> Vec<&str> {
     inside.unwrap_or_default().split_ascii_whitespace().collect()
 }
 
-/// The names that a line's filters serve its certificate for. `rest` is what follows its name. None means its own.
+/// The SNI filters in `rest`, which is a line without its certificate. With none, the certificate's own names apply.
 pub fn filters(rest: &str) -> impl Iterator<Item = &str> {
     rest.rsplit(']').next().and_then(|it| it.split('#').next()).unwrap_or_default().split_ascii_whitespace()
 }

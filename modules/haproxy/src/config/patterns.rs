@@ -35,7 +35,7 @@ impl Configuration {
     }
 
     /// Whether HAProxy will read this ACL file as addresses. `None` if the lines that name it do not show that.
-    pub fn acl_holds_addresses(&self, name: &str) -> Option<bool> {
+    pub fn acl_matches_addresses(&self, name: &str) -> Option<bool> {
         let mut uses = Vec::new();
         for line in self.directives(&[]) {
             for (place, pair) in line.words.windows(2).enumerate() {

@@ -196,7 +196,8 @@ impl Reader {
         file == self.file && self.blocks.undecided().any(|open| open == line)
     }
 
-    /// A line that follows the block in which its section began belongs to an earlier one, if HAProxy skips that block.
+    /// If a section begins inside an `.if` that HAProxy may skip, the lines after `.endif` may belong to the section
+    /// before it. Marks both as uncertain.
     fn note_unsure_section(&mut self) {
         let is_unsure = |section: &&Section| section.branch.is_some_and(|branch| !self.is_inside(branch));
         let unsure = self.sections.all.iter().rev().take_while(is_unsure).count();

@@ -38,7 +38,7 @@ pub enum Kind {
     Other,
 }
 
-/// A branch of an `.if` that HAProxy may or may not take: its file's place, and its first line.
+/// A branch of an `.if` that HAProxy may or may not take: its file's index, and its first line.
 pub type Branch = (usize, usize);
 
 #[derive(Debug)]
@@ -47,7 +47,7 @@ pub struct Section {
     /// Its first word.
     pub keyword: &'static str,
     pub name: String,
-    /// The place of the `defaults` section that it starts from.
+    /// The index of the `defaults` section that it inherits from.
     pub defaults: Option<usize>,
     pub branch: Option<Branch>,
     /// An error if it may have other lines than these.
@@ -60,7 +60,7 @@ pub struct Line {
     pub file: usize,
     pub words: Words,
     pub branch: Option<Branch>,
-    /// The place of the folder that its relative paths start from.
+    /// The index of the folder that its relative paths start from.
     pub folder: usize,
 }
 

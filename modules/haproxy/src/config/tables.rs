@@ -11,7 +11,7 @@ const DEFAULT_LENGTH: usize = 32;
 pub struct StickTable {
     /// The type of its keys, if that is known.
     pub kind: Option<String>,
-    /// HAProxy then hands its entries to the next process by itself.
+    /// With a local peer, HAProxy passes the entries to the next process by itself.
     pub has_local_peer: bool,
     /// That peer's name and address, if they are known.
     pub local_peer: Option<(String, Target)>,

@@ -1,4 +1,4 @@
-//! Reads one process, and what old workers still hold of its servers. Changes nothing.
+//! Reads one process, and old workers' sessions on its servers. Changes nothing.
 
 use std::collections::HashMap;
 

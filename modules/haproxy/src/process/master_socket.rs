@@ -9,7 +9,7 @@ use crate::reply::{self, Info};
 use crate::runtime::if_answered;
 use crate::{Address, Client, Command, Fault};
 
-/// For so long after it has started a worker, a master may not answer.
+/// For this long after it has started a worker, a master may not answer.
 const BUSY_WITH_RELOAD: Duration = Duration::from_secs(2);
 
 /// `None` unless it is reachable and shows this very process as its worker.
@@ -27,7 +27,7 @@ pub fn by_asking(client: &Client, info: &Info) -> Result<Option<Client>, Fault> 
             _ => continue,
         });
         let shows_it = || {
-            // Something else may listen there, so no reply is a fault.
+            // Another program may listen there, so a failure only means that this is not the master.
             let Ok(theirs) = master.current_worker(1).info() else { return Ok::<_, Fault>(false) };
             Ok(if_answered(client.info())?
                 .is_some_and(|ours| ours.pid == info.pid && ours.is_same_process_now(&theirs)))

@@ -19,7 +19,7 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
     identity(one).is_some_and(|it| Some(it) == identity(other))
 }
 
-/// By folder and name, so that it holds for a file that is replaced, or does not exist yet.
+/// By folder and name, so that it works for a file that is replaced, or does not exist yet.
 pub fn is_same_entry(one: &Path, other: &Path) -> bool {
     one == other
         || one.file_name() == other.file_name()

@@ -71,11 +71,11 @@ impl Running {
     fn reach(&self, address: &Address) -> Option<Address> {
         match address {
             Address::Unix(path) => self.path(path).map(Address::Unix),
-            // Only a listener that it is seen to hold is worth a connection.
+            // Connect only to a port that HAProxy is seen to listen on.
             Address::Tcp { port, .. } => {
                 let mut listeners = tcp::listeners(std::process::id()).ok()?;
                 listeners.retain(|socket| socket.local.port() == *port);
-                holds(&self.worker, listeners.iter().map(|socket| socket.inode))?.then(|| address.clone())
+                has_open(&self.worker, listeners.iter().map(|socket| socket.inode))?.then(|| address.clone())
             }
         }
     }
@@ -143,8 +143,8 @@ impl Running {
     /// The same, with an address for each socket.
     pub fn listening_sockets(&self) -> Vec<SocketAddr> {
         let all = tcp::listeners(self.worker.pid).unwrap_or_default();
-        let held = self.worker.sockets(FIRST_FILES).unwrap_or_default();
-        all.iter().filter(|socket| held.contains(&socket.inode)).map(|socket| socket.local).collect()
+        let open = self.worker.sockets(FIRST_FILES).unwrap_or_default();
+        all.iter().filter(|socket| open.contains(&socket.inode)).map(|socket| socket.local).collect()
     }
 
     fn absolute(&self, path: &Path) -> PathBuf {
@@ -161,24 +161,24 @@ fn is_behind(worker: &Process, address: &Address, peer: &Peer) -> Option<bool> {
     match (peer, address) {
         (Peer::Process(pid), _) if [worker.pid, worker.master].contains(pid) => Some(true),
         (Peer::Process(pid), Address::Unix(path)) => {
-            let is_held = holds(worker, unix::listening_at(path).unwrap_or_default()) == Some(true);
+            let is_own = has_open(worker, unix::listening_at(path).unwrap_or_default()) == Some(true);
             // A daemon's parent ends, and a socket may be handed down from a predecessor.
             let is_foreign = Process::read(*pid).is_some_and(|process| !is_haproxy(&process.name));
-            (is_held || is_foreign).then_some(is_held)
+            (is_own || is_foreign).then_some(is_own)
         }
         (Peer::Local(at), _) => {
             let mut listeners = tcp::listeners(std::process::id()).unwrap_or_default();
             listeners
                 .retain(|s| s.local == *at || (s.local.port() == at.port() && s.local.ip().is_unspecified()));
-            holds(worker, listeners.iter().map(|socket| socket.inode))
+            has_open(worker, listeners.iter().map(|socket| socket.inode))
         }
         _ => Some(false),
     }
 }
 
 /// Whether the worker or its master has one of these sockets open. `None` if we may not look.
-fn holds(worker: &Process, inodes: impl IntoIterator<Item = u32>) -> Option<bool> {
-    let mut held = worker.sockets(FIRST_FILES).ok()?;
-    held.extend(Process::read(worker.master).and_then(|it| it.sockets(FIRST_FILES).ok()).unwrap_or_default());
-    Some(inodes.into_iter().any(|inode| held.contains(&inode)))
+fn has_open(worker: &Process, inodes: impl IntoIterator<Item = u32>) -> Option<bool> {
+    let mut open = worker.sockets(FIRST_FILES).ok()?;
+    open.extend(Process::read(worker.master).and_then(|it| it.sockets(FIRST_FILES).ok()).unwrap_or_default());
+    Some(inodes.into_iter().any(|inode| open.contains(&inode)))
 }

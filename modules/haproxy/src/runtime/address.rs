@@ -36,7 +36,7 @@ impl TryFrom<String> for Address {
             return Err("the address is too long to be a socket's".into());
         }
         if let Some(bad) = text.chars().find(|c| c.is_whitespace() || c.is_control() || *c == ';') {
-            return Err(format!("{text:?} holds {bad:?}; remove it"));
+            return Err(format!("{text:?} contains {bad:?}; remove it"));
         }
         // As in HAProxy's own syntax, a missing host is the wildcard, which loopback reaches.
         for (prefix, loopback) in [("tcp://", "127.0.0.1"), ("ipv4@", "127.0.0.1"), ("ipv6@", "::1")] {

@@ -1,6 +1,6 @@
 //! Sends commands and frames the replies.
 //!
-//! Every exchange has its own connection: a held one would stay with the old worker after a reload.
+//! Every exchange has its own connection: one kept open would stay with the old worker after a reload.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr};

@@ -127,7 +127,9 @@ impl Cause {
                 format!("the reply from {socket} is over the limit of {} MiB", limit >> 20)
             }
             Cause::Stopping => {
-                format!("the HAProxy behind {socket} is stopping, and no new process has taken over")
+                format!(
+                    "the HAProxy behind {socket} is stopping, and no new process has taken over. Check its log"
+                )
             }
             Cause::WorkerGone => {
                 format!("the master at {socket} has no running worker. Check HAProxy's log")

@@ -1,4 +1,4 @@
-//! The master socket, and through it the old workers that still hold sessions after a reload.
+//! The master socket, and through it the old workers that still have sessions after a reload.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,7 +17,7 @@ pub struct Master {
 struct OldWorker {
     pid: u32,
     client: Client,
-    /// For their numbers. Before HAProxy 2.5, a proxy that has stopped has no statistics.
+    /// Kept for the servers' numeric ids. Before HAProxy 2.5, a proxy that has stopped has no statistics.
     servers: HashMap<ServerId, Stat>,
     moves: Moves,
     /// Each pointer with its server, so that a session that is slow to die counts once.
@@ -112,7 +112,7 @@ impl Master {
         !self.old.is_empty()
     }
 
-    /// Old workers' clients whose next request may go to any server, since those workers take no change of state.
+    /// Old workers' clients whose next request may go to any server, since those workers ignore state changes.
     /// One that still accepts, as under `grace`, counts as having one more.
     pub fn undecided_clients(&self) -> Result<u64, Fault> {
         let count = |OldWorker { client, .. }: &OldWorker| {

@@ -1,4 +1,4 @@
-//! Whose sessions an old worker's are. Pure.
+//! Matches an old worker's servers, and so its sessions, to the current servers. Pure.
 //!
 //! Its names may be out of date: an edit renames a backend or a server, and DNS fills slots in another order.
 
@@ -30,7 +30,7 @@ impl Moves {
         Moves(moved.map(describe).collect())
     }
 
-    /// Each name under which the old worker may hold sessions of these current servers, with that server's.
+    /// Each name under which the old worker may have sessions of these current servers, with that server's.
     pub fn names<'a>(&'a self, servers: &[&'a State]) -> HashMap<&'a ServerId, &'a ServerId> {
         let mut names: HashMap<_, _> = servers.iter().map(|server| (&server.id, &server.id)).collect();
         for Move { was, has_heir } in &self.0 {

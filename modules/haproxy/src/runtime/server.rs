@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::ServerId;
 use crate::reply::{Admin, Operational, Stat, State, Switch};
 
-/// A server counts as left alone once HAProxy says that its last session began so many seconds ago.
+/// A server counts as quiet once its last session began this many seconds ago.
 const QUIET_SECONDS: u32 = 3;
 
 /// All that an operator sets on a server, and nothing that traffic changes.
@@ -106,13 +106,13 @@ impl Server {
     }
 
     /// Down until its agent answers `up`.
-    pub fn is_held_by_agent(&self) -> bool {
+    pub fn is_down_by_agent(&self) -> bool {
         self.state.agent == Switch::Enabled && !self.stat.agent.has_risen
     }
 
-    /// Whether it has been enabled so far that HAProxy gives it traffic once its checks and its agent agree.
+    /// Whether HAProxy will give it traffic, with no further command, once its checks and its agent agree.
     pub fn returns_unaided(&self) -> bool {
-        let awaits_first_answer = self.is_held_by_agent() && self.stat.agent.status != "L7STS";
+        let awaits_first_answer = self.is_down_by_agent() && self.stat.agent.status != "L7STS";
         (self.state.admin == Admin::Ready || self.state.agent == Switch::Enabled) && !awaits_first_answer
     }
 
@@ -139,8 +139,8 @@ impl Server {
             _ if state.agent == Switch::Enabled && state.admin != Admin::Ready => {
                 format!("its agent check, or an operator, has set {}", state.admin)
             }
-            _ if self.is_held_by_agent() && stat.agent.status == "L7STS" => "its agent check says so".into(),
-            _ if self.is_held_by_agent() || (state.agent == Switch::Enabled && self.is_healthy()) => {
+            _ if self.is_down_by_agent() && stat.agent.status == "L7STS" => "its agent check says so".into(),
+            _ if self.is_down_by_agent() || (state.agent == Switch::Enabled && self.is_healthy()) => {
                 format!("its agent has not answered yet (last result {})", stat.agent.status)
             }
             Some(tracked) if state.admin != Admin::Ready => {
@@ -166,8 +166,8 @@ pub fn serving<'a>(usable: impl Iterator<Item = &'a Server>) -> Vec<&'a Server> 
     if active.is_empty() { backups } else { active }
 }
 
-/// Whether it is a place for a server in this pool, rather than one. HAProxy does not say which come from a
-/// `server-template`, but they are out, and have no address of their own.
+/// Whether it is an unused slot of a `server-template`. HAProxy does not mark those, but they are in maintenance and
+/// have no address of their own.
 pub fn is_empty_slot(server: &Server, pool: &[Server]) -> bool {
     let state = &server.state;
     let mut others = pool.iter().map(|other| &other.state).filter(|other| other.id != state.id);

@@ -25,16 +25,16 @@ pub fn renew_cookies(backend: &Name) -> Command {
     Command::new("enable dynamic-cookie backend").arg(backend)
 }
 
-/// What must speak for a server anew before it gets traffic.
+/// Which checks must give a new result before a server gets traffic.
 #[derive(Clone, Copy, Default)]
-pub struct Hold {
+pub struct Recheck {
     pub check: bool,
     /// This marks the server down, so it is only for one without sessions.
     pub agent: bool,
 }
 
-/// Ends a hold for the agent. That marks the server up, so it takes a new hold unless the check has passed.
-pub fn lift_agent_hold(server: &Server) -> Vec<Command> {
+/// Undoes `agent down`. That also marks the server up, so it is marked down again unless its health check has passed.
+pub fn clear_agent_mark(server: &Server) -> Vec<Command> {
     let set = |words| Command::new("set server").arg(server.id()).words(words);
     match server.state.admin {
         // Leaving maintenance, a tracker takes the health of the server that it tracks.
@@ -51,7 +51,7 @@ pub fn lift_agent_hold(server: &Server) -> Vec<Command> {
 }
 
 /// The commands for all but the weight.
-pub fn change(server: &Server, wanted: Setting, hold: Hold) -> Vec<Command> {
+pub fn change(server: &Server, wanted: Setting, recheck: Recheck) -> Vec<Command> {
     let now = server.setting();
     let on_server = |verb| Command::new(verb).arg(server.id());
     let set = |words| on_server("set server").words(words);
@@ -64,18 +64,18 @@ pub fn change(server: &Server, wanted: Setting, hold: Hold) -> Vec<Command> {
 
     let mut admin = now.admin_state;
     let enable_agent = switch(now.agent, wanted.agent, Switch::Enabled, "enable agent");
-    let holds_check = hold.check && wanted.health == Switch::Enabled;
-    if holds_check && admin == Admin::Maint {
+    let awaits_check = recheck.check && wanted.health == Switch::Enabled;
+    if awaits_check && admin == Admin::Maint {
         // Leaving maintenance marks a server up unchecked, so it must leave into DRAIN.
         commands.extend([set("state drain"), set("health down")]);
         admin = Admin::Drain;
-    } else if holds_check && hold.agent {
+    } else if awaits_check && recheck.agent {
         commands.push(set("health down"));
-    } else if holds_check && server.is_up() && !server.state.check_paused {
+    } else if awaits_check && server.is_up() && !server.state.check_paused {
         // Unlike `down`, this cuts no session under `on-marked-down`.
         commands.push(set("health stopping"));
     }
-    if hold.agent {
+    if recheck.agent {
         commands.extend(enable_agent.iter().cloned().chain([set("agent down")]));
     }
     if admin != wanted.admin_state {
@@ -85,6 +85,6 @@ pub fn change(server: &Server, wanted: Setting, hold: Hold) -> Vec<Command> {
             Admin::Maint => on_server("disable server"),
         });
     }
-    commands.extend(enable_agent.filter(|_| !hold.agent));
+    commands.extend(enable_agent.filter(|_| !recheck.agent));
     commands
 }

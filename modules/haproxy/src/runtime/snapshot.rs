@@ -40,7 +40,7 @@ impl Snapshot {
         Self::ask(client, &states, None, &stats, reply::stat_with_counters)
     }
 
-    /// With counters, and at least these backends. A frontend of the same name hides one, and then all are taken.
+    /// A snapshot with counters that covers these backends. If a frontend of the same name hides one, it covers all.
     pub fn of_backends(client: &Client, backends: &[Name]) -> Result<Self, Fault> {
         if is_few(backends.iter()) {
             let stats =

@@ -14,7 +14,7 @@ pub fn server(name: &str, admin: Admin) -> Server {
         queue: 0,
         total_sessions: 0,
         unchanged_seconds: 0,
-        has_faltered: false,
+        has_failed_check: false,
         balanced: 0,
         retries: 0,
         idle_seconds: None,

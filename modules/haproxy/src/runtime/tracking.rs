@@ -5,7 +5,7 @@ use std::iter::successors;
 
 use crate::{Server, ServerId};
 
-/// HAProxy refuses a loop of trackers; the bounds here are for a reply that lies.
+/// HAProxy refuses a loop of trackers. The loops here are bounded anyway, in case a reply is corrupt.
 pub struct Tracking<'a> {
     trackers: HashMap<&'a ServerId, Vec<&'a Server>>,
     tracked: HashMap<&'a ServerId, &'a Server>,

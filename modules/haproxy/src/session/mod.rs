@@ -1,4 +1,4 @@
-//! A task's way to one HAProxy, or to several that it treats alike.
+//! A task's access to one HAProxy, or to several that it treats alike.
 //!
 //! It finds the sockets, the processes behind them, the locks and the state file once. Only a reload makes it
 //! look for a process again.
@@ -95,7 +95,7 @@ impl Session {
         Ok(())
     }
 
-    /// The process that gave this `info` through the client at this place.
+    /// The process that gave this `info` through the client with this index.
     pub fn worker(&self, place: usize, info: &Info) -> Result<Rc<Worker>, Fault> {
         let known = &mut self.0.workers.borrow_mut()[place];
         let is_replaced = known.as_ref().is_some_and(|worker| !info.is_same_process_as(&worker.info));

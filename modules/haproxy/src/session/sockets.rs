@@ -40,7 +40,7 @@ pub fn find(
     Ok((clients, masters))
 }
 
-/// A client for each of so many processes: through the master, or by stats sockets that each keep to one process.
+/// A client for each of `count` processes: through the master, or by stats sockets that each keep to one process.
 /// Failing both, only the given one.
 pub fn of_each_process(
     given: &Client,

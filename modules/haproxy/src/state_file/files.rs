@@ -47,9 +47,9 @@ impl From<String> for StateFile {
 pub struct StateFiles {
     /// With links followed, so that a link stays one.
     paths: Vec<PathBuf>,
-    /// The place of the file that each backend loads.
+    /// The index of the file that each backend loads.
     places: HashMap<String, usize>,
-    /// The place of the file that the user has named. It gets the lines of every backend.
+    /// The index of the file that the user has named. It gets the lines of every backend.
     given: Option<usize>,
 }
 
@@ -156,7 +156,7 @@ impl StateFiles {
         let version = lines.find(|line| !line.is_empty() && !line.starts_with(b"#"));
         ensure!(
             Some(place) == self.given || version.is_none_or(|it| it == b"1"),
-            "it holds something other than servers' state"
+            "it contains something other than servers' state"
         );
         Ok(text)
     }

@@ -9,7 +9,7 @@ use crate::config::{Configuration, ServerLine};
 use crate::reply::{self, Operational, State, Switch};
 use crate::{Admin, ServerId};
 
-/// Its place in version 1 of the format, and its value for a server that is up.
+/// The index of `srv_op_state` in version 1 of the format, and its value for a server that is up.
 const OPERATIONAL: (usize, &str) = (5, "2");
 
 /// A reply to `show servers state`.
@@ -31,15 +31,17 @@ impl Dump {
     }
 }
 
-/// `held` are waiting for a check to pass. `previous` is the file so far, which has those that other tasks hold.
+/// The servers in `awaiting_check` are saved as down until a check passes. So are those that are still down and that
+/// `previous`, the current file, has as down: another task may be waiting for them.
 pub fn select(
     dump: &Dump,
     previous: &[State],
-    held: &HashSet<&ServerId>,
+    awaiting_check: &HashSet<&ServerId>,
     configuration: Option<&Configuration>,
 ) -> String {
     let was_down: HashSet<&ServerId> = previous.iter().filter(|it| is_down(it)).map(|it| &it.id).collect();
-    // Only a dump of all servers has such a line, and it is there for a port that was set at run time.
+    // We never write a line for a plain healthy server. One comes from somebody's full dump, and may save a port that
+    // was set at run time.
     let plain = previous.iter().filter(|it| !is_down(it) && !was_changed(it));
     let saved_ports: HashMap<&ServerId, _> = plain.map(|it| (&it.id, it.port)).collect();
     let mut lines = dump.text.split_inclusive('\n');
@@ -48,14 +50,14 @@ pub fn select(
     for pool in dump.states.chunk_by(|a, b| a.id.backend == b.id.backend) {
         for (state, line) in pool.iter().zip(lines.by_ref()) {
             let is_moved = configuration.is_some_and(|it| has_other_port(state, it));
-            let is_held = is_down(state)
+            let awaits_check = is_down(state)
                 && is_checked(state)
                 && !is_moved
-                && (held.contains(&state.id) || was_down.contains(&state.id));
+                && (awaiting_check.contains(&state.id) || was_down.contains(&state.id));
             let configured = configuration.and_then(|it| it.server(&state.id).ok()?);
             let needs_its_health = !is_down(state) && configured.is_some_and(|it| it.starts_down == Ok(true));
             if !would_lose_its_address(state, configured)
-                && (is_held
+                && (awaits_check
                     || (is_moved && saved_ports.get(&state.id) == Some(&state.port))
                     || needs_its_health
                     || was_changed(state)
@@ -70,7 +72,7 @@ pub fn select(
     for (state, line) in kept {
         let mut fields: Vec<&str> = line.split(' ').collect();
         let tracked = std::iter::successors(Some(&state.id), |id| dump.tracks.get(*id));
-        // No check would ever raise it again.
+        // No check would ever mark this server up again, so save it as up.
         if is_down_unchecked(state) && !tracked.take(dump.states.len()).any(|id| rising.contains(id)) {
             fields.iter_mut().skip(OPERATIONAL.0).take(1).for_each(|field| *field = OPERATIONAL.1);
         }

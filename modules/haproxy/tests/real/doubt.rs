@@ -53,9 +53,9 @@ fn an_idle_client_is_outwaited_only_on_request() {
     fs::write(&file, format!("global\n maxconn 20\n stats socket {} level admin\n{lines}", socket.display()))
         .unwrap();
     let socket = Address::Unix(socket);
-    let await_info = |holds: &dyn Fn(reply::Info) -> bool| {
+    let await_info = |test: &dyn Fn(reply::Info) -> bool| {
         let info = || Client::new(socket.clone()).info();
-        eventually(|| info().is_ok_and(holds));
+        eventually(|| info().is_ok_and(test));
     };
     let start = |more: &[&str]| {
         let child = process::Command::new(&binary).args(["-q", "-db", "-f"]).arg(&file).args(more).spawn();

@@ -26,8 +26,8 @@ pub fn programs() -> Vec<String> {
     env::var("HAPROXY").map_or_else(|_| VERSIONS.map(built).into(), |one| vec![one])
 }
 
-pub fn eventually(mut holds: impl FnMut() -> bool) {
-    assert_eq!(Deadline::after(Duration::from_secs(60)).until(|| Ok::<_, ()>(holds())), Ok(true));
+pub fn eventually(mut test: impl FnMut() -> bool) {
+    assert_eq!(Deadline::after(Duration::from_secs(60)).until(|| Ok::<_, ()>(test())), Ok(true));
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -27,7 +27,7 @@ const SPEC: Spec = Spec {
     notes: &[
         "While it waits for sessions, a server is in DRAIN, because C(on-marked-down shutdown-sessions) makes MAINT \
          cut them. It enters MAINT when it is empty, or to stop sticky clients where that cuts nothing.",
-        "Traffic never counts as a change. The state, the weight, the check switches and sessions cut do.",
+        "The task reports a change if it sets a state or a weight, switches a check, or cuts sessions.",
         "It reads the configuration that the running process was started with, as HAProxy does. It cannot know a \
          variable without the right to read HAProxy's environment, the lines under an C(.if) that asks about \
          HAProxy's build, or a file that has changed since the last reload.",
@@ -39,7 +39,7 @@ const SPEC: Spec = Spec {
          too.",
         "Without O(backend), the task is refused if another backend has the same address and port under another name. \
          List both names, or choose by O(address).",
-        "A backup server may be only a page of apology, so backups count towards the floor only if O(min_available) \
+        "A backup server may be only a maintenance page, so backups count towards the floor only if O(min_available) \
          is set. They then count as one server, once no active one is left.",
         "Tasks for one HAProxy on one machine take turns. Tasks on different machines count the servers again after \
          their change, and undo it, so a backend can be under its floor for a few milliseconds.",
@@ -61,8 +61,8 @@ const SPEC: Spec = Spec {
          address that was set at run time gets no line by itself, so a slot that was filled that way comes back \
          disabled.",
         "Under C(nbproc), the task finds the other processes through the master, or through stats sockets that each \
-         have one process. If it cannot, it takes no server out. The floor holds in each process.",
-        "A silent socket fails the task after 5 seconds. One that is away, as in a reload, gets 2 seconds at first \
+         have one process. If it cannot, it takes no server out. The floor applies in each process.",
+        "A silent socket fails the task after 5 seconds. One that is missing, as in a reload, gets 2 seconds at first \
          contact (8 for the master), and 10 later. A reply may take 30 seconds and 128 MiB, which is about 400,000 \
          servers. Sessions that outlive a cut fail the task after 5 seconds.",
         "Two servers of one name in a backend cannot be changed.",

@@ -38,12 +38,12 @@ options! {
         /// V(/run/haproxy/admin.sock) or V(/var/lib/haproxy/stats).
         socket: Option<Vec<Address>> = opt::list(opt::path()),
         /// The master socket (HAProxy's C(-S)), alone or beside O(socket). Through it, the sessions that old
-        /// workers hold after a reload are waited for and cut too. A list serves several instances.
+        /// workers have after a reload are waited for and cut too. A list serves several instances.
         ///
         /// By default it is found from the running process, if that is on this host.
         master_socket: Option<Vec<Address>> = opt::list(opt::path()),
         /// The state files that HAProxy's configuration names are replaced after every change, so that a reload keeps
-        /// the state. Each keeps its owner and mode, and holds only the servers that need a line.
+        /// the state. Each keeps its owner and mode, and contains only the servers that need a line.
         ///
         /// Give a path on this host where the task cannot read the configuration. V(false) writes no file.
         state_file: Option<StateFile> = opt::path(),
@@ -55,7 +55,7 @@ options! {
         /// With O(state=enabled), keep traffic away until new health checks have passed and any agent has
         /// answered anew, and wait for that.
         ///
-        /// By default the task waits, and warns at the deadline. V(true) fails there. V(false) gives the server
+        /// By default the task waits, and warns at the deadline. V(true) fails instead. V(false) gives the server
         /// traffic at once.
         wait: Option<bool> = opt::boolean(),
         /// When taking a server out, wait until it has no sessions and no queue.
@@ -122,7 +122,7 @@ impl Options {
         };
         let cuts = empties && self.shutdown_sessions;
         Desired {
-            // A backup may be only a page of apology.
+            // A backup may serve only a maintenance page, so by default none counts towards the floor.
             backups: self.min_available.is_none().then(Default::default),
             state: match self.state {
                 None => state::State::AtLeast(Admin::Ready),

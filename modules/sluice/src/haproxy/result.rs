@@ -15,7 +15,7 @@ pub const RETURNS: &[Returned] = &[
         Returned::dict("before", "The server as it was found.", SIDE),
         Returned::dict("after", "The server as it was left. In check mode, a prediction.", SIDE),
         Returned::new("waited", Float, "Seconds until the wait for it ended."),
-        Returned::new("sessions_left", Int, "Sessions and queued requests. Null if an unseen process may hold some."),
+        Returned::new("sessions_left", Int, "Sessions and queued requests. Null if an unseen process may have some."),
         Returned::new("sessions_cut", Int, "Sessions that were cut."),
     ]),
     Returned::new("drained", Bool, "Whether the task waited or cut, and is sure that no session is left or coming. Otherwise a warning says why."),

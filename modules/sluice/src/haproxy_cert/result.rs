@@ -55,7 +55,10 @@ pub fn changes(summary: &Summary) -> Vec<Change> {
 
 pub fn warning(name: &str, notice: &Notice) -> String {
     match notice {
-        Notice::ExpiredInChain(names) => format!("the chain of {name} has expired at {}", names.join(", ")),
+        Notice::ExpiredInChain(names) => format!(
+            "the chain of {name} has expired certificates: {}. Clients may reject it",
+            names.join(", ")
+        ),
         Notice::OldResponse(path) => {
             format!(
                 "{} is not the OCSP response of this certificate, so none is stapled. Renew it, and run the task again",

@@ -23,7 +23,7 @@ const SPEC: Spec = Spec {
     notes: &[
         "It reads one process. Under C(nbproc) or with several instances, loop over the sockets.",
         "A dead server has no 5xx answers, so compare its good answers with its sessions.",
-        "It misses a map or an ACL file that some hundred rules use, because HAProxy leaves that out of its list.",
+        "It misses a map or an ACL file that hundreds of rules use, because HAProxy leaves that out of its list.",
     ],
     makes_changes: false,
     examples: include_str!("examples.yml"),

@@ -19,7 +19,7 @@ options! {
         /// The C(stats socket), spelled and found as in M(sluice.lb.haproxy). Of a list, only the first is read,
         /// with a warning.
         socket: Option<Addresses> = opt::raw(),
-        /// The master socket, alone or beside O(socket). Adds the sessions that old workers hold. Of a
+        /// The master socket, alone or beside O(socket). Adds the sessions that old workers have. Of a
         /// list, only the master of the process that is read counts.
         master_socket: Option<Addresses> = opt::raw(),
         /// What else to list. Certificates need a socket of C(level admin).

@@ -49,7 +49,7 @@ pub const RETURNS: &[Returned] = &[
             "Whether new clients are sent to it. Among backups, only the first, when no active server is left."),
         Returned::new("healthy", Bool, "Up, with its checks passing. HAProxy also calls unchecked servers up."),
         Returned::new("backup", Bool, "Whether it is a backup server."),
-        Returned::new("empty_slot", Bool, "Whether it is a slot of a C(server-template) that holds no server.").added("1.1.0"),
+        Returned::new("empty_slot", Bool, "Whether it is a slot of a C(server-template) that has no server.").added("1.1.0"),
         Returned::new("tracks", Str, "The C(BACKEND/SERVER) that it tracks, or null."),
         Returned::new("weight", Int, "The weight as set."),
         Returned::new("initial_weight", Int, "The weight in the configuration."),

@@ -19,7 +19,7 @@ use self::options::Options;
 use crate::shared::haproxy::{require_reached, warning};
 use crate::shared::{self, Attended};
 
-/// However short the waits are to be, a large configuration takes time to read.
+/// The least time that a reload gets, whatever the wait options say. A large configuration takes time to read.
 const LEAST_PATIENCE: Duration = Duration::from_secs(60);
 
 const SPEC: Spec = Spec {
@@ -28,7 +28,7 @@ const SPEC: Spec = Spec {
     doc: &[
         "A handler in place of C(service) with C(state=reloaded). It checks the configuration and its ports, reloads \
          through the master, and says ok only once a new worker answers.",
-        "Servers that were drained, disabled, reweighed or down are so afterwards. Addresses and ports are the new \
+        "Servers that were drained, disabled, reweighed or down stay that way. Addresses and ports are the new \
          configuration's. Stick tables, and the servers that M(sluice.lb.haproxy_server) added, are kept.",
         "It needs no Python on the load balancer.",
     ],

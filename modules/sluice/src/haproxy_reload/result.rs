@@ -13,11 +13,11 @@ use crate::shared;
 #[rustfmt::skip]
 pub const RETURNS: &[Returned] = &[
     Returned::new("reloaded", Bool, "Whether a new worker has answered. False in check mode."),
-    Returned::new("added", List(&Str), "The servers that came, each as V(BACKEND/SERVER). In check mode, a prediction."),
-    Returned::new("removed", List(&Str), "The servers that went."),
+    Returned::new("added", List(&Str), "The servers that were added, each as V(BACKEND/SERVER). In check mode, a prediction."),
+    Returned::new("removed", List(&Str), "The servers that were removed."),
     Returned::new("kept", List(&Str), "The servers that kept a state, a weight or a check's switch from run time, or were added then and stay."),
     Returned::new("workers", List(&Int), "The process ids of the new workers, as HAProxy knows them."),
-    Returned::new("old_workers", List(&Int), "Those of the workers that still finish their sessions.").when("after a reload"),
+    Returned::new("old_workers", List(&Int), "The process ids of the old workers that still have sessions.").when("after a reload"),
 ];
 
 pub fn write(outcome: &Outcome, notices: &[Notice], report: &mut Report) {

@@ -21,7 +21,7 @@ const SPEC: Spec = Spec {
     summary: "Add, change and delete HAProxy's servers without a reload",
     doc: &[
         "Brings one server, or all of a backend's, to the given state in the running process, and reads that back.",
-        "A new server gets no traffic until its checks pass. One that is to go is drained first, and after the new \
+        "A new server gets no traffic until its checks pass. One that is to go is drained and deleted once the new \
          ones are healthy.",
         "It needs no Python on the load balancer.",
     ],
@@ -36,8 +36,8 @@ const SPEC: Spec = Spec {
         "A new server's cookie is the C(dynamic) one, or its name if the other servers' cookies are their names. If every active server has \
          C(ssl), C(proto), C(send-proxy) or another cookie on its own line, give that in O(options). A \
          keyword that HAProxy cannot set at run time, such as C(non-stick), or C(cookie) before 3.0, needs a reload.",
-        "A listed server that has been down since the last reload counts as new, and holds up deletions. Any that is \
-         down holds up moves. Disable it, or take it off the list.",
+        "A listed server that has been down since the last reload counts as new, and blocks deletions. Any that is \
+         down blocks moves. Disable it, or take it off the list.",
         "Servers move one at a time, and each is in DRAIN until a check has passed at the new address. An agent that \
          answers C(ready) ends that early.",
         "A move is refused if the server's C(track) or its check's C(addr) does not reach the new address, or if it \

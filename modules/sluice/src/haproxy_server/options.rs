@@ -41,7 +41,8 @@ options! {
         state_file: Option<StateFile> = opt::path(),
         /// By default the task waits for the checks of the servers that it adds or moves, and warns at the deadline.
         ///
-        /// V(true) waits for all that are to be present and are not disabled, and fails there. V(false) does not wait.
+        /// V(true) waits for every listed server that is not disabled, and fails at the deadline. V(false) does not
+        /// wait.
         wait: Option<bool> = opt::boolean(),
         /// Wait for the sessions of a server that is to go, since HAProxy deletes none that has any. At the
         /// deadline O(shutdown_sessions) cuts them; without it the task fails, and the server stays out of rotation.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use sluice_sys::wait::{Clock, SystemClock};
 
-/// sudo may relay our output, and learns that nobody reads it only by writing.
+/// sudo may relay our output, and notices a lost reader only when it writes. So write a blank line this often.
 const BLANK_LINE_EVERY: Duration = Duration::from_secs(1);
 
 static LAST_BLANK_LINE: Mutex<Option<Instant>> = Mutex::new(None);

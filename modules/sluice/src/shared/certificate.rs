@@ -17,7 +17,7 @@ pub const KEYS: &[Returned] = &[
     Returned::new("fingerprint", Str, "Its SHA-1, in hexadecimal. Null where HAProxy hides it, as for an Ed25519 key."),
     Returned::new("expires", Str, "Such as V(2027-03-01T12:00:00Z)."),
     Returned::new("days_left", Int, "Whole days until then; negative once it has expired."),
-    Returned::new("chain_length", Int, "How many further certificates are sent with it. Null likewise."),
+    Returned::new("chain_length", Int, "How many further certificates are sent with it. Null where HAProxy hides the chain."),
 ];
 
 #[derive(Serialize)]

@@ -130,14 +130,17 @@ pub fn require_reached(end: End, timeout: Duration, notices: &[Notice]) -> Resul
         End::NotHealthy(sick) => bail!(
             "not healthy after {timeout:?}: {}. {}",
             listed(&sick, why_not_serving),
-            match sick.iter().any(|server| server.state.admin != Admin::Ready || server.is_held_by_agent()) {
+            match sick.iter().any(|server| server.state.admin != Admin::Ready || server.is_down_by_agent()) {
                 true => "It may stay out until this task is run again",
                 false => "The state is ready, so traffic returns when HAProxy finds the server healthy",
             }
         ),
         End::Blocked(servers) => bail!(listed(&servers, why_not_serving)),
         End::Removed(gone) => {
-            bail!("{} left HAProxy's configuration meanwhile", listed(&gone, ToString::to_string))
+            bail!(
+                "{} left HAProxy's configuration meanwhile, and was not enabled. Add it again if it is to stay",
+                listed(&gone, ToString::to_string)
+            )
         }
     }
 }
@@ -203,7 +206,7 @@ pub fn warning(notice: &Notice) -> String {
             listed(left, ToString::to_string)
         ),
         Notice::HiddenOldWorkers(why) => format!(
-            "Old workers may still hold sessions on the server, and the stats socket cannot see them. {}",
+            "Old workers may still have sessions on the server, and the stats socket cannot see them. {}",
             match why {
                 Hidden::OutOfSight => format!("HAProxy's process cannot be seen from here. {OUT_OF_SIGHT}"),
                 Hidden::Unreadable(pids) => format!(
@@ -249,7 +252,7 @@ pub fn warning(notice: &Notice) -> String {
              down could have cut its sessions under `on-marked-down`. Disable it first"
         ),
         Notice::IdleClients(clients) => format!(
-            "old workers have {clients} client(s), or still accept new ones. An old worker takes no change of state, so \
+            "old workers have {clients} client(s), or still accept new ones. An old worker ignores state changes, so \
              it may send their next request to the server; hard-stop-after limits for how long"
         ),
     }

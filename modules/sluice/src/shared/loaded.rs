@@ -29,8 +29,8 @@ options! {
         host_path: Option<PathBuf> = opt::path(),
         /// V(false) leaves the files alone, so that the next reload undoes the change.
         persist: bool = opt::boolean().default("true"),
-        /// Write only the files where HAProxy is not running, does not know O(path) yet, or cannot take the change
-        /// without a reload. A file that the configuration on disk already names needs no such leave.
+        /// Write only the files if HAProxy is not running, does not know O(path) yet, or cannot take the change without
+        /// a reload. It is not needed for a new file that the configuration on disk already names.
         allow_unloaded: bool = opt::flag().added("2.0.0"),
         /// The C(stats socket), or several, as in M(sluice.lb.haproxy). It must have C(level admin).
         socket: Option<Vec<Address>> = opt::list(opt::path()),
@@ -119,7 +119,8 @@ pub fn report_loaded(name: &str, is_loaded: bool, report: &mut Report) {
 }
 
 impl Source {
-    /// The text of `content` or of `src`. The action has made `content` of a file on the controller.
+    /// The text of `content` or of `src`. The action plugin has already turned a `src` on the controller into
+    /// `content`.
     pub fn or_content(&self, content: Option<String>) -> Result<Option<String>> {
         ensure!(self.src.is_some() || !self.remote_src || content.is_some(), "option remote_src needs src");
         text_or_file(content, self.src.as_deref(), ["content", "src"])

@@ -11,9 +11,9 @@ use super::loaded::{self, LOADED, Loaded, STATES, Source, State};
 
 #[rustfmt::skip]
 pub const RETURNS: &[Returned] = &[
-    Returned::new("added", Int, "How many entries came."),
+    Returned::new("added", Int, "How many entries were added."),
     Returned::new("updated", Int, "How many got another value."),
-    Returned::new("removed", Int, "How many went."),
+    Returned::new("removed", Int, "How many were removed."),
     Returned::new("total", Int, "How many there are now."),
     Returned::new("atomic", Bool, "Whether each process changed all at once, or not at all."),
     Returned::new("file", Str, "The file on this host. Null if none was used."),
@@ -21,7 +21,7 @@ pub const RETURNS: &[Returned] = &[
 ];
 
 pub const NOTES: &[&str] = &[
-    "Without O(entries), O(content) and O(src), HAProxy gets what its file holds, as by a reload.",
+    "Without O(entries), O(content) and O(src), HAProxy gets what its file contains, as by a reload.",
     "Without O(exclusive), only the given entries change, even where HAProxy and the file differ in others.",
     "With C(no_log) or a vaulted O(src), no entry shows in a diff, a warning or an error.",
     "Check mode does not see that HAProxy would refuse an entry.",
@@ -32,7 +32,7 @@ pub const NOTES: &[&str] = &[
     "An ACL of addresses takes published block lists, and drops what follows each address. In any other file, a \
      C(#) after an entry is part of it, as in HAProxy. So are an indented comment on disk, a blank at a pattern's \
      end and invisible characters, and the task warns of those.",
-    "It refuses what a file cannot hold: a line break, a leading C(#) or blank, a blank in a map's key, and \
+    "It refuses what a file cannot store: a line break, a leading C(#) or blank, a blank in a map's key, and \
      blanks around a value. A running HAProxy resolves no host name in a list of addresses, so O(exclusive) \
      cannot keep one.",
     "Where a change is not atomic, new entries come first, then new values, then deletions. On HAProxy 2.2 each \

@@ -1,4 +1,4 @@
-"""Runs a playbook beside a real HAProxy whose web1 holds a session and whose web3 is dead."""
+"""Runs a playbook beside a real HAProxy whose web1 has a session and whose web3 is dead."""
 
 from __future__ import annotations
 

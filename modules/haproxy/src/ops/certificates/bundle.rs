@@ -13,7 +13,7 @@ use super::pem::Pem;
 use super::x509::{X509, may_be};
 use crate::reply::Certificate;
 
-/// What was made a moment ago, on a machine whose clock is ahead, is fine.
+/// Allows for a certificate or CRL that was just issued on a machine whose clock is ahead.
 pub const CLOCK_SLACK: Duration = Duration::from_secs(300);
 const RSA_KEY: &str = "RSA PRIVATE KEY";
 const EC_KEY: &str = "EC PRIVATE KEY";
@@ -76,7 +76,7 @@ impl Bundle {
         self.chain.iter().filter(|it| it.has_issued(&self.leaf))
     }
 
-    /// Of the chain, HAProxy gives at most the names.
+    /// Whether HAProxy has loaded this bundle. Chains are compared by name, which is all that HAProxy shows.
     pub(super) fn is(&self, live: &Certificate) -> bool {
         let shown = self.shown();
         let (ours, theirs) = (shown.chain.as_flattened(), live.chain.as_flattened());
@@ -91,7 +91,7 @@ pub fn has_expired(expires: Option<DateTime>, now: SystemTime) -> bool {
     expires.is_some_and(|end| end.to_system_time() < now)
 }
 
-/// `None` where the key does not state its public half. HAProxy compares those at the commit.
+/// Whether the key matches the certificate. `None` if the key lacks its public half; HAProxy then checks at the commit.
 fn fits((label, key): &(&str, Vec<u8>), certificate: &X509) -> Result<Option<bool>> {
     let damaged = |_| anyhow!("its private key does not parse");
     let (algorithm, inner) = match *label {

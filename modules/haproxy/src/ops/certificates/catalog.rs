@@ -9,7 +9,7 @@ use crate::config::crt_list::{self, Base};
 use crate::config::{Sources, TlsFiles};
 use crate::ops::loaded::{Place, Processes, Target};
 
-/// What HAProxy passes over in a folder.
+/// The files that HAProxy does not load as certificates from a folder.
 const UNLOADED_ENDINGS: [&str; 4] = ["key", "issuer", "ocsp", "sctl"];
 
 /// A crt-list by HAProxy's name for it.
@@ -44,7 +44,7 @@ impl<'a> Catalog<'a> {
         let (base, configured) = (configuration.crt_base().unwrap_or_default(), configuration.tls_files());
         let mut names = stores(processes).first().map(|store| store.lists()).transpose()?.unwrap_or_default();
         names.extend(configured.named(&["crt-list"]).map(String::from));
-        // With @ it is a frontend's `ssl-f-use` lines.
+        // A list whose name starts with @ stands for a frontend's `ssl-f-use` lines, and has no file.
         names.retain(|name| !name.starts_with('@'));
         names.sort();
         names.dedup();

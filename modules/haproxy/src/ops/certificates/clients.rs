@@ -64,8 +64,8 @@ pub fn of_certificate(new: &Bundle, old: Option<Old>, now: SystemTime) -> Option
     })
 }
 
-/// For a certificate with no old one to compare it to. A public authority signs by an intermediate, and says where to
-/// download that, which only some clients do.
+/// For a certificate with no old one to compare it to. One from a public CA needs its intermediate in the chain: it has
+/// a URL for that, but only some clients download it.
 pub fn of_first_certificate(new: &Bundle, now: SystemTime) -> Option<String> {
     let may_need_chain =
         new.chain.is_empty() && new.leaf.links_to_issuer() && !new.leaf.has_issued(&new.leaf);
@@ -99,7 +99,7 @@ pub fn must_staple(leaf: &X509) -> bool {
     leaf.fields.extensions().into_iter().flatten().any(|extension| extension.extn_id == MUST_STAPLE)
 }
 
-/// `saved` are those of the file, which tell the keys of the `live` ones.
+/// HAProxy does not show the keys of the `live` CAs, so they are taken from `saved`, the CAs in the file.
 pub fn of_authorities(new: &[X509], live: &[Certificate], saved: &[X509], now: SystemTime) -> Option<String> {
     let valid = || new.iter().filter(|it| !has_expired(it.shown.expires, now));
     let stays = |old: &Certificate| match saved.iter().find(|it| it.is(old)) {

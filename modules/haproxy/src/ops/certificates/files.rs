@@ -1,4 +1,4 @@
-//! The files of a certificate that is to be present: what they hold, and what must be written.
+//! The files of a certificate that is to be present: what they contain, and what must be written.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use crate::config::crt_list;
 use crate::ops::loaded::{Model, Obstacle, Place, Target};
 use crate::reply::Listed;
 
-/// A file, with what it holds if that is PEM.
+/// A file, with its content if that is PEM.
 pub struct Part {
     pub place: Place,
     pub pem: Option<Pem>,
@@ -39,7 +39,7 @@ impl Part {
         Ok(Part { pem: read_pem(&place)?.and_then(Result::ok), place })
     }
 
-    /// For a file that is the source.
+    /// Fails unless the file exists and is PEM.
     pub fn require_pem(&self) -> Result<Pem> {
         read_pem(&self.place)?.ok_or_else(|| Obstacle::NoFile(self.place.path.clone()))?
     }
@@ -101,8 +101,8 @@ impl Files {
         Some(bundle)
     }
 
-    /// Gives the bundle its OCSP response, as a reload would. HAProxy does not staple that of another certificate, but
-    /// only with one does it take a later `set ssl ocsp-response`.
+    /// Adds the OCSP response on disk to the bundle, as a reload would, even if it is for another certificate. HAProxy
+    /// does not staple that, but accepts a later `set ssl ocsp-response` only if it has some response.
     pub fn staple(&self, bundle: &mut Bundle, may_borrow_chain: bool) -> Result<()> {
         let Some((place, response)) = &self.response else { return Ok(()) };
         if let Some(Part { place, pem }) = &self.issuer {
@@ -145,19 +145,19 @@ impl Files {
             (false, Some(key)) if key.place.path.exists() => Ok(Model::Like(key.place.path.clone())),
             (false, _) => model(),
         };
-        let holder = self.key.as_ref().unwrap_or(crt);
-        let is_key_new = !holder.pem.as_ref().is_some_and(|old| old.keys().is_saved_form_of(&keys));
-        if is_key_new && let Some(other) = catalog.other_user_of(&holder.place, &crt.place)? {
+        let key_file = self.key.as_ref().unwrap_or(crt);
+        let is_key_new = !key_file.pem.as_ref().is_some_and(|old| old.keys().is_saved_form_of(&keys));
+        if is_key_new && let Some(other) = catalog.other_user_of(&key_file.place, &crt.place)? {
             bail!(
                 "{other} has its key in {} too, and would not load with a new one. Give each a key file of its own",
-                holder.place.path.display()
+                key_file.place.path.display()
             );
         }
         // A certificate alone is often readable by all, and so is a file that `touch` has made.
-        if !holder.has_key() && holder.place.path.exists() && !holder.place.is_private() {
-            let path = holder.place.path.display();
+        if !key_file.has_key() && key_file.place.path.exists() && !key_file.place.is_private() {
+            let path = key_file.place.path.display();
             ensure!(
-                holder.pem.is_some() && self.key.is_none(),
+                key_file.pem.is_some() && self.key.is_none(),
                 "{path} has no key and others can read it. Let only HAProxy read the file, or remove it"
             );
             bail!(
@@ -197,7 +197,7 @@ pub fn enlisting(catalog: &Catalog, list: &List, name: &str) -> Result<(Vec<List
     })
 }
 
-/// A file of the list that holds a key. HAProxy can read that, and others who should not cannot.
+/// A file of the list that contains a key. Its owner and mode are known to suit HAProxy and a private key.
 pub fn sibling(catalog: &Catalog, path: &Path, entries: &[Listed]) -> Result<Model> {
     for Listed { name, .. } in entries {
         let target = |host_path| Target { name: name.clone(), host_path, ..Target::default() };

@@ -20,14 +20,15 @@ use crate::reply::{Certificate, Listed};
 pub struct Install {
     name: String,
     list: Option<List>,
-    /// What it is to have in that list.
+    /// The entries that the certificate must have in that list.
     entries: Vec<Listed>,
     renewal: Renewal,
-    /// What is committed after it: its file under other names, and other certificates as they are.
+    /// What to commit afterwards: the same file under its other names (`None`), and unchanged certificates that must
+    /// stay behind it in the serving order.
     followers: Vec<(String, Option<Bundle>)>,
     /// For each process. Empty if only the files change.
     needs: Vec<Need>,
-    /// The certificate before the list that names it.
+    /// In order: the certificate's files, then the list that names it.
     writes: Vec<Write>,
 }
 
@@ -62,7 +63,7 @@ impl Install {
         let is_listed = found.iter().any(|(_, listed)| listed.iter().flatten().any(|it| it.name == *name));
         ensure!(
             list.is_none() || is_listed || !name.contains([' ', '\t', '[', '#', '"', '\'', '\\']),
-            "a crt-list cannot hold a name with a blank, a quote, `[`, `#` or `\\`: {name}"
+            "a crt-list cannot contain a name with a blank, a quote, `[`, `#` or `\\`: {name}"
         );
         let is_reachable = match &list {
             Some(list) => {
@@ -185,9 +186,9 @@ impl Install {
         summary.changes_processes = true;
         if let Some(list) = self.list.as_ref().filter(|_| self.needs.iter().any(|need| need.enlist > 0)) {
             summary.lists.push(list.name.clone());
-            let outdone =
+            let displaced =
                 found[process].1.iter().flatten().take(1).find(|it| it.is_in_folder() && self.name < it.name);
-            summary.notices.extend(outdone.map(|first| Notice::SortsFirst { before: first.name.clone() }));
+            summary.notices.extend(displaced.map(|first| Notice::SortsFirst { before: first.name.clone() }));
         }
         let is_kept = !processes.info(0).is_at_least([2, 4])
             && processes.configuration().is_client_certificate(&self.name);
@@ -216,13 +217,13 @@ impl Install {
                 summary.notices.push(Notice::Shadowed { by: rival.name, names: rival.shared });
             }
         }
-        // Someone has changed a CA file or a CRL, on a release that then loses track of its certificates.
+        // Some releases lose track of where a certificate is used once a CA file or a CRL has changed.
         let is_lost =
             summary.before.as_ref().is_some_and(|live| !live.is_used) && self.needs[process].enlist == 0;
         ensure!(
             !is_lost || !orders.has(&self.name),
             Obstacle::NeedsReload(format!(
-                "HAProxy takes {} for unused though it is listed, and would not serve a new one",
+                "HAProxy reports {} as unused though it is listed, and would not serve a new one",
                 self.name
             ))
         );

@@ -15,13 +15,13 @@ use crate::config::crt_list::filters;
 use crate::ops::loaded::{Obstacle, Target};
 use crate::reply::{Certificate, Listed};
 
-/// Two `bind` lines in opposite orders would never settle.
+/// Ends the loop if two `bind` lines list the same certificates in opposite orders.
 const MAX_COMMITS: usize = 100;
 
 pub struct Orders {
     /// Of each crt-list and each `bind` line, as a reload would load them.
     orders: Vec<Vec<Listed>>,
-    /// Those that have been looked at. An empty one has no names.
+    /// The certificates that have been read so far.
     pub known: BTreeMap<String, Certificate>,
 }
 
@@ -145,14 +145,14 @@ impl Orders {
         let bundle = bundle.filter(|bundle| bundle.is(live)).with_context(|| {
             format!(
                 "{name} would be served in place of {behind}, since they share a name, and its own file is unreadable \
-                 or not what HAProxy holds. Run a task for it first, or remove it"
+                 or not what HAProxy has loaded. Run a task for it first, or remove it"
             )
         })?;
         Store::setting(catalog.processes, name, &bundle).map(|_| bundle)
     }
 
     /// Before 3.0, a commit gives the settings of a `bind` line, such as `ciphers` and `verify`, only to a certificate
-    /// that has a name to be served for. The default one is served without.
+    /// that has an SNI name. A default certificate without one would be served without those settings.
     pub fn require_named_default(&self, is_committed: impl Fn(&str) -> bool, show: Show) -> Result<()> {
         for entry in self.orders.iter().filter_map(|order| order.first()).filter(|it| is_committed(&it.name))
         {
@@ -163,7 +163,7 @@ impl Orders {
             ensure!(
                 is_named,
                 Obstacle::NeedsReload(format!(
-                    "{} is a default certificate for no name, and before HAProxy 3.0 it would lose its `ciphers`, \
+                    "{} is a default certificate with no SNI name, and before HAProxy 3.0 it would lose its `ciphers`, \
                      `verify` and other settings",
                     entry.name
                 ))

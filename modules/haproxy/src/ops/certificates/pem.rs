@@ -1,4 +1,4 @@
-//! A PEM file as people save it, reduced to what a payload can carry.
+//! A PEM file, cleaned up so that it can be sent as a payload on HAProxy's socket.
 
 use anyhow::{Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -58,7 +58,7 @@ pub fn inventory(client: &Client) -> Result<Vec<(String, Certificate)>> {
 impl Plan {
     /// Changes nothing. Without a session there are only files.
     pub fn new(session: Option<&Session>, desired: Desired) -> Result<Self> {
-        let mut processes = Processes::hold(session)?;
+        let mut processes = Processes::lock(session)?;
         let (decision, summary) = processes.despite_reloads(&mut |processes| desired.decide(processes))?;
         Ok(Plan { desired, processes, decision: Some(decision), summary })
     }
@@ -95,7 +95,10 @@ fn require_single(name: &str, contents: &reply::Store) -> Result<()> {
 impl Desired {
     fn decide(&self, processes: &Processes) -> Result<(Decision, Summary)> {
         if let (Err(why), true) = (processes.configuration().crt_base(), self.target.persist) {
-            anyhow::bail!("cannot tell which files a reload would load, since `crt-base` is unknown: {why}");
+            anyhow::bail!(
+                "cannot tell which files a reload would load, since `crt-base` is unknown: {why}. \
+                 To change only the running HAProxy, set persist: false"
+            );
         }
         let (store, base) =
             (stores(processes).into_iter().next(), processes.configuration().crt_base().unwrap_or_default());

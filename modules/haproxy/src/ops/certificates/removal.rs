@@ -82,7 +82,7 @@ impl Removal {
         others.extend(catalog.listed.iter().cloned());
         if let Some(other) = others.iter().find(|other| **other != self.name && needs(catalog, other, &place))
         {
-            bail!("HAProxy has loaded the file of {} as {other}", self.name);
+            bail!("HAProxy has loaded the file of {} as {other} too. Stop using that name first", self.name);
         }
         place.require_replaceable()?;
         summary.files.push(place.entry.clone());
@@ -105,7 +105,11 @@ impl Removal {
                 return deleted;
             }
             *has_changed = true;
-            ensure!(!store.contents()?.names.contains(&self.name), "HAProxy still holds {}", self.name);
+            ensure!(
+                !store.contents()?.names.contains(&self.name),
+                "HAProxy still has {} after deleting it, so its files were kept. Run the task again",
+                self.name
+            );
         }
         Write::all(&self.writes, has_changed)?;
         self.file.as_ref().map_or(Ok(()), |file| file.remove().map(|()| *has_changed = true))

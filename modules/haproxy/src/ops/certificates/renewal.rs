@@ -20,7 +20,7 @@ pub struct Renewal {
     /// As it was given, with any chain and DH parameters that are kept.
     pub pem: Pem,
     pub bundle: Bundle,
-    /// What the files held, to go back to.
+    /// The bundle that was on disk, for a rollback.
     pub old: Option<Bundle>,
     /// The date of the OCSP response on disk, if HAProxy would staple it.
     pub response_date: Option<DateTime>,
@@ -114,7 +114,7 @@ impl Renewal {
     }
 
     pub fn notices(&self, files: Option<&Files>) -> impl Iterator<Item = Notice> {
-        // Some chains have such a one on purpose, for old clients.
+        // Only a warning: some chains include an expired certificate on purpose, for old clients.
         let expired = self.bundle.chain.iter().filter(|it| has_expired(it.shown.expires, SystemTime::now()));
         let expired = Vec::from_iter(expired.map(|it| it.shown.subject.clone()));
         let expired = (!expired.is_empty()).then_some(Notice::ExpiredInChain(expired));

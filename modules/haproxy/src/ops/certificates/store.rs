@@ -53,7 +53,7 @@ impl Store<'_> {
         Ok(self.client.change(&[vec![command.expecting(success)]], |_| {})?)
     }
 
-    /// A process has one transaction. Gives its name, and whether it holds this certificate.
+    /// A process has one transaction. Gives its name, and whether it contains this certificate.
     fn transaction(&self, bundle: &Bundle) -> Result<Option<(String, bool)>> {
         let Some(open) = self.contents()?.transaction else { return Ok(None) };
         let is_ours = bundle.leaf.is(&self.show(&format!("*{open}"))?);
@@ -112,7 +112,7 @@ impl Store<'_> {
         installed?;
         ensure!(
             bundle.is(&self.show(name)?),
-            "HAProxy at {} does not hold {name} as it was given",
+            "HAProxy at {} did not keep the {name} that was just committed. Run the task again",
             self.client.address()
         );
         Ok(())
@@ -126,7 +126,7 @@ impl Store<'_> {
             )
         };
         let mut begun = begin(name);
-        // Some releases of 2.6 cut this ending off, and then know no such certificate.
+        // Some releases of 2.6 strip `.crt` from the name and then do not find the certificate. Doubling it works.
         if begun.is_err() && name.ends_with(".crt") && self.contents()?.transaction.is_none() {
             begun = begin(&format!("{name}.crt")).or(begun);
         }

@@ -5,7 +5,7 @@ use crate::reply::Certificate;
 /// What is worth knowing, and does not stop the work.
 pub enum Notice {
     ExpiredInChain(Vec<String>),
-    /// This file holds an OCSP response that is not for this certificate.
+    /// This file contains an OCSP response that is not for this certificate.
     OldResponse(PathBuf),
     /// A `server` line names it, and this HAProxy cannot change that use.
     KeptByServers,
@@ -16,7 +16,7 @@ pub enum Notice {
         by: String,
         names: Vec<String>,
     },
-    /// A reload loads a folder by the alphabet, and the first is the default.
+    /// A reload loads a folder in alphabetical order, and the first certificate is the default.
     SortsFirst {
         before: String,
     },
@@ -29,7 +29,7 @@ pub struct Summary {
     pub name: String,
     pub before: Option<Certificate>,
     pub after: Option<Certificate>,
-    /// What a CA file or a CRL file holds, before and after.
+    /// What a CA file or a CRL file contains, before and after.
     pub contents: Option<[String; 2]>,
     pub is_loaded: bool,
     pub changes_processes: bool,

@@ -13,7 +13,7 @@ use super::order::Orders;
 use super::pem::Pem;
 use super::store::{DONE, Store, stores};
 use super::summary::Summary;
-use super::trust_file::{Held, TrustFile, changes_safely};
+use super::trust_file::{TrustData, TrustFile, changes_safely};
 use super::writes::Write;
 use super::x509::{Revocations, X509};
 use crate::ops::loaded::{Model, Obstacle, Processes, Target};
@@ -23,11 +23,12 @@ pub struct Replacement {
     kind: TrustFile,
     name: String,
     pem: Pem,
-    /// What the file held, to go back to.
+    /// The file's old content, for a rollback.
     old: Option<Pem>,
     /// Each process that needs it, with each name that it has loaded the file by.
     needs: Vec<(usize, String)>,
-    /// A commit loads the certificates that use the file anew, in no fixed order. These belong behind others.
+    /// A commit reloads the certificates that use the file, in no fixed order. These are committed again afterwards, to
+    /// restore the serving order.
     followers: Vec<(String, Bundle)>,
     writes: Vec<Write>,
 }
@@ -52,7 +53,7 @@ impl Replacement {
             name = known.ok_or(Obstacle::NotLoaded { what: kind.what(), name: name.clone(), loaded })?;
             kind.show(processes, store, &name)
         };
-        let found: Result<Vec<Held>> = stores(processes).into_iter().enumerate().map(observe).collect();
+        let found: Result<Vec<TrustData>> = stores(processes).into_iter().enumerate().map(observe).collect();
         let is_configured = || catalog.configured.named(kind.keywords()).any(|it| it == name);
         let found = target.unless_files_suffice(found, is_configured)?;
         let found = found.unwrap_or_default();
@@ -86,9 +87,9 @@ impl Replacement {
             let mut names = kind.contents(store)?.names;
             names.retain(|it| *it == name || place.is_some_and(|place| processes.leads_to(it, place)));
             for name in names {
-                let held = kind.show(processes, store, &name)?;
-                is_shown &= held.may_be(&wanted);
-                needs.extend((is_other_in_file || !held.is(&wanted)).then_some((process, name)));
+                let live = kind.show(processes, store, &name)?;
+                is_shown &= live.may_be(&wanted);
+                needs.extend((is_other_in_file || !live.is(&wanted)).then_some((process, name)));
             }
         }
         let mut replacement = Replacement { kind, name, pem, old, needs, followers: vec![], writes: vec![] };
@@ -98,7 +99,7 @@ impl Replacement {
             ensure!(found.is_empty() || file.place.path.exists(), Obstacle::NoFile(file.place.path));
             ensure!(
                 given.is_none() || !file.has_key(),
-                "{} has a private key, which would be lost",
+                "{} has a private key, which would be lost. Move the key to a file of its own first",
                 replacement.name
             );
             replacement.writes.extend(file.write(&replacement.pem, Model::Kept)?);
@@ -111,14 +112,15 @@ impl Replacement {
         replacement.needs.retain(|_| summary.is_loaded);
         summary.name = replacement.name.clone();
         summary.contents = Some([before.describe(), wanted.describe()]);
-        // What HAProxy does not show is sent again to be sure, but is most likely there.
+        // HAProxy shows only part of a long CRL file. It is sent again to be safe, but that is not reported as a
+        // change.
         let is_likely_there = given.is_some() && !is_other_in_file && is_shown;
         summary.changes_processes = !replacement.needs.is_empty() && !is_likely_there;
         summary.files = replacement.writes.iter().map(|write| write.place.path.clone()).collect();
         Ok(replacement)
     }
 
-    fn require_verifiable(&self, catalog: &Catalog, before: &Held, saved: &Held) -> Result<()> {
+    fn require_verifiable(&self, catalog: &Catalog, before: &TrustData, saved: &TrustData) -> Result<()> {
         let certificates = |pem: Option<Pem>| pem.and_then(|pem| X509::all(&pem).ok()).unwrap_or_default();
         let now = SystemTime::now();
         let cause = match self.kind {
@@ -168,7 +170,7 @@ impl Replacement {
         processes.fit(self.kind.command("set").text(name)?, pem.text())
     }
 
-    fn holds(&self, processes: &Processes, store: Store, name: &str, pem: &Pem) -> Result<bool> {
+    fn has_loaded(&self, processes: &Processes, store: Store, name: &str, pem: &Pem) -> Result<bool> {
         Ok(self.kind.show(processes, store, name)?.may_be(&self.kind.parse(pem)?))
     }
 
@@ -177,7 +179,7 @@ impl Replacement {
         let Some(open) = self.kind.contents(store)?.transaction else { return Ok(None) };
         ensure!(
             self.needs.iter().any(|(_, name)| *name == open)
-                && self.holds(processes, store, &format!("*{open}"), pem)?,
+                && self.has_loaded(processes, store, &format!("*{open}"), pem)?,
             "HAProxy at {} has an open transaction for {open}, and allows only one. Have its owner commit it, \
              or send `{}`",
             store.client.address(),
@@ -197,8 +199,8 @@ impl Replacement {
         run("commit", name, DONE).inspect_err(|_| drop(abort(name)))?;
         let address = store.client.address();
         ensure!(
-            self.holds(processes, store, name, pem)?,
-            "HAProxy at {address} does not hold {name} as it was given"
+            self.has_loaded(processes, store, name, pem)?,
+            "HAProxy at {address} did not keep the {name} that was just committed. Run the task again"
         );
         self.followers.iter().try_for_each(|(name, bundle)| store.install(processes, name, bundle))
     }
@@ -208,7 +210,7 @@ impl Replacement {
         let installed = needs().try_for_each(|(store, name)| self.install(processes, store, name, &self.pem));
         let outcome = installed.and_then(|()| Write::all(&self.writes, has_changed));
         for (store, name) in needs().filter(|_| outcome.is_err()) {
-            let go_back = |old| match self.holds(processes, store, name, old)? {
+            let go_back = |old| match self.has_loaded(processes, store, name, old)? {
                 true => Ok(()),
                 false => self.install(processes, store, name, old),
             };

@@ -13,8 +13,8 @@ use crate::ops::loaded::{Processes, What};
 use crate::reply::{self, Certificate, Crl};
 use crate::{Command, Success};
 
-/// For each branch, a release from which a certificate can still be changed after a CA file or a CRL has been.
-/// Before, HAProxy confirms that change and goes on with the old certificate, and the next CA or CRL crashes it.
+/// For each branch, the first release known to be safe. In older ones, after a change of a CA file or a CRL, HAProxy
+/// confirms a new certificate but serves the old one, and crashes at the next CA or CRL change.
 const SAFE_RELEASES: [[u32; 3]; 3] = [[2, 8, 18], [3, 0, 14], [3, 2, 8]];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,10 +25,10 @@ pub enum TrustFile {
 
 /// HAProxy shows only the certificates of a CA file, and only the CRLs of a CRL file.
 #[derive(Default)]
-pub struct Held {
+pub struct TrustData {
     pub authorities: Vec<Certificate>,
     pub crls: Vec<Crl>,
-    /// It shows no more of a CRL file than fits its buffer.
+    /// HAProxy cut the listing short, because the CRL file does not fit its buffer.
     is_cut: bool,
 }
 
@@ -56,35 +56,37 @@ impl TrustFile {
         Ok(store.client.query(self.command("show"), reply::store)?)
     }
 
-    pub(super) fn show(self, processes: &Processes, store: Store, name: &str) -> Result<Held> {
+    pub(super) fn show(self, processes: &Processes, store: Store, name: &str) -> Result<TrustData> {
         let command = self.command("show").text(name)?.expecting(Success::Says(&["Filename"]));
-        let held = store.client.query(command, |reply| match self {
-            TrustFile::Ca => Ok(Held { authorities: reply::authorities(reply)?, ..Held::default() }),
-            TrustFile::Crl => Ok(Held {
+        let data = store.client.query(command, |reply| match self {
+            TrustFile::Ca => {
+                Ok(TrustData { authorities: reply::authorities(reply)?, ..TrustData::default() })
+            }
+            TrustFile::Crl => Ok(TrustData {
                 crls: reply::crls(reply)?,
                 is_cut: reply.len() > processes.room(),
-                ..Held::default()
+                ..TrustData::default()
             }),
         });
-        Ok(held?)
+        Ok(data?)
     }
 
-    pub(super) fn parse(self, pem: &Pem) -> Result<Held> {
-        let mut held = Held::default();
+    pub(super) fn parse(self, pem: &Pem) -> Result<TrustData> {
+        let mut data = TrustData::default();
         match self {
-            TrustFile::Ca => held.authorities.extend(X509::all(pem)?.into_iter().map(|it| it.shown)),
-            TrustFile::Crl => held.crls.extend(Revocations::all(pem)?.into_iter().map(|it| it.shown)),
+            TrustFile::Ca => data.authorities.extend(X509::all(pem)?.into_iter().map(|it| it.shown)),
+            TrustFile::Crl => data.crls.extend(Revocations::all(pem)?.into_iter().map(|it| it.shown)),
         }
         ensure!(
-            !held.items().is_empty(),
+            !data.items().is_empty(),
             "it has no {}",
             if self == TrustFile::Ca { "certificate" } else { "CRL" }
         );
-        Ok(held)
+        Ok(data)
     }
 }
 
-impl Held {
+impl TrustData {
     fn items(&self) -> BTreeSet<String> {
         let time = |time: Option<DateTime>| time.map(|it| it.to_string()).unwrap_or_default();
         let authorities =
@@ -98,15 +100,15 @@ impl Held {
     }
 
     /// Whether all that HAProxy shows agrees with `wanted`.
-    pub fn may_be(&self, wanted: &Held) -> bool {
+    pub fn may_be(&self, wanted: &TrustData) -> bool {
         match self.is_cut {
             true => self.items().is_subset(&wanted.items()) && self.revoked().is_subset(&wanted.revoked()),
             false => (self.items(), self.revoked()) == (wanted.items(), wanted.revoked()),
         }
     }
 
-    /// The same, where it shows at least the date of each CRL.
-    pub fn is(&self, wanted: &Held) -> bool {
+    /// Like `may_be`, but HAProxy must also have shown the date of every CRL.
+    pub fn is(&self, wanted: &TrustData) -> bool {
         self.may_be(wanted) && (!self.is_cut || self.crls.len() == wanted.crls.len())
     }
 

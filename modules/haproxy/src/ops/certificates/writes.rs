@@ -17,7 +17,7 @@ impl Write {
         Ok(Write { old: place.read()?, place: place.clone(), content: content.into(), model })
     }
 
-    /// If one fails, the earlier ones get back what they held, since a key and a certificate only load as a pair.
+    /// If one fails, the earlier ones get their old content back, since a key and a certificate only load as a pair.
     pub fn all(writes: &[Write], has_changed: &mut bool) -> Result<()> {
         for (done, write) in writes.iter().enumerate() {
             if let Err(error) = write.place.write(&write.content, &write.model) {

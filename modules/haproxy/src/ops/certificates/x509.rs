@@ -29,7 +29,7 @@ pub struct X509 {
     pub fields: TbsCertificateInner<Raw>,
     /// As HAProxy would show it, but with only the common name of its subject and issuer.
     pub shown: Certificate,
-    /// OpenSSL passes over such a one in a chain.
+    /// OpenSSL skips a `TRUSTED CERTIFICATE` block in a chain.
     pub is_marked_trusted: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What maps, ACLs and certificates share: every process holds a copy, and a reload reads the file again.
+//! What maps, ACLs and certificates share: every process has a copy, and a reload reads the file again.
 
 mod obstacle;
 mod place;

@@ -12,7 +12,7 @@ pub enum What {
     CrlFile,
 }
 
-/// Why the work will not go on, where the cure depends on how it was called.
+/// Why a task refuses to go on. The module adds the cure, in terms of its own options.
 #[derive(Debug, thiserror::Error)]
 pub enum Obstacle {
     #[error("HAProxy has not loaded {name} as {}. It has: {}", .what.noun(), closest_first(.name, .loaded))]

@@ -24,8 +24,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// Takes the outcome of planning for the processes. `None` means that only the files are to change, which needs
-    /// no leave if the next reload is the first to load them.
+    /// Turns a failure to plan for the processes into `None` where writing only the files is acceptable: with
+    /// `allow_unloaded`, or if the configuration on disk names a file that is not loaded yet.
     pub fn unless_files_suffice<T>(
         &self,
         outcome: Result<T>,
@@ -60,7 +60,7 @@ pub struct Place {
 }
 
 impl Place {
-    /// `view` leads to the file as HAProxy sees it, where that is known. `given` is the user's word for it.
+    /// `view` leads to the file as HAProxy sees it, where that is known. `given` is the option `host_path`.
     pub(super) fn find(name: &str, given: Option<&Path>, view: Option<PathBuf>) -> Result<Self> {
         let entry = match (given, &view) {
             (Some(given), _) => given,
@@ -85,7 +85,7 @@ impl Place {
         is_same_entry(&self.path, &other.path) || is_same_file(&self.path, &other.path)
     }
 
-    /// A hard link does not: it keeps the old content.
+    /// Whether replacing `other` changes this file too. False for a hard link, which keeps the old content.
     pub fn changes_with(&self, other: &Place) -> bool {
         is_same_entry(&self.path, &other.path)
     }

@@ -1,4 +1,4 @@
-//! All the current processes of an HAProxy, held still against other tasks and followed through reloads.
+//! All the current processes of an HAProxy, locked against other tasks and followed through reloads.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use sluice_sys::lock::Lock;
 
 use super::{Obstacle, Place};
 use crate::config::Configuration;
-use crate::lock::{Held, Purpose};
+use crate::lock::{Locked, Purpose};
 use crate::reply::{self, Info};
 use crate::runtime::{MASTER_PATIENCE, MAX_COMMAND_BYTES, if_answered};
 use crate::{Address, Cause, Client, Command, Fault, Session, Worker, first_contact, patiently};
@@ -27,17 +27,18 @@ pub struct Processes {
     /// In the order of the clients.
     workers: Vec<Rc<Worker>>,
     no_configuration: Configuration,
-    _locks: (Option<Held>, Lock),
+    _locks: (Option<Locked>, Lock),
 }
 
 impl Processes {
     /// Until it is dropped, no task on this machine reloads this HAProxy, or changes a file that any has loaded.
-    pub fn hold(session: Option<&Session>) -> Result<Self> {
+    pub fn lock(session: Option<&Session>) -> Result<Self> {
         let against_reloads = |session: &Session| {
             session.require_admin()?;
             session.locks()?.acquire_within(Purpose::Reload, TURN)
         };
-        // Two HAProxies may load one file. Its lock comes second, so that it is not held while a reload is awaited.
+        // Two HAProxies may load one file, so all files share one lock. It is taken second, so that waiting for one
+        // HAProxy's reload does not block tasks on the others.
         let locks = (session.map(against_reloads).transpose()?, Lock::acquire_within("haproxy-files", TURN)?);
         let mut processes = Processes {
             session: session.cloned(),
@@ -45,7 +46,7 @@ impl Processes {
             no_configuration: Configuration::empty(),
             _locks: locks,
         };
-        processes.meet(first_contact(|| processes.infos())?)?;
+        processes.find_workers(first_contact(|| processes.infos())?)?;
         Ok(processes)
     }
 
@@ -93,7 +94,7 @@ impl Processes {
         let is_same =
             infos.iter().zip(&self.workers).all(|(now, before)| now.is_same_process_as(&before.info));
         if !is_same {
-            self.meet(infos)?;
+            self.find_workers(infos)?;
         }
         Ok(!is_same)
     }
@@ -123,7 +124,7 @@ impl Processes {
         self.clients().iter().map(info).collect()
     }
 
-    fn meet(&mut self, infos: Vec<Info>) -> Result<()> {
+    fn find_workers(&mut self, infos: Vec<Info>) -> Result<()> {
         let Some(session) = &self.session else { return Ok(()) };
         let is_first = |(place, info): &(usize, &Info)| infos[..*place].iter().all(|it| it.pid != info.pid);
         let reached = infos.iter().enumerate().filter(is_first).count();
@@ -175,9 +176,9 @@ impl Processes {
     pub fn locate(&self, name: &str, given: Option<&Path>) -> Result<Place> {
         let mut first: Option<Place> = None;
         for (client, worker) in self.clients().iter().zip(&self.workers) {
-            // With @ it is an entry of a crt-store that the configuration does not show.
+            // A name that starts with @ is an entry of a crt-store that was not found in the configuration.
             let view = worker.find_file(name).ok().filter(|_| !name.starts_with('@'));
-            // Its process may be hidden from us, but a socket that is a file is this machine's.
+            // HAProxy's process may be hidden from us, but a Unix socket shows that it runs on this machine.
             let is_near = worker.running.is_none()
                 && name.starts_with('/')
                 && matches!(client.address(), Address::Unix(_));

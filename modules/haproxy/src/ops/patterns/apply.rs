@@ -32,7 +32,7 @@ pub fn inventory(client: &Client, kind: Kind) -> Result<Vec<(String, usize)>> {
 impl Plan {
     /// Changes nothing. Without a session there is only the file.
     pub fn new(session: Option<&Session>, desired: Desired) -> Result<Self> {
-        let mut processes = Processes::hold(session)?;
+        let mut processes = Processes::lock(session)?;
         let mut decision = processes.despite_reloads(&mut |processes| desired.decide(processes))?;
         let summary = std::mem::take(&mut decision.summary);
         let file = decision.place.as_ref().map(|place| place.path.clone());
@@ -66,7 +66,8 @@ fn carry_out(
     let mut stage = || {
         for (copy, work, wanted) in &work {
             if work.at_once {
-                // HAProxy forgets its cached misses only if a commit deletes something, such as this version.
+                // HAProxy drops its cached lookup misses only if a commit deletes something. With no live entries, this
+                // throwaway version gives it something to delete.
                 if work.live.lines().next().is_none() {
                     copy.prepare(&wanted[..1], room)?;
                 }

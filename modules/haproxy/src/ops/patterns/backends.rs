@@ -15,8 +15,8 @@ pub struct Backends<'a> {
 }
 
 impl Backends<'_> {
-    /// Checks the values that are new, so that an old fault does not stop every change. They must hold after the next
-    /// reload, and in the process behind `client` if they are for one.
+    /// Checks only new values, so that an old mistake does not block every change. Each backend must exist after the
+    /// next reload, and also in the running process if `client` is given.
     pub fn require(&self, map: &str, before: &[&str], after: &[&str], client: Option<&Client>) -> Result<()> {
         let configuration = self.processes.configuration();
         let (routes, mut named) = (configuration.routes(map), BTreeSet::new());

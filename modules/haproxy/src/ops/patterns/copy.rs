@@ -45,7 +45,8 @@ impl Copy<'_> {
         if let Some(file) = files.iter().find(|file| file.name == self.name) {
             return Ok(file.has_prepared);
         }
-        // The list leaves out a file that some hundred rules use, since its row names them all.
+        // HAProxy's list omits a file that hundreds of rules use, as its row gets too long. So ask for the file by
+        // name.
         let answers = |kind| Copy { kind, ..*self }.entries(None).is_ok();
         ensure!(
             !self.name.starts_with(['#', '@'])
@@ -77,11 +78,11 @@ impl Copy<'_> {
     }
 
     /// Whether every rule that uses this ACL matches addresses.
-    pub fn holds_addresses(&self) -> Result<bool> {
+    pub fn matches_addresses(&self) -> Result<bool> {
         Ok(self.client.query(self.command("get", None)?.words("0.0.0.0"), reply::matches_addresses)?)
     }
 
-    /// HAProxy drops some entries and values without a word.
+    /// Reads the entries back, because HAProxy silently drops some entries and values.
     pub fn verify(&self, version: Option<u32>, wanted: &[&str]) -> Result<()> {
         self.require_equal(&self.entries(version)?, wanted)
     }

@@ -99,11 +99,11 @@ pub fn differences<'a>(
 pub struct Steps<'a> {
     pub add: &'a [&'a str],
     pub set: Vec<(usize, &'a str)>,
-    /// The last first, so that no duplicate comes to light.
+    /// In reverse order, so that deleting an entry never exposes a later duplicate of its key.
     pub delete: Vec<usize>,
 }
 
-/// HAProxy only appends, so an entry moves by being added again before its old self goes.
+/// HAProxy can only append, so an entry is moved by adding it again and then deleting the old one.
 pub fn steps<'a>(kind: Kind, live: &[&str], wanted: &'a [&'a str]) -> Steps<'a> {
     let (mut kept, mut set, mut delete) = (0, Vec::new(), Vec::new());
     for (place, line) in live.iter().enumerate() {

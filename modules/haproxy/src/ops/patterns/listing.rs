@@ -87,7 +87,7 @@ impl Kind {
 
     /// Refuses what a file would give back as something else.
     pub(super) fn require_storable(self, key: &str, value: &str) -> Result<()> {
-        let either = |holds: fn(&str) -> bool| holds(key) || holds(value);
+        let either = |test: fn(&str) -> bool| test(key) || test(value);
         let fault = match () {
             () if key.is_empty() => "it is empty",
             () if either(|it| memchr3(b'\n', b'\r', 0, it.as_bytes()).is_some()) => {
@@ -105,7 +105,7 @@ impl Kind {
             () if value.trim_matches(BLANKS) != value => "its value begins or ends with a space or a tab",
             () => return Ok(()),
         };
-        bail!("HAProxy's file cannot hold this entry: {fault}")
+        bail!("HAProxy's file cannot store this entry: {fault}")
     }
 }
 

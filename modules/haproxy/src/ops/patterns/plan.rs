@@ -1,4 +1,4 @@
-//! Observes the processes and the file, and decides what each is to hold.
+//! Observes the processes and the file, and decides what each must contain.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -106,14 +106,14 @@ impl Desired {
         decision.summary.is_loaded = !names.is_empty();
         let bytes = place.as_ref().map(Place::read).transpose()?.flatten();
         if let (Some(place), None) = (&place, &bytes) {
-            // A file that HAProxy has loaded and that is not here is somewhere else.
+            // If HAProxy has loaded the file and it is not at this path, the path is wrong. Do not create it.
             let may_be_new = names.is_empty() || self.target.name.starts_with("opt@");
             ensure!(may_be_new && !matches!(self.wish, Wish::AsInFile), Obstacle::NoFile(place.path.clone()));
         }
         let file = File::parse(kind, bytes.as_deref().unwrap_or_default());
         let file = file.with_context(|| format!("cannot use {name}"))?;
         let in_file = Vec::from_iter(file.entries.lines());
-        let awaits_addresses = names.is_empty() && self.will_hold_addresses(processes, &in_file);
+        let awaits_addresses = names.is_empty() && self.will_match_addresses(processes, &in_file);
         let has_remarks = awaits_addresses || self.has_remarks(processes, &names, &in_file)?;
         let bare = has_remarks.then(|| self.wish.without_remarks());
         let wish = bare.as_ref().unwrap_or(&self.wish);
@@ -170,14 +170,14 @@ impl Desired {
     }
 
     /// For a file that HAProxy has not loaded. Where the configuration does not tell, most entries decide.
-    fn will_hold_addresses(&self, processes: &Processes, in_file: &[&str]) -> bool {
+    fn will_match_addresses(&self, processes: &Processes, in_file: &[&str]) -> bool {
         let lines = || self.wish.given().chain(in_file.iter().copied());
         let by_entries = || match lines().filter_map(without_remark).count() {
             0 => lines().any(|line| line.starts_with("; ") || line.starts_with('#')),
             all => 2 * lines().filter_map(without_remark).filter(|it| is_address(it)).count() > all,
         };
         self.kind == Kind::Acl
-            && processes.configuration().acl_holds_addresses(self.name()).unwrap_or_else(by_entries)
+            && processes.configuration().acl_matches_addresses(self.name()).unwrap_or_else(by_entries)
     }
 
     /// A host name that the file has already may stay, since HAProxy resolves it when it starts.
@@ -205,7 +205,7 @@ impl Desired {
         {
             return Ok(false);
         }
-        names.iter().try_fold(true, |all, name| Ok(all && self.copy(processes, 0, name).holds_addresses()?))
+        names.iter().try_fold(true, |all, name| Ok(all && self.copy(processes, 0, name).matches_addresses()?))
     }
 
     /// For the change of a process's copy, or else of the file.

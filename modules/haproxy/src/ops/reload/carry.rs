@@ -7,7 +7,7 @@ use super::outcome::{Notice, Outcome, Turnover, ids};
 use crate::config::Configuration;
 use crate::deleted::Deleted;
 use crate::reply::{Operational, State, Switch};
-use crate::runtime::server_commands::{self as commands, Hold};
+use crate::runtime::server_commands::{self as commands, Recheck};
 use crate::{Admin, Command, Server, ServerId, Setting};
 
 /// A server of the new process.
@@ -67,9 +67,10 @@ impl<'a> Carried<'a> {
         Carried { before, heirs: after.iter().map(heir).collect() }
     }
 
-    /// Keeps out those that a task has deleted. One at another address is a new server. Gives the notes that still hold.
+    /// Keeps the servers that a task has deleted in maintenance, unless they have a new address. Returns the notes that
+    /// still apply.
     pub fn keep_out(&mut self, deleted: &[Deleted]) -> Vec<Deleted> {
-        let (notes, mut holding) =
+        let (notes, mut still_deleted) =
             (HashMap::<_, _>::from_iter(deleted.iter().map(|it| (&it.id, it))), Vec::new());
         for heir in &mut self.heirs {
             let Some(note) = notes.get(heir.server.id()) else { continue };
@@ -82,9 +83,9 @@ impl<'a> Carried<'a> {
             if heir.wanted.agent != Switch::None {
                 heir.wanted.agent = agent;
             }
-            holding.extend(note.is_at(heir.server).then(|| (*note).clone()));
+            still_deleted.extend(note.is_at(heir.server).then(|| (*note).clone()));
         }
-        holding
+        still_deleted
     }
 
     pub fn commands(&self) -> Vec<Vec<Command>> {
@@ -94,7 +95,8 @@ impl<'a> Carried<'a> {
         states.chain(others).filter(|group| !group.is_empty()).collect()
     }
 
-    /// What these servers of the new process still lack. An agent may have had its say meanwhile.
+    /// What these servers of the new process still lack. The setting of one with a running agent is not compared, since
+    /// the agent may have changed it.
     pub fn missed_by(&self, servers: &[Server]) -> Vec<String> {
         let now: HashMap<&ServerId, &Server> = servers.iter().map(|server| (server.id(), server)).collect();
         let missed = |heir: &Heir| match now.get(heir.server.id())? {
@@ -149,10 +151,10 @@ impl<'a> Carried<'a> {
 impl Heir<'_> {
     fn state_commands(&self) -> Vec<Command> {
         let Heir { server, wanted, .. } = *self;
-        // Leaving maintenance, as one that was added again does, a server is taken for up or down unchecked.
+        // When a server leaves maintenance, as a re-added one does, HAProxy assumes its health without a check.
         let returns = server.state.admin == Admin::Maint && wanted.admin_state != Admin::Maint;
         let mut commands =
-            commands::change(server, wanted, Hold { check: returns && self.is_down, agent: false });
+            commands::change(server, wanted, Recheck { check: returns && self.is_down, agent: false });
         let set = |words| Command::new("set server").arg(server.id()).words(words);
         let is_taken_for_up = server.has_running_check() && server.is_up() && !server.stat.check_passed();
         if self.is_down && is_taken_for_up && wanted.health == Switch::Enabled {
@@ -165,7 +167,7 @@ impl Heir<'_> {
             commands.push(set("health up"));
         }
         if self.is_stuck && wanted.admin_state != Admin::Maint {
-            // Leaving maintenance, it is up, or takes the health of the server that it tracks.
+            // A trip through maintenance marks the server up, or gives it the health of the server that it tracks.
             let back = if wanted.admin_state == Admin::Drain { "state drain" } else { "state ready" };
             commands.extend(["state maint", back].map(set));
         }
@@ -180,7 +182,7 @@ impl Heir<'_> {
     }
 }
 
-/// One that was taken out first is surely meant to go.
+/// Warns of the servers that a reload removes while they are in service. One that was taken out first is meant to go.
 pub fn dropped<'a>(gone: impl Iterator<Item = &'a Server>) -> Option<Notice> {
     let dropped: Vec<ServerId> = ids(gone.filter(|server| server.effective_admin() == Admin::Ready));
     (!dropped.is_empty()).then_some(Notice::Dropped(dropped))
@@ -198,7 +200,7 @@ pub fn has_something_to_keep(server: &Server) -> bool {
         || [state.check, state.agent].contains(&Switch::Disabled)
 }
 
-/// By its own check.
+/// Whether its own health check has marked it down.
 pub fn is_down(state: &State) -> bool {
     state.operational == Operational::Down && state.check == Switch::Enabled && !state.check_paused
 }
@@ -239,7 +241,7 @@ fn wanted(was: &State, now: &State) -> Setting {
     }
 }
 
-/// The servers whose address DNS deals out among several.
+/// The `server-template` slots, among which DNS distributes addresses in any order.
 fn slots(servers: &[Server]) -> HashSet<&ServerId> {
     let mut by_name = HashMap::<_, Vec<&ServerId>>::new();
     for Server { state, .. } in servers.iter().filter(|server| server.state.fqdn.is_some()) {

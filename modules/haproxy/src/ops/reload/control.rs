@@ -14,7 +14,7 @@ use sluice_sys::wait::Deadline;
 
 use super::sockets::successors;
 use super::validation::complaints;
-use crate::lock::{Held, Locks, Purpose};
+use crate::lock::{Locked, Locks, Purpose};
 use crate::reply::{self, Workers};
 use crate::runtime::{MASTER_PATIENCE, PATIENCE, TRIES_FOR_CERTAINTY, if_answered};
 use crate::{
@@ -23,8 +23,8 @@ use crate::{
 };
 
 const RELOAD: Signal = Signal::SIGUSR2;
-/// A master that is idle for so long after the signal, and has no new worker, has failed to reload.
-const GIVEN_UP_AFTER: Duration = Duration::from_secs(1);
+/// A master that stays idle this long after the signal, without a new worker, has failed to reload.
+const FAILED_AFTER_IDLE: Duration = Duration::from_secs(1);
 /// With a `program`, HAProxy 2.6 never answers a connection that came while it restarted.
 const FIRST_ANSWER: Duration = Duration::from_millis(100);
 
@@ -34,10 +34,10 @@ const SILENT_FAILURE: &str =
 pub struct Instance {
     control: Control,
     pub(super) session: Session,
-    /// The first of those that are to be replaced.
+    /// The first of the workers that the reload will replace.
     pub worker: Rc<Worker>,
-    /// Another task's reload would replace the processes that were found.
-    turn: Cell<Option<[Held; 2]>>,
+    /// The locks that keep another task from reloading, which would replace the processes found here.
+    turn: Cell<Option<[Locked; 2]>>,
 }
 
 enum Control {
@@ -47,10 +47,10 @@ enum Control {
 }
 
 impl Instance {
-    /// `patience` is for other tasks' reloads of this HAProxy. Only the first master counts.
+    /// `patience` is how long to wait for other tasks' reloads of this HAProxy. Only the first master counts.
     pub fn find(Access { sockets, masters, state_file }: Access, patience: Duration) -> Result<Self> {
         let master = masters.into_iter().flatten().next().map(Client::new);
-        // A master does not answer while it reloads, so the task that has the turn also locks its address.
+        // A master cannot be asked for its lock names while it reloads, so a reloading task also locks its address.
         Locks::of_addresses(master.iter().map(Client::address)).await_turn(patience);
         let stats = (sockets.is_some() || master.is_none())
             .then(|| Session::open_as_given(Access { sockets, ..Access::default() }));
@@ -150,14 +150,14 @@ impl Instance {
     pub(super) fn await_handover(&self, old: &[Client], old_pids: &[u32]) -> Result<()> {
         let has_moved =
             |client| matches!(&self.control, Control::Signal(_, now) if !now.borrow().contains(client));
-        let has_let_go = |client| match Client::info(client) {
+        let has_handed_over = |client| match Client::info(client) {
             Err(Fault { cause: Cause::Stale | Cause::Missing, .. }) if has_moved(client) => Ok(true),
             Err(Fault { cause: Cause::WorkerGone, .. }) => Ok(true),
             info => Ok(if_answered(info)?.is_some_and(|info| info.stopping || !old_pids.contains(&info.pid))),
         };
 
         let tries = if matches!(self.control, Control::Signal(..)) { TRIES_FOR_CERTAINTY } else { 1 };
-        let have_let_go = || {
+        let have_handed_over = || {
             // 3.0's master can hang on a question for a worker that has just ended.
             if let Control::Socket(master) = &self.control
                 && let Workers { current, old, .. } = processes(master)?
@@ -165,11 +165,12 @@ impl Instance {
             {
                 return Ok(true);
             }
-            all(old.iter().flat_map(|client| repeat_n(client, tries)), has_let_go)
+            all(old.iter().flat_map(|client| repeat_n(client, tries)), has_handed_over)
         };
         ensure!(
-            Deadline::after(PATIENCE).until(have_let_go)?,
-            "HAProxy has reloaded, but after {PATIENCE:?} the old worker has not stopped taking clients"
+            Deadline::after(PATIENCE).until(have_handed_over)?,
+            "HAProxy has reloaded, but after {PATIENCE:?} the old worker has not stopped taking clients. \
+             Run the task again to restore added servers and stick tables"
         );
         Ok(())
     }
@@ -179,13 +180,14 @@ impl Instance {
         &self,
         old: &[u32],
         deadline: &Deadline,
-        may_have: &mut bool,
+        may_have_reloaded: &mut bool,
     ) -> Result<Vec<Client>> {
         let verdict = match &self.control {
-            Control::Socket(master) => by_command(master, || self.has_ended(), deadline, may_have)?,
+            Control::Socket(master) => by_command(master, || self.has_ended(), deadline, may_have_reloaded)?,
             Control::Signal(master, clients) => {
                 let next = successors(&self.session, &self.worker)?;
-                let verdict = by_signal(master, &next, self.session.clients(), old, deadline, may_have)?;
+                let verdict =
+                    by_signal(master, &next, self.session.clients(), old, deadline, may_have_reloaded)?;
                 if let Some(Ok(_)) = verdict {
                     clients.replace(next);
                 }
@@ -201,7 +203,7 @@ impl Instance {
                 bail!("the reload failed, and the old worker has stopped taking clients:\n{why}")
             }
             Some(Err(why)) => {
-                *may_have = false;
+                *may_have_reloaded = false;
                 bail!("the reload failed, and the old configuration is still in use:\n{why}")
             }
             None => bail!(
@@ -235,10 +237,10 @@ fn by_command(
     master: &Client,
     has_ended: impl Fn() -> bool,
     deadline: &Deadline,
-    may_have: &mut bool,
+    may_have_reloaded: &mut bool,
 ) -> Result<Verdict> {
     let (before, command) = (processes(master)?, Command::new("reload"));
-    *may_have = true;
+    *may_have_reloaded = true;
     // Before 2.7 the master only hangs up.
     let said = match master.send_unframed(std::slice::from_ref(&command), deadline.remaining().max(PATIENCE))
     {
@@ -250,7 +252,7 @@ fn by_command(
     }
     let has_succeeded = said.starts_with(b"Success=1");
     if !has_succeeded && !said.trim_ascii().is_empty() {
-        *may_have = false;
+        *may_have_reloaded = false;
         bail!(master.fault(Cause::refusal(&command, &said)));
     }
     let mut verdict = None;
@@ -287,19 +289,19 @@ fn by_signal(
     old_clients: &[Client],
     old: &[u32],
     deadline: &Deadline,
-    may_have: &mut bool,
+    may_have_reloaded: &mut bool,
 ) -> Result<Verdict> {
     // While it starts, a master ignores the signal.
     let is_idle = || master.awaits_signal(RELOAD as i32);
     ensure!(
         deadline.until(|| anyhow::Ok(is_idle()))?,
-        "HAProxy's master, process {}, stays busy",
+        "HAProxy's master, process {}, stays busy, so nothing was reloaded. See HAProxy's log",
         master.pid
     );
     let before = Vec::from_iter(children(master).chain(old.iter().copied()));
     kill(Pid::from_raw(master.pid as i32), RELOAD)
         .with_context(|| format!("cannot signal HAProxy's master, process {}", master.pid))?;
-    *may_have = true;
+    *may_have_reloaded = true;
     let (mut verdict, mut busy_at) = (None, deadline.elapsed());
     deadline.until(|| {
         ensure!(master.started().is_some(), "no new worker has started");
@@ -313,7 +315,7 @@ fn by_signal(
             verdict = Some(Ok(clients.to_vec()));
         } else if !is_idle() || children(master).any(|pid| !before.contains(&pid)) {
             busy_at = deadline.elapsed();
-        } else if deadline.elapsed() - busy_at > GIVEN_UP_AFTER {
+        } else if deadline.elapsed() - busy_at > FAILED_AFTER_IDLE {
             verdict = Some(Err(SILENT_FAILURE.into()));
         }
         anyhow::Ok(verdict.is_some())
@@ -323,9 +325,9 @@ fn by_signal(
 
 fn all<'a>(
     clients: impl IntoIterator<Item = &'a Client>,
-    holds: impl Fn(&'a Client) -> Result<bool, Fault>,
+    test: impl Fn(&'a Client) -> Result<bool, Fault>,
 ) -> Result<bool, Fault> {
-    clients.into_iter().try_fold(true, |so_far, client| Ok(so_far && holds(client)?))
+    clients.into_iter().try_fold(true, |so_far, client| Ok(so_far && test(client)?))
 }
 
 fn children(master: &Process) -> impl Iterator<Item = u32> {

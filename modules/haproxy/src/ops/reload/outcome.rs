@@ -14,11 +14,11 @@ pub enum Notice {
     Dropped(Vec<ServerId>),
     /// A task has deleted these and the configuration still has them, so they are in maintenance.
     Deleted(Vec<ServerId>),
-    /// The new process began without the state of these, for this long at most.
+    /// The new process ran without these servers' state for at most this long.
     Gap(Vec<ServerId>, Duration),
     /// These slots were out or reweighed, and none has their address now.
     Unplaced(Vec<ServerId>),
-    /// So many entries of stick tables have a key that no command can hold.
+    /// This many stick table entries have a key that cannot be written in a command.
     UnwritableKeys(usize),
     StateFile(Unloaded),
 }
@@ -33,13 +33,13 @@ pub struct Turnover {
 /// Filled in as the work goes, so that it is true after an error too.
 #[derive(Default)]
 pub struct Outcome {
-    /// Also where that is not known.
+    /// True also if HAProxy may have reloaded.
     pub has_reloaded: bool,
     pub workers: Vec<u32>,
     pub turnover: Turnover,
-    /// Those that had something from run time to keep.
+    /// The servers whose run-time settings were carried over.
     pub kept: BTreeSet<ServerId>,
-    /// Those that got traffic before, or are new, and are meant to now.
+    /// The servers that should get traffic now: those that did before, and new ones.
     pub due: BTreeSet<ServerId>,
 }
 

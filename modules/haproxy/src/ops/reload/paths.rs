@@ -41,7 +41,7 @@ fn require_folder(worker: &Worker, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One that exists may be written or handed on, so only a new one needs the right to its folder.
+/// Only a new file needs write access to its folder. An existing one may be reused.
 fn require_place_for_file(worker: &Worker, path: &Path) -> Result<()> {
     let Some((folder, here)) = path.parent().zip(worker.path(path)) else { return Ok(()) };
     require_folder(worker, folder)?;

@@ -40,7 +40,7 @@ impl Plan {
         Ok(Plan { instance, allow_exposure: false, files, notes })
     }
 
-    /// The new one. `None` if it cannot be read from here.
+    /// The configuration that the reload will load. `None` if it cannot be read from here.
     pub(super) fn configuration(&self) -> Option<&Configuration> {
         self.instance.worker.next_configuration().ok()
     }
@@ -86,7 +86,7 @@ impl Plan {
         Ok((saved, servers))
     }
 
-    /// As far as the configuration can be read.
+    /// What the reload would do, as far as the configuration can be read.
     pub fn predict(&self, notices: &mut Vec<Notice>) -> Result<Outcome> {
         let (saved, before) = self.observe(&self.instance.workers()?, false)?;
         let (servers, configuration) = (&before[0], self.configuration());

@@ -15,7 +15,7 @@ const STRICT_LIMITS: [u32; 2] = [2, 3];
 /// The first release that makes a user namespace for its `chroot`.
 const CHROOTS_UNAIDED: [u32; 2] = [3, 4];
 
-/// A sentence for each.
+/// One sentence for each privilege that the master lacks.
 pub fn lacking(worker: &Worker) -> Vec<String> {
     let (Some(running), Ok(next)) = (&worker.running, worker.next_configuration()) else { return Vec::new() };
     let Some(rights) = running.master().as_ref().and_then(Rights::of) else { return Vec::new() };
@@ -54,15 +54,15 @@ fn number_in(worker: &Worker, file: &str, name: &str) -> Option<u32> {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok())
 }
 
-/// A port that it has already is handed on, or came from systemd.
+/// A privileged port that HAProxy must newly bind. One that it already has is inherited, and needs no privilege.
 fn new_privileged_port(running: &Running, next: &Configuration) -> Option<u16> {
     running.worker.shares_namespace("net").filter(|is_ours| *is_ours)?;
     let free_from: u16 = proc::setting("net.ipv4.ip_unprivileged_port_start")?.trim().parse().ok()?;
     let binds = next.binds().into_iter().filter(|bind| !bind.is_udp);
     let ports = binds.filter_map(|bind| bind.ports.split('-').next()?.parse().ok());
     let mut ports = ports.filter(|port| (1..free_from).contains(port)).peekable();
-    let held = ports.peek().map(|_| running.listeners())?;
-    ports.find(|port| held.iter().all(|address| address.port() != *port))
+    let bound = ports.peek().map(|_| running.listeners())?;
+    ports.find(|port| bound.iter().all(|address| address.port() != *port))
 }
 
 /// Each connection takes two descriptors. HAProxy needs a few more, so this refuses only what is sure to fail.

@@ -70,7 +70,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Counts the entries that are left out.
+    /// Fills the new process's stick tables. Returns how many entries were left out.
     fn fill_tables(
         &self,
         client: &Client,
@@ -107,7 +107,7 @@ impl Plan {
         (is_same && direct.lower_level().ok()?.is_none()).then_some(direct)
     }
 
-    /// A server that has been set since stays as it is.
+    /// Finishes the work of a reload task that was killed. A server that has been changed since stays as it is.
     pub(super) fn finish_killed_reload(
         &self,
         mut saved: Saved,
@@ -131,7 +131,7 @@ impl Plan {
             };
             let mut set: HashMap<_, _> = now.servers.iter().filter(is_set).map(|it| (it.id(), it)).collect();
             for server in &mut servers {
-                // Its old number is still what the stick tables hold.
+                // Take only the state: the saved stick tables refer to the server by its old number.
                 set.remove(server.id()).into_iter().for_each(|now| server.state = now.state.clone());
             }
             servers.extend(set.into_values().cloned());

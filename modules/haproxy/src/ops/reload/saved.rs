@@ -32,7 +32,7 @@ pub struct Dumps {
     states: String,
     statistics: String,
     pub tables: Vec<String>,
-    /// Those to fill only if the local peer has not.
+    /// The tables to fill only if the local peer has not done so.
     #[serde(default)]
     pub doubtful_tables: Vec<String>,
 }

@@ -18,7 +18,7 @@ use crate::{Client, Command};
 const SETS_ARRAYS: [u32; 2] = [3, 2];
 /// A new process waits 5 s for its local peer, and 5 s for the others. Until then it may hand nothing on.
 const RESYNC: Duration = Duration::from_secs(12);
-/// The first counts connections to the old process. No command takes the others, which `server_id` stands in for.
+/// `conn_cur` counts connections to the old process. No command sets the other two; `server_id` replaces them.
 const NOT_CARRIED: [&str; 3] = ["conn_cur", "server_key", "server_name"];
 
 #[derive(Default)]
@@ -146,7 +146,7 @@ pub fn dump(client: &Client, table: &Table) -> Result<String> {
     })
 }
 
-/// Sets the entries of a dump that was read at that time, and counts those whose key no command can hold.
+/// Sets the entries of a dump that was read at that time, and counts those whose key cannot be written in a command.
 pub fn fill(
     client: &Client,
     dump: &str,

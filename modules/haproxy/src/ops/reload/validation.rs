@@ -15,7 +15,7 @@ use sluice_sys::wait::Deadline;
 use crate::{Refusal, Running};
 
 const MAX_QUOTED_LINES: usize = 30;
-/// What a master tells itself as it starts again, and what is meant for it alone.
+/// Environment variables that are meant for the master alone, so `haproxy -c` must not get them.
 const MASTERS_OWN: [&str; 5] =
     ["HAPROXY_MWORKER", "HAPROXY_PROCESSES", "HAPROXY_STARTUPLOGS", "HAPROXY_LOAD_SUCCESS", "NOTIFY_SOCKET"];
 
@@ -56,7 +56,7 @@ fn masters_command(running: Option<&Running>) -> Result<Command, &'static str> {
         .ok_or("this user may not look into its master")?;
     // After an upgrade the master starts the new file, at the old one's path.
     let program = PathBuf::from(program.to_string_lossy().trim_end_matches(" (deleted)"));
-    // A service may have a namespace of its own, and yet our files.
+    // A service may have its own mount namespace and still see the same files, so compare the files themselves.
     let is_ours = |path: &PathBuf| {
         let place = |path: PathBuf| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
         running.path(path).and_then(place) == place(folder.join(path))
@@ -71,7 +71,7 @@ fn masters_command(running: Option<&Running>) -> Result<Command, &'static str> {
         .envs(variables.filter(|(name, _)| !MASTERS_OWN.iter().any(|own| name.starts_with(own))));
     command.current_dir(&folder).arg("-c").args(&running.command_line.validating);
     command.arg("--").args(&running.command_line.configuration);
-    // The program and its environment are the master's to choose, so it gets no more rights than that has.
+    // The master's user controls this program and its environment, so run it as that user.
     let (user, group) = master.owner().ok_or(UNSEEN)?;
     if geteuid().as_raw() != user {
         command.uid(user).gid(group);

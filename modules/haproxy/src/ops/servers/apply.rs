@@ -15,11 +15,11 @@ use crate::lock::short_name;
 use crate::ops::state::{self, Agent, End, MustExist, Notice, State, Weight};
 use crate::reply::Switch;
 use crate::runtime::PATIENCE;
-use crate::runtime::server_commands::{self as commands, Hold};
+use crate::runtime::server_commands::{self as commands, Recheck};
 use crate::state_file::StateFiles;
 use crate::{Admin, Cause, Client, Command, Fault, Server, ServerId, Success, patiently};
 
-/// Each reload costs one.
+/// Each reload during the task uses up one attempt.
 const ATTEMPTS: usize = 5;
 
 fn with_weight(weight: u16) -> state::Desired {
@@ -65,7 +65,8 @@ impl Plan {
         errors.any(|error| error.downcast_ref().is_some_and(is_reload))
     }
 
-    /// Another task may have saved the servers that were leaving as out, and the reload has dropped their replacements.
+    /// After a reload that dropped the new servers, puts back the old ones that were being removed. Another task may
+    /// have saved those as out in the state file.
     fn put_back_unless_replaced(&self) -> Result<()> {
         for (client, before, steps) in self.each() {
             let pool = self.pool(client)?;
@@ -75,7 +76,7 @@ impl Plan {
             }
             let put_back = |was: &Server| {
                 let now = now.get(was.id()).filter(|now| was.is_usable() && now.is_taken_out())?;
-                let mut line = commands::change(now, was.setting(), Hold::default());
+                let mut line = commands::change(now, was.setting(), Recheck::default());
                 line.extend((now.state.weight == 0).then(|| commands::set_weight(now, was.state.weight)));
                 Some(line)
             };
@@ -113,7 +114,7 @@ impl Plan {
             })?;
             ensure!(
                 left.is_empty(),
-                "{} did not stay as it was set; HAProxy may have reloaded",
+                "{} did not stay as it was set; HAProxy may have reloaded. Run the task again",
                 listed(left, |it| it)
             );
             pools.push(pool);
@@ -211,7 +212,8 @@ impl Plan {
         staying.chain(&steps.started).any(|id| configuration.server(id) == Ok(None))
     }
 
-    /// Parallel tasks with one list would drain what another has put in MAINT or deleted. Others need not wait.
+    /// Serializes tasks with the same list of servers. Otherwise one would drain what another has put in MAINT or
+    /// deleted.
     fn await_turn_to_remove(&self, deadline: &Deadline) -> Result<Lock> {
         let ids = Vec::from_iter(self.desired.servers.iter().map(|server| &server.id));
         let list = short_name((self.worker.info.pid, &self.desired.backend, ids));

@@ -21,7 +21,8 @@ pub struct Desired {
     /// Moves a server also where requests could then reach an unchecked or an old address.
     pub allows_unsafe_moves: bool,
     pub floor: MinAvailable,
-    /// For the health of the servers that are to be present. `None` waits for those that change, and does not insist.
+    /// Whether to wait for the servers that are to be present. `None` waits only for those that change, and warns at
+    /// the deadline.
     pub awaits_health: Option<bool>,
     /// For the sessions of the servers that are to go.
     pub wait: Wait,

@@ -18,10 +18,10 @@ use crate::runtime::server_commands as commands;
 use crate::{Admin, Client, Command, Server, ServerId};
 
 impl Plan {
-    /// In turn. Each is out until its check passes there.
+    /// Moves the servers one at a time. Each is out until its check passes at the new address.
     pub(super) fn shift(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
         let moved = self.moved();
-        // One of them may have failed at its new address in an earlier task, which stopped there.
+        // Wait for these too: an earlier task may have moved one and stopped when its check failed.
         let mut staying = Vec::from_iter(self.present().filter(|id| !moved.contains(id)).cloned());
         let mut last = None;
         for id in moved {
@@ -72,8 +72,8 @@ impl Plan {
         });
     }
 
-    /// A check that is under way at the old address would vouch for the new one, so DRAIN keeps the server out
-    /// until that has ended, and a mark of its health from then on.
+    /// A check that is under way at the old address would count for the new one. So the server stays in DRAIN until
+    /// that check has ended, and is then marked unhealthy until the next one passes.
     fn shift_one(
         &self,
         client: &Client,
@@ -89,7 +89,7 @@ impl Plan {
         let may_cut = line.is_none_or(|line| line.cuts_when_down != Ok(false));
         let is_spared =
             |now: &Server| may_cut && now.load() > 0 && now.state.operational != Operational::Down;
-        // Only `down` keeps sticky clients away, which DRAIN does not either.
+        // `down` keeps sticky clients away too, unlike `stopping` and DRAIN, but it may cut sessions.
         let mark = |now: &Server| set(if is_spared(now) { "health stopping" } else { "health down" });
         let mut line = Vec::from_iter(drains.then(|| set("state drain")));
         line.extend(is_checked.then(|| mark(server)));
@@ -110,7 +110,8 @@ impl Plan {
             let patience = deadline.remaining().max(MOMENT);
             let now = await_until(patience, &|now| !now.stat.check.in_progress)?.with_context(|| {
                 format!(
-                    "{id} has moved, and stays in drain: a check that may be of its old address has not ended"
+                    "{id} has moved, and stays in drain: a check that may be of its old address has not ended. \
+                     Run the task again to put it back"
                 )
             })?;
             release.push(mark(&now));

@@ -13,7 +13,7 @@ use super::refusals::{foresee_moves, require_no_namesake, require_possible, requ
 use super::steps::{self, Steps};
 use super::{Desired, Settings};
 use crate::added::{self, Template};
-use crate::lock::{Held, Purpose};
+use crate::lock::{Locked, Purpose};
 use crate::notes::Notes;
 use crate::ops::state::{self, End, Notice, State, Wait};
 use crate::reply::Switch;
@@ -21,7 +21,7 @@ use crate::runtime::PATIENCE;
 use crate::state_file::StateFiles;
 use crate::{Admin, Client, Selection, Server, ServerId, Session, Snapshot, Worker, patiently};
 
-/// Idle connections hold a server for a moment after it has entered MAINT, and HAProxy 3 takes one to move it.
+/// Idle connections block deletion for a moment after a server enters MAINT. HAProxy 3 also takes a moment to move one.
 pub const MOMENT: Duration = Duration::from_secs(5);
 
 /// Filled in as the work goes, so that it is true after an error too.
@@ -42,8 +42,9 @@ pub struct Plan {
     pub(super) templates: Vec<Option<Template>>,
     /// The first process.
     pub(super) worker: Rc<Worker>,
-    pub(super) lock: Cell<Option<Held>>,
-    /// As it was given, for the backends of trackers. That in `desired` is a count for this one.
+    pub(super) lock: Cell<Option<Locked>>,
+    /// The floor as the user gave it, for the backends of tracking servers. `desired.floor` is a count for this
+    /// backend.
     pub(super) given_floor: MinAvailable,
     pub(super) clock: &'static dyn Clock,
 }
@@ -87,7 +88,7 @@ impl Plan {
             let (info, mut pool) = (snapshot.info, snapshot.servers);
             pool.retain(|server| server.id().backend == desired.backend);
             require_no_namesake(&pool, &desired)?;
-            // Of the pool as it was, or new servers would raise it.
+            // Count from the pool before the change. Otherwise new servers would raise a percentage floor.
             desired.floor = steps::count_of(floor, &pool, &steps);
             whole.floor = desired.floor;
             let last = steps.check_floor(&pool, &whole)?;

@@ -19,9 +19,9 @@ use crate::{Admin, Client, Command, Name, Refusal, Selection, Server, ServerId, 
 /// The first release with `add server` and `del server` outside experimental mode.
 const SINCE: [u32; 2] = [2, 5];
 /// The first release that reuses a connection only for the address that it goes to.
-const MINDS_ADDRESS: [u32; 2] = [3, 0];
+const REUSES_BY_ADDRESS: [u32; 2] = [3, 0];
 /// A health check counts as a connection in use, and is given this long to end.
-const A_CHECK: Duration = Duration::from_secs(1);
+const CHECK_TIME: Duration = Duration::from_secs(1);
 
 pub fn require_possible(snapshot: &Snapshot, backend: &Name, steps: &Steps) -> Result<()> {
     let backends = Vec::from_iter(
@@ -36,7 +36,7 @@ pub fn require_possible(snapshot: &Snapshot, backend: &Name, steps: &Steps) -> R
     }
     ensure!(
         snapshot.info.is_at_least(SINCE) || (steps.added.is_empty() && steps.removed.is_empty()),
-        "HAProxy {} cannot add or delete servers at run time; 2.5 and later can",
+        "HAProxy {} cannot add or delete servers at run time; 2.5 and later can. Change the configuration and reload",
         snapshot.info.version
     );
     let tracking =
@@ -44,14 +44,15 @@ pub fn require_possible(snapshot: &Snapshot, backend: &Name, steps: &Steps) -> R
     let tracking = Vec::from_iter(tracking.filter(|(_, tracked)| steps.removed.contains(tracked)));
     ensure!(
         tracking.is_empty(),
-        "HAProxy cannot delete a server that is tracked: {}",
+        "HAProxy cannot delete a server that is tracked: {}. Remove that `track` and reload first",
         listed(tracking, |(tracker, tracked)| format!("{tracker} tracks {tracked}"))
     );
     let changing = Selection::Exactly(steps.changes(&snapshot.servers).map(|(id, ..)| id.clone()).collect());
     Ok(Refusal::unless_names_are_distinct(snapshot, &changing)?)
 }
 
-/// Only trying shows that the configuration refers to a server. HAProxy says that before it minds the state.
+/// Only `del server` reveals that the configuration refers to a server. Trying it on a server in service is safe:
+/// HAProxy reports the reference first, and otherwise refuses because of the state.
 pub fn require_deletable(client: &Client, pool: &[Server], removed: &[ServerId]) -> Result<()> {
     let removed = removed.iter().collect::<BTreeSet<_>>();
     let in_service =
@@ -67,7 +68,7 @@ pub fn require_deletable(client: &Client, pool: &[Server], removed: &[ServerId])
     client.change_counting(&trials).context("nothing was changed")
 }
 
-/// What the moves mean beyond the backend's own floor. Changes nothing.
+/// Checks the floor in the backends of servers that track a moving one. Changes nothing.
 pub fn foresee_moves(
     snapshot: &Snapshot,
     moves: &[(ServerId, SocketAddr)],
@@ -95,7 +96,7 @@ pub fn require_safe_moves(
 ) -> Result<()> {
     let (tracking, configuration) = (Tracking::new(&snapshot.servers), worker.next_configuration().ok());
     let reuses_any_connection =
-        !snapshot.info.is_at_least(MINDS_ADDRESS) && !configuration.is_some_and(|it| it.is_tcp_only());
+        !snapshot.info.is_at_least(REUSES_BY_ADDRESS) && !configuration.is_some_and(|it| it.is_tcp_only());
     for (id, address) in moves {
         let Some(server) = snapshot.servers.iter().find(|server| server.id() == id) else { continue };
         let line = configuration.and_then(|it| it.server(id).ok());
@@ -105,7 +106,7 @@ pub fn require_safe_moves(
             let is_unused =
                 || client.query(question.clone(), |it| reply::used_connections(it, id)).map(|it| it == 0);
             let is_busy = server.takes_clients() && server.was_reached_lately();
-            danger = (is_busy || !Deadline::after(A_CHECK).until(is_unused)?).then_some(
+            danger = (is_busy || !Deadline::after(CHECK_TIME).until(is_unused)?).then_some(
                 "before 3.0 HAProxy would go on using the connections that it has to the old address. Disable it \
                  first, or add it under a new name and delete the old one",
             );
@@ -117,7 +118,7 @@ pub fn require_safe_moves(
     Ok(())
 }
 
-/// `line` is `None` where the configuration is unknown, and holds `None` for a server that it lacks. Pure.
+/// `line` is `None` where the configuration is unknown, and `Some(None)` for a server that it lacks. Pure.
 fn danger_of_move(
     server: &Server,
     new: SocketAddr,
@@ -149,7 +150,8 @@ fn danger_of_move(
     }
 }
 
-/// A server that is not there is absent. But `web1.example.org` for `web1` would leave that one serving.
+/// Deleting an unknown server is normally no error. But if the task says `web1.example.org` for `web1`, that would
+/// report ok and leave `web1` serving.
 pub(super) fn require_no_namesake(pool: &[Server], desired: &super::Desired) -> Result<()> {
     let is_short_for =
         |short: &str, long: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));

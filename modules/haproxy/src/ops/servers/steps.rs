@@ -21,7 +21,7 @@ pub struct Steps {
     /// To be enabled: those that are added, and those that a killed task has added.
     pub started: Vec<ServerId>,
     pub moved: Vec<(ServerId, SocketAddr)>,
-    /// Those of them that a killed task has left in DRAIN.
+    /// The moved servers that a killed task has left in DRAIN.
     pub half_moved: Vec<ServerId>,
     pub reweighed: Vec<(ServerId, u16)>,
     pub limited: Vec<(ServerId, u32)>,
@@ -37,12 +37,12 @@ impl Steps {
     ) -> Result<Self, Refusal> {
         let pool = servers.iter().filter(|server| server.id().backend == desired.backend);
         let found: HashMap<&ServerId, &Server> = pool.clone().map(|server| (server.id(), server)).collect();
-        let (mut steps, mut homeless) = (Steps::default(), Vec::new());
+        let (mut steps, mut no_address) = (Steps::default(), Vec::new());
         for Wanted { id, settings } in &desired.servers {
             match (found.get(id), settings) {
                 (None, None) => {}
                 (Some(_), None) => steps.removed.push(id.clone()),
-                (None, Some(Settings { address: None, .. })) => homeless.push(id.clone()),
+                (None, Some(Settings { address: None, .. })) => no_address.push(id.clone()),
                 (None, Some(wanted)) => {
                     steps.added.push((id.clone(), wanted.clone()));
                     steps.started.extend((!wanted.keywords.has("disabled")).then(|| id.clone()));
@@ -61,7 +61,7 @@ impl Steps {
             let listed: HashSet<&ServerId> = desired.servers.iter().map(|wanted| &wanted.id).collect();
             steps.removed.extend(pool.map(Server::id).filter(|id| !listed.contains(id)).cloned());
         }
-        if homeless.is_empty() { Ok(steps) } else { Err(Refusal::NoAddress(homeless)) }
+        if no_address.is_empty() { Ok(steps) } else { Err(Refusal::NoAddress(no_address)) }
     }
 
     pub fn resume_moves(&mut self, servers: &[Server], desired: &Desired, notes: &[Note]) {
@@ -138,7 +138,7 @@ impl Steps {
         pool.iter().filter(move |server| leaving.contains(server.id()))
     }
 
-    /// Takes the new servers for healthy. The count is made again before any server goes.
+    /// Assumes that the new servers will be healthy. The floor is checked again before any server goes.
     pub fn check_floor(&self, pool: &[Server], desired: &Desired) -> Result<Option<LastServer>, Shortfall> {
         let is_coming = |wanted: &&Wanted| {
             wanted.settings.as_ref().is_some_and(|it| it.weight != Some(0) && !it.keywords.has("backup"))
@@ -205,11 +205,11 @@ fn differing<T: PartialEq>(id: &ServerId, wanted: Option<T>, now: Option<T>) -> 
 
 /// Whether it may be one that an earlier task has added, and is still to show that it can serve.
 pub fn is_unproven(Server { stat, .. }: &Server) -> bool {
-    stat.total_sessions == 0 && !stat.has_faltered
+    stat.total_sessions == 0 && !stat.has_failed_check
 }
 
-/// The servers that a killed task has added. Without a note, one that is held out with its check off looks the same
-/// after a reload, but that is in the configuration, and has been so since the process began.
+/// The servers that a killed task has added and not enabled. Without a note, they look like a disabled server with its
+/// check off after a reload. But such a server is in the configuration, and unchanged since the process began.
 pub fn half_added(
     pool: &[Server],
     notes: &[Note],

@@ -19,7 +19,7 @@ fn note(session: &Session, server: &Server) -> Result<Option<PathBuf>> {
     Ok(state_folder().map(|folder| folder.join("agents").join(name)))
 }
 
-/// For the agents that are off now.
+/// For each agent that is off now and has a note, whether it was on before.
 pub fn read<'a>(
     session: &Session,
     servers: impl Iterator<Item = &'a Server>,
@@ -39,7 +39,7 @@ pub fn write<'a>(session: &Session, servers: impl Iterator<Item = &'a Server>) -
         let write =
             |text| note.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&note, text));
         if server.state.agent == Switch::Enabled {
-            // Without the note it is switched on too.
+            // A failure is harmless: without a note, the agent is switched back on anyway.
             let _ = write("on");
         } else if !server.is_taken_out() && !note.exists() {
             write("off").with_context(|| {

@@ -41,7 +41,7 @@ pub enum Leftovers {
 pub enum Agent {
     Unchanged,
     Switched(bool),
-    /// Off while the server is out, and on again afterwards. Where that was noted, it has whether each was on before.
+    /// Off while the server is out, and on again afterwards. The map says whether each agent was on before, if known.
     OffWhileOut(BTreeMap<ServerId, bool>),
 }
 
@@ -68,7 +68,7 @@ pub struct Desired {
     pub prove_health: bool,
     pub wait: Wait,
     pub timeout: Duration,
-    /// Goes ahead where requests could still reach a server that is out, and gives a doubt only a moment to pass.
+    /// Goes ahead where requests could still reach a server that is out, and waits only briefly for an uncertain drain.
     pub allow_exposure: bool,
     /// Fails, before any change if it can, unless it is certain that the servers are drained.
     pub must_be_certain: bool,

@@ -13,7 +13,7 @@ use crate::{Admin, Name, Server, ServerId, Snapshot, is_empty_slot, serving};
 /// The traffic that a task takes away in one process.
 pub struct Loss {
     servers: HashSet<ServerId>,
-    /// Those that lose a server which gets traffic now.
+    /// The backends that lose a server which gets traffic now.
     backends: HashSet<Name>,
     takes_out: bool,
     /// As in [`Desired`].
@@ -56,7 +56,7 @@ impl Loss {
         self.pools(snapshot).filter_map(|pool| check(pool).transpose()).collect()
     }
 
-    /// Where the count of servers says too little.
+    /// Warns where the floor is met only by backups or servers in slowstart, or does not cover a server's traffic.
     pub fn notices(&self, snapshot: &Snapshot, floor: MinAvailable) -> impl Iterator<Item = Notice> {
         let is_weak =
             |server: &&Server| server.stat.backup || server.state.operational == Operational::Starting;

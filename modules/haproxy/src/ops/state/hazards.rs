@@ -38,7 +38,7 @@ impl Hazards {
                 (Some(way), Some(rule)) => {
                     hazards.exposure = Some(Exposure::Forced { backend: id.backend.clone(), way, rule })
                 }
-                // A rule may seldom match, and then there is a quiet moment to wait for.
+                // `use-server` is exempt: its rule may seldom match, so the task can wait for a quiet moment.
                 (Some(way), None)
                     if way != "use-server"
                         && maint_cuts == Some(true)

@@ -9,7 +9,7 @@ use super::process::Process;
 use super::progress::{Entry, Progress};
 use super::{Desired, End, Leftovers, Outcome, ServerOutcome, Sessions};
 use crate::runtime::PATIENCE;
-use crate::runtime::server_commands::{self as commands, Hold};
+use crate::runtime::server_commands::{self as commands, Recheck};
 use crate::state_file::lines;
 use crate::{Admin, Command, Fault, Selection, Server, ServerId, Session, patiently};
 
@@ -128,7 +128,7 @@ impl Instances<'_> {
             if ids.is_empty() {
                 return Ok(round > 0);
             }
-            tolerate_reload(self.processes.iter_mut().try_for_each(|it| it.outlast_grace(self.clock)))?;
+            tolerate_reload(self.processes.iter_mut().try_for_each(|it| it.await_grace_end(self.clock)))?;
             let sent = self.send_weights(&steps).and_then(|()| self.send_states(&steps));
             interruption = tolerate_reload(sent)?;
             self.save_state()?;
@@ -137,7 +137,10 @@ impl Instances<'_> {
             self.observe(&ids)?;
         }
         interruption.map_or(Ok(()), Err)?;
-        bail!("HAProxy reloads faster than the state can be set. Run the task again when it has calmed down")
+        bail!(
+            "HAProxy reloads faster than the state can be set, so some servers may lack it. Run the task \
+             again when the reloads have stopped"
+        )
     }
 
     fn next_steps(&mut self) -> Result<Steps> {
@@ -151,7 +154,7 @@ impl Instances<'_> {
                         .map(|step| (is_tracked_last, (id.clone(), step))),
                 );
             }
-            // Trackers first: what they inherit then holds their traffic until the check has passed.
+            // Trackers first: the state that they inherit then keeps their traffic away until the check has passed.
             steps.sort_by_key(|(last, _)| *last);
             Ok(steps.into_iter().map(|(_, step)| step).collect())
         };
@@ -212,11 +215,12 @@ impl Instances<'_> {
                     process.members.get_mut(id).map_or(0, Member::count_as_cut);
             }
         }
-        let held = ids.iter().filter(|id| self.progress.entry(id).old_sessions > 0);
-        let held: Vec<_> = held.map(|id| latest_state(id, &self.processes, &self.progress).clone()).collect();
-        let held = Vec::from_iter(&held);
-        for master in self.old_workers.masters().filter(|_| !held.is_empty()) {
-            master.cut_old(&held, |id, command| {
+        let in_old_workers = ids.iter().filter(|id| self.progress.entry(id).old_sessions > 0);
+        let in_old_workers: Vec<_> =
+            in_old_workers.map(|id| latest_state(id, &self.processes, &self.progress).clone()).collect();
+        let in_old_workers = Vec::from_iter(&in_old_workers);
+        for master in self.old_workers.masters().filter(|_| !in_old_workers.is_empty()) {
+            master.cut_old(&in_old_workers, |id, command| {
                 self.progress.entry_mut(id).cut += 1;
                 self.progress.commands.push(command);
             })?;
@@ -231,7 +235,10 @@ impl Instances<'_> {
                 let (server, found) = (&member.server, member.found);
                 let weight =
                     (found.weight != server.state.weight).then(|| commands::set_weight(server, found.weight));
-                weight.into_iter().chain(commands::change(server, found, Hold::default())).collect::<Vec<_>>()
+                weight
+                    .into_iter()
+                    .chain(commands::change(server, found, Recheck::default()))
+                    .collect::<Vec<_>>()
             };
             let groups: Vec<_> =
                 process.members.values().map(restore).filter(|group| !group.is_empty()).collect();
@@ -241,7 +248,8 @@ impl Instances<'_> {
         self.save_state()
     }
 
-    /// The file has a held server as down. A reload just before this save has brought that back.
+    /// The state file lists a server that awaits its check as down, and a reload just before this save would have
+    /// restored that. Returns whether there was such a reload.
     pub fn save_state_and_see_a_reload(&mut self) -> Result<bool> {
         let before = self.reloads();
         if !self.processes[0].state_files()?.is_empty() {
@@ -265,11 +273,12 @@ impl Instances<'_> {
             {
                 continue;
             }
-            let held = process.members.iter().filter(|(_, member)| member.held).map(|(id, _)| id).collect();
+            let awaiting_check =
+                process.members.iter().filter(|(_, member)| member.awaits_check).map(|(id, _)| id).collect();
             let worker = process.worker()?;
             let configuration = worker.next_configuration().ok();
             files.save(process.client(), |dump, previous| {
-                Ok(lines::select(dump, previous, &held, configuration))
+                Ok(lines::select(dump, previous, &awaiting_check, configuration))
             })?;
         }
         Ok(())
@@ -306,7 +315,7 @@ impl Instances<'_> {
         Outcome { end, servers, reloaded: self.reloads() > 0, drained, commands: self.progress.commands }
     }
 
-    /// Where processes differ, from one that has not arrived. The sessions are the sum.
+    /// The server's latest state. Where processes differ, from one that is not yet as desired. Sessions are summed.
     fn latest(&self, id: &ServerId) -> Option<Server> {
         let copies = || self.members(id).map(|member| &member.server);
         let lagging = copies().find(|server| server.setting() != self.desired.setting(server));

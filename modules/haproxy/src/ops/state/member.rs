@@ -7,7 +7,7 @@ use super::hazards::Hazards;
 use super::proof::{self, Answer, Leader};
 use super::{Agent, Desired};
 use crate::reply::{Operational, Switch};
-use crate::runtime::server_commands::{self as commands, Hold};
+use crate::runtime::server_commands::{self as commands, Recheck};
 use crate::{Admin, Command, Refusal, Server, ServerId, Setting};
 
 pub struct Member {
@@ -17,10 +17,10 @@ pub struct Member {
     /// Its setting when the task first saw it in this process.
     pub found: Setting,
     /// Whether it must pass a check before it gets traffic.
-    pub held: bool,
+    pub awaits_check: bool,
     /// It stays out until this server, which it tracks, has been checked again.
     pub leader: Option<Leader>,
-    /// It is not healthy until its agent has given this.
+    /// It does not count as healthy until its agent has answered again.
     pub answer: Option<Answer>,
     /// Whether it may go on from DRAIN to MAINT.
     pub released: bool,
@@ -29,7 +29,8 @@ pub struct Member {
     pub cleared_at: Option<(u64, u64)>,
     /// The state that this process has accepted, or was found in.
     accepted: Option<Admin>,
-    /// When it was first seen in DRAIN, and the total of sessions that it could reach unaided.
+    /// When it was first seen in DRAIN, and its total of sessions then, with the queue. Any more are from sticky
+    /// clients.
     drain_began: Option<(Instant, u64)>,
     /// Its arrivals when it was first seen in MAINT, with those that were queued.
     maint_began: Option<u64>,
@@ -52,7 +53,7 @@ impl Member {
         let regains_weight = now.admin_state == Admin::Ready && now.weight == 0 && wanted.weight > 0;
         Member {
             found: now,
-            held: desired.prove_health
+            awaits_check: desired.prove_health
                 && (now.admin_state > wanted.admin_state || now.health != wanted.health || regains_weight),
             leader: None,
             answer: None,
@@ -69,8 +70,8 @@ impl Member {
         }
     }
 
-    /// Takes in the checks of an observation that began at `time`. `intervals` gives a server's health
-    /// check's and agent's.
+    /// Records the check results of an observation that began at `time`. `intervals` gives the intervals of a server's
+    /// health check and agent check.
     pub fn watch_checks(&mut self, time: Instant, intervals: impl Fn(&ServerId) -> [Duration; 2]) {
         if let Some(Leader { server, watch }) = &mut self.leader {
             watch.see(&server.stat.check, time, intervals(server.id())[0]);
@@ -85,14 +86,14 @@ impl Member {
         let server = &self.server;
         server.is_healthy()
             && server.effective_admin() == Admin::Ready
-            && self.answer.as_ref().is_none_or(|answer| answer.is_heard(server))
+            && self.answer.as_ref().is_none_or(|answer| answer.has_arrived(server))
     }
 
-    /// Whether a command is still to come, without which HAProxy would not give it traffic when it is healthy.
+    /// Whether the task must send another command before HAProxy can give this server traffic.
     pub fn needs_the_task(&self) -> bool {
-        let needs_lifting =
-            |it: &Answer| it.may_call_for_lifting(&self.server) || it.calls_for_lifting(&self.server);
-        self.leader.is_some() || self.answer.as_ref().is_some_and(needs_lifting)
+        let needs_clearing =
+            |it: &Answer| it.may_have_to_clear_mark(&self.server) || it.must_clear_mark(&self.server);
+        self.leader.is_some() || self.answer.as_ref().is_some_and(needs_clearing)
     }
 
     pub fn is_out_by_agent(&self) -> bool {
@@ -102,16 +103,16 @@ impl Member {
     /// Decides, before its first commands, whether its agent must answer again.
     fn await_agent(&mut self, desired: &Desired, wanted: Setting) {
         let (server, was_on) = (&self.server, self.server.state.agent == Switch::Enabled);
-        // HAProxy does not wait for an agent that cannot be reached, and one that stayed on has shown that.
+        // HAProxy ignores an unreachable agent. If the agent stayed on, its last result shows whether it is reachable.
         let returns =
-            self.held && wanted.agent == Switch::Enabled && (!was_on || proof::is_reachable(server));
+            self.awaits_check && wanted.agent == Switch::Enabled && (!was_on || proof::is_reachable(server));
         let is_harmless = !server.is_up() || self.with_followers().all(|server| server.load() == 0);
-        let holds = returns && is_harmless;
+        let marks_down = returns && is_harmless;
         let is_switched_on = !was_on && wanted.agent == Switch::Enabled;
-        let excuses_absence = matches!(desired.agent, Agent::OffWhileOut(_));
-        self.answer = (holds || is_switched_on || server.is_held_by_agent()).then(|| Answer {
-            holds,
-            excuses_absence,
+        let is_optional = matches!(desired.agent, Agent::OffWhileOut(_));
+        self.answer = (marks_down || is_switched_on || server.is_down_by_agent()).then(|| Answer {
+            marks_down,
+            is_optional,
             ..Answer::default()
         });
     }
@@ -149,18 +150,23 @@ impl Member {
         if self.accepted == Some(wanted.admin_state) && now != wanted {
             return Err(Refusal::Overruled { server: self.server.id().clone(), wanted, found: now });
         }
-        let agent = is_first && self.answer.as_ref().is_some_and(|answer| answer.holds);
+        let agent = is_first && self.answer.as_ref().is_some_and(|answer| answer.marks_down);
         let mut step = Step {
             wanted,
             weight: (now.weight != wanted.weight).then(|| commands::set_weight(&self.server, wanted.weight)),
-            commands: commands::change(&self.server, wanted, Hold { check: self.held && is_first, agent }),
+            commands: commands::change(
+                &self.server,
+                wanted,
+                Recheck { check: self.awaits_check && is_first, agent },
+            ),
         };
-        // Until it is off, the agent can set the weight again. Until the server is held, its weight brings traffic.
-        if (wanted.weight == 0 && now.agent != wanted.agent) || (self.held && now.weight == 0) {
+        // Send the weight last: an agent that is still on could overwrite it, and a server that is not yet marked
+        // unhealthy would get traffic from it.
+        if (wanted.weight == 0 && now.agent != wanted.agent) || (self.awaits_check && now.weight == 0) {
             step.commands.extend(step.weight.take());
         }
-        if self.answer.as_ref().is_some_and(|answer| answer.calls_for_lifting(&self.server)) {
-            step.commands.extend(commands::lift_agent_hold(&self.server));
+        if self.answer.as_ref().is_some_and(|answer| answer.must_clear_mark(&self.server)) {
+            step.commands.extend(commands::clear_agent_mark(&self.server));
         }
         if step.weight.is_none() && step.commands.is_empty() {
             self.accept(wanted);
@@ -196,8 +202,8 @@ impl Member {
         (total > reachable).then_some(began)
     }
 
-    /// Only MAINT stops sticky clients. It is as safe as it will get once the sessions from before
-    /// the drain have ended. `oldest` has the age of each server's oldest session.
+    /// Only MAINT stops sticky clients, so allow it once the sessions from before the drain have ended. `oldest` has
+    /// the age of each server's oldest session.
     pub fn release_if_only_sticky(&mut self, oldest: &HashMap<ServerId, Duration>, time: Instant) {
         if let Some(began) = self.sticky_since() {
             let all_young =
@@ -216,7 +222,7 @@ impl Member {
         }
     }
 
-    /// Open, and so far.
+    /// The open sessions and the total, including those of its trackers.
     pub fn session_counts(&self) -> (u64, u64) {
         let add = |(open, total), it: &Server| (open + it.stat.sessions, total + it.stat.total_sessions);
         self.with_followers().fold((0, 0), add)

@@ -11,7 +11,7 @@ use crate::{Misses, Name, Server, ServerId};
 pub enum Notice {
     NotFound(Misses),
     LastServers(Vec<LastServer>),
-    /// The floor holds in these backends only by servers that may not do a full server's work.
+    /// These backends meet the floor only with servers that may not do a full server's work.
     ThinFloor(Vec<Thin>),
     /// These have weight 0 in the configuration and get requests all the same, which the floor does not count.
     OutsideFloor(Vec<ServerId>),
@@ -31,11 +31,11 @@ pub enum Notice {
     StillOut(Vec<Server>),
     /// Enabled while their health check is off or paused.
     Unchecked(Vec<ServerId>),
-    /// The wait ended after so long with these left.
+    /// The wait ended after this long, with these sessions left.
     WentOn(Duration, Vec<Sessions>),
     /// There may be old workers whose sessions cannot be counted.
     HiddenOldWorkers(Hidden),
-    /// Old workers have so many clients that may yet be given any server.
+    /// Old workers have this many clients that may yet be given any server.
     IdleClients(u64),
     /// These sessions were to be cut, and are in old processes that no master socket reaches.
     Uncut(Vec<Sessions>),

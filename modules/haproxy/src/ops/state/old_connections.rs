@@ -17,7 +17,7 @@ pub struct OldConnections {
     pub unreadable: Vec<u32>,
     /// Where their outgoing connections lead.
     targets: Vec<SocketAddr>,
-    /// Where anyone's connections lead in the unreadable ones' network. `None` stands for anywhere.
+    /// The targets of all connections in the unreadable processes' network namespace. `None` stands for anywhere.
     possible_targets: Vec<Option<SocketAddr>>,
     /// Their clients that may yet be given a server. A process that still listens counts as having one more.
     pub undecided_clients: u64,
@@ -32,7 +32,7 @@ impl OldConnections {
         let mut found = OldConnections::default();
         let mut table: Option<(Option<_>, Vec<Socket>)> = None;
         for process in processes {
-            let sockets = process.sockets(usize::MAX).and_then(|held| {
+            let sockets = process.sockets(usize::MAX).and_then(|inodes| {
                 let namespace = process.namespace("net");
                 if table.as_ref().is_none_or(|(read_in, _)| *read_in != namespace) {
                     // A table that changes while it is read can skip a line, so it is read twice.
@@ -41,17 +41,17 @@ impl OldConnections {
                     sockets.dedup_by_key(|socket| socket.inode);
                     table = Some((namespace, sockets));
                 }
-                Ok(held)
+                Ok(inodes)
             });
             match (sockets, &table) {
-                (Ok(held), Some((_, table))) => {
+                (Ok(inodes), Some((_, table))) => {
                     found.counted.push(process.pid);
-                    found.add(table, is_tcp_only(), |inode| held.contains(&inode));
+                    found.add(table, is_tcp_only(), |inode| inodes.contains(&inode));
                 }
                 _ => found.unreadable.extend(process.started().map(|_| process.pid)),
             }
         }
-        // Anyone may read the table. It only does not say whose a connection is.
+        // Any user may read the socket table, but it does not say which process owns a connection.
         match found.unreadable.first().map(|pid| tcp::all(*pid)) {
             Some(Ok(table)) => {
                 let open = table.iter().filter(|socket| !socket.listens && socket.inode != 0);
@@ -63,12 +63,12 @@ impl OldConnections {
         found
     }
 
-    fn add(&mut self, table: &[Socket], is_tcp_only: bool, is_held: impl Fn(u32) -> bool) {
+    fn add(&mut self, table: &[Socket], is_tcp_only: bool, is_own: impl Fn(u32) -> bool) {
         let served: HashSet<u16> = table.iter().filter(|s| s.listens).map(|s| s.local.port()).collect();
-        let connections = table.iter().filter(|socket| !socket.listens && is_held(socket.inode));
+        let connections = table.iter().filter(|socket| !socket.listens && is_own(socket.inode));
         let (clients, outgoing): (Vec<&Socket>, Vec<_>) =
             connections.partition(|socket| served.contains(&socket.local.port()));
-        let accepts = table.iter().any(|socket| socket.listens && is_held(socket.inode));
+        let accepts = table.iter().any(|socket| socket.listens && is_own(socket.inode));
         let decided = if is_tcp_only { outgoing.len() } else { 0 };
         self.undecided_clients += clients.len().saturating_sub(decided) as u64 + u64::from(accepts);
         self.targets.extend(outgoing.iter().map(|socket| socket.remote));

@@ -21,11 +21,11 @@ const MASTER_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct OldWorkers {
-    /// By the user, or by a process that cannot be seen from here.
+    /// Named by the user, or by a worker whose process cannot be seen from here.
     given: Vec<Master>,
     /// By the master's pid on this host. `None` for one that has no socket which we can use.
     found: BTreeMap<u32, Option<Master>>,
-    /// By the place of the current process.
+    /// By the index of the current process.
     families: BTreeMap<usize, Family>,
     /// Of the old processes that no master reaches.
     connections: OldConnections,
@@ -203,7 +203,7 @@ pub fn latest_state<'a>(id: &ServerId, processes: &'a [Process], progress: &'a P
     member.map_or_else(|| &progress.entry(id).before.state, |member| &member.server.state)
 }
 
-/// Adds what a master's old workers hold, and returns its current workers.
+/// Adds what a master's old workers have, and returns its current workers.
 fn count(
     master: &mut Master,
     processes: &[Process],

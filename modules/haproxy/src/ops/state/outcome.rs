@@ -43,7 +43,7 @@ pub struct ServerOutcome {
     /// `None` for a server that has left the configuration.
     pub after: Option<Server>,
     pub waited: Duration,
-    /// `None` if a process that cannot be seen may hold some.
+    /// `None` if a process that cannot be seen may have some.
     pub sessions_left: Option<u64>,
     pub sessions_cut: u64,
 }

@@ -11,7 +11,7 @@ use super::progress::Progress;
 use super::{
     Agent, Desired, End, Leftovers, MustExist, Notice, Outcome, Wait, agent_notes, preflight, waiting,
 };
-use crate::lock::{Held, Purpose};
+use crate::lock::{Locked, Purpose};
 use crate::runtime::PATIENCE;
 use crate::{Admin, Misses, Refusal, Selection, Server, ServerId, Session, Setting, Snapshot, patiently};
 
@@ -20,8 +20,8 @@ pub struct Plan<'a> {
     instances: Instances<'a>,
     /// One for each process.
     losses: Vec<(Loss, Snapshot)>,
-    /// Held from the count of servers until they are out.
-    lock: Option<Held>,
+    /// The floor's lock, kept from counting the servers until they are out.
+    lock: Option<Locked>,
 }
 
 impl<'a> Plan<'a> {
@@ -173,7 +173,8 @@ impl<'a> Plan<'a> {
         let is_empty = all_seen && !ids.is_empty() && ids.iter().all(|id| instances.is_empty(id));
         let in_doubt = notices[earlier..].iter().any(Notice::casts_doubt_on_drain);
         let drained = matches!(end, Ok(End::Reached)) && counts_sessions && is_empty && !in_doubt;
-        // Requests that keep arriving are no matter of waiting longer, so they fail a task that nobody told to wait too.
+        // Waiting longer would not stop requests that keep arriving, so they fail the task even without
+        // `must_be_certain`.
         let is_reached = notices[earlier..].iter().any(|it| matches!(it, Notice::StillReached(_)));
         let Desired { must_be_certain, allow_exposure, .. } = instances.desired;
         if matches!(end, Ok(End::Reached)) && in_doubt && !allow_exposure && (must_be_certain || is_reached) {
@@ -185,7 +186,7 @@ impl<'a> Plan<'a> {
     fn carry_out(&mut self, notices: &mut Vec<Notice>) -> Result<End> {
         let desired = self.instances.desired.clone();
         let deadline = Deadline::on(self.instances.clock, desired.timeout);
-        // Mends the file on a rerun.
+        // If an earlier task was killed before it saved the state file, this repairs the file.
         self.instances.save_state()?;
         if matches!(desired.agent, Agent::OffWhileOut(_)) && desired.stops_traffic() {
             agent_notes::write(&self.instances.session, self.instances.servers())?;
@@ -230,7 +231,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// The lock holds on one machine. A task on another may have counted at the same moment.
+    /// Checks the floor again after the change. The lock covers only this machine, and a task on another may have
+    /// counted at the same moment.
     fn recount(&mut self) -> Result<()> {
         for (process, (loss, snapshot)) in
             self.instances.processes.iter().zip(&mut self.losses).filter(|(_, it)| !it.0.is_empty())

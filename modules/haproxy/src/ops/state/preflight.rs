@@ -56,7 +56,7 @@ pub(super) fn exposure(instances: &Instances, first: &Snapshot) -> Option<Exposu
         && desired.wait == Wait::Empty
         && instances.old_workers.hidden() == Some(Hidden::OutOfSight);
     let configured = members.filter_map(|member| member.hazards.exposure.as_ref()).find(applies).cloned();
-    // Whoever names backends means only those.
+    // A task that names backends means only those, so the same address in another backend is fine.
     let twin = matches!(instances.selection, Selection::Named { backends: None, .. })
         .then(|| Exposure::of_twin(first, |server| instances.selection.picks(server)));
     configured.or(unreached).or(is_unseen.then_some(Exposure::OutOfSight)).or(twin.flatten())
@@ -109,7 +109,7 @@ pub(super) fn notices_before(instances: &Instances, notices: &mut Vec<Notice>) -
 }
 
 pub(super) fn notices_after_enabling(instances: &Instances, notices: &mut Vec<Notice>) {
-    // What an agent says while a server comes back is for the wait that follows.
+    // A server that its agent keeps out while it comes back is left to the wait for health.
     let members = instances.processes.iter().flat_map(|process| process.members.values());
     let by_agent = members.filter(|it| instances.desired.prove_health && it.is_out_by_agent());
     let by_agent: HashSet<&ServerId> = by_agent.flat_map(Member::with_followers).map(Server::id).collect();

@@ -27,7 +27,7 @@ const LONGEST_GRACE: Duration = Duration::from_secs(300);
 
 pub struct Process {
     session: Session,
-    /// Among the session's clients.
+    /// Its index among the session's clients.
     place: usize,
     pub info: Info,
     pub members: BTreeMap<ServerId, Member>,
@@ -79,7 +79,7 @@ impl Process {
     }
 
     /// During a `grace` the old worker still answers on the stats socket, and a change sent to it is lost.
-    pub fn outlast_grace(&mut self, clock: &dyn Clock) -> Result<(), Fault> {
+    pub fn await_grace_end(&mut self, clock: &dyn Clock) -> Result<(), Fault> {
         let worker = self.worker()?;
         if let Ok(Some(grace)) = worker.next_configuration().and_then(|it| it.grace())
             && self.past_grace.replace(self.reloads) != Some(self.reloads)
@@ -103,7 +103,7 @@ impl Process {
         } else {
             longest
         };
-        // Files that have changed may still have the intervals that the process runs with.
+        // If the files have changed, the process may run with other intervals, so assume at least the guess.
         let least = if worker.configuration().is_ok() { Duration::ZERO } else { guess };
         let intervals = |id: &ServerId| match worker.next_configuration().and_then(|it| it.server(id)) {
             Ok(Some(line)) => {
@@ -187,7 +187,8 @@ impl Process {
         let is_awaited = desired.prove_health && desired.wait == Wait::Healthy;
         for (id, member) in &mut members {
             // A new process calls every server up until it has checked it.
-            member.held |= self.members.get(id).is_some_and(|was| (was.held || is_awaited) && !was.is_back());
+            member.awaits_check |=
+                self.members.get(id).is_some_and(|was| (was.awaits_check || is_awaited) && !was.is_back());
         }
         self.members = members;
         self.reloads += 1;
@@ -265,7 +266,7 @@ fn members(
                 worker.configuration().is_ok(),
             );
         }
-        if member.held && desired.enables() && server.state.admin != Admin::Ready {
+        if member.awaits_check && desired.enables() && server.state.admin != Admin::Ready {
             member.leader = tracking.leader(server).and_then(Leader::new);
         }
         (server.id().clone(), member)

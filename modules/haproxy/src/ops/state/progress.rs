@@ -19,9 +19,9 @@ pub struct Entry {
     /// Where processes differ, from the first that needs a change. The sessions are the sum.
     pub before: Server,
     pub old_sessions: u64,
-    /// Those of them that only the kernel shows, and that no command can cut.
+    /// The old sessions that only the kernel shows, and that no command can cut.
     pub out_of_reach: u64,
-    /// Of the servers that track it.
+    /// The old sessions of the servers that track it.
     pub old_tracker_sessions: u64,
     pub cut: u64,
     /// When the wait for it ended.

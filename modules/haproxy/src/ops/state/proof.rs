@@ -1,4 +1,4 @@
-//! The checks and agents that must answer again before a server gets traffic again, where HAProxy would go by an old result. Pure.
+//! Waits for new results of checks and agents before a server gets traffic, where HAProxy would use old ones. Pure.
 
 use std::time::{Duration, Instant};
 
@@ -38,18 +38,18 @@ pub struct Leader {
 }
 
 impl Leader {
-    /// `None` unless HAProxy would let a tracker's traffic in on this server's word.
+    /// `None` unless this server's last result would let a tracker get traffic at once.
     pub fn new(server: &Server) -> Option<Self> {
-        vouches(server).then(|| Leader { server: server.clone(), watch: Watch::default() })
+        lets_trackers_in(server).then(|| Leader { server: server.clone(), watch: Watch::default() })
     }
 
-    /// Whether its word can be taken now: it has passed anew, or keeps its trackers out by itself.
+    /// Whether the tracker can be enabled: this server has passed a new check, or its state keeps trackers out anyway.
     pub fn is_current(&self) -> bool {
-        !vouches(&self.server) || (self.watch.has_run && self.server.is_healthy())
+        !lets_trackers_in(&self.server) || (self.watch.has_run && self.server.is_healthy())
     }
 }
 
-fn vouches(server: &Server) -> bool {
+fn lets_trackers_in(server: &Server) -> bool {
     server.is_up() && server.effective_admin() == Admin::Ready && server.has_running_check()
 }
 
@@ -57,34 +57,32 @@ fn vouches(server: &Server) -> bool {
 #[derive(Default)]
 pub struct Answer {
     pub watch: Watch,
-    /// Whether the server is marked down in the agent's name meanwhile, which its next `up` undoes.
-    pub holds: bool,
-    /// Whether to go on without an agent that cannot be reached, as HAProxy would have had it stayed on.
-    pub excuses_absence: bool,
+    /// Whether the task marks the server down meanwhile, with `agent down`. The agent's next `up` clears that mark.
+    pub marks_down: bool,
+    /// Whether to go on if the agent is unreachable, as HAProxy does with an agent that was never switched off.
+    pub is_optional: bool,
 }
 
 impl Answer {
-    pub fn is_heard(&self, server: &Server) -> bool {
-        let is_fresh = self.holds || (self.watch.has_run && is_reachable(server)) || self.is_excused(server);
-        server.state.agent != Switch::Enabled || (is_fresh && !server.is_held_by_agent())
+    pub fn has_arrived(&self, server: &Server) -> bool {
+        let is_fresh =
+            self.marks_down || (self.watch.has_run && is_reachable(server)) || self.can_skip_agent(server);
+        server.state.agent != Switch::Enabled || (is_fresh && !server.is_down_by_agent())
     }
 
-    /// An agent that never says `up` would leave the mark for good, so the task lifts it.
-    pub fn calls_for_lifting(&self, server: &Server) -> bool {
+    /// An agent that never says `up` would leave the server marked down for good, so the task clears the mark.
+    pub fn must_clear_mark(&self, server: &Server) -> bool {
         let is_neutral = self.watch.has_run && server.stat.agent.status == NEUTRAL;
-        server.is_held_by_agent() && (is_neutral || self.is_excused(server))
+        server.is_down_by_agent() && (is_neutral || self.can_skip_agent(server))
     }
 
-    fn is_excused(&self, server: &Server) -> bool {
-        self.excuses_absence
-            && self.watch.has_run
-            && !is_reachable(server)
-            && server.stat.agent.status != NOT_RUN
+    fn can_skip_agent(&self, server: &Server) -> bool {
+        self.is_optional && self.watch.has_run && !is_reachable(server) && server.stat.agent.status != NOT_RUN
     }
 
-    /// Whether an answer that calls for that may be about to come.
-    pub fn may_call_for_lifting(&self, server: &Server) -> bool {
-        server.is_held_by_agent()
+    /// Whether the agent's next answer may make `must_clear_mark` true.
+    pub fn may_have_to_clear_mark(&self, server: &Server) -> bool {
+        server.is_down_by_agent()
             && !self.watch.has_run
             && !UP_OR_DOWN.contains(&server.stat.agent.status.as_str())
     }

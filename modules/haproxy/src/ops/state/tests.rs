@@ -10,7 +10,7 @@ use sluice_sys::wait::{Clock, Deadline};
 use super::floor::Loss;
 use super::member::Member;
 use super::proof::Leader;
-use super::waiting::is_last_call;
+use super::waiting::must_stop_sticky_clients;
 use super::{Agent, Desired, Leftovers, State, Wait, Weight};
 use crate::Admin::{self, Drain, Maint, Ready};
 use crate::reply::{Info, Operational, Switch};
@@ -91,7 +91,7 @@ fn checks_and_weights_change_in_a_safe_order() {
             "enable health; enable server; enable agent",
         ),
         (checks(Maint, none, none), switching(true, proven(Ready)), "enable server"),
-        // Held down, a server without a running check would stay down for good.
+        // Marked down, a server without a running check would stay down for good.
         (checks(Maint, off, none), proven(Ready), "enable server"),
         (server("s", Ready), weighing(Weight::Percent(55)), "set weight 5"),
         (server("s", Ready), weighing(Weight::Percent(9000)), "set weight 256"),
@@ -103,7 +103,7 @@ fn checks_and_weights_change_in_a_safe_order() {
 }
 
 #[test]
-fn a_server_is_held_for_its_agents_next_answer_where_that_cuts_nothing() {
+fn a_server_stays_down_for_its_agents_next_answer_where_that_cuts_nothing() {
     let (on, off) = (Switch::Enabled, Switch::Disabled);
     for (admin, agent, last, sessions, expected) in [
         (Maint, off, "", 1, "state drain; health down; enable agent; agent down; enable server"),
@@ -124,9 +124,9 @@ fn a_server_is_held_for_its_agents_next_answer_where_that_cuts_nothing() {
 }
 
 #[test]
-fn a_hold_is_lifted_by_a_new_answer_that_is_neither_up_nor_down() {
+fn the_down_mark_is_cleared_by_a_new_answer_that_is_neither_up_nor_down() {
     let wrapped = "state drain; agent up; health down; state ready";
-    // The agent's result at first and so many seconds later, whether the health check has passed, and what is sent.
+    // The agent's first result, seconds until the next, that result, whether the health check has passed, what is sent.
     for (first, elapsed, then, passed, expected) in [
         ("CHECKED", 2, "CHECKED", true, ""),
         ("CHECKED", 3, "CHECKED", true, "agent up"),
@@ -217,7 +217,7 @@ fn sticky_clients_are_stopped_once_the_sessions_from_before_the_drain_have_ended
 }
 
 #[test]
-fn sticky_clients_get_a_last_call_only_before_a_deadline_that_would_harm_them() {
+fn sticky_clients_are_stopped_early_only_before_a_deadline_that_would_harm_them() {
     use Leftovers::{Cut, GoOn, Spare};
     for (timeout, elapsed, leftovers, expected) in [
         (60, 54, Cut, false),
@@ -230,7 +230,11 @@ fn sticky_clients_get_a_last_call_only_before_a_deadline_that_would_harm_them() 
         let clock = FakeClock::default();
         let deadline = Deadline::on(&clock, timeout * SECOND);
         clock.sleep(elapsed * SECOND);
-        assert_eq!(is_last_call(&deadline, leftovers), expected, "{timeout} {elapsed} {leftovers:?}");
+        assert_eq!(
+            must_stop_sticky_clients(&deadline, leftovers),
+            expected,
+            "{timeout} {elapsed} {leftovers:?}"
+        );
     }
 }
 
@@ -245,7 +249,7 @@ fn a_state_that_was_accepted_and_then_undone_is_not_fought_over() {
 
 #[test]
 fn an_empty_server_is_watched_only_if_requests_have_lately_passed_the_balancing() {
-    // Of ten sessions so many were balanced; then so many arrive, and the last began so long ago.
+    // The state, how many of ten sessions were balanced, how many more arrive, and seconds since the last began.
     for (admin, balanced, arrived, idle, expected) in [
         (Drain, 10, 0, 0, false),
         (Drain, 9, 0, 0, true),

@@ -19,14 +19,14 @@ const CUT_TIMEOUT: Duration = Duration::from_secs(5);
 const CUT_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// The time left to sticky clients' last requests when the deadline would cut them.
 const STICKY_MARGIN: Duration = Duration::from_secs(5);
-/// A client that connected just before a reload speaks within this time. An idle one may never.
+/// A client that connected just before a reload sends its request within this time. An idle one may never.
 const UNDECIDED_GRACE: Duration = Duration::from_secs(1);
 /// A new process asks DNS at once, and again after a second by default.
 const SLOT_GRACE: Duration = Duration::from_secs(3);
 
-/// While a server is busy, a cheap question at this pace tells when its last session ends, or HAProxy reloads.
+/// While a server is busy, a cheap query at this interval detects the end of its last session, or a reload.
 const BUSY_PAUSE: Duration = Duration::from_millis(40);
-/// All else is then observed only at this one.
+/// Meanwhile a full observation runs only at this interval.
 const BUSY_OBSERVATION_PAUSE: Duration = Duration::from_millis(400);
 
 /// For a caller that does not wait: stays only until HAProxy can do the rest by itself.
@@ -38,7 +38,8 @@ pub fn until_left_to_haproxy(instances: &mut Instances) -> Result<End> {
     Ok(End::Reached)
 }
 
-/// Only an operator ends what is inherited, so waiting would not help, unless it comes from one of the task's own.
+/// The servers that inherit DRAIN or MAINT from a tracked server. Waiting does not help, unless this task is putting
+/// that server back too.
 fn blocked<'a>(instances: &'a Instances) -> impl Iterator<Item = &'a Server> {
     let members = instances.processes.iter().flat_map(|process| process.members.values());
     let still_out = members.filter(|member| member.server.state.admin != Admin::Ready);
@@ -60,7 +61,7 @@ pub fn until_healthy(instances: &mut Instances, deadline: &Deadline) -> Result<E
 }
 
 /// Whether it is time to stop sticky clients, so that their last requests end before the deadline does.
-pub fn is_last_call(deadline: &Deadline, leftovers: Leftovers) -> bool {
+pub fn must_stop_sticky_clients(deadline: &Deadline, leftovers: Leftovers) -> bool {
     leftovers == Leftovers::Cut && deadline.remaining() <= STICKY_MARGIN.min(deadline.budget() / 2)
 }
 
@@ -69,7 +70,7 @@ pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut
         instances.is_empty(id) && instances.members(id).all(|member| member.released)
     };
     let stop_sticky_clients = |instances: &mut Instances| {
-        if is_last_call(deadline, instances.desired.leftovers) {
+        if must_stop_sticky_clients(deadline, instances.desired.leftovers) {
             instances.all_members().for_each(|member| member.released |= member.sticky_since().is_some());
         }
         instances.clear_stick_tables()?;
@@ -98,7 +99,7 @@ pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut
     let left = pending.iter().map(|id| instances.sessions(id)).collect();
     let cuts = instances.desired.leftovers == Leftovers::Cut;
     let goes_on = |member: &Member| cuts || member.released || member.hazards.maint_cuts == Some(false);
-    // Such a server is not out of rotation.
+    // A server that stays in DRAIN and still gets sticky clients is not out of rotation.
     let is_reached = |member: &Member| {
         !goes_on(member) && member.sticky_since().is_some() && member.server.was_reached_lately()
     };
@@ -114,7 +115,7 @@ pub fn until_empty(instances: &mut Instances, deadline: &Deadline, notices: &mut
 }
 
 enum Settled {
-    /// With so many idle clients in old workers.
+    /// With the number of idle clients in old workers.
     Quiet(u64),
     /// Sessions have come back, and are to be waited for.
     Busy,
@@ -127,11 +128,11 @@ fn settle(
     deadline: &Deadline,
     done: impl Fn(&Instances, &ServerId) -> bool,
 ) -> Result<Settled> {
-    let (began, outwaits) = (deadline.elapsed(), !instances.desired.allow_exposure);
+    let (began, waits_until_certain) = (deadline.elapsed(), !instances.desired.allow_exposure);
     instances.all_members().for_each(Member::count_arrivals_from_now);
     let (mut settled, mut is_first, mut last_connection) = (Settled::Quiet(0), true, began);
     deadline.until(|| {
-        // Clients are counted first: one that speaks in between then shows as a session.
+        // Count idle clients first: one that sends a request in between then shows as a session.
         let idle_clients = instances.old_workers.undecided_clients()?;
         // A sticky request may have come between the last observation and the clearing of its entry.
         instances.clear_stick_tables()?;
@@ -150,7 +151,7 @@ fn settle(
             expecting.iter().filter(|it| it.has_arrivals()).map(|it| it.server.clone()).collect();
         if !reached.is_empty() {
             settled = Settled::StillReached(reached);
-            return anyhow::Ok(!outwaits);
+            return anyhow::Ok(!waits_until_certain);
         }
         let is_cleared =
             instances.processes.iter().flat_map(|it| it.members.values()).all(Member::is_cleared);
@@ -160,7 +161,7 @@ fn settle(
         }
         settled = Settled::Quiet(idle_clients);
         let waits_for_clients =
-            idle_clients > 0 && (outwaits || deadline.elapsed() < began + UNDECIDED_GRACE);
+            idle_clients > 0 && (waits_until_certain || deadline.elapsed() < began + UNDECIDED_GRACE);
         if instances
             .progress
             .entries
@@ -172,8 +173,10 @@ fn settle(
         let waits_for_processes = match instances.old_workers.hidden() {
             None | Some(Hidden::OutOfSight) => false,
             Some(Hidden::NoAddress(_)) => true,
-            // They may be busy with other servers for hours.
-            Some(Hidden::Unreadable(_)) => outwaits || deadline.elapsed() < last_connection + UNDECIDED_GRACE,
+            // Old processes may be busy with other servers for hours, so their mere presence delays only a strict wait.
+            Some(Hidden::Unreadable(_)) => {
+                waits_until_certain || deadline.elapsed() < last_connection + UNDECIDED_GRACE
+            }
         };
         let waits_for_slots =
             instances.unplaced().next().is_some() && deadline.elapsed() < began + SLOT_GRACE;
@@ -216,8 +219,8 @@ pub fn cut(instances: &mut Instances, notices: &mut Vec<Notice>) -> Result<End> 
 /// Waits until every server is `done`, and returns those that are not. `review` runs after each
 /// observation, and says whether waiting is still of use.
 ///
-/// While one server is not done, the wait is not. So a poll asks about a single server, each in
-/// turn, and about the others only when that one has moved.
+/// One pending server is enough to keep waiting. So each poll asks about a single server, in turn, and about the others
+/// only when that one has changed.
 fn until(
     instances: &mut Instances,
     deadline: &Deadline,

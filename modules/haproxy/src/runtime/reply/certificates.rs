@@ -11,7 +11,7 @@ const MONTHS: [&str; 12] =
 #[derive(Debug, Default)]
 pub struct Store {
     pub names: Vec<String>,
-    /// HAProxy 2.2 holds `NAME.rsa` and `NAME.ecdsa` as one, and shows nothing of it.
+    /// HAProxy 2.2 loads `NAME.rsa` and `NAME.ecdsa` as one, and shows nothing of it.
     pub bundles: Vec<String>,
     /// The one whose change has been begun and not committed.
     pub transaction: Option<String>,
@@ -62,7 +62,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// A store that holds nothing yet.
+    /// A store that contains nothing yet.
     pub fn is_empty(&self) -> bool {
         self.serial.is_empty()
     }
@@ -77,7 +77,7 @@ fn fields<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
     text.lines().filter_map(move |line| line.trim_start().strip_prefix(key)?.strip_prefix(": "))
 }
 
-/// The reply about one file, in a part for each thing that it holds.
+/// The reply about one file, in a part for each thing that it contains.
 fn parts<T>(command: &str, reply: &[u8], parse: fn(&str) -> T) -> Result<Vec<T>> {
     let text = text(reply);
     fields(&text, "Status").next().ok_or_else(|| unexpected(command, reply))?;

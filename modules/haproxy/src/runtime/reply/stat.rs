@@ -34,7 +34,7 @@ pub struct Stat {
     /// Since its state last changed.
     pub unchanged_seconds: u32,
     /// Whether a check has failed while it was up.
-    pub has_faltered: bool,
+    pub has_failed_check: bool,
     /// The effective weight, which is low during slowstart.
     pub weight: u64,
     /// 0 for none.
@@ -76,12 +76,12 @@ impl Probe {
 }
 
 impl Stat {
-    /// The sessions that were sent to it. A retry adds to the total, and is none.
+    /// The sessions that were sent to it, without the retries that HAProxy counts in the total.
     pub fn arrivals(&self) -> u64 {
         self.total_sessions.saturating_sub(self.retries)
     }
 
-    /// The status has a count, as in `UP 1/3`: the checks have not made up their mind.
+    /// The status has a count, as in `UP 1/3`: `rise` or `fall` has not been reached yet.
     pub fn in_transition(&self) -> bool {
         self.status.split(' ').nth(1).is_some_and(|word| word.ends_with(|c: char| c.is_ascii_digit()))
     }
@@ -195,7 +195,7 @@ fn row(fields: [Cow<str>; COLUMNS.len()], figures: [Option<u64>; FIGURES.len()])
         retries: wretr.unwrap_or(0),
         idle_seconds: lastsess.and_then(|seconds| seconds.try_into().ok()),
         unchanged_seconds: lastchg.and_then(|seconds| seconds.try_into().ok()).unwrap_or(u32::MAX),
-        has_faltered: chkfail > Some(0),
+        has_failed_check: chkfail > Some(0),
         weight: unless_frontend("weight", &weight)?,
         maxconn: slim.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
         backup: kind == Kind::Server && bck == "1",
