@@ -2,8 +2,8 @@
 # Rolls the play that follows it: import it above that play, or name it before the playbook on the command line.
 # See docs/rolling.md.
 #
-# As Ansible reads the import below, the lookup makes it remove this play and roll the next. Should that not take hold,
-# `hosts` stops the playbook here.
+# As Ansible parses the import below, the lookup removes this play and marks the next one to be rolled. If that does not
+# work, the undefined `hosts` stops the playbook here, before any task runs on a host that serves.
 - name: Roll the next play
   hosts: "{{ undef(hint='sluice.lb cannot roll the next play on this version of Ansible, so it has not run') }}"
   gather_facts: false

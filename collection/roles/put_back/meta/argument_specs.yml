@@ -55,7 +55,7 @@ argument_specs:
         type: str
         version_added: 2.0.0
       rolling_reason:
-        description: Why the hosts are out, for whoever finds them held.
+        description: Why the hosts are out, for whoever finds them locked.
         type: str
         version_added: 1.1.0
       rolling_take_over:
@@ -81,7 +81,7 @@ argument_specs:
         type: raw
         version_added: 1.1.0
       rolling_max_slowdown:
-        description: Fail a host whose mean response time is over so many times that of the servers without the new build.
+        description: Fail a host whose mean response time is over this multiple of that of the servers without the new build.
         type: raw
         version_added: 2.0.0
       rolling_count_4xx:

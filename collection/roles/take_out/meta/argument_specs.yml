@@ -65,7 +65,7 @@ argument_specs:
         type: str
         version_added: 2.0.0
       rolling_reason:
-        description: Why the hosts are out, for whoever finds them held.
+        description: Why the hosts are out, for whoever finds them locked.
         type: str
         version_added: 1.1.0
       rolling_take_over:

@@ -5,7 +5,7 @@
   register: sluice_work # noqa: var-naming[no-role-prefix]
   tags: always
 
-- name: Run the tasks that it needs
+- name: Connect to the balancers, or run their tasks
   ansible.builtin.include_tasks: ../../take_out/tasks/work.yml
   when: sluice_work.visit is defined
   tags: always

@@ -7,14 +7,14 @@
       vars:
         sluice_entry: "{{ sluice_work.file.entry }}" # noqa: var-naming[no-role-prefix]
 
-    - name: Run the handlers that it notified
+    - name: Run the handlers that the user's file notified
       ansible.builtin.meta: flush_handlers
       when: sluice_work.file.may_run_handlers
 
-    - name: Note that it is done
+    - name: Note that the user's file has passed
       sluice.lb.internal_gate:
         step: file_ended
   rescue:
-    - name: Note the failure
+    - name: Note that the user's file has failed
       sluice.lb.internal_gate:
         step: file_failed

@@ -1,6 +1,7 @@
 ---
-# One round of what the conductor cannot do without tasks. The roles put_back and stack_teardown include this too.
-- name: Work for the conductor
+# One round of the work for which the conductor, the rollout's helper process, needs Ansible tasks. The roles put_back
+# and stack_teardown include this too.
+- name: Run one round of tasks for the rollout
   tags: always
   block:
     - name: Open the links
@@ -12,11 +13,11 @@
       ansible.builtin.include_tasks: ../../take_out/tasks/user_file.yml
       when: sluice_work.file is mapping
 
-    - name: Go on
+    - name: Continue on the balancers
       sluice.lb.internal_gate:
         step: go_on
       register: sluice_work # noqa: var-naming[no-role-prefix]
 
-    - name: Run the tasks that it needs
+    - name: Connect to the balancers, or run their tasks
       ansible.builtin.include_tasks: ../../take_out/tasks/work.yml
       when: sluice_work.visit is defined
