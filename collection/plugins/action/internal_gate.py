@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The task by which a role waits for the conductor."""
+"""The roles' task. It hands a step to the conductor, the rollout's helper process, and waits for the result."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class ActionModule(ActionBase):
             visit, gate.scope = int(work["visit"]), plain(work["scope"])
             if step == "go_on":
                 return result | gate.perform(roles.go_on, visit, int(work["turn"]), gate.host)
-            # There is no failed task where the host fails with another, or in an include.
+            # Ansible names no failed task if another host's failure ended this one, or if an include failed.
             task = variables.get("ansible_failed_task") or {}
             name = task.get("name") or task.get("action")
             failure = f"see its task {str(name)!r}" if name else "see the error above"

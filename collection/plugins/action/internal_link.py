@@ -16,7 +16,7 @@ from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.conductor.link i
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.config.values import plain
 from ansible_collections.sluice.lb.plugins.plugin_utils.rollout.core.messages import Reply, Request
 
-# These start a process for each command.
+# These start a new process for each command, so they still work after the machine reboots.
 STATELESS_TRANSPORTS = ("ssh", "local")
 
 
@@ -41,12 +41,12 @@ class ActionModule(BinaryAction):
         except AnsibleConnectionFailure as error:
             reply = {"failed": True, "msg": f"the balancer is unreachable: {error}"}
             reply["changed"] = isinstance(error, MayHaveStartedError)
-            # One that refuses the login is running, and may be serving.
+            # A balancer that refuses the login is running and may be serving, so it must not count as down.
             if not isinstance(error, AnsibleAuthenticationFailure):
                 reply["cause"] = "unavailable"
         except AnsibleError as error:
             reply = {"failed": True, "changed": True, "msg": error.message}
         known: Any = {key: reply[key] for key in Reply.__annotations__ if key in reply}
-        # Ansible's own delivery gives its subclasses of str.
+        # Turn Ansible's subclasses of str into plain strings for the conductor.
         simple: Reply = json.loads(json.dumps(known, default=str))
         return simple

@@ -59,7 +59,7 @@ class LookupModule(LookupBase):
         path = (value := files.named(name, templated)) and files.find_tasks(name, value)
         if terms[0] == "tasks" and files.named("rolling_roles", templated):
             user_roles.look_beside_the_users_files()
-            # Ansible has a cache by path.
+            # Ansible caches files by path, so each list of roles needs a new name.
             both = Path(constants.DEFAULT_LOCAL_TMP, f"sluice.lb-{uuid.uuid4().hex}.yml")
             both.write_text(user_roles.as_tasks(files.written("rolling_roles", templated), path), encoding="utf-8")
             return [str(both)]

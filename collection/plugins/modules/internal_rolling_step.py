@@ -202,7 +202,7 @@ options:
   run:
     description:
       - >-
-        Tells this taking out from earlier ones.
+        The id of the batch, so that V(undo) puts back only what that batch took out.
     type: str
     default: "none"
   timeout:
@@ -226,7 +226,7 @@ options:
   owner:
     description:
       - >-
-        Who holds the hosts from now on. The step is refused a host that another owner holds.
+        Who owns the hosts from now on. The step is refused a host that another owner has locked.
     type: dict
     required: true
     suboptions:
@@ -264,7 +264,7 @@ options:
       machine:
         description:
           - >-
-            The same wherever a process id means the same process.
+            Identifies the boot and the PID namespace, within which process ids can be compared.
         type: str
         default: ""
       pid:
@@ -276,7 +276,7 @@ options:
       started:
         description:
           - >-
-            Tells its process from a later one with that id.
+            When its process started, to detect a reused id.
         type: str
         default: ""
   take_over:
@@ -318,7 +318,7 @@ options:
   releases:
     description:
       - >-
-        Give the hosts up as soon as they are drained.
+        Release the hosts as soon as they are drained.
     type: bool
     default: false
   await_certainty:

@@ -13,22 +13,22 @@ use crate::survey::Listed;
 /// How much traffic a member is to get.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Traffic {
-    /// No new clients, and nothing is cut. A server that is further out stays there.
+    /// No new clients, and nothing is cut. A server that is already fully out stays out.
     Stopped,
     /// None, at once.
     Out,
-    /// That of this setting. A server that the balancer checks gets it only once a check has passed.
-    /// Its `agent` check is switched on unless it was off. A `weight` is in place of its own.
+    /// The traffic that `setting` allows. A server that the balancer checks gets it only once a check has passed. Its
+    /// agent check is switched on unless `agent` is false. `weight` replaces its current weight.
     Restored { setting: Setting, agent: Option<bool>, weight: Option<u32> },
 }
 
 /// How a wait for connections ends.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Patience {
-    /// At the deadline, cut what is left, or pass over it.
+pub struct DrainPolicy {
+    /// At the deadline, cut the remaining connections, or go on without them if they cannot be cut.
     pub force: bool,
-    /// While it is in doubt that none is left, go on until the deadline.
-    pub outwait_doubt: bool,
+    /// If connections may remain that cannot be counted, keep waiting until the deadline.
+    pub await_certainty: bool,
 }
 
 pub trait Balancer {
@@ -43,7 +43,7 @@ pub trait Balancer {
         false
     }
 
-    /// The servers of the last observation, whoever's they are.
+    /// All the servers of the last observation, including those of other hosts.
     fn roster(&self) -> Vec<Listed> {
         Vec::new()
     }
@@ -71,11 +71,11 @@ pub trait Balancer {
         &self,
         members: &[&Member],
         deadline: &Deadline,
-        patience: Patience,
+        drain_policy: DrainPolicy,
         journal: &mut Journal,
     ) -> Result<Vec<String>>;
 
-    /// Waits for what must be so before the members are restored. Gives those for which it is not, and why.
+    /// Waits until the members may be restored. Gives those that are not ready, and why.
     fn await_ready(&self, _members: &[&Member], _deadline: &Deadline) -> Result<Vec<(Key, String)>> {
         Ok(Vec::new())
     }
@@ -91,8 +91,8 @@ pub trait Balancer {
     /// The sessions of each member, in old processes too. `None` where they cannot be counted.
     fn sessions(&self, members: &[&Member]) -> Result<Vec<Option<u64>>>;
 
-    /// What the balancer counts of each server in the hosts' pools, which are likely to be these. `None` if it
-    /// counts nothing, and the hosts are to be probed instead.
+    /// The balancer's counters for each server in the hosts' pools. `pools` is where the hosts were last seen. `None`
+    /// if it counts nothing, and the hosts are to be probed instead.
     fn counts(&self, _hosts: &[Host], _pools: &[String]) -> Result<Option<Reading>> {
         Ok(None)
     }

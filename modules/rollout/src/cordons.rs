@@ -1,6 +1,6 @@
 //! Hosts that an operator keeps out. Pure.
 //!
-//! Each of a host's entries has a copy of its cordon, so that goes when its last server is back.
+//! Each of a host's entries has a copy of its cordon, so the cordon ends when the host's last server is back.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -16,7 +16,7 @@ pub enum Cordoning {
     Keep,
 }
 
-/// The entries that cordon the members' hosts, also in pools that those no longer have.
+/// The entries that cordon the members' hosts, including entries for pools that the hosts have left.
 pub fn of_hosts<'a>(entries: &'a [Entry], members: &[Member]) -> Vec<&'a Entry> {
     let hosts: HashSet<_> = members.iter().map(|member| (&member.key.balancer, &member.host)).collect();
     let is_theirs =
@@ -41,7 +41,8 @@ pub fn renewed(
     Entry { cordon, ..entry }
 }
 
-/// Once a host's present servers have its cordon, an entry that nothing would ever remove must not keep it.
+/// Clears the cordon from entries for pools that a host has left. No step would ever remove those entries, and the
+/// host's current entries now carry the cordon.
 pub fn leave_old_pools(
     entries: &mut BTreeMap<Key, Entry>,
     cordoned: &[&Entry],

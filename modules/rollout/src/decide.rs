@@ -10,7 +10,7 @@ use serde::Deserialize;
 use crate::cordons::{self, Cordoning};
 use crate::member::{Host, Member};
 use crate::ramp::Share;
-use crate::record::{Cordon, Entry, Hold, Key, Owner, Phase, Setting};
+use crate::record::{Cordon, Entry, Key, Owner, Ownership, Phase, Setting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -19,7 +19,7 @@ pub enum Step {
     Survey,
     /// Only reads how each server stands.
     Status,
-    /// Only sees that the servers can be taken out.
+    /// Only checks that the servers can be taken out.
     Check,
     /// Records them, and stops new traffic.
     Stop,
@@ -43,7 +43,7 @@ pub enum Step {
     Note,
     /// Keeps out those that the claimant has drained, for as long as the record says so.
     Guard,
-    /// Drops the entries that no run holds. It does not ask the balancer, which may no longer have the servers.
+    /// Drops the entries that no run has locked. It does not ask the balancer, which may no longer have the servers.
     Forget,
 }
 
@@ -57,17 +57,17 @@ impl Step {
     }
 }
 
-/// Who asks for a step.
+/// The run that asks for a step.
 #[derive(Clone, Debug, Default)]
 pub struct Claimant {
     pub owner: Owner,
     /// The ids of dead owners, whose servers it takes.
-    pub succeeds: Vec<String>,
+    pub dead_owners: Vec<String>,
     /// The hosts that it has taken out, and so expects to find out.
     pub taken_out: Vec<String>,
     /// The hosts that served here when its run began. They must end serving, even if they were down at their turn.
     pub served: Vec<String>,
-    /// What it does with the hosts' cordons. Without this, it is refused a host that has one.
+    /// Whether it sets or keeps the hosts' cordons. With `None`, it is refused a cordoned host.
     pub cordoning: Option<Cordoning>,
 }
 
@@ -90,9 +90,9 @@ pub struct Decision {
     pub moves: Vec<(Member, Option<Entry>)>,
     /// The record, as it must stand before the first change.
     pub entries: Vec<Entry>,
-    /// Those that are out, and that no rollout took out.
+    /// The servers that are out, and that no rollout took out.
     pub disabled: Vec<Key>,
-    /// Those that another run left drained, and that have had traffic since, or can have it.
+    /// The servers that another run left drained, and that have had traffic since, or can have it.
     pub let_in: Vec<Key>,
     /// What is not as the claimant left it, by host.
     pub surprises: Vec<(String, Surprise)>,
@@ -100,9 +100,9 @@ pub struct Decision {
 
 #[derive(Debug, PartialEq)]
 pub enum Surprise {
-    /// It should have been out, and has this setting. So many clients have reached it.
+    /// It should have been out, and has this setting. The number is how many clients have reached it.
     PutBack(Key, Setting, u64),
-    /// It is out, and yet so many clients have reached it.
+    /// It is out, and yet this number of clients has reached it.
     Reached(Key, u64),
     /// It is in service in a pool that did not have it.
     Appeared(Key),
@@ -110,7 +110,7 @@ pub enum Surprise {
     Vanished(Key),
 }
 
-/// Gives the entries that another owner holds, if there are any.
+/// Fails with the entries that another owner has locked, or that are cordoned.
 pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, Vec<Entry>> {
     let mut entries =
         situation.entries.iter().map(|entry| (entry.key.clone(), entry.clone())).collect::<BTreeMap<_, _>>();
@@ -119,7 +119,7 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
     let refused = cordoned.iter().filter(|_| situation.claimant.cordoning.is_none());
     let theirs =
         Vec::from_iter(recorded.filter(|it| situation.is_anothers(it)).chain(refused.copied()).cloned());
-    // An undoing touches only what its own run recorded.
+    // An undo is never refused: it touches only what its own run recorded.
     if !theirs.is_empty() && !matches!(situation.step, Step::Survey | Step::Status | Step::Undo | Step::Note)
     {
         return Err(theirs);
@@ -144,7 +144,7 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
             Step::Undo => situation.undoing(found),
             Step::Forget | Step::Guard | Step::Watch | Step::Note => (found, false),
             Step::Weigh => {
-                let entry = found.map(|entry| situation.held(&member, entry, Phase::Watched));
+                let entry = found.map(|entry| situation.locked(&member, entry, Phase::Watched));
                 (entry.clone(), entry.is_some())
             }
             Step::Start | Step::Restore => {
@@ -168,17 +168,20 @@ pub fn decide(situation: &Situation, members: Vec<Member>) -> Result<Decision, V
     Ok(decision)
 }
 
-/// An entry that a rollout left, and whose server somebody has since enabled and disabled again, now has it as disabled.
+/// If an operator has enabled and disabled a server since a rollout left it out, records it as disabled by the
+/// operator, so that it is not put back.
 pub fn respect_operators(entries: &mut [Entry], members: &[Member], claimant: &Claimant, out: Setting) {
-    // A reload may set the states anew for so many seconds, and each reading is rounded.
+    // In seconds. State changes this soon after a reload are the reload's own, and HAProxy rounds its times.
     const RELOADING: u64 = 5;
     const ROUNDING: u64 = 1;
     let by_key: HashMap<&Key, &Member> = members.iter().map(|member| (&member.key, member)).collect();
     for entry in entries {
-        let (Some(member), Some(hold)) = (by_key.get(&entry.key), &entry.hold) else { continue };
-        let (Some(earlier), Some(then)) = (hold.arrivals, hold.changed_at) else { continue };
+        let (Some(member), Some(ownership)) = (by_key.get(&entry.key), &entry.ownership) else { continue };
+        let (Some(earlier), Some(then)) = (ownership.arrivals, ownership.changed_at) else { continue };
         let ours_until = if earlier.epoch == member.arrivals.epoch { then + ROUNDING } else { RELOADING };
-        if hold.owner.id != claimant.owner.id && member.setting == out && member.changed_at > Some(ours_until)
+        if ownership.owner.id != claimant.owner.id
+            && member.setting == out
+            && member.changed_at > Some(ours_until)
         {
             (entry.was, entry.served, entry.served_earlier) = (out, false, false);
         }
@@ -187,12 +190,14 @@ pub fn respect_operators(entries: &mut [Entry], members: &[Member], claimant: &C
 
 impl Situation<'_> {
     fn is_ours(&self, entry: &Entry) -> bool {
-        entry.hold.as_ref().is_some_and(|hold| hold.held && self.claims(hold))
+        entry.ownership.as_ref().is_some_and(|ownership| ownership.locked && self.claims(ownership))
     }
 
     fn is_anothers(&self, entry: &Entry) -> bool {
-        let Some(hold) = &entry.hold else { return false };
-        hold.held && !self.claims(hold) && !self.claimant.succeeds.contains(&hold.owner.id)
+        let Some(ownership) = &entry.ownership else { return false };
+        ownership.locked
+            && !self.claims(ownership)
+            && !self.claimant.dead_owners.contains(&ownership.owner.id)
     }
 
     /// Whether the step brings the hosts' entries up to date.
@@ -213,24 +218,27 @@ impl Situation<'_> {
     }
 
     fn exposure(&self, member: &Member, entry: &Entry) -> Option<Surprise> {
-        let hold = entry.hold.as_ref().filter(|hold| self.expects_out(&member.host) && self.claims(hold))?;
-        self.change(member, hold)
+        let ownership = entry
+            .ownership
+            .as_ref()
+            .filter(|ownership| self.expects_out(&member.host) && self.claims(ownership))?;
+        self.change(member, ownership)
     }
 
     /// What has become of a server since its drain ended.
-    fn change(&self, member: &Member, hold: &Hold) -> Option<Surprise> {
-        let earlier = hold.arrivals.filter(|_| !member.is_vacated)?;
-        let arrived = member.arrived_since(earlier) + hold.reached.unwrap_or(0);
+    fn change(&self, member: &Member, ownership: &Ownership) -> Option<Surprise> {
+        let earlier = ownership.arrivals.filter(|_| !member.is_vacated)?;
+        let arrived = member.arrived_since(earlier) + ownership.reached.unwrap_or(0);
         if !member.is_out(self.out) {
             return Some(Surprise::PutBack(member.key.clone(), member.setting, arrived));
         }
-        let appeared = hold.appeared.then(|| Surprise::Appeared(member.key.clone()));
+        let appeared = ownership.appeared.then(|| Surprise::Appeared(member.key.clone()));
         (arrived > 0).then(|| Surprise::Reached(member.key.clone(), arrived)).or(appeared)
     }
 
-    /// Whether the hold is the claimant's, released or not.
-    fn claims(&self, hold: &Hold) -> bool {
-        self.claimant.owner.id == hold.owner.id
+    /// Whether the claimant is the owner, even if it has released the server.
+    fn claims(&self, ownership: &Ownership) -> bool {
+        self.claimant.owner.id == ownership.owner.id
     }
 
     /// The entry of a server that nothing has changed yet.
@@ -244,14 +252,14 @@ impl Situation<'_> {
             served_earlier: false,
             agent: member.agent,
             weight: None,
-            hold: None,
+            ownership: None,
             cordon: None,
         }
     }
 
-    /// A server in service outdates an entry that is not ours: somebody has put it back. That may
-    /// have been a run that died before it saw the server healthy, so what was due stays due.
-    /// One that a ramp has left at part of its weight is not back.
+    /// Refreshes another run's entry if its server is in service again, since somebody has put it back. That may have
+    /// been a run that died before the server was healthy, so a server that had to pass its checks still has to. A
+    /// server that a ramp has left at part of its weight does not count as back.
     fn updated(&self, member: &Member, entry: Entry) -> Entry {
         if !member.setting.is_in_service()
             || member.withheld
@@ -265,20 +273,20 @@ impl Situation<'_> {
             served: found.served || entry.served,
             served_earlier: entry.served_earlier,
             agent: found.agent.max(entry.agent),
-            hold: entry.hold,
+            ownership: entry.ownership,
             ..found
         }
     }
 
-    fn held(&self, member: &Member, entry: Entry, phase: Phase) -> Entry {
-        let earlier = entry.hold.as_ref().filter(|_| self.is_ours(&entry));
-        let hold = Hold {
+    fn locked(&self, member: &Member, entry: Entry, phase: Phase) -> Entry {
+        let earlier = entry.ownership.as_ref().filter(|_| self.is_ours(&entry));
+        let ownership = Ownership {
             host: member.host.clone(),
             server: member.server.clone(),
             owner: self.claimant.owner.clone(),
-            since: earlier.map_or(self.now, |hold| &hold.since).into(),
+            since: earlier.map_or(self.now, |ownership| &ownership.since).into(),
             phase,
-            held: true,
+            locked: true,
             arrivals: None,
             changed_at: None,
             reached: None,
@@ -287,41 +295,48 @@ impl Situation<'_> {
         let weight = self.share.and_then(|share| share.lowers(member, &entry)).or(entry.weight);
         let served_earlier =
             entry.served_earlier || (!entry.served && self.claimant.served.contains(&member.host));
-        Entry { hold: Some(hold), weight, served_earlier, ..entry }
+        Entry { ownership: Some(ownership), weight, served_earlier, ..entry }
     }
 
-    /// A server that an operator disabled is recorded too: to hold its host, and to disable it again after a reload.
+    /// A server that an operator disabled is recorded too: to lock its host, and to disable it again after a reload.
     fn leaving(&self, member: &Member, found: Option<Entry>) -> Entry {
         let entry = match found {
             Some(entry) => Entry { last_run: self.run.into(), ..self.updated(member, entry) },
             None => self.as_found(member),
         };
-        self.held(member, entry, Phase::Draining)
+        self.locked(member, entry, Phase::Draining)
     }
 
-    /// The entry, and whether the server goes back. What an earlier rollout left out may be broken.
+    /// The entry, and whether the server goes back. One that an earlier run left out may be broken, and stays out.
     fn undoing(&self, mut found: Option<Entry>) -> (Option<Entry>, bool) {
         let Some(entry) = found.as_mut().filter(|entry| !self.is_anothers(entry)) else {
             return (found, false);
         };
         let goes_back = entry.run == self.run;
-        if let Some(hold) = entry.hold.as_mut().filter(|hold| !goes_back && self.claims(hold)) {
-            (hold.held, hold.phase) = (false, Phase::Failed);
+        if let Some(ownership) =
+            entry.ownership.as_mut().filter(|ownership| !goes_back && self.claims(ownership))
+        {
+            (ownership.locked, ownership.phase) = (false, Phase::Failed);
         }
-        // That ends the guard, which would take it out again.
-        entry.hold.iter_mut().filter(|_| goes_back).for_each(|hold| hold.arrivals = None);
+        // Clearing `arrivals` ends the guard, which would otherwise take the server out again.
+        entry.ownership.iter_mut().filter(|_| goes_back).for_each(|ownership| ownership.arrivals = None);
         (found, goes_back)
     }
 
     fn returning(&self, member: &Member, found: Option<Entry>, decision: &mut Decision) -> Option<Entry> {
-        let theirs = found.as_ref().and_then(|entry| entry.hold.as_ref()).filter(|hold| !self.claims(hold));
-        decision.let_in.extend(theirs.and_then(|hold| self.change(member, hold)).map(|_| member.key.clone()));
+        let theirs = found
+            .as_ref()
+            .and_then(|entry| entry.ownership.as_ref())
+            .filter(|ownership| !self.claims(ownership));
+        decision
+            .let_in
+            .extend(theirs.and_then(|ownership| self.change(member, ownership)).map(|_| member.key.clone()));
         let entry = match found {
             Some(entry) => self.updated(member, entry),
             None => self.appeared(member, decision)?,
         };
         let entry = Entry { served: entry.served && !member.is_vacated, ..entry };
-        Some(self.held(member, entry, Phase::Returning))
+        Some(self.locked(member, entry, Phase::Returning))
     }
 
     /// The entry of a server that has none, if it is in service though its host should be out.
@@ -332,26 +347,27 @@ impl Situation<'_> {
         let has_vanished = |(host, surprise): &(String, Surprise)| {
             *host == member.host && matches!(surprise, Surprise::Vanished(_))
         };
-        // Under a new name, a pool is still one where the host must serve.
+        // If the pool was only renamed, the host must still serve in it.
         let served = member.serving || decision.surprises.iter().any(has_vanished);
         decision.surprises.push((member.host.clone(), Surprise::Appeared(member.key.clone())));
         Some(Entry { served, ..self.as_found(member) })
     }
 
-    /// A host that has failed elsewhere may have been put back here, and then has no entry left.
+    /// Whether the claimant still has the host out here. One that failed on another balancer may be back on this one.
     fn is_still_out(&self, member: &Member) -> bool {
         let is_its = |entry: &&Entry| entry.key.balancer == member.key.balancer && self.is_ours(entry);
-        let mut holds = self.entries.iter().filter(is_its).flat_map(|entry| &entry.hold);
-        holds.any(|hold| hold.host == member.host && self.takes_every_pool(hold))
+        let mut ownerships = self.entries.iter().filter(is_its).flat_map(|entry| &entry.ownership);
+        ownerships.any(|ownership| ownership.host == member.host && self.takes_every_pool(ownership))
     }
 
-    fn takes_every_pool(&self, hold: &Hold) -> bool {
-        self.hosts
-            .iter()
-            .any(|host| host.name == hold.host && host.server == hold.server && host.takes_every_pool())
+    fn takes_every_pool(&self, ownership: &Ownership) -> bool {
+        self.hosts.iter().any(|host| {
+            host.name == ownership.host && host.server == ownership.server && host.takes_every_pool()
+        })
     }
 
-    /// It is not known in which pools such a host served, so one will do.
+    /// A host that served when the run began, but was down at its turn, must come back healthy. Its pools at the start
+    /// are not known, so any one pool will do.
     fn expect_those_that_went_down(&self, moves: &mut [(Member, Option<Entry>)]) {
         let hosts = |test: fn(&Entry) -> bool| -> HashSet<String> {
             let found = moves.iter().filter(|(_, entry)| entry.as_ref().is_some_and(test));
@@ -366,10 +382,10 @@ impl Situation<'_> {
         }
     }
 
-    /// Whether the entry is of one of the hosts, and no run holds it.
+    /// Whether the entry is of one of the hosts, and no run has it locked.
     fn is_released(&self, entry: &Entry) -> bool {
-        self.hosts.iter().any(|host| match &entry.hold {
-            Some(hold) => !hold.held && hold.host == host.name,
+        self.hosts.iter().any(|host| match &entry.ownership {
+            Some(ownership) => !ownership.locked && ownership.host == host.name,
             None => entry.key.server == host.server,
         })
     }
@@ -378,7 +394,8 @@ impl Situation<'_> {
         self.is_ours(entry) || (self.step.puts_back() && !self.is_anothers(entry))
     }
 
-    /// A host that names its pools is not found at all when one is gone.
+    /// Drops the entries for pools that no longer have the host. A host that names its pools never gets here: the
+    /// observation fails with `NotFound`.
     fn forget_vanished(
         &self,
         members: &[Member],
@@ -386,16 +403,23 @@ impl Situation<'_> {
         decision: &mut Decision,
     ) {
         let observed: HashSet<&Key> = members.iter().map(|member| &member.key).collect();
-        let is_selected = |entry: &Entry, hold: &Hold| {
-            members.iter().any(|member| member.host == hold.host && member.key.balancer == entry.key.balancer)
-                && self.takes_every_pool(hold)
+        let is_selected = |entry: &Entry, ownership: &Ownership| {
+            members
+                .iter()
+                .any(|member| member.host == ownership.host && member.key.balancer == entry.key.balancer)
+                && self.takes_every_pool(ownership)
         };
         entries.retain(|key, entry| {
-            let hold = entry.hold.as_ref().filter(|hold| self.may_forget(entry) && is_selected(entry, hold));
-            let Some(hold) = hold.filter(|_| !observed.contains(key)) else { return true };
-            // What an earlier run left is news to nobody.
+            let ownership = entry
+                .ownership
+                .as_ref()
+                .filter(|ownership| self.may_forget(entry) && is_selected(entry, ownership));
+            let Some(ownership) = ownership.filter(|_| !observed.contains(key)) else { return true };
+            // Report only this run's entries. An earlier run's may be long out of date.
             let served = entry.served && entry.was.is_in_service() && self.is_ours(entry);
-            decision.surprises.extend(served.then(|| (hold.host.clone(), Surprise::Vanished(key.clone()))));
+            decision
+                .surprises
+                .extend(served.then(|| (ownership.host.clone(), Surprise::Vanished(key.clone()))));
             false
         });
     }

@@ -15,12 +15,12 @@ use crate::decide::Surprise;
 use crate::journal::{Journal, Notice};
 use crate::member::Member;
 use crate::observation::{note_slots, observe_those_found, under_one_name};
-use crate::record::{Arrivals, Entry, Hold, Key, Record};
+use crate::record::{Arrivals, Entry, Key, Ownership, Record};
 use crate::request::{Desired, End};
 
-/// Between two questions whether the balancer has started anew.
-const GLANCE: Duration = Duration::from_millis(4);
-/// Between two whole observations. On a large balancer they may take a small part of the time at most.
+/// How often to ask whether the balancer has restarted or reloaded.
+const RESTART_POLL: Duration = Duration::from_millis(4);
+/// The pause between two full observations. It grows with their duration, to limit the load on a large balancer.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const PAUSES_PER_OBSERVATION: u32 = 30;
 
@@ -30,14 +30,15 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// Ends at the timeout, or early with news of a host that is released, which no later step would tell.
+    /// Ends at the timeout. It ends early if clients have reached a released host, since no later step would report
+    /// that.
     pub fn run(mut self, clock: &dyn Clock, journal: &mut Journal) -> Result<End> {
         let deadline = Deadline::on(clock, self.desired.timeout);
         loop {
             let began = deadline.elapsed();
             let mut guarded = self.observe(&Record::peek(&self.desired.record_folder)?)?;
             let pause = SHORTEST_PAUSE.max((deadline.elapsed() - began) * PAUSES_PER_OBSERVATION);
-            if guarded.iter().any(|(member, entry)| self.has_strayed(member, entry)) {
+            if guarded.iter().any(|(member, entry)| self.has_changed(member, entry)) {
                 guarded = self.take_out_again(journal)?;
             }
             if guarded.is_empty() {
@@ -52,16 +53,15 @@ impl Guard {
                     self.hurry_out(&guarded, journal)?;
                     break;
                 }
-                clock.sleep(GLANCE);
+                clock.sleep(RESTART_POLL);
             }
         }
     }
 
-    fn hold<'a>(&self, entry: &'a Entry) -> Option<&'a Hold> {
-        entry
-            .hold
-            .as_ref()
-            .filter(|hold| hold.owner.id == self.desired.claimant.owner.id && hold.arrivals.is_some())
+    fn guarded_ownership<'a>(&self, entry: &'a Entry) -> Option<&'a Ownership> {
+        entry.ownership.as_ref().filter(|ownership| {
+            ownership.owner.id == self.desired.claimant.owner.id && ownership.arrivals.is_some()
+        })
     }
 
     /// The members to keep out. One that has appeared in a new pool gets an entry like those of its host.
@@ -74,16 +74,18 @@ impl Guard {
         let appeared = |member: &Member| {
             let of_its_host = |entry: &&Entry| {
                 entry.key.balancer == member.key.balancer
-                    && self.hold(entry).is_some_and(|it| it.host == member.host && it.server == member.server)
+                    && self
+                        .guarded_ownership(entry)
+                        .is_some_and(|it| it.host == member.host && it.server == member.server)
             };
             let model = entries.iter().find(of_its_host).filter(|_| member.setting.is_in_service())?;
-            let hold = Hold {
+            let ownership = Ownership {
                 arrivals: Some(Arrivals::default()),
                 reached: None,
                 appeared: true,
-                ..model.hold.clone()?
+                ..model.ownership.clone()?
             };
-            // Under a new name, a pool is still one where the host must serve.
+            // If the pool was only renamed, the host must still serve in it.
             let is_renamed = !members.iter().any(|other| other.key == model.key);
             let served = member.serving || (is_renamed && model.served);
             let (key, was) = (member.key.clone(), member.setting);
@@ -93,12 +95,12 @@ impl Guard {
                 served,
                 agent: member.agent,
                 weight: None,
-                hold: Some(hold),
+                ownership: Some(ownership),
                 ..model.clone()
             })
         };
         let entry = |member: &Member| match by_key.get(&member.key) {
-            Some(&entry) => self.hold(entry).map(|_| entry.clone()),
+            Some(&entry) => self.guarded_ownership(entry).map(|_| entry.clone()),
             None => appeared(member),
         };
         Ok(members
@@ -108,8 +110,9 @@ impl Guard {
             .collect())
     }
 
-    fn has_strayed(&self, member: &Member, entry: &Entry) -> bool {
-        let earlier = self.hold(entry).and_then(|hold| hold.arrivals).unwrap_or_default();
+    fn has_changed(&self, member: &Member, entry: &Entry) -> bool {
+        let earlier =
+            self.guarded_ownership(entry).and_then(|ownership| ownership.arrivals).unwrap_or_default();
         !member.is_out(self.balancer.out())
             || member.arrivals.epoch != earlier.epoch
             || member.arrived_since(earlier) > 0
@@ -132,9 +135,9 @@ impl Guard {
         let (guarded, out) = (self.observe(&record.entries)?, self.balancer.out());
         write(&mut record, &guarded)?;
         // A host that is being worked on must go out. One that has failed stays in if the pool cannot spare it.
-        for (is_held, floor) in [(true, MinAvailable::NONE), (false, self.desired.floor)] {
+        for (is_locked, floor) in [(true, MinAvailable::NONE), (false, self.desired.floor)] {
             let exposed = guarded.iter().filter(|(member, entry)| {
-                self.hold(entry).is_some_and(|hold| hold.held == is_held)
+                self.guarded_ownership(entry).is_some_and(|ownership| ownership.locked == is_locked)
                     && (!member.is_out(out) || member.agent == Some(true))
             });
             let exposed = Vec::from_iter(exposed.map(|(member, _)| (member, Traffic::Out)));
@@ -143,13 +146,13 @@ impl Guard {
             journal.notices.extend(were_in.map(|(member, _)| Notice::OutAgain(member.key.clone())));
         }
         let mut guarded = self.observe(&record.entries)?;
-        for (member, hold) in
-            guarded.iter_mut().filter_map(|(member, entry)| Some((member, entry.hold.as_mut()?)))
+        for (member, ownership) in
+            guarded.iter_mut().filter_map(|(member, entry)| Some((member, entry.ownership.as_mut()?)))
         {
-            let arrived = member.arrived_since(hold.arrivals.unwrap_or_default());
-            (hold.arrivals, hold.changed_at) = (Some(member.arrivals), member.changed_at);
-            hold.reached = Some(hold.reached.unwrap_or(0) + arrived).filter(|count| *count > 0);
-            if arrived > 0 && !hold.held {
+            let arrived = member.arrived_since(ownership.arrivals.unwrap_or_default());
+            (ownership.arrivals, ownership.changed_at) = (Some(member.arrivals), member.changed_at);
+            ownership.reached = Some(ownership.reached.unwrap_or(0) + arrived).filter(|count| *count > 0);
+            if arrived > 0 && !ownership.locked {
                 journal.surprises.push((member.host.clone(), Surprise::Reached(member.key.clone(), arrived)));
             }
         }

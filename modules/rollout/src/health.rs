@@ -11,8 +11,8 @@ use crate::member::{Host, Member};
 use crate::probe;
 use crate::record::{Entry, Key, Setting};
 
-/// How long the balancer waits for all of a host's pools before it is asked whether one will do.
-const GLANCE: Duration = Duration::from_millis(250);
+/// With `health: any`, how long to wait for all of a host's pools before checking whether one has passed.
+const ANY_POOL_POLL: Duration = Duration::from_millis(250);
 /// A ramp lasts many seconds, and each observation reads all the balancer's servers.
 const RAMP_PAUSE: Duration = Duration::from_millis(200);
 
@@ -53,7 +53,7 @@ pub fn await_checks(
     let one_may_do = due.iter().any(|(member, _)| member.any_pool);
     let mut sick = Sick::new();
     deadline.until(|| -> Result<bool> {
-        let part = if one_may_do { GLANCE.min(deadline.remaining()) } else { deadline.remaining() };
+        let part = if one_may_do { ANY_POOL_POLL.min(deadline.remaining()) } else { deadline.remaining() };
         let failures = balancer.await_healthy(due, &Deadline::on(deadline.clock(), part))?;
         sick = judge(due, &failures.into_iter().collect());
         Ok(sick.is_empty() || !one_may_do)

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use crate::decide::Surprise;
 use crate::reading::Reading;
 use crate::record::Key;
-use crate::survey::{Holding, Listed, ServerStatus, Standing};
+use crate::survey::{Listed, RecordedHost, ServerStatus, Standing};
 
 /// What a step has done so far. It outlasts an error.
 #[derive(Default)]
@@ -16,8 +16,8 @@ pub struct Journal {
     pub notices: Vec<Notice>,
     /// What was not as the step's owner had left it, by host.
     pub surprises: Vec<(String, Surprise)>,
-    /// What a survey found, or what another owner holds.
-    pub holdings: Vec<Holding>,
+    /// What a survey found, or the hosts that the step was refused.
+    pub recorded_hosts: Vec<RecordedHost>,
     /// As last observed. `None` if the step could not tell.
     pub standing: Option<Standing>,
     /// What a status found.
@@ -63,9 +63,9 @@ impl Notice {
 
 #[derive(Debug)]
 pub enum VrrpNotice {
-    /// So many were open on these addresses as they moved.
+    /// The number of connections that were open on these addresses as they moved.
     Lost(u64, Vec<IpAddr>),
-    /// The hold is in memory.
+    /// The track file is on a tmpfs, so the hold will not survive a reboot.
     Volatile(PathBuf),
     /// Why HAProxy was not asked to end its keep-alive connections.
     NotReloaded(anyhow::Error),

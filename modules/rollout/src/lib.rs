@@ -21,11 +21,11 @@ pub mod step;
 mod survey;
 pub mod watch;
 
-pub use balancer::{Balancer, Patience, Traffic, Unavailable};
+pub use balancer::{Balancer, DrainPolicy, Traffic, Unavailable};
 pub use cordons::Cordoning;
 pub use decide::{Claimant, Step, Surprise};
 pub use journal::{Journal, Notice, VrrpNotice};
 pub use member::{Host, Kind, Member, NotFound};
 pub use reading::{Count, Reading};
 pub use request::{Desired, End};
-pub use survey::{Held, HeldByNeighbour, Holding, Listed, ServerStatus, Standing};
+pub use survey::{Listed, Locked, LockedByNeighbour, RecordedHost, ServerStatus, Standing};

@@ -26,7 +26,7 @@ pub struct Host {
     pub name: String,
     /// Its name or address there.
     pub server: String,
-    /// Finds it by this, in whichever slot DNS has put it.
+    /// If set, the server is found by this address, in whichever slot DNS has put it.
     pub address: Option<Endpoint>,
     /// Where the record says that it was taken out.
     pub recorded: Vec<Key>,
@@ -38,7 +38,7 @@ pub struct Host {
     pub probing: Option<Probing>,
     /// It is healthy once it passes the balancer's checks in any one of its pools.
     pub any_pool: bool,
-    /// Those that were notified and have not run. `None` leaves them as the record has them.
+    /// The handlers that were notified and have not run. `None` leaves them as the record has them.
     pub handlers: Option<Vec<String>>,
     pub has_bad_build: Option<bool>,
 }
@@ -54,14 +54,14 @@ pub struct Member {
     pub setting: Setting,
     /// Whether it can get new clients now.
     pub serving: bool,
-    /// Its setting is the balancer's own choice for when its check passes again, and not yet in force.
+    /// keepalived has it at weight 0 for now. `setting` is the weight that it will get back.
     pub withheld: bool,
     /// It is on its way up to its full weight.
     pub ramping: bool,
     /// Whether its agent check is on, if that is the rollout's to switch.
     pub agent: Option<bool>,
     pub arrivals: Arrivals,
-    /// All of those were counted by an earlier process, as with HAProxy's `stats-file`.
+    /// All the `arrivals` were counted by an earlier process, as with HAProxy's `stats-file`.
     pub has_old_arrivals: bool,
     /// For how many seconds the balancer's process had run when the server's state last changed, if that is known.
     pub changed_at: Option<u64>,
@@ -77,7 +77,7 @@ pub struct Member {
     pub any_pool: bool,
 }
 
-/// What a host was said to be does not fit the balancer.
+/// A host's entry in `sluice_balancers` does not match the balancer.
 #[derive(Debug, thiserror::Error)]
 pub enum NotFound {
     #[error("{host}: {cause:#}")]

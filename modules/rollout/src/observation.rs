@@ -8,7 +8,7 @@ use crate::balancer::Balancer;
 use crate::member::{Host, Member, NotFound};
 use crate::record::{Entry, Key};
 
-/// A survey observes again without each host that is not found, so many times at most.
+/// The most hosts that a survey may fail to find. Each one costs another observation.
 const MAX_MISSES: usize = 20;
 
 /// Gives the members of the hosts that are found, and the first miss. The others leave `hosts`.
@@ -32,7 +32,7 @@ pub fn observe_those_found(
     }
 }
 
-/// The entries, with this balancer called as it is now wherever an earlier run reached it another way.
+/// The entries, with the balancer's current name in place of any other, as when an earlier run used another socket.
 pub fn under_one_name(entries: &[Entry], members: &[Member], balancer: &dyn Balancer) -> Vec<Entry> {
     let mut entries = entries.to_vec();
     let Some(name) = members.first().map(|member| &member.key.balancer) else { return entries };
@@ -57,7 +57,7 @@ pub fn recall(entries: &mut Vec<Entry>, remembered: &[Entry]) {
 pub fn note_slots(hosts: &mut [Host], entries: &[Entry]) {
     for host in hosts.iter_mut().filter(|host| host.address.is_some()) {
         let is_its = |entry: &&Entry| {
-            entry.hold.as_ref().is_some_and(|it| it.host == host.name && it.server == host.server)
+            entry.ownership.as_ref().is_some_and(|it| it.host == host.name && it.server == host.server)
         };
         host.recorded = entries.iter().filter(is_its).map(|entry| entry.key.clone()).collect();
     }

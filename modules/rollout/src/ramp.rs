@@ -15,7 +15,7 @@ impl Share {
         (u64::from(weight) * u64::from(self.0) / 100) as u32
     }
 
-    /// The weight that the entry must keep, if this share would lower it.
+    /// The full weight to record, if this share would lower it.
     pub(crate) fn lowers(self, member: &Member, entry: &Entry) -> Option<u32> {
         let full = entry.weight.unwrap_or(match entry.was {
             Setting::Weight(weight) => weight,
@@ -57,7 +57,7 @@ mod tests {
             served_earlier: false,
             agent: None,
             weight,
-            hold: None,
+            ownership: None,
             cordon: None,
         }
     }

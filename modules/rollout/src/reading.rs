@@ -20,7 +20,7 @@ pub struct Count {
     /// Requests, or connections where the balancer does not see requests. Each retry is one more.
     pub attempts: u64,
     pub answers: u64,
-    /// Answers of 1xx: an upgrade, or else a word before the real one.
+    /// Answers of 1xx: an upgrade, or an interim answer before the final one.
     pub interim: u64,
     /// Answers with a status of 5xx, or that were cut short.
     pub bad_answers: u64,
@@ -38,6 +38,6 @@ pub struct Count {
 #[derive(Debug, Default)]
 pub struct Reading {
     pub counts: Vec<Count>,
-    /// How many servers the balancer had to list for it, which is what it has cost.
+    /// How many servers the balancer had to list, as a measure of the reading's cost.
     pub rows: usize,
 }

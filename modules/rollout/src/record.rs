@@ -1,4 +1,4 @@
-//! What a rollout keeps on a balancer: the servers that it took out, how it found them, and who holds them.
+//! What a rollout keeps on a balancer: the servers that it took out, how it found them, and who owns them.
 //!
 //! A server that is out and not in the record was disabled by an operator.
 
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use sluice_sys::file;
 use sluice_sys::lock::{FileLock, Lock};
 
-pub use self::entry::{Arrivals, Cordon, Entry, Hold, Key, Owner, Phase, Setting};
+pub use self::entry::{Arrivals, Cordon, Entry, Key, Owner, Ownership, Phase, Setting};
 
 /// Each version only adds keys. An older release must refuse this one, or it would ignore a cordon.
 const VERSION: u64 = 3;
@@ -83,7 +83,7 @@ pub struct Record {
     pub hosts: unfinished::Hosts,
     /// On the folder, since the file is replaced and removed. `None` while there is no folder.
     lock: Option<FileLock>,
-    /// For a user's own folder: two users must not both find a server free.
+    /// Serialises users who each have their own record, so that two cannot both find a server free.
     _among_users: Option<Lock>,
 }
 

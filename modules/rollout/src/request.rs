@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sluice_capacity::MinAvailable;
 
-use crate::balancer::Patience;
+use crate::balancer::DrainPolicy;
 use crate::decide::{Claimant, Step};
 use crate::health::Sick;
 use crate::member::Host;
@@ -15,13 +15,13 @@ use crate::record::Entry;
 pub struct Desired {
     pub step: Step,
     pub hosts: Vec<Host>,
-    /// Tells this taking out from earlier ones.
+    /// The id of the batch, so that an undo puts back only what that batch took out.
     pub run: String,
     pub claimant: Claimant,
-    /// The claimant gives the servers up as soon as they are drained.
+    /// The claimant releases the servers as soon as they are drained.
     pub releases: bool,
     pub timeout: Duration,
-    pub patience: Patience,
+    pub drain_policy: DrainPolicy,
     pub floor: MinAvailable,
     /// For servers that are to be watched: the share of their weight that they get, or will get first.
     /// A restore then keeps their entries, and leaves the slow start to the restore that follows the watch.

@@ -22,15 +22,15 @@ use crate::member::Member;
 use crate::observation::{note_slots, observe_those_found, recall, under_one_name};
 use crate::record::{self, Entry, Key, Record, Setting, neighbours, unfinished};
 use crate::request::{Desired, End};
-use crate::survey::{Held, HeldByNeighbour, Holding, ServerStatus, Standing, holdings};
+use crate::survey::{Locked, LockedByNeighbour, RecordedHost, ServerStatus, Standing, recorded_hosts};
 
-/// How long an undoing waits for a drain that its controller has abandoned to notice that.
+/// How long an undo waits for an interrupted drain to notice that its controller has gone, and exit.
 const ABANDONED_DRAIN: Duration = Duration::from_secs(10);
 
 pub struct Plan {
     desired: Desired,
     balancer: Box<dyn Balancer>,
-    /// Held from the observation until traffic has stopped, and never during a wait.
+    /// Locked from the observation until traffic has stopped, and never during a wait.
     record: Record,
     decision: Decision,
 }
@@ -74,7 +74,7 @@ impl Plan {
             require_free_of_neighbours(&desired, &members, &*balancer)?;
         }
         if desired.step == Step::Survey {
-            journal.holdings = holdings(&entries, &members);
+            journal.recorded_hosts = recorded_hosts(&entries, &members);
             journal.unfinished = record.hosts.clone();
             journal.standing = Some(Standing::of(&entries, &members));
         }
@@ -83,10 +83,11 @@ impl Plan {
         let situation =
             Situation { step: *step, run, claimant, now: &now, hosts, share: *share, out, entries: &entries };
         let decision = decide(&situation, members.clone()).map_err(|theirs| {
-            let holding =
-                |entry: &Entry| Holding::of(entry, members.iter().find(|member| member.key == entry.key));
-            journal.holdings = theirs.iter().map(holding).collect();
-            Held(journal.holdings.clone())
+            let recorded_host = |entry: &Entry| {
+                RecordedHost::of(entry, members.iter().find(|member| member.key == entry.key))
+            };
+            journal.recorded_hosts = theirs.iter().map(recorded_host).collect();
+            Locked(journal.recorded_hosts.clone())
         })?;
         for (member, entry) in decision.moves.iter().filter(|_| !matches!(step, Step::Undo | Step::Weigh)) {
             let entry = entry.clone().unwrap_or_else(|| situation.as_found(member));
@@ -149,7 +150,7 @@ impl Plan {
         record.replace_whole(entries, hosts)?;
         journal.changed |= is_news;
 
-        // A drain would take out again what an undoing puts back meanwhile.
+        // An undo waits for this lock, or a drain that is still running would take out again what the undo puts back.
         let is_leaving = matches!(desired.step, Step::Stop | Step::Drain);
         let _leaving = is_leaving.then(|| Lock::acquire_within(&lock_name(&desired), Duration::ZERO));
         let deadline = Deadline::on(clock, desired.timeout);
@@ -161,7 +162,8 @@ impl Plan {
             _ => work.take_out(record),
         };
         if work.journal.standing.is_none() {
-            // The first error is the one to report. Without a standing, the caller knows that it does not know.
+            // Report the first error. If this fails too, the missing standing tells the caller that the state is
+            // unknown.
             work.finish(None, |_, _| true).ok();
         }
         end
@@ -174,9 +176,9 @@ fn lock_name(desired: &Desired) -> String {
 
 fn require_free_of_neighbours(desired: &Desired, members: &[Member], balancer: &dyn Balancer) -> Result<()> {
     for (file, entries) in neighbours::read(&desired.record_folder, record::parse, record::MAX_BYTES) {
-        let mut theirs = holdings(&under_one_name(&entries, members, balancer), members);
-        theirs.retain(|it| (it.held || it.out) && members.iter().any(|member| member.host == it.host));
-        ensure!(theirs.is_empty(), HeldByNeighbour(theirs, file));
+        let mut theirs = recorded_hosts(&under_one_name(&entries, members, balancer), members);
+        theirs.retain(|it| (it.locked || it.out) && members.iter().any(|member| member.host == it.host));
+        ensure!(theirs.is_empty(), LockedByNeighbour(theirs, file));
     }
     Ok(())
 }

@@ -11,47 +11,48 @@ use crate::record::{Cordon, Entry, Key, Owner, Phase};
 
 /// What an entry says of its host.
 #[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
-pub struct Holding {
+pub struct RecordedHost {
     pub host: String,
     pub owner: Option<Owner>,
     pub since: String,
     pub phase: Phase,
-    pub held: bool,
+    pub locked: bool,
     /// False for a server that is as it was before: somebody has put it back.
     pub out: bool,
     pub cordon: Option<Cordon>,
 }
 
-impl Holding {
+impl RecordedHost {
     /// `member` is the entry's server, if it was observed.
     pub fn of(entry: &Entry, member: Option<&Member>) -> Self {
-        let hold = entry.hold.as_ref();
-        let host = member.map(|member| &member.host).or(hold.map(|hold| &hold.host));
-        Holding {
+        let ownership = entry.ownership.as_ref();
+        let host = member.map(|member| &member.host).or(ownership.map(|ownership| &ownership.host));
+        RecordedHost {
             host: host.unwrap_or(&entry.key.server).clone(),
-            owner: hold.map(|hold| hold.owner.clone()),
-            since: hold.map(|hold| hold.since.clone()).unwrap_or_default(),
-            phase: hold.map_or(Phase::Out, |hold| hold.phase),
-            held: hold.is_some_and(|hold| hold.held),
+            owner: ownership.map(|ownership| ownership.owner.clone()),
+            since: ownership.map(|ownership| ownership.since.clone()).unwrap_or_default(),
+            phase: ownership.map_or(Phase::Out, |ownership| ownership.phase),
+            locked: ownership.is_some_and(|ownership| ownership.locked),
             out: member.is_none_or(|member| !member.setting.is_like(entry.was)) || entry.weight.is_some(),
             cordon: entry.cordon.clone(),
         }
     }
 }
 
-/// Those of the members, and of the balancer's other hosts.
-pub fn holdings(entries: &[Entry], members: &[Member]) -> Vec<Holding> {
+/// What the record says of the members' hosts, and of the balancer's other hosts.
+pub fn recorded_hosts(entries: &[Entry], members: &[Member]) -> Vec<RecordedHost> {
     let by_key: HashMap<&Key, &Member> = members.iter().map(|member| (&member.key, member)).collect();
     let hosts: HashSet<&str> = members.iter().map(|member| member.host.as_str()).collect();
     let is_here =
         |entry: &&Entry| members.first().is_none_or(|member| member.key.balancer == entry.key.balancer);
-    let holding = |entry: &Entry| {
-        let (member, holding) = (by_key.get(&entry.key), Holding::of(entry, by_key.get(&entry.key).copied()));
+    let recorded_host = |entry: &Entry| {
+        let (member, recorded_host) =
+            (by_key.get(&entry.key), RecordedHost::of(entry, by_key.get(&entry.key).copied()));
         // An entry in a pool that the host no longer has, or no longer names, says nothing of it but its cordon.
-        (member.is_some() || entry.cordon.is_some() || !hosts.contains(holding.host.as_str()))
-            .then_some(holding)
+        (member.is_some() || entry.cordon.is_some() || !hosts.contains(recorded_host.host.as_str()))
+            .then_some(recorded_host)
     };
-    entries.iter().filter(is_here).filter_map(holding).collect()
+    entries.iter().filter(is_here).filter_map(recorded_host).collect()
 }
 
 /// One server, for people to read.
@@ -65,7 +66,7 @@ pub struct ServerStatus {
     pub serving: bool,
     pub weight: u32,
     pub sessions: Option<u64>,
-    pub hold: Option<Holding>,
+    pub recorded: Option<RecordedHost>,
 }
 
 impl ServerStatus {
@@ -79,7 +80,7 @@ impl ServerStatus {
             serving: member.serving,
             weight: member.weight,
             sessions,
-            hold: entry.map(|entry| Holding::of(entry, Some(member))),
+            recorded: entry.map(|entry| RecordedHost::of(entry, Some(member))),
         }
     }
 }
@@ -119,17 +120,18 @@ impl Standing {
     }
 }
 
-/// The record of another user of the balancer has these.
+/// Another user's record on this balancer has these hosts out.
 #[derive(Debug, thiserror::Error)]
 #[error("{} was taken out by a rollout that logs in as another user, and whose record is in {}", hosts_of(.0), .1.display())]
-pub struct HeldByNeighbour(pub Vec<Holding>, pub PathBuf);
+pub struct LockedByNeighbour(pub Vec<RecordedHost>, pub PathBuf);
 
-/// Another owner holds these.
+/// Another owner has locked these hosts.
 #[derive(Debug, thiserror::Error)]
-#[error("another rollout holds {}", hosts_of(.0))]
-pub struct Held(pub Vec<Holding>);
+#[error("another rollout has locked {}", hosts_of(.0))]
+pub struct Locked(pub Vec<RecordedHost>);
 
-fn hosts_of(holdings: &[Holding]) -> String {
-    let hosts: BTreeSet<&str> = holdings.iter().map(|holding| holding.host.as_str()).collect();
+fn hosts_of(recorded_hosts: &[RecordedHost]) -> String {
+    let hosts: BTreeSet<&str> =
+        recorded_hosts.iter().map(|recorded_host| recorded_host.host.as_str()).collect();
     Vec::from_iter(hosts).join(", ")
 }

@@ -16,7 +16,7 @@ use sluice_protocol::Report;
 use sluice_rollout::guard::Guard;
 use sluice_rollout::record::{Arrivals, Key, Setting};
 use sluice_rollout::step::Plan;
-use sluice_rollout::{Balancer, End, Host, Journal, Member, Notice, Patience, Step, Traffic, Unavailable};
+use sluice_rollout::{Balancer, DrainPolicy, End, Host, Journal, Member, Notice, Step, Traffic, Unavailable};
 use sluice_rollout::{Count, Reading, watch};
 use sluice_sys::testing::FakeClock;
 use sluice_sys::wait::Deadline;
@@ -36,7 +36,7 @@ struct Server {
     buggy: bool,
     /// It may have connections.
     connected: bool,
-    /// Those that reached it while it should have been out.
+    /// The requests that reached it while it should have been out.
     requests: u64,
     /// What a watch sees.
     answers: u64,
@@ -128,7 +128,7 @@ impl Balancer for Simulated {
         &self,
         members: &[&Member],
         _: &Deadline,
-        patience: Patience,
+        drain_policy: DrainPolicy,
         journal: &mut Journal,
     ) -> Result<Vec<String>> {
         let State { servers, in_doubt, cuts, .. } = &mut *self.0.borrow_mut();
@@ -136,7 +136,7 @@ impl Balancer for Simulated {
             Vec::from_iter(servers.iter_mut().filter(|server| members.iter().any(|it| server.is(it))));
         let busy =
             Vec::from_iter(servers.iter().filter(|it| it.busy && it.connected).map(|it| it.host.clone()));
-        if !busy.is_empty() && !patience.force {
+        if !busy.is_empty() && !drain_policy.force {
             return Ok(busy);
         }
         *cuts += busy.len() as u64;

@@ -53,7 +53,7 @@ def test_a_drain_that_times_out_harms_nothing_and_only_its_own_run_undoes_it(kin
     assert (kind.settings(), kind.has_record(), close()) == (before, False, True)
 
 
-def test_a_host_is_forgotten_only_once_no_run_holds_it_and_stays_out(kind):
+def test_a_host_is_forgotten_only_once_no_run_owns_it_and_stays_out(kind):
     ok(kind.step("drain", "web1", owner={"id": "a"}))
     assert (ok(kind.step("forget", "web1"))["changed"], kind.has_record()) == (False, True)
     ok(kind.step("drain", "web1", owner={"id": "a"}, releases=True))

@@ -153,7 +153,7 @@ def test_the_playbook_takes_extra_hosts_out_with_a_batch(ansible, rolling, four)
     four.deploys.deploy = lambda _: seen.append(four.out())
     output, last = rolling.stops("--limit", "web1,web2,web3")
     assert (seen, last[:3], four.out()) == ([["web1", "web2"], ["web2"]], ("web1, web2", "none", "web3"), [])
-    assert "must be the same, and hold the whole batch" in output
+    assert "must be the same, and include the whole batch" in output
 
 
 def test_a_canary_import_and_then_the_fleet_can_resume(ansible, four):

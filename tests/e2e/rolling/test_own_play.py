@@ -89,7 +89,7 @@ BREAKS = {
 
 
 @pytest.mark.parametrize("fault", BREAKS)
-def test_if_the_wrap_does_not_take_hold_no_task_runs(ansible, pair, fault):
+def test_if_the_wrap_does_not_work_no_task_runs(ansible, pair, fault):
     pair.write_inventory(ansible)
     plugin = f"""
 from ansible.executor.task_queue_manager import TaskQueueManager
@@ -195,7 +195,7 @@ def test_the_roles_are_refused_within_it(ansible, pair):
     assert ("Remove them" in ansible.playbook(site, succeeds=False).stdout, pair.deploys.log) == (True, [])
 
 
-def test_the_plays_become_holds_for_its_tasks_and_for_the_balancer(ansible, pair):
+def test_the_plays_become_applies_to_its_tasks_and_to_the_balancer(ansible, pair):
     entry = pair.entry("lb") | {"master_socket": pair.lbs["lb"].master_socket}
     tasks = {"command": "id -un", "register": "user"}, {"assert": {"that": "user.stdout == 'root'"}}
     with Accounts() as sshd:

@@ -1,4 +1,4 @@
-"""Who holds a host, and how a rollout goes on from another that died or stopped."""
+"""Who owns a host, and how a rollout goes on from another that died or stopped."""
 
 import getpass
 import json
@@ -28,18 +28,18 @@ def haproxy_with_tcp(haproxy):
         yield lb, f"tcp://{tcp}"
 
 
-def test_a_second_rollout_is_refused_and_told_who_holds_the_host_since_when_and_why(ansible, rolling, pair):
+def test_a_second_rollout_is_refused_and_told_who_owns_the_host_since_when_and_why(ansible, rolling, pair):
     lb = pair.lbs["lb"]
     pair.write_inventory(ansible, **SEQUENTIAL)
     with paused_at(pair, "web1", lambda: rolling.start("-e", "rolling_reason=CVE-1")) as first:
         (since,) = {entry["hold"]["since"] for entry in pair.entries("lb")}
-        holder = f"web1: held by {getpass.getuser()}@{socket.gethostname()} since {since} (out on lb), for 'CVE-1'"
+        refusal = f"web1: locked by {getpass.getuser()}@{socket.gethostname()} since {since} (out on lb), for 'CVE-1'"
         # By another way to the same HAProxy, and with a word that does not outweigh what can be seen.
         through_master = {"host": "lb", "master_socket": lb.master_socket, "record_dir": pair.entry("lb")["record_dir"]}
         pair.write_inventory(ansible, sluice_balancers=[through_master], **SEQUENTIAL)
-        assert holder in rolling(rolling_take_over=True, succeeds=False)
+        assert refusal in rolling(rolling_take_over=True, succeeds=False)
         for name in ("take_out", "put_back"):
-            assert holder in ansible.playbook(own_play(role(name), hosts="web1"), succeeds=False).stdout
+            assert refusal in ansible.playbook(own_play(role(name), hosts="web1"), succeeds=False).stdout
         assert (pair.deploys.hosts, pair.admin("web1")) == (["web1"], {"maint"})
         output = first.resume()
     assert (first.returncode, pair.out(), pair.entries("lb")) == (0, [], []), output
@@ -97,7 +97,7 @@ def test_what_one_job_took_out_with_the_role_another_puts_back(ansible, pair):
     assert "Taking over web1" in ansible.playbook(own_play(role("put_back"), hosts="web1")).stdout
     assert pair.out() == []
     ansible.playbook(own_play(role("take_out", vars={"take_out_hosts": ["web2"]}), hosts="localhost"))
-    assert {entry["hold"]["held"] for entry in pair.entries("lb")} == {False}, "it is not worked on, so not held"
+    assert {entry["hold"]["held"] for entry in pair.entries("lb")} == {False}, "it is not worked on, so not locked"
 
 
 def test_a_rollout_goes_on_from_a_record_of_version_1(ansible, rolling, pair):

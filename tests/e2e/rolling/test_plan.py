@@ -63,7 +63,7 @@ def test_every_kind_of_inventory_gives_the_same_plan(ansible, name, text):
     assert batches_run(output) == ["db2", "db1", "db3", "web1 web2", "web3", "mail"]
 
 
-def test_limit_holds_even_for_a_plan_made_of_all_hosts(ansible):
+def test_limit_applies_even_to_a_plan_made_of_all_hosts(ansible):
     ansible.write("hosts.yml", YAML.replace("patching_order: 10", "patching_order: 1"))
     plays = documented_plays()
     plays[0]["tasks"][0]["ansible.builtin.set_fact"]["plan"] = "{{ groups.all | sluice.lb.rolling_plan(hostvars) }}"

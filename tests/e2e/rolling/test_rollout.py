@@ -133,7 +133,7 @@ def test_it_rolls_the_hosts_of_a_limit_and_finds_the_tasks_beside_the_inventory(
 @pytest.mark.parametrize(
     ("last_host", "arguments", "message"),
     [
-        ({}, [], "name the tasks to run with -e rolling_tasks=FILE"),
+        ({}, [], "Name the tasks to run with -e rolling_tasks=FILE"),
         ({}, ["-e", "rolling_tasks=deplyo.yml"], "cannot find the file 'deplyo.yml'; tried "),
         ({"sluice_balancers": "lb3"}, ["-e", "rolling_tasks=deploy.yml"], "web4: sluice_balancers names 'lb3'"),
         ({"sluice_balancers": "{{ missing }}"}, ["-e", "rolling_tasks=deploy.yml"], "missing"),

@@ -5,7 +5,7 @@
 2. Exit 0 means that every planned host was rolled, and serves wherever it served before. A watched build that
    fails requests is never done.
 3. The last message, the report and the balancers agree on who is done, out and untouched.
-4. From wherever a run died, the same command reaches the end. Two live runs never hold the same host.
+4. From wherever a run died, the same command reaches the end. Two live runs never own the same host.
 """
 
 import asyncio

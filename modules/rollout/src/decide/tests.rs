@@ -25,34 +25,34 @@ fn entry(was: Setting, by: &str) -> Entry {
         served_earlier: false,
         agent: None,
         weight: None,
-        hold: None,
+        ownership: None,
         cordon: None,
     }
 }
 
 /// Drained by that owner.
-fn held(was: Setting, owner: &str, held: bool) -> Entry {
-    let hold = Hold {
+fn owned(was: Setting, owner: &str, locked: bool) -> Entry {
+    let ownership = Ownership {
         host: "web1".into(),
         server: "web1".into(),
         owner: Owner { id: owner.into(), ..Owner::default() },
         since: "then".into(),
         phase: Phase::Out,
-        held,
+        locked,
         arrivals: Some(Arrivals { epoch: 1, count: 5 }),
         changed_at: Some(60),
         reached: None,
         appeared: false,
     };
-    Entry { hold: Some(hold), ..entry(was, owner) }
+    Entry { ownership: Some(ownership), ..entry(was, owner) }
 }
 
-/// The deciding run is `us`. It has taken web1 out, and succeeds the owner `dead`.
+/// The deciding run is `us`. It has taken web1 out, and may take over from the owner `dead`.
 fn decided(step: Step, members: Vec<Member>, entries: &[Entry]) -> Result<Decision, Vec<Entry>> {
     let owner = Owner { id: "us".into(), ..Owner::default() };
     let claimant = Claimant {
         owner,
-        succeeds: vec!["dead".into()],
+        dead_owners: vec!["dead".into()],
         taken_out: vec!["web1".into()],
         served: vec!["web1".into()],
         cordoning: None,
@@ -86,9 +86,9 @@ fn taking_out_records_how_a_server_was_before_any_rollout() {
         (Weight(0), Some(entry(Weight(7), "killed")), Some((Weight(7), "killed"))),
         (Ready, Some(entry(Drain, "killed")), Some((Ready, "us"))),
         (Weight(3), Some(entry(Weight(7), "killed")), Some((Weight(3), "us"))),
-        (Ready, Some(held(Maint, "dead", true)), Some((Ready, "us"))),
+        (Ready, Some(owned(Maint, "dead", true)), Some((Ready, "us"))),
         // A reload came between our own two steps.
-        (Ready, Some(held(Maint, "us", true)), Some((Maint, "us"))),
+        (Ready, Some(owned(Maint, "us", true)), Some((Maint, "us"))),
     ] {
         for step in [Step::Stop, Step::Drain, Step::Release, Step::Eject] {
             let Decision { moves, entries, .. } =
@@ -98,7 +98,7 @@ fn taking_out_records_how_a_server_was_before_any_rollout() {
                 expected,
                 "{setting} {found:?}"
             );
-            assert!(entries.iter().all(|entry| entry.last_run == "us" && entry.hold.is_some()));
+            assert!(entries.iter().all(|entry| entry.last_run == "us" && entry.ownership.is_some()));
             assert_eq!(moves.len(), 1);
         }
         assert_eq!(
@@ -111,7 +111,7 @@ fn taking_out_records_how_a_server_was_before_any_rollout() {
 #[test]
 fn what_was_due_stays_due_when_a_killed_run_had_begun_to_put_the_server_back() {
     let down = Member { serving: false, agent: Some(false), ..member(Ready) };
-    let killed = Entry { agent: Some(true), ..held(Ready, "dead", true) };
+    let killed = Entry { agent: Some(true), ..owned(Ready, "dead", true) };
     for (found, served, agent) in [(None, false, Some(false)), (Some(killed), true, Some(true))] {
         let entries = decided(Step::Stop, vec![down.clone()], found.as_slice()).unwrap().entries;
         assert_eq!((entries[0].served, entries[0].agent), (served, agent));
@@ -128,13 +128,13 @@ fn only_what_is_recorded_goes_back() {
         (Step::Restore, Drain, None, None, false),
         // It is in a pool that did not have it when its host went out.
         (Step::Restore, Ready, None, Some(Ready), false),
-        (Step::Restore, Ready, Some(held(Maint, "us", true)), Some(Maint), true),
-        // Enabled by hand since a rollout gave it up.
-        (Step::Restore, Ready, Some(held(Maint, "other", false)), Some(Ready), false),
+        (Step::Restore, Ready, Some(owned(Maint, "us", true)), Some(Maint), true),
+        // Enabled by hand since a rollout released it.
+        (Step::Restore, Ready, Some(owned(Maint, "other", false)), Some(Ready), false),
         (Step::Start, Maint, None, None, false),
         (Step::Undo, Drain, Some(entry(Ready, "us")), Some(Ready), false),
         (Step::Undo, Maint, Some(entry(Ready, "killed")), None, false),
-        (Step::Undo, Maint, Some(Entry { run: "us".into(), ..held(Ready, "other", true) }), None, false),
+        (Step::Undo, Maint, Some(Entry { run: "us".into(), ..owned(Ready, "other", true) }), None, false),
     ] {
         let Decision { moves, disabled, .. } =
             decided(step, vec![member(setting)], found.as_slice()).unwrap();
@@ -144,13 +144,13 @@ fn only_what_is_recorded_goes_back() {
 }
 
 #[test]
-fn only_a_live_hold_of_another_owner_refuses() {
-    for (owner, is_held, refused) in
+fn only_a_live_lock_of_another_owner_refuses() {
+    for (owner, is_locked, refused) in
         [("other", true, true), ("other", false, false), ("dead", true, false), ("us", true, false)]
     {
         for step in [Step::Check, Step::Stop, Step::Drain, Step::Release, Step::Start, Step::Restore] {
-            let decision = decided(step, vec![member(Maint)], &[held(Ready, owner, is_held)]);
-            assert_eq!(decision.is_err(), refused, "{step:?} {owner} {is_held}");
+            let decision = decided(step, vec![member(Maint)], &[owned(Ready, owner, is_locked)]);
+            assert_eq!(decision.is_err(), refused, "{step:?} {owner} {is_locked}");
         }
     }
 }
@@ -173,7 +173,7 @@ fn a_server_that_did_not_stay_out_is_a_surprise() {
         (elsewhere(Maint), vec![Surprise::Vanished(key("www"))]),
         (elsewhere(Ready), vec![Surprise::Vanished(key("www")), Surprise::Appeared(key("shop"))]),
     ] {
-        let decision = decided(Step::Restore, vec![now.clone()], &[held(Ready, "us", true)]).unwrap();
+        let decision = decided(Step::Restore, vec![now.clone()], &[owned(Ready, "us", true)]).unwrap();
         assert_eq!(
             Vec::from_iter(decision.surprises.into_iter().map(|(_, surprise)| surprise)),
             expected,
@@ -186,7 +186,7 @@ fn a_server_that_did_not_stay_out_is_a_surprise() {
 #[test]
 fn a_host_that_went_down_before_its_turn_must_serve_somewhere_again() {
     for served in [true, false] {
-        let found = [Entry { served, ..held(Ready, "us", true) }];
+        let found = [Entry { served, ..owned(Ready, "us", true) }];
         let Decision { moves, entries, .. } = decided(Step::Restore, vec![member(Maint)], &found).unwrap();
         assert_eq!(
             (moves[0].0.any_pool, moves[0].1.as_ref().unwrap().served, entries[0].served),
@@ -199,7 +199,7 @@ fn a_host_that_went_down_before_its_turn_must_serve_somewhere_again() {
 fn a_failed_host_was_exposed_in_a_new_pool_unless_it_had_been_put_back_here() {
     let renamed = Member { key: key("shop"), serving: false, ..member(Ready) };
     for step in [Step::Release, Step::Stop, Step::Drain] {
-        let decision = decided(step, vec![renamed.clone()], &[held(Ready, "us", true)]).unwrap();
+        let decision = decided(step, vec![renamed.clone()], &[owned(Ready, "us", true)]).unwrap();
         let surprises = Vec::from_iter(decision.surprises.into_iter().map(|(_, surprise)| surprise));
         assert_eq!(surprises, [Surprise::Vanished(key("www")), Surprise::Appeared(key("shop"))]);
         assert_eq!(
@@ -212,7 +212,7 @@ fn a_failed_host_was_exposed_in_a_new_pool_unless_it_had_been_put_back_here() {
 
 #[test]
 fn a_pool_that_is_gone_since_an_earlier_run_is_forgotten_as_its_host_returns() {
-    let entries = [Entry { key: key("gone"), ..held(Ready, "earlier", false) }, held(Ready, "us", true)];
+    let entries = [Entry { key: key("gone"), ..owned(Ready, "earlier", false) }, owned(Ready, "us", true)];
     let decision = decided(Step::Restore, vec![member(Maint)], &entries).unwrap();
     assert_eq!((decision.entries.len(), decision.surprises.len()), (1, 0));
 }
@@ -227,7 +227,7 @@ fn a_server_that_an_operator_has_disabled_anew_is_theirs() {
         ("earlier", 2, Some(30), Maint),
         ("us", 1, Some(900), Ready),
     ] {
-        let mut entries = [held(Ready, owner, false)];
+        let mut entries = [owned(Ready, owner, false)];
         let member = Member { changed_at, arrivals: Arrivals { epoch, count: 5 }, ..member(Maint) };
         let claimant =
             Claimant { owner: Owner { id: "us".into(), ..Owner::default() }, ..Claimant::default() };
@@ -238,6 +238,6 @@ fn a_server_that_an_operator_has_disabled_anew_is_theirs() {
 
 #[test]
 fn an_undoing_ends_the_guard_before_it_changes_the_server() {
-    let decision = decided(Step::Undo, vec![member(Maint)], &[held(Ready, "us", true)]).unwrap();
-    assert_eq!(decision.entries[0].hold.as_ref().unwrap().arrivals, None);
+    let decision = decided(Step::Undo, vec![member(Maint)], &[owned(Ready, "us", true)]).unwrap();
+    assert_eq!(decision.entries[0].ownership.as_ref().unwrap().arrivals, None);
 }

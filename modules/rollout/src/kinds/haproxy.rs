@@ -18,7 +18,7 @@ use sluice_haproxy::{
 use sluice_sys::text::listed;
 use sluice_sys::wait::{Clock, Deadline};
 
-use crate::balancer::{Balancer, Patience, Traffic, Unavailable};
+use crate::balancer::{Balancer, DrainPolicy, Traffic, Unavailable};
 use crate::journal::{Journal, Notice};
 use crate::member::{Host, Kind, Member, NotFound};
 use crate::probe::Probe;
@@ -26,7 +26,7 @@ use crate::reading::Reading;
 use crate::record::{Arrivals, Key, Setting};
 use crate::survey::Listed;
 
-/// For so long an observation serves the next plan too, unless a command was sent. A wait ends that.
+/// How long an observation may be reused for the next plan, unless a command was sent meanwhile.
 const FRESH: Duration = Duration::from_millis(20);
 const FIXED_SHARES: &str =
     "`balance first` and `static-rr` do not share clients out by a weight that is set at run time";
@@ -35,16 +35,16 @@ pub struct Haproxy {
     access: Access,
     session: OnceCell<Session>,
     switches_agent: bool,
-    patience: Patience,
+    drain_policy: DrainPolicy,
     /// The names of the backup servers that count towards the floor.
     backups: BTreeSet<String>,
     clock: &'static dyn Clock,
     /// The last observation.
     snapshots: Vec<Snapshot>,
     fresh_until: Cell<Option<Instant>>,
-    /// From the first observation on.
+    /// Set by the first observation.
     identity: Option<Identity>,
-    /// In the last observation.
+    /// From the last observation: a server in another backend, still in service, at the address of one of the members.
     twin: Option<Exposure>,
 }
 
@@ -53,7 +53,7 @@ impl Haproxy {
     pub fn new(
         access: Access,
         switches_agent: bool,
-        patience: Patience,
+        drain_policy: DrainPolicy,
         backups: BTreeSet<String>,
         clock: &'static dyn Clock,
     ) -> Self {
@@ -61,7 +61,7 @@ impl Haproxy {
             access,
             session: OnceCell::new(),
             switches_agent,
-            patience,
+            drain_policy,
             backups,
             clock,
             snapshots: Vec::new(),
@@ -147,7 +147,7 @@ impl Haproxy {
     /// `copies` are one server in each process that has it.
     fn member(&self, host: &Host, balancer: &str, copies: &[(&Snapshot, &Server)]) -> Result<Member> {
         let servers = || copies.iter().map(|(_, server)| *server);
-        // Where processes differ, the operator's word to any of them counts.
+        // Where processes differ, use the state that is furthest out: an operator may have disabled it in only one.
         let server = servers().max_by_key(|server| server.state.admin).expect("a member is in some process");
         let key = Key {
             balancer: balancer.into(),
@@ -193,11 +193,13 @@ fn admin(setting: Setting) -> Result<Admin> {
         Setting::Ready => Ok(Admin::Ready),
         Setting::Drain => Ok(Admin::Drain),
         Setting::Maint => Ok(Admin::Maint),
-        other => bail!("the rollout's record has {other}, which is no state of HAProxy's"),
+        other => bail!(
+            "the rollout's record has {other}, which is not a state of HAProxy. Correct or remove that entry"
+        ),
     }
 }
 
-/// Tells a standby that is stopped from an HAProxy that is at fault.
+/// Marks the error as `Unavailable` if HAProxy is not running, as on a standby, rather than misbehaving.
 fn unless_stopped(error: Error) -> Error {
     let is_stopped = matches!(error.downcast_ref(), Some(Fault { cause: Cause::Missing | Cause::Stale, .. }))
         || matches!(error.downcast_ref(), Some(Refusal::NoSocket(_)));
@@ -256,7 +258,7 @@ impl Balancer for Haproxy {
                 members.push(self.member(host, &balancer, copies)?);
             }
         }
-        // Whoever names backends means only those.
+        // A user who names backends means only those, so the host's other servers are then no exposure.
         let ids: BTreeSet<ServerId> = members.iter().map(id).collect();
         let twin = hosts
             .iter()
@@ -307,13 +309,13 @@ impl Balancer for Haproxy {
     }
 
     fn check(&self, members: &[&Member], floor: MinAvailable, _: &mut Journal) -> Result<()> {
-        let Patience { force, outwait_doubt } = self.patience;
-        if let Some(twin) = self.twin.clone().filter(|_| outwait_doubt) {
+        let DrainPolicy { force, await_certainty } = self.drain_policy;
+        if let Some(twin) = self.twin.clone().filter(|_| await_certainty) {
             bail!(Refusal::Exposure(twin));
         }
         let leftovers = if force { Leftovers::Cut } else { Leftovers::Ignore };
         let desired =
-            Desired { floor, leftovers, allow_exposure: !outwait_doubt, ..self.desired(Traffic::Out)? };
+            Desired { floor, leftovers, allow_exposure: !await_certainty, ..self.desired(Traffic::Out)? };
         self.plan(members.iter().copied().map(id).collect(), desired, &mut Journal::default()).map(drop)
     }
 
@@ -325,7 +327,7 @@ impl Balancer for Haproxy {
                 None => groups.push((traffic, [id(member)].into())),
             }
         }
-        // Ready comes last, because a tracker is then judged by what it inherits.
+        // Ready comes last, because a server with `track` inherits the state of the server that it tracks.
         groups
             .sort_by_key(|(traffic, _)| matches!(traffic, Traffic::Restored { setting: Setting::Ready, .. }));
         for (traffic, ids) in groups {
@@ -338,7 +340,7 @@ impl Balancer for Haproxy {
         &self,
         members: &[&Member],
         deadline: &Deadline,
-        Patience { force, outwait_doubt }: Patience,
+        DrainPolicy { force, await_certainty }: DrainPolicy,
         journal: &mut Journal,
     ) -> Result<Vec<String>> {
         let leftovers = if force { Leftovers::Cut } else { Leftovers::Spare };
@@ -346,7 +348,7 @@ impl Balancer for Haproxy {
             wait: Wait::Empty,
             timeout: deadline.budget(),
             leftovers,
-            allow_exposure: !outwait_doubt,
+            allow_exposure: !await_certainty,
             ..self.desired(Traffic::Out)?
         };
         match self.converge(members.iter().copied().map(id).collect(), desired, journal)? {

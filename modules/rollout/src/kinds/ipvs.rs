@@ -15,7 +15,7 @@ use sluice_ipvs::table::Service;
 use sluice_ipvs::{Ipvs, Notice as Told, Place, Refusal, drain, named};
 use sluice_sys::wait::{Deadline, SystemClock};
 
-use crate::balancer::{Balancer, Patience, Traffic, Unavailable};
+use crate::balancer::{Balancer, DrainPolicy, Traffic, Unavailable};
 use crate::journal::{Journal, Notice};
 use crate::member::{Host, Kind, Member};
 use crate::record::{Arrivals, Key, Setting};
@@ -23,7 +23,7 @@ use crate::survey::Listed;
 
 #[derive(Default)]
 pub struct Director {
-    /// By host, keepalived's hold, where it is not left to keepalived to name it.
+    /// By host, the `track_file` that the user named. Without one, it is found in keepalived's configuration.
     track_files: HashMap<String, PathBuf>,
     /// Go ahead although requests may still reach a server that is out.
     allow_exposure: bool,
@@ -99,7 +99,7 @@ impl Director {
                 if let Some(file) = self.track_files.get(&host.name) {
                     self.keepalived.assume(place, Some(server), file)?;
                 }
-                // Even under keepalived, whose last check may be older than the deploy.
+                // Probe even under keepalived, whose last check may be older than the deploy.
                 let is_tcp = !matches!(service, ServiceKey::Udp(_) | ServiceKey::Sctp(_));
                 let tcp_port = if is_tcp { server.address.port() } else { 0 };
                 let probe = host.probe(&key.pool, SocketAddr::new(endpoint.ip, tcp_port))?;
@@ -109,7 +109,8 @@ impl Director {
                 members.push(Member {
                     serving: server.weight > 0,
                     withheld: server.weight == 0 && setting.is_in_service(),
-                    // The kernel's totals lag by seconds. These fall as it forgets, and so may miss a few.
+                    // The kernel's totals lag by seconds, so count its current connections. They expire, so a few may
+                    // be missed.
                     arrivals: Arrivals {
                         epoch: 0,
                         count: u64::from(connections.active) + u64::from(connections.inactive),
@@ -149,11 +150,11 @@ impl Director {
         };
         let servers: Vec<_> = servers.into_iter().map(desired).collect::<Result<_>>()?;
         let are_named = servers.iter().all(|server| server.track_file.is_some());
-        // Only the guard, which alone has a wait, refuses: a host that has failed must go out whatever the doubts.
+        // Only `check`, the one caller with a `wait`, refuses over a doubt: a failed host must go out regardless.
         let allow_exposure = self.allow_exposure || wait.is_none();
         let mut job =
             Job::prepare(&Desired { floor, allow_exposure, ..Desired::servers(key, servers) }, wait)?;
-        // A named hold is seen to work in the table, so keepalived's silence leaves no doubt.
+        // The IPVS table shows whether a named track file works, so an unreadable keepalived leaves no doubt.
         job.plan.notices.retain(|notice| !(are_named && matches!(notice, Told::KeepalivedUnread { .. })));
         let is_gone = job.plan.notices.iter().any(|notice| matches!(notice, Told::NothingToDrain(_)));
         ensure!(
@@ -163,8 +164,8 @@ impl Director {
         Ok(job)
     }
 
-    /// A release gives every server of the track file its weight, even one that an operator had zeroed.
-    fn guard_operators_zeros(&self, members: &[&Member]) -> Result<()> {
+    /// Refuses if ending the hold would also put back a server that an operator set to weight 0.
+    fn protect_operators_zeros(&self, members: &[&Member]) -> Result<()> {
         for member in members.iter().filter(|member| member.setting != self.out()) {
             let chosen = self.track_files.get(&member.host).map(PathBuf::as_path);
             let Some(file) = self.keepalived.hold_for(self.places[&member.key], chosen) else { continue };
@@ -205,7 +206,7 @@ impl Director {
         Ok(others)
     }
 
-    /// Each job knows one service, and would take the rollout's other members for bystanders.
+    /// Adds the notices once each. A job sees one service, so drop its warnings of a hold shared with our own members.
     fn note(&self, notices: Vec<Told>, journal: &mut Journal) {
         for mut notice in notices {
             if let Told::SharedHold { others, .. } = &mut notice {
@@ -246,7 +247,7 @@ impl Balancer for Director {
     }
 
     fn check(&self, members: &[&Member], floor: MinAvailable, journal: &mut Journal) -> Result<()> {
-        self.guard_operators_zeros(members)?;
+        self.protect_operators_zeros(members)?;
         let wait = Wait { budget: Default::default(), shutdown_sessions: false, is_required: true };
         for (key, servers) in self.by_service(members.iter().map(|member| (*member, Traffic::Stopped))) {
             let mut notices = self.prepare(key, servers, floor, Some(wait))?.plan.notices;
@@ -260,7 +261,7 @@ impl Balancer for Director {
         for (key, servers) in self.by_service(members.iter().copied()) {
             let mut outcome = self.prepare(key, servers, floor, None)?.apply(&SystemClock);
             journal.changed |= outcome.changed;
-            // These are about a server that nothing waits for.
+            // These notices apply only if nothing waits for the drain, and a later step does.
             let is_premature =
                 |notice: &Told| matches!(notice, Told::ReusedPorts { .. } | Told::PersistentClients(_));
             outcome.plan.notices.retain(|notice| !is_premature(notice));
@@ -274,7 +275,7 @@ impl Balancer for Director {
         &self,
         members: &[&Member],
         deadline: &Deadline,
-        Patience { force, .. }: Patience,
+        DrainPolicy { force, .. }: DrainPolicy,
         journal: &mut Journal,
     ) -> Result<Vec<String>> {
         let (mut ipvs, mut left) = (Ipvs::open()?, Vec::new());

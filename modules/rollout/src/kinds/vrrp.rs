@@ -18,7 +18,7 @@ use sluice_vrrp::{Fence, Instance, Router, State, handover};
 
 pub use self::quiet::Busy;
 pub use self::service::{Pool, Service};
-use crate::balancer::{Balancer, Patience, Traffic, Unavailable};
+use crate::balancer::{Balancer, DrainPolicy, Traffic, Unavailable};
 use crate::journal::{Journal, Notice, VrrpNotice};
 use crate::member::{Host, Member};
 use crate::record::{Key, Record, Setting};
@@ -29,7 +29,7 @@ const READINESS_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Vrrp {
     pub service: Service,
-    /// The hold, where it is not left to keepalived to name it.
+    /// The `track_file` that the user named. Without one, it is found in keepalived's configuration.
     pub track_file: Option<PathBuf>,
     /// How long new connections may be delayed while the open ones finish. `None` is not at all.
     pub delay: Option<Duration>,
@@ -49,7 +49,7 @@ pub struct Inspection {
     pub pools: Vec<Pool>,
     /// Why it could not serve the clients that an address would bring.
     pub unfit: Option<String>,
-    /// Whether a rollout holds it, so that a FAULT says nothing of how it was before.
+    /// Whether a rollout's hold is set, so that a FAULT says nothing of how the machine was before.
     pub held: bool,
 }
 
@@ -85,7 +85,8 @@ impl Vrrp {
         }
     }
 
-    /// Prepares for another machine to take these addresses within `lease`. The fence stays up so long.
+    /// Prepares for another machine to take these addresses within `lease`. The fence, an nftables rule that delays new
+    /// connections, stays up for that time.
     pub fn give_way(
         &self,
         addresses: &[IpAddr],
@@ -216,10 +217,10 @@ impl Balancer for Vrrp {
     fn set(&self, members: &[(&Member, Traffic)], _: MinAvailable, journal: &mut Journal) -> Result<()> {
         for (member, traffic) in members {
             match traffic {
-                // An address cannot stop taking clients and keep those that it has, but for a few seconds.
+                // A virtual address can refuse new clients for only a few seconds, so `await_empty` does that.
                 Traffic::Stopped => {}
                 Traffic::Restored { setting, .. } if *setting != self.out() => {
-                    // A run that was killed may have left its table, which is empty by now.
+                    // A killed run may have left its nftables table, which is empty by now.
                     self.lift_fence()?;
                     journal.changed = true;
                     handover::release(file_of(member))?;
@@ -234,7 +235,7 @@ impl Balancer for Vrrp {
         &self,
         members: &[&Member],
         deadline: &Deadline,
-        Patience { force, .. }: Patience,
+        DrainPolicy { force, .. }: DrainPolicy,
         journal: &mut Journal,
     ) -> Result<Vec<String>> {
         for file in members.iter().map(|member| file_of(member)) {
@@ -255,7 +256,7 @@ impl Balancer for Vrrp {
         Ok(Vec::new())
     }
 
-    /// Where it preempts, it has the address seconds after its hold ends.
+    /// The machine must be fit first: if it preempts, it has the address seconds after its hold ends.
     fn await_ready(&self, members: &[&Member], deadline: &Deadline) -> Result<Vec<(Key, String)>> {
         let unfit = self.inspect(deadline)?.unfit;
         Ok(members.iter().filter_map(|member| Some((member.key.clone(), unfit.clone()?))).collect())

@@ -19,7 +19,7 @@ impl Connection {
     pub fn open(address: &SocketAddr, timeout: Duration) -> io::Result<Self> {
         let deadline = Deadline::after(timeout);
         let stream = TcpStream::connect_timeout(address, timeout)?;
-        // Or a request would wait for the end of a handshake to be acknowledged.
+        // Otherwise Nagle's algorithm delays the request until the end of the TLS handshake is acknowledged.
         stream.set_nodelay(true)?;
         Ok(Connection { stream, deadline, received: 0 })
     }

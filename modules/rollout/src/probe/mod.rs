@@ -56,7 +56,7 @@ impl Probe {
     }
 }
 
-/// Runs the probes side by side, so that a silent server does not hold up the others.
+/// Runs the probes side by side, so that a silent server does not delay the others.
 pub fn run_all(probes: &[&Probe]) -> Vec<Result<()>> {
     let run_chunk = |chunk: &[&Probe]| -> Vec<Result<()>> {
         thread::scope(|scope| {

@@ -58,11 +58,11 @@ pub struct Entry {
     #[serde(flatten)]
     pub key: Key,
     pub was: Setting,
-    /// The taking out that made the entry, which alone may undo it.
+    /// The id of the batch that made the entry. Only that batch may undo it.
     pub run: String,
-    /// The latest taking out. When it changes, an earlier run's putting back must stop.
+    /// The id of the latest batch to take the server out. When it changes, an earlier run must stop putting it back.
     pub last_run: String,
-    /// Whether the balancer had it as healthy. Version 1 does not say, so there it must be.
+    /// Whether the balancer had it as healthy. Version 1 does not record that, so it defaults to true.
     #[serde(default = "yes")]
     pub served: bool,
     /// It was not healthy, but its host had served when the run began.
@@ -75,15 +75,15 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weight: Option<u32>,
     /// `None` in version 1.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hold: Option<Hold>,
+    #[serde(rename = "hold", default, skip_serializing_if = "Option::is_none")]
+    pub ownership: Option<Ownership>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cordon: Option<Cordon>,
 }
 
 impl Entry {
     pub fn host(&self) -> Option<&String> {
-        self.hold.as_ref().map(|hold| &hold.host)
+        self.ownership.as_ref().map(|ownership| &ownership.host)
     }
 }
 
@@ -100,7 +100,7 @@ fn yes() -> bool {
 
 /// Who has the server out, or last had.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct Ownership {
     /// The host's name in the inventory, and its server's there.
     pub host: String,
     pub server: String,
@@ -109,11 +109,12 @@ pub struct Hold {
     pub since: String,
     pub phase: Phase,
     /// False once the owner has released it.
-    pub held: bool,
-    /// As the drain ended. `None` whenever the server may have traffic.
+    #[serde(rename = "held")]
+    pub locked: bool,
+    /// The count when the drain ended. `None` whenever the server may have traffic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrivals: Option<Arrivals>,
-    /// As the server's [`Member`](crate::Member) had it then.
+    /// The [`Member`](crate::Member)'s `changed_at` when the drain ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_at: Option<u64>,
     /// The clients that reached it before the guard took it out again.
@@ -144,7 +145,7 @@ pub enum Phase {
     Draining,
     Out,
     Returning,
-    /// It serves, and has yet to prove itself.
+    /// It serves, and has not yet passed its watch.
     Watched,
     Failed,
 }

@@ -15,7 +15,7 @@ use super::Entry;
 
 const COPIES: &str = "/var/tmp";
 const PREFIX: &str = "sluice.lb-rolling-";
-/// All can read it where it is.
+/// Root's record is readable by all, and so needs no copy.
 const ROOTS: &str = "/var/lib/sluice.lb/rolling.json";
 const MAX_USERS: usize = 100;
 

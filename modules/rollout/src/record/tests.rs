@@ -77,9 +77,9 @@ fn what_is_unfinished_outlasts_the_entries() {
 fn entries() -> impl Strategy<Value = Vec<Entry>> {
     let setting =
         prop_oneof![Just(Setting::Ready), Just(Setting::Drain), any::<u32>().prop_map(Setting::Weight)];
-    let hold =
-        any::<([String; 3], bool, Option<(u64, u64)>)>().prop_map(|([host, id, since], held, arrivals)| {
-            Hold {
+    let ownership =
+        any::<([String; 3], bool, Option<(u64, u64)>)>().prop_map(|([host, id, since], locked, arrivals)| {
+            Ownership {
                 changed_at: None,
                 reached: None,
                 appeared: false,
@@ -87,24 +87,30 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
                 host,
                 owner: Owner { id, ..Owner::default() },
                 since,
-                phase: if held { Phase::Out } else { Phase::Failed },
-                held,
+                phase: if locked { Phase::Out } else { Phase::Failed },
+                locked,
                 arrivals: arrivals.map(|(epoch, count)| Arrivals { epoch, count }),
             }
         });
-    let entry = (any::<([String; 5], bool, Option<bool>, Option<u32>)>(), setting, prop::option::of(hold))
-        .prop_map(|(([balancer, pool, server, run, last_run], served, agent, weight), was, hold)| Entry {
-            key: Key { balancer, pool, server },
-            was,
-            run,
-            last_run,
-            served,
-            served_earlier: !served && agent.is_some(),
-            agent,
-            weight,
-            cordon: hold.clone().filter(|it| it.held).map(|it| Cordon { owner: it.owner, since: it.since }),
-            hold,
-        });
+    let entry =
+        (any::<([String; 5], bool, Option<bool>, Option<u32>)>(), setting, prop::option::of(ownership))
+            .prop_map(
+                |(([balancer, pool, server, run, last_run], served, agent, weight), was, ownership)| Entry {
+                    key: Key { balancer, pool, server },
+                    was,
+                    run,
+                    last_run,
+                    served,
+                    served_earlier: !served && agent.is_some(),
+                    agent,
+                    weight,
+                    cordon: ownership
+                        .clone()
+                        .filter(|it| it.locked)
+                        .map(|it| Cordon { owner: it.owner, since: it.since }),
+                    ownership,
+                },
+            );
     prop::collection::vec(entry, 0..5)
 }
 

@@ -8,7 +8,7 @@ use crate::member::Host;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Unfinished {
-    /// Those that were notified, and have not run.
+    /// The handlers that were notified, and have not run.
     pub handlers: Vec<String>,
     /// It has a build that has failed a watch, on this host or another.
     pub has_bad_build: bool,

@@ -1,4 +1,4 @@
-//! A step's entries in the record, between the moments when it holds the record's lock.
+//! A step's entries in the record, between the moments when it has the record locked.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use crate::record::{Entry, Key, Record};
 
-/// The module outlives a playbook that is killed, and must not touch a server that the rerun is working on.
+/// Detects another run's changes: the module outlives a killed playbook, and must not touch the rerun's servers.
 pub struct Claim<'a> {
     folder: &'a Path,
     /// As this step last wrote them.

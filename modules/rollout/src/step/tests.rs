@@ -8,7 +8,7 @@ use std::time::Duration;
 use sluice_sys::testing::FakeClock;
 
 use super::*;
-use crate::balancer::{Patience, Traffic};
+use crate::balancer::{DrainPolicy, Traffic};
 use crate::decide::Claimant;
 use crate::member::Host;
 use crate::record;
@@ -77,7 +77,7 @@ impl Balancer for Noting {
         &self,
         members: &[&Member],
         deadline: &Deadline,
-        _: Patience,
+        _: DrainPolicy,
         _: &mut Journal,
     ) -> Result<Vec<String>> {
         let busy = self.late("empty", members.into(), deadline)?;
@@ -107,7 +107,7 @@ fn run(step: Step, hosts: &[u64], folder: &Path) -> (String, End, u64) {
         timeout: Duration::from_secs(TIMEOUT),
         claimant: Claimant::default(),
         releases: false,
-        patience: Patience::default(),
+        drain_policy: DrainPolicy::default(),
         floor: MinAvailable::NONE,
         share: None,
         watched_pools: Vec::new(),

@@ -29,7 +29,7 @@ pub struct Work<'a> {
 
 impl Work<'_> {
     pub fn take_out(&mut self, record: Record) -> Result<End> {
-        let Desired { step, floor, patience, releases, .. } = *self.desired;
+        let Desired { step, floor, drain_policy, releases, .. } = *self.desired;
         let members: Vec<&Member> = self.moves.iter().map(|(member, _)| member).collect();
         let traffic = if step == Step::Eject { Traffic::Out } else { Traffic::Stopped };
         let stopped = self.balancer.set(
@@ -39,16 +39,19 @@ impl Work<'_> {
         );
         drop(record);
         if step == Step::Release {
-            // Before the wait, which a run that is ending may not see out.
+            // Release before the wait, because a run that is ending may be killed during it.
             self.claim.edit(|entry| {
-                entry.hold.iter_mut().for_each(|hold| (hold.held, hold.phase) = (false, Phase::Failed))
+                entry
+                    .ownership
+                    .iter_mut()
+                    .for_each(|ownership| (ownership.locked, ownership.phase) = (false, Phase::Failed))
             })?;
         }
         stopped?;
         if !matches!(step, Step::Drain | Step::Release) {
             return Ok(End::Reached);
         }
-        let left = self.balancer.await_empty(&members, &self.deadline, patience, self.journal)?;
+        let left = self.balancer.await_empty(&members, &self.deadline, drain_policy, self.journal)?;
         if !left.is_empty() {
             return Ok(End::NotDrained(left));
         }
@@ -58,11 +61,11 @@ impl Work<'_> {
             bail!("something else put {} in service as its drain ended", member.key);
         }
         self.finish(Some(members), |entry, member| {
-            if let Some(hold) = &mut entry.hold {
-                (hold.arrivals, hold.changed_at) =
+            if let Some(ownership) = &mut entry.ownership {
+                (ownership.arrivals, ownership.changed_at) =
                     (member.map(|it| it.arrivals), member.and_then(|it| it.changed_at));
                 if step == Step::Drain {
-                    (hold.phase, hold.held) = (Phase::Out, !releases);
+                    (ownership.phase, ownership.locked) = (Phase::Out, !releases);
                 }
             }
             true
@@ -70,8 +73,8 @@ impl Work<'_> {
         Ok(End::Reached)
     }
 
-    /// A ramp's first weight shows before the deploy whether HAProxy takes it. A host that is
-    /// released gets its own again, in case an operator enables it.
+    /// Sets a ramp's first weight while the server is out, to learn before the deploy whether HAProxy accepts it. A
+    /// released host gets its full weight back, in case an operator enables it.
     fn weigh_while_out(&mut self) -> Result<()> {
         let (setting, share) = (self.balancer.out(), self.share());
         let lowered = self.moves.iter().filter_map(|(member, entry)| Some((member, entry.as_ref()?.weight?)));
@@ -106,7 +109,7 @@ impl Work<'_> {
         let (step, out, share) = (self.desired.step, self.balancer.out(), self.share());
         let is_watched = self.desired.share.is_some();
         let returning = self.moves.iter().filter_map(|(member, entry)| Some((member, entry.as_ref()?)));
-        // An undoing finds the servers as they were, and has nothing to probe for.
+        // An undo needs no probe: nothing was deployed to the servers.
         let (mut probed, mut checked): (Vec<_>, Vec<_>) = returning
             .partition(|(member, entry)| member.probe.is_some() && step != Step::Undo && entry.was != out);
         let mut restore = |members: &[(&Member, &Entry)]| {
@@ -174,13 +177,13 @@ impl Work<'_> {
         Ok(End::BackExcept(sick))
     }
 
-    /// keepalived has checks of its own, and would put a sick host back whenever they passed.
+    /// Takes a host that fails the balancer's checks out again, or keepalived would put it back whenever they passed.
     fn await_checks_after_probes(&mut self, probed: &[(&Member, &Entry)]) -> Result<Sick> {
         let sick = health::await_checks(&*self.balancer, &health::due(probed), &self.deadline)?;
         let members = probed.iter().map(|(member, _)| *member);
         let mut failing = Vec::from_iter(members.filter(|member| sick.contains_key(&member.host)));
         let _record = self.claim.reopen()?;
-        // Hosts that share a hold would keep each other out for ever, if each took it again.
+        // Leave out hosts that only wait for a shared hold to end, or they would keep each other out for ever.
         let waiting = self.balancer.kept_out_by_others(&failing)?;
         failing.retain(|member| !waiting.contains(&member.key));
         self.balancer.set(

@@ -75,7 +75,7 @@ impl Module for RollingStep {
         let Work::Step(plan) = &self.work else { return Vec::new() };
         let mut changes =
             Vec::from_iter(plan.changes().map(|(server, before, after)| Change::of(server, before, after)));
-        // A step that only looks names the cures too, and applies none.
+        // A read-only step also notes the IPVS fixes that a drain would make, but must not report them as changes.
         if !changes.is_empty() {
             changes.extend(self.journal.notices.iter().filter_map(|notice| match notice {
                 Notice::Ipvs(sluice_ipvs::Notice::Cured(cure)) => Some(shared::ipvs::change(cure)),

@@ -15,7 +15,7 @@ use sluice_rollout::kinds::vrrp::{Pool, Service, Vrrp};
 use sluice_rollout::probe::{HostName, Probing, Request, UrlPath};
 use sluice_rollout::ramp::Share;
 use sluice_rollout::record::{self, Owner};
-use sluice_rollout::{Balancer, Claimant, Cordoning, Desired, Host, Kind, Patience, Step};
+use sluice_rollout::{Balancer, Claimant, Cordoning, Desired, DrainPolicy, Host, Kind, Step};
 
 use super::vrrp::{Peer, PeerStep};
 use crate::shared::Attended;
@@ -48,7 +48,7 @@ options! {
         balancer: BalancerOptions = opt::dict::<BalancerOptions>().required(),
         /// The hosts to act on.
         servers: Vec<ServerOptions> = opt::list(opt::dict::<ServerOptions>()).required(),
-        /// Tells this taking out from earlier ones.
+        /// The id of the batch, so that V(undo) puts back only what that batch took out.
         run: String = opt::string().default("none"),
         /// Seconds to wait for connections to end, or for health.
         timeout: u64 = opt::int().default("120").range(0, 31_536_000),
@@ -56,7 +56,7 @@ options! {
         shutdown_sessions: bool = opt::flag(),
         /// As in M(sluice.lb.haproxy).
         min_available: MinAvailable = opt::string().default("1"),
-        /// Who holds the hosts from now on. The step is refused a host that another owner holds.
+        /// Who owns the hosts from now on. The step is refused a host that another owner has locked.
         owner: OwnerOptions = opt::dict::<OwnerOptions>().required(),
         /// The ids of dead owners, whose hosts this one takes.
         take_over: Option<Vec<String>> = opt::list(opt::string()),
@@ -70,7 +70,7 @@ options! {
         list_servers: bool = opt::flag(),
         /// What earlier steps returned as C(entries), in case the record has been deleted.
         entries: Option<Vec<String>> = opt::list(opt::string()),
-        /// Give the hosts up as soon as they are drained.
+        /// Release the hosts as soon as they are drained.
         releases: bool = opt::flag(),
         /// While there are C(doubts) that time can end, go on waiting until the timeout. For IPVS, refuse those
         /// that it cannot.
@@ -106,11 +106,11 @@ options! {
         by: String = opt::string().default("playbook").choices(&["playbook", "role"]),
         /// Why it runs.
         reason: String = opt::string().default(""),
-        /// The same wherever a process id means the same process.
+        /// Identifies the boot and the PID namespace, within which process ids can be compared.
         machine: String = opt::string().default(""),
         /// Its process id.
         pid: u32 = opt::int().default("0"),
-        /// Tells its process from a later one with that id.
+        /// When its process started, to detect a reused id.
         started: String = opt::string().default(""),
     }
 
@@ -216,12 +216,13 @@ impl Options {
         let record_folder = if kind == Kind::Tasks { PathBuf::new() } else { record_folder? };
         let (sockets, masters) = (balancer.socket.clone(), balancer.master_socket.clone());
         let state_file = balancer.state_file.clone().unwrap_or_default();
-        let patience = Patience { force: self.shutdown_sessions, outwait_doubt: self.await_certainty };
+        let drain_policy =
+            DrainPolicy { force: self.shutdown_sessions, await_certainty: self.await_certainty };
         let balancer: Option<Box<dyn Balancer>> = match kind {
             Kind::Haproxy => Some(Box::new(Haproxy::new(
                 Access { sockets, masters, state_file },
                 balancer.agent,
-                patience,
+                drain_policy,
                 self.backups.into_iter().flatten().collect(),
                 &Attended,
             ))),
@@ -265,13 +266,13 @@ impl Options {
             timeout: Duration::from_secs(self.timeout),
             claimant: Claimant {
                 owner: self.owner.into(),
-                succeeds: self.take_over.unwrap_or_default(),
+                dead_owners: self.take_over.unwrap_or_default(),
                 served: self.served.unwrap_or_default(),
                 taken_out: self.taken_out.unwrap_or_default(),
                 cordoning: self.cordon,
             },
             releases: self.releases,
-            patience,
+            drain_policy,
             floor: self.min_available,
             share: self.share.map(Share),
             watched_pools: self.watched_pools.unwrap_or_default(),

@@ -6,13 +6,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use sluice_rollout::Count;
 use sluice_rollout::kinds::vrrp::Inspection;
-use sluice_rollout::{Holding, Listed, ServerStatus};
+use sluice_rollout::{Listed, RecordedHost, ServerStatus};
 
 /// What the controller needs to know of a failure, without reading its words.
 #[derive(Clone, Copy, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    Held,
+    Locked,
     Floor,
     Unavailable,
     NotFound,
@@ -28,8 +28,8 @@ pub struct Reply<'a> {
     pub missing: Option<&'a str>,
     /// Why each host did not become healthy here.
     pub sick: Option<&'a BTreeMap<String, String>>,
-    /// What a survey found, or what another owner holds.
-    pub holds: Option<&'a [Holding]>,
+    /// What a survey found, or the hosts that the step was refused.
+    pub recorded: Option<&'a [RecordedHost]>,
     /// Why a server may get requests although its drain has ended.
     pub doubts: Option<BTreeSet<String>>,
     /// For each host that should have been out and was not, what showed it.
@@ -45,12 +45,12 @@ pub struct Reply<'a> {
     pub roster: Option<&'a BTreeSet<Listed>>,
     pub servers: Option<&'a [ServerStatus]>,
     pub unfinished: Option<&'a sluice_rollout::record::unfinished::Hosts>,
-    /// Those that have the hosts.
+    /// The pools that have the hosts.
     pub pools: Option<&'a BTreeSet<String>>,
     /// The totals of each server in the hosts' pools, and how many servers the balancer had to list for them.
     pub counts: Option<&'a [Count]>,
     pub rows: Option<usize>,
     pub vrrp: Option<Inspection>,
-    /// How many were open on a virtual address as it moved.
+    /// How many connections were open on a virtual address as it moved.
     pub lost_connections: Option<u64>,
 }

@@ -9,7 +9,7 @@ use sluice_protocol::Report;
 use sluice_rollout::kinds::vrrp;
 use sluice_rollout::record::{Unwritable, render_briefly};
 use sluice_rollout::{
-    End, Held, HeldByNeighbour, Journal, Kind, NotFound, Notice, Surprise, Unavailable, VrrpNotice,
+    End, Journal, Kind, Locked, LockedByNeighbour, NotFound, Notice, Surprise, Unavailable, VrrpNotice,
 };
 use sluice_sys::text::{counted, listed};
 
@@ -22,7 +22,7 @@ pub fn write_cause(error: &anyhow::Error, report: &mut Report) {
         _ => None,
     };
     let causes = [
-        (Cause::Held, error.is::<Held>()),
+        (Cause::Locked, error.is::<Locked>()),
         (Cause::Floor, error.is::<Shortfall>()),
         (Cause::Unavailable, error.is::<Unavailable>()),
         (Cause::NotDrained, error.is::<vrrp::Busy>()),
@@ -87,7 +87,7 @@ pub fn write_journal(journal: &Journal, report: &mut Report) {
         ),
         exposed,
         vanished,
-        holds: Some(&journal.holdings),
+        recorded: Some(&journal.recorded_hosts),
         roster: Some(&journal.roster),
         unfinished: Some(&journal.unfinished),
         servers: Some(&journal.servers),
@@ -140,7 +140,7 @@ pub fn explain(error: &(dyn Error + 'static)) -> Option<String> {
             Some(format!("{error}. In sluice_balancers, set probe_port, or probe: false"))
         }
         Some(NotFound::Slot { .. }) => Some(format!("{error}. In sluice_balancers, give its address")),
-        None if error.is::<HeldByNeighbour>() => Some(format!(
+        None if error.is::<LockedByNeighbour>() => Some(format!(
             "{error}. Wait for that rollout, or finish it as that user. If it was abandoned, enable the servers and delete that file"
         )),
         None if error.is::<Unwritable>() => {

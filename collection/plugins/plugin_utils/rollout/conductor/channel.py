@@ -20,7 +20,7 @@ class Start(NamedTuple):
 
     operation: Callable[..., Awaitable[Any]]
     arguments: tuple[Any, ...]
-    # Links that were opened with other keywords, such as `become`, will not do.
+    # Links are reused only within a scope: one opened with another `become` or user will not do.
     scope: str
 
 
@@ -44,7 +44,7 @@ class Say(NamedTuple):
 
 
 class Interrupt(NamedTuple):
-    """Cancels the operation. The conductor sends it back, and the jobs before that are void."""
+    """Cancels the operation. The conductor echoes it, and the client ignores any job sent before the echo."""
 
     why: str
     # The hosts whose tasks have begun.
@@ -59,7 +59,7 @@ class Pending(NamedTuple):
 
 class End(NamedTuple):
     value: Any
-    # A traceback, for a fault of ours.
+    # The traceback, if the operation hit a bug in sluice.lb.
     error: str | None = None
 
 
@@ -68,7 +68,7 @@ class Hello(NamedTuple):
 
     scope: str
     machine: str
-    # Whether it can make a call while another lasts.
+    # Whether the link can make several calls at once.
     is_concurrent: bool
 
 
@@ -87,7 +87,7 @@ class Peer:
             self.close()
 
     async def receive(self) -> Any:
-        """None once it is closed."""
+        """The next message, or None once the connection is closed."""
         return None if self.connection.closed and self._inbox.empty() else await self._inbox.get()
 
     def send(self, message: object) -> None:
@@ -104,7 +104,8 @@ class Peer:
 def detach(work: Callable[[], None], keep: int) -> None:
     """Does the work in a process that has no parent, no terminal, and of our open files only `keep`.
 
-    Ansible would wait for a child, a caller for the holder of a pipe, and Ctrl-C would end it too soon.
+    Otherwise Ansible would wait for it as a child, a reader of Ansible's output would wait for it to close the pipe,
+    and Ctrl-C would kill it before it has cleaned up.
     """
     if child := os.fork():
         os.waitpid(child, 0)
@@ -115,7 +116,7 @@ def detach(work: Callable[[], None], keep: int) -> None:
             os.setpgid(0, 0)
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
                 signal.signal(number, signal.SIG_DFL)
-            # Python's objects still have these numbers, so they must not be given out again.
+            # Redirect rather than close: inherited Python objects still use these descriptors.
             nowhere = os.open(os.devnull, os.O_RDWR)
             for file in {*map(int, os.listdir("/dev/fd"))} - {keep, nowhere}:
                 os.dup2(nowhere, file, inheritable=file < 3)

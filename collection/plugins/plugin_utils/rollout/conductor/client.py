@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Ansible's side of an operation: it waits for the conductor, shows what that says, and does its jobs."""
+"""Ansible's side of an operation: waits for the conductor, prints its messages, and runs the jobs it sends."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from . import process
 from .channel import Answer, End, Job, Say, Start
 
 Result = TypeVar("Result")
+STATUS_ADVICE = "Hosts may still be out: sluice.lb.status shows which. Run the same command again to finish"
 
 
 class ConductorError(AnsibleError):
-    """A fault of ours, after which nothing is known of the hosts."""
+    """A bug in sluice.lb. The state of the hosts is unknown after it."""
 
 
 def show(text: str, color: str | None = None) -> None:
@@ -38,7 +39,7 @@ class Client:
             while not isinstance(message := self.next_message(), End):
                 self.handle(message)
         if message.error:
-            raise ConductorError(f"sluice.lb has failed. See sluice.lb.status for who is out. {message.error}")
+            raise ConductorError(f"sluice.lb has hit an internal error. {STATUS_ADVICE}. {message.error}")
         result: Result = message.value
         return result
 
@@ -46,7 +47,7 @@ class Client:
         try:
             return self.conductor.recv()
         except (EOFError, OSError):
-            raise ConductorError("sluice.lb's conductor has ended. See sluice.lb.status for who is out") from None
+            raise ConductorError(f"sluice.lb's helper process has died. {STATUS_ADVICE}") from None
 
     def handle(self, message: Job | Say) -> None:
         if isinstance(message, Job):

@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Takes the place of a marked play: prepares its rollout, waits for that, and shows how it has ended."""
+"""Runs in place of a play that is to be rolled: prepares the rollout, waits for it, and prints the outcome."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ NO_HOST_LEFT = (
 
 
 class Driver(Jobs):
-    # Under `rolling_rollback_only`: each host with the file that an earlier rollout of the playbook has run on it.
+    # Under `rolling_rollback_only`: the (host, rollback file) pairs that this playbook has already run.
     rolled_back: ClassVar[set[tuple[str, str]]] = set()
 
     def __init__(self, queue: Any, play: MarkedPlay) -> None:
@@ -55,7 +55,7 @@ class Driver(Jobs):
                     raise
                 ending = self._pass_over(f"Nothing was changed. {INTERRUPTED}")
         self.wrap.publish(ending.report)
-        self.wrap.excuse(
+        self.wrap.clear_failures(
             name for name in self.unloaded if ending.report["hosts"].get(name, {}).get("state") == "cordoned"
         )
         failure = ending.report["message"] if ending.report["result"] == "failed" else None
@@ -133,7 +133,7 @@ class Driver(Jobs):
         return self.perform(operations.roll, order)
 
     def _keep_those_to_roll_back(self) -> None:
-        """Run twice, a rollback to the previous release would go back two."""
+        """Drops the hosts that are already rolled back. A second rollback would go back two releases."""
         variables = self.hostvars[self.hosts[0]] if self.hosts else {}
         if not settings.parse(variables, Problems()).get("rolling_rollback_only"):
             return
@@ -145,7 +145,7 @@ class Driver(Jobs):
             self.hosts = []
 
     def _load_users_steps(self, run: Any) -> None:
-        """Before the plan, so that a mistake in one takes nobody out."""
+        """Loads the user's prepare, verify and rollback files now, so that a mistake in one takes no host out."""
         wrap, paths = self.wrap, {}
         for name in files.STEPS:
             try:
@@ -175,6 +175,7 @@ class Driver(Jobs):
     def _pass_over(self, failure: str | None) -> Ending:
         if not failure and not self.wrap.mark.later and (awaited := enrolment.Resuming.awaited):
             failure = f"{listing(awaited)}: cannot resume from a host that is not in the plan of any rollout"
+            failure += ". Check rolling_from and --limit"
         causes = {name: self.unloaded.get(name, "") for name in self.hosts}
         return self.perform(operations.pass_over, causes, failure, bool(context.CLIARGS.get("check")))
 

@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Reads a marked play's hosts and their variables, and makes the conductor's order of them."""
+"""Reads and checks the hosts and variables of a play that is to be rolled, and builds the conductor's `Order`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .wrap import Wrap
 
 
 class PlayVars(ReadOnce):
-    """The hosts of the play have its variables too."""
+    """`hostvars`, with the play's own variables added for the hosts of the play."""
 
     def __init__(self, wrap: Wrap) -> None:
         super().__init__(wrap.hostvars)
@@ -35,9 +35,9 @@ class PlayVars(ReadOnce):
 
 
 class Resuming:
-    """`rolling_from` is a place in all that a site's playbook rolls."""
+    """Tracks `rolling_from` across a playbook's rollouts. Those before the one that has its hosts are skipped."""
 
-    # Its hosts, while no rollout has had them, and once one has.
+    # The hosts of `rolling_from`: `awaited` until a rollout includes them, and `reached` from then on.
     awaited: list[str] = []  # noqa: RUF012
     reached: list[str] = []  # noqa: RUF012
 
@@ -48,7 +48,7 @@ def vars_files(variables: Mapping[str, Any]) -> list[str]:
 
 
 def check_play(wrap: Wrap, of_play: Any) -> None:
-    """What is wrong whatever the hosts' variables are."""
+    """The checks that do not depend on the hosts' variables."""
     files.require_parsed_inventory(wrap.parsed_sources())
     problems, purpose = Problems(), wrap.mark.purpose
     if not wrap.hosts:
@@ -69,7 +69,7 @@ def check_play(wrap: Wrap, of_play: Any) -> None:
 
 
 def whole(hosts: list[str], hostvars: PlayVars, parsed: Mapping[str, Mapping[str, Any]], check_mode: bool) -> Batch:
-    """`parsed` are the settings of the hosts that have loaded their variables."""
+    """One batch of all the run's hosts. `parsed` has the settings of those whose variables could be loaded."""
     run = settings.new_run(owner.this_run("playbook"), next(iter(parsed.values()), {}), check_mode)
     batch = Batch(run, uuid.uuid4().hex[:12], {name: settings.of_host(parsed.get(name, {})) for name in hosts})
     # A host that could not be reached may be cordoned, which only its balancers can tell.
@@ -109,11 +109,13 @@ def order(
             files.check_loaded(hostvars[name], of_play, problems)  # type: ignore[arg-type]
         problems.raise_any()
         if not any(files.named(name, of_play) for name in ("rolling_tasks", "rolling_roles")):
-            raise AnsibleError("name the tasks to run with -e rolling_tasks=FILE, or roles with rolling_roles")
+            raise AnsibleError(
+                "Nothing was changed. Name the tasks to run with -e rolling_tasks=FILE, or roles with rolling_roles."
+            )
     problems.raise_any()
     unlisted = inventory.unlisted(loaded, hostvars, problems)
     if len(modes := {wrap.switch("check_mode", name) for name in loaded or hosts}) > 1:
-        problems.add("The hosts disagree on the play's check_mode")
+        problems.add("The hosts disagree on the play's check_mode. Give it one value for all")
     batch = whole(hosts, hostvars, parsed, modes.pop())
     inventory.check_kinds(batch.balancers, batch.hosts, (), problems)
     has_extra_hosts = any(name in hostvars[host] for host in loaded for name in inventory.EXTRA_HOSTS)
@@ -123,7 +125,8 @@ def order(
             wrap.play.max_fail_percentage is not None or wrap.play.any_errors_fatal
         ):
             problems.add(
-                "rolling_window cannot honour max_fail_percentage or any_errors_fatal beside rolling_max_failures"
+                "rolling_window cannot honour max_fail_percentage or any_errors_fatal beside rolling_max_failures. "
+                "Remove them from the play"
             )
     if wrap.play.order == "shuffle" and read(first, "rolling_from"):
         problems.add("rolling_from needs an order, and the play has `order: shuffle`. Resume with --limit")
@@ -140,9 +143,9 @@ def order(
         _check_users_play(wrap, len(planned["batches"]), problems)
     batch.run.max_failures = settings.allowed_failures(agreed, len(planned["hosts"]))
     batch.run.rolls_back_all = agreed.get("rolling_rollback_all", False)
-    has_last_word = has_extra_hosts or bool(wrap.mark.conditions)
+    asks_before_batch = has_extra_hosts or bool(wrap.mark.conditions)
     batches = [*map(plan.for_the_run, planned["batches"])]
-    return Order(batch, batches, unloaded, unlisted, agreed.get("rolling_stop_after"), has_last_word), agreed.get(
+    return Order(batch, batches, unloaded, unlisted, agreed.get("rolling_stop_after"), asks_before_batch), agreed.get(
         "rolling_report"
     )
 
@@ -162,7 +165,11 @@ def _check_users_play(wrap: Wrap, batches: int, problems: Problems) -> None:
 
 
 def check_skipped(wrap: Wrap, hostvars: PlayVars) -> None:
-    """For a play that takes no host out in this run. If it never could, another was meant, and that would run live."""
+    """For a play that takes no host out in this run.
+
+    If none of its hosts has a balancer, the user probably meant to roll another play, which would now run on hosts that
+    serve.
+    """
     problems = Problems()
     if wrap.mark.purpose == "play":
         inventory.unlisted(wrap.hosts_without_limit(), hostvars, problems)
@@ -176,7 +183,7 @@ def _check_window(wrap: Wrap, batch: Batch, has_extra_hosts: bool, problems: Pro
     for balancer in (each for each in batch.balancers if not each.HAS_POOLS):
         problems.add(f"rolling_window needs a floor, which the type {balancer.options['type']} lacks", *balancer.hosts)
     if has_extra_hosts:
-        problems.add("rolling_window cannot honour take_out_hosts")
+        problems.add("rolling_window cannot honour take_out_hosts. Use patching_batch_size instead")
 
 
 def _resume_point(start: list[str], hosts: list[str]) -> list[str] | None:

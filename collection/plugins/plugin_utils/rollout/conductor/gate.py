@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""A role's task, as one host runs it."""
+"""A gate: the task of take_out or put_back that calls the conductor, as one host runs it."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from .client import Client
 
 # Under these, each host runs a role by itself. Other collections' variants end in the same words.
 UNORDERED_STRATEGIES = ("free", "host_pinned")
-# How often each host has come to put_back. Unlike a task, a flush is each host's even under `run_once`. Ansible's
-# main process counts them, and its workers inherit that.
+# How often each host has reached put_back. It is counted at a `meta: flush_handlers`, which Ansible evaluates for every
+# host even under `run_once`. The main process counts, and the workers inherit the counts as they fork.
 FLUSHES: Counter[str] = Counter()
 
 
@@ -33,7 +33,7 @@ class Gate(Client):
         self.host, self.in_play = plain(variables["inventory_hostname"]), plain(variables["ansible_play_batch"])
         self.is_alone = task.play.strategy.endswith(UNORDERED_STRATEGIES)
         keywords = task.become, task.become_user, task.become_method, task.remote_user, task.connection
-        # It passes through templates, which must not take it for anything but text.
+        # The scope passes through templates. The prefix keeps them from converting it to another type.
         self.scope = f"role-{uuid.uuid5(uuid.NAMESPACE_OID, str(keywords))}"
 
     def enter(self, gate: str) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class Gate(Client):
 
         That must not overrule tags that the user has given the role, or make it act on hosts of another play.
         """
-        # A task in the gate's place has only the tags that it inherits.
+        # A blank task in the gate's place shows which tags the gate inherits.
         play, around = self.task.play, Task(block=self.task._parent)
         around.set_loader(self.task.get_loader())
         is_users_choice = set(around.tags).difference(play.tags) or set(self.named).isdisjoint(self.in_play)
@@ -75,7 +75,7 @@ class Gate(Client):
             )
         balancers.require_unshadowed(self.host, variables, hostvars)
         parsed = settings.parse(variables, problems)
-        # The roles' defaults must not hide a slip in the name of one.
+        # Treat a variable that has the role's default as unset, or a misspelling of it would go unnoticed.
         unset = [name for name, default in Settings()._asdict().items() if parsed.get(name) == default]
         inventory.check_spelling(hosts, hostvars, problems, set(variables).difference(hostvars[self.host], unset))
         problems.raise_any()
@@ -83,7 +83,7 @@ class Gate(Client):
         run = settings.new_run(owner.this_run("role"), parsed, bool(self.task.check_mode))
         run.releases_at_once = self.gate == "take_out" and set(hosts).isdisjoint(self.in_play)
         batch = Batch(run, uuid.uuid4().hex[:12], {name: settings.of_host(parsed) for name in hosts})
-        # Hosts that are released may be put back by anything, which would not know of a ramp.
+        # Hosts outside the play get no ramp: whatever puts them back might not restore their full weight.
         batch.attach(balancers.balancers(hosts, hostvars)).watch = (
             Watch(seconds=0) if run.releases_at_once else settings.watch(parsed)
         )
@@ -92,7 +92,7 @@ class Gate(Client):
         unlisted, others = {}, []
         if self.gate != "forget":
             inventory.check_kinds(batch.balancers, batch.hosts, set(hosts) - running, problems)
-            self._check_crowd(batch, problems)
+            self._check_floorless(batch, problems)
         if self.gate == "take_out" and not all(inventory.has_balancers(hostvars[name]) for name in hosts):
             everyone = list(dict.fromkeys([*hosts, *whole_play]))
             unlisted = {
@@ -115,8 +115,11 @@ class Gate(Client):
             starts_at_task=bool(context.CLIARGS.get("start_at_task")),
         )
 
-    def _check_crowd(self, batch: Batch, problems: Problems) -> None:
-        """Only pools have a floor. Hosts that each name themselves still go out together."""
+    def _check_floorless(self, batch: Batch, problems: Problems) -> None:
+        """Refuses to take out several hosts at once from a balancer that has no floor.
+
+        It looks at the play's whole batch, because hosts that each name only themselves still go out together.
+        """
         if all(each.HAS_POOLS for each in batch.balancers):
             return
         found = balancers.balancers(dict.fromkeys([*batch.hosts, *self.in_play]), self.hostvars)

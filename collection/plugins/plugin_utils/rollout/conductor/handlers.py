@@ -22,7 +22,7 @@ class Handlers:
     def __init__(self, template: Callable[[str], str]) -> None:
         self.template = template
         self.iterator: Any = None
-        # By host: all that are pending, and those of an earlier run that have not been notified in this one.
+        # By host: all pending handlers, and those left by an earlier run that this run has not notified yet.
         self.pending: dict[str, dict[str, None]] = {}
         self.inherited: dict[str, list[str]] = {}
 
@@ -55,14 +55,14 @@ class Handlers:
         return meant
 
     def notified(self, host: Any) -> list[str]:
-        """Those that the next flush would run."""
+        """The handlers that the next flush would run on the host."""
         # Before ansible-core 2.15, a notification reaches its handlers at once.
         said = getattr(self.iterator.host_states[host.name], "handler_notifications", ())
         direct = (self._name(each) for each in self.iterator.handlers if host in each.notified_hosts)
         return [*self._meant_by(said), *direct]
 
     def follow(self, host: Any) -> bool:
-        """Between two tasks. Gives whether more are pending than before."""
+        """Called between tasks to update the host's pending handlers. Returns whether there are new ones."""
         state, pending = self.iterator.host_states[host.name], self.pending.setdefault(host.name, {})
         if state.cur_block >= len(state._blocks) - self.iterator._play.blocks_added:
             self._notify(host, self.inherited.get(host.name, []))
@@ -71,7 +71,10 @@ class Handlers:
         return len(pending) > before
 
     def task_has_passed(self, host: Any, task: Any) -> None:
-        """A handler of an earlier run runs where it would have. Before that, its files may not be mended yet."""
+        """Notifies a handler left by an earlier run once a task that notifies it has passed, changed or not.
+
+        Any sooner, the handler might restart a service whose files are not fixed yet.
+        """
         if isinstance(task, Handler) and not action(task).startswith("include_"):
             self.pending.get(host.name, {}).pop(name := self._name(task), None)
             self.inherited[host.name] = [each for each in self.inherited.get(host.name, ()) if each != name]
@@ -86,6 +89,6 @@ class Handlers:
                 handler.notify_host(host)
 
     def forget(self, host: Any) -> None:
-        """Otherwise the next batch's play would run them."""
+        """Clears the host's notifications, or the next batch's play would run those handlers."""
         for handler in (each for each in self.iterator.handlers if host in each.notified_hosts):
             handler.remove_host(host)

@@ -2,8 +2,9 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Makes ansible-playbook hand a marked play over to us. It uses Ansible's private API.
 
-It fails closed, three times over. The play of sluice.lb.roll_next_play raises an error unless we have removed it.
-A play that we have taken over gives its tasks to nobody else. And playing.py stops a task on a host that is in.
+A play is *marked* if it follows sluice.lb.roll_next_play. Three checks stop it if these hooks do not work: the play
+of roll_next_play raises an error unless it was removed, a MarkedPlay cannot be compiled by Ansible itself, and
+playing.py refuses a task on a host that is not out.
 """
 
 from __future__ import annotations
@@ -37,9 +38,9 @@ NOT_WRAPPED = "sluice.lb cannot roll this play on this version of Ansible, so no
 
 class Mark(NamedTuple):
     purpose: str
-    # The `when` of the imports that it came by.
+    # The `when` conditions of the imports that brought the play in.
     conditions: list[Any]
-    # One of those is on the line that asks for the rollout, and not on the play.
+    # Whether one of them is on the import of roll_next_play, rather than on the play's own import.
     is_optional: bool
     # The whole command is about this play, so it must not be skipped.
     is_only_play: bool = False
@@ -48,7 +49,7 @@ class Mark(NamedTuple):
 
 
 class Listeners:
-    """What playing.py wants to know while it runs a play."""
+    """The callbacks that playing.py sets while it runs a play."""
 
     on_turn: Callable[[Any, Any], list[Any] | None] | None = None
     on_task: Callable[[Any, Any], None] | None = None
@@ -64,7 +65,7 @@ class MarkedPlay(Play):
 
 
 def install(driver: Callable[[Any, MarkedPlay], Any]) -> None:
-    """As Ansible reads sluice.lb.roll_next_play. `driver(queue, play).drive()` gives what the play's run would."""
+    """Called as Ansible parses roll_next_play. `driver(queue, play).drive()` replaces the run of a marked play."""
     # Having read a collection's playbook, Ansible would look there first for every short name, such as `haproxy`.
     own = {_collection_of(name) for name in context.CLIARGS.get("args", ())} - {"sluice.lb"}
     AnsibleCollectionConfig.default_collection = own.pop() if len(own) == 1 else None
@@ -103,7 +104,7 @@ def _patch(driver: Callable[[Any, MarkedPlay], Any]) -> None:
 
     @_around(PlaybookExecutor, "_get_serialized_batches")
     def batches(original: Any, executor: Any, play: Any) -> Any:
-        # One batch, even without hosts. Ansible ends the playbook if as many hosts fail as it has.
+        # Always one batch, padded with dummy hosts: Ansible ends the playbook if a whole batch fails.
         return (
             [[Host("")] * (len(executor._inventory.hosts) + 2)]
             if isinstance(play, MarkedPlay)
@@ -140,14 +141,14 @@ def _changes_nothing(play: Any) -> bool:
 
 
 def _marked(plays: list[Any], waiting: list[Any]) -> list[Any]:
-    """Without our own plays, each of which has marked the next. One that ends a playbook stays `waiting`."""
+    """Removes each roll_next_play and marks the play after it. One that ends its playbook stays in `waiting`."""
     kept, is_from_command_line = [], bool(waiting)
     for play in plays:
         if MARK in play.vars:
             waiting.append(play)
             continue
         kept.append(play)
-        # Many a playbook begins with a play that only gathers facts. The deploy must not run live after it.
+        # Pass over a play that only gathers facts, or the deploy after it would run on hosts that serve.
         if waiting and waiting[-1].vars[MARK] == "play" and play is not plays[-1] and _changes_nothing(play):
             continue
         if waiting and not _only_lists():

@@ -43,13 +43,13 @@ class Jobs(Client):
         self.plays: dict[Part, Any] = {}
         # Messages that came while a play ran, and that must wait for its end.
         self.deferred: deque[Any] = deque()
-        # What to raise once the conductor has wound the rollout up, and whether it has been told.
+        # The exception to raise once the conductor has cleaned up. `has_told` is whether the conductor knows of it.
         self.interruption: BaseException | None = None
         self.has_told = self.is_rolling = self.is_playing = self.must_finish = False
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
-        """The first lets the conductor wind the rollout up. A second ends the playbook at once."""
+        """The first SIGINT or SIGTERM lets the conductor clean up. A second ends the playbook at once."""
         main, first = os.getpid(), list[float]()
 
         def interrupt(number: int, _frame: object) -> None:
@@ -140,7 +140,7 @@ class Jobs(Client):
         return inventory.identify(servers, self.hostvars[self.hosts[0]]["groups"]["all"], self.hostvars)
 
     def begin(self, hosts: list[str]) -> list[Balancer] | str | None:
-        """The lists of extra hosts may depend on the batch, so they are read only now."""
+        """Called before a batch. `take_out_hosts` and `put_back_hosts` may depend on it, so they are read only now."""
         if skipped := [name for name in hosts if not self.wrap.meets_conditions(name)]:
             return f"{listing(skipped)}: not rolled, since it {CONDITION}."
         variables = self.wrap.variables(hosts[0], hosts)
@@ -167,7 +167,7 @@ class Jobs(Client):
         return None if self.wrap.meets_conditions(host) else Failure(f"it {CONDITION}", can_roll_back=False)
 
     def _slide(self, first: Job) -> None:
-        """Runs the play on a whole window. Each host begins when its job comes, and that is answered when it ends."""
+        """Runs one play for a whole sliding window. A host starts when its job arrives, and answers it when done."""
         waiting = [name for name in first.arguments[2] if name not in self.wrap.begun or name in first.arguments[1]]
         playing, running = Playing(self.wrap, list(waiting), self.must_finish), dict[str, int]()
         playing.admitted.clear()

@@ -25,7 +25,7 @@ Call = Callable[[Request, bool], Reply]
 
 
 def open_link(conductor: Connection, hello: Hello, call: Call, is_stateless: bool) -> None:
-    """A line makes a second call only if its connection `is_stateless`: another would not survive a reboot."""
+    """Forks the link. A line is reused only if `is_stateless`: a persistent connection would not survive a reboot."""
     conductor.send(hello)
     conductor.recv()
 
@@ -73,7 +73,7 @@ class Link:
         self.calls = 0
 
     async def call(self, request: Request, check_mode: bool) -> Reply:
-        """To cancel it is to end the module."""
+        """Cancelling the call kills the module on the machine."""
         line, is_reusable = None, False
         self.calls += 1
         try:

@@ -17,7 +17,7 @@ from .stage import Stage
 
 
 class Order(NamedTuple):
-    # All its hosts, with all their balancers.
+    # All the rollout's hosts, with all their balancers.
     whole: Batch
     plan: list[schedule.Planned]
     # The hosts that have failed before the plan, and why.
@@ -25,8 +25,8 @@ class Order(NamedTuple):
     # The hosts without `sluice_balancers`, and what a balancer may call them.
     unlisted: dict[str, set[str]]
     stop_after: int | None
-    # Whether Ansible has to be asked before each batch.
-    has_last_word: bool
+    # Whether Ansible must evaluate `take_out_hosts` or the import's `when` before each batch.
+    asks_before_batch: bool
 
 
 class Ending(NamedTuple):
@@ -36,7 +36,7 @@ class Ending(NamedTuple):
 
 
 async def expect_report(stage: Stage, path: str | None) -> str | None:
-    """Gives why it cannot be written."""
+    """Sets the report's path, and removes an old report. Returns why it cannot be written, or None."""
     stage.session.report_file = None
     try:
         stage.session.report_file = report.clear(path) if path else None
@@ -46,7 +46,7 @@ async def expect_report(stage: Stage, path: str | None) -> str | None:
 
 
 async def pass_over(stage: Stage, causes: dict[str, str], failure: str | None, check_mode: bool) -> Ending:
-    """For a rollout that does not begin. `causes` has all its hosts."""
+    """Reports a rollout that does not begin. `causes` has every host, with why it failed or an empty string."""
     session = stage.session
     session.reported.update(
         (name, report.never_begun(why)) for name, why in causes.items() if failure or name not in session.reported
@@ -74,7 +74,7 @@ async def roll(stage: Stage, order: Order) -> Ending:
     stage.say("\n".join(summary.plan(run)))
 
     async def begin(batch: Batch) -> None:
-        if order.has_last_word:
+        if order.asks_before_batch:
             _amend(batch, await stage.ask("begin", batch.in_phase(Phase.WAITING)))
 
     try:
@@ -92,7 +92,7 @@ def _why(stage: Stage) -> str:
 
 
 async def wind_up(stage: Stage, run: Run) -> None:
-    """After an interruption. A second one ends this too."""
+    """Cleans up after an interruption. A second interruption cancels the cleanup."""
     run.is_interrupted = True
     run.stop(_why(stage))
     begun = stage.interrupt.begun if stage.interrupt else None
@@ -100,15 +100,16 @@ async def wind_up(stage: Stage, run: Run) -> None:
         await asyncio.gather(*(rollout.settle(batch, begun) for batch in run.batches))
 
 
-def _amend(batch: Batch, word: list[Balancer] | str | None) -> None:
-    if isinstance(word, str):
-        batch.run.stop(word)
-    elif word:
-        for balancer in word:
+def _amend(batch: Batch, answer: list[Balancer] | str | None) -> None:
+    """Applies Ansible's answer before a batch: a reason to stop, or the balancers with the extra hosts."""
+    if isinstance(answer, str):
+        batch.run.stop(answer)
+    elif answer:
+        for balancer in answer:
             for known in (each for each in batch.balancers if each.identity == balancer.identity):
                 balancer.entries, balancer.serving, balancer.served = known.entries, known.serving, known.served
             batch.hosts.update((name, Host(only_goes_out=True)) for name in balancer.hosts if name not in batch.hosts)
-        batch.attach(word)
+        batch.attach(answer)
 
 
 def _conclude(stage: Stage, run: Run) -> Ending:
@@ -129,7 +130,7 @@ def _conclude(stage: Stage, run: Run) -> Ending:
 
 
 async def change_cordon(stage: Stage, whole: Batch, is_wanted: bool) -> tuple[str | None, list[str]]:
-    """Why it has failed, and the hosts at fault."""
+    """Cordons or uncordons the hosts. Returns the failure's message, if any, and the hosts at fault."""
     run = whole.run
     stage.take(run)
     run.batches, run.cordoning = [whole], "keep"

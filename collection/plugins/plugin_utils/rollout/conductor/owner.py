@@ -31,7 +31,7 @@ def this_run(by: str) -> Owner:
 
 
 def is_alive(owner: Owner) -> bool | None:
-    """None for a process of another machine or container."""
+    """Whether the owner's process is running. None if it is on another machine or in another container."""
     if owner["machine"] != _machine():
         return None
     try:
@@ -46,7 +46,7 @@ def is_alive(owner: Owner) -> bool | None:
 
 @functools.cache
 def _machine() -> str:
-    """The same wherever a process id means the same process."""
+    """Identifies this boot and PID namespace. Process ids can be compared only within one."""
     try:
         place = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
     except OSError:
@@ -55,7 +55,7 @@ def _machine() -> str:
 
 
 def _started(pid: int) -> str | None:
-    """Tells a process from a later one with its id. Empty for one that has ended; None without /proc."""
+    """The process's start time, to detect a reused id. Empty for a zombie; None if /proc does not show it."""
     try:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:

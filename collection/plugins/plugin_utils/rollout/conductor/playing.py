@@ -41,11 +41,11 @@ class Playing:
         self.handlers = Handlers(lambda text: str(wrap.variables(hosts[0]).templar.template(text)))
         # The hosts that fail if the play lacks a handler that an earlier run left pending.
         self.need_all_handlers: set[str] = set()
-        # Gets the pending handlers of the hosts that have more of them than before.
+        # Called with the pending handlers of each host that has new ones.
         self.on_pending: Callable[[dict[str, tuple[str, ...]]], None] | None = None
 
     def _count_faults(self, name: str) -> int:
-        """`meta: clear_host_errors` does not undo these."""
+        """The host's failures in Ansible's statistics, which `meta: clear_host_errors` does not reset."""
         return int(self.queue._stats.failures.get(name, 0) + self.queue._stats.dark.get(name, 0))
 
     def run(self, play: Any, on_turn: Callable[[], None] | None = None, are_users_tasks: bool = False) -> None:
@@ -81,7 +81,7 @@ class Playing:
             if self._count_faults(host.name) == self._faults[host.name]:
                 self._last_task[host.name] = str(task.name or task.action)
 
-        # A host that has failed may have a rollback to run, or a balancer's tasks.
+        # Hide earlier failures from Ansible for this play: a failed host may need its rollback, or a balancer's tasks.
         known = [
             (each, {name: each.pop(name) for name in self.hosts if name in each})
             for each in (queue._failed_hosts, queue._unreachable_hosts)
@@ -112,11 +112,11 @@ class Playing:
         self.handlers.task_has_passed(self.wrap.inventory.get_host(name), task)
         if outcome == "ok" and action(task) not in HARMLESS and not action(task).startswith("include"):
             self._reached.update([name] * is_own)
-            # A task that reboots it is followed by one that waits for it, which may be delegated.
+            # A host may be unreachable while it reboots. A later task that passes, even a delegated wait, clears that.
             self._unreached.update({name: False} if name in self._reached else {})
 
     def failure(self, name: str) -> Failure | None:
-        """Of a host that has no task left."""
+        """How the host has failed, or None. Call it once the host has no task left."""
         if self.iterator is None or name not in self.iterator.host_states:
             return Failure("Ansible no longer has it in the play", can_roll_back=False)
         host = self.wrap.inventory.get_host(name)
@@ -158,7 +158,7 @@ class Playing:
         self.strategy._blocked_hosts.pop(name, None)
 
     def has_ended(self, name: str) -> bool:
-        """In a sliding window. An include may bring a task that cannot run there."""
+        """Whether a host of a sliding window is finished. Fails it if an include brings a task that needs lockstep."""
         if self.strategy._blocked_hosts.get(name):
             return False
         task = self.iterator.get_next_task_for_host(self.wrap.inventory.get_host(name), peek=True)[1]

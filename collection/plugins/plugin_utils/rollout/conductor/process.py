@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The conductor: one process for the whole ansible-playbook, which holds the state of its rollouts."""
+"""The conductor: one helper process for the whole ansible-playbook, which keeps the state of its rollouts."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ from .session import Session
 from .stage import Stage
 
 POLL_SECONDS = 0.1
-# Once the playbook has died, for undoing a taking out and writing the report.
+# How long the conductor may take, after the playbook has died, to undo a drain and write the report.
 LAST_SECONDS = 3
 
 
 def connect() -> Connection:
-    """Starts it if need be."""
+    """Connects to the conductor, and starts it if need be."""
     address = Path(constants.DEFAULT_LOCAL_TMP, "sluice.lb-conductor")
     with address.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -63,7 +63,7 @@ async def _serve(listener: socket.socket, folder: Path, playbook: Owner) -> None
     try:
         while owner.is_alive(playbook):
             await asyncio.sleep(POLL_SECONDS)
-        # A worker outlives a playbook that is killed.
+        # Ansible's workers outlive a killed playbook, so their connections do not close by themselves.
         for peer in list(peers):
             peer.close()
         if unfinished := [*attending, *(session.roles.abandon() if session.roles else ())]:

@@ -2,9 +2,9 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """What the conductor does for the roles.
 
-Each host comes to a role's gate by itself. The first starts a *visit* for all the hosts that it names, and the others
-get the same answer. Where the visit needs tasks, to open links or to drive a balancer, they all leave the gate for a
-round of those, and come again.
+Ansible runs a role's task, its *gate*, once for each host. The first host starts a *visit*, which does the work for all
+the hosts that it names, and the others get the same result. If the visit needs Ansible tasks, to open links or to drive
+a balancer, the gate returns, every host runs one round of take_out/tasks/work.yml, and the visit goes on.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class Request(NamedTuple):
     # The hosts that are in the play, and those of them that run the role themselves.
     in_play: list[str]
     running: set[str]
-    # By host: how often it has come to put_back, and its last failure.
+    # By host: how often it has reached put_back, and the id of its last failed task.
     flushes: dict[str, int]
     failures: dict[str, str]
     # If some hosts have no `sluice_balancers`: what they may be called, and the balancers that must not have them.
@@ -53,7 +53,7 @@ class Request(NamedTuple):
     # The hosts of all the play's batches, and those of them that have not failed.
     whole_play: list[str]
     remaining: list[str]
-    # It may have skipped take_out.
+    # The run has --start-at-task, which may have skipped take_out.
     starts_at_task: bool
 
 
@@ -88,9 +88,9 @@ class Visit(Stage):
 @dataclass
 class Memory:
     visits: list[Visit] = field(default_factory=list)
-    # By task, those that a host may yet come to.
+    # By task, the numbers of the visits that still expect a host.
     open: dict[str, list[int]] = field(default_factory=dict)
-    # The hosts that a role has tried to take out. For those that it has out: their batch, and how it found them.
+    # The hosts that take_out has tried. For those that are out: their batch, and the request that took them out.
     tried: set[str] = field(default_factory=set)
     out: dict[str, tuple[Batch, Request]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
@@ -125,7 +125,10 @@ async def arrive(stage: Stage, arrival: Arrival) -> dict[str, Any]:
 
 
 async def go_on(stage: Stage, number: int, turn: int, host: str) -> dict[str, Any]:
-    """Gives the task's result. Ansible has every host end a task before any begins the next, so all have had `turn`."""
+    """Runs the visit until it ends or needs tasks, and returns the gate's result.
+
+    Ansible ends a task on every host before it begins the next, so all hosts have finished the round `turn`.
+    """
     visit: Visit = stage.session.roles.visits[number]
     async with visit.lock:
         is_first = turn == visit.round
@@ -162,7 +165,7 @@ Gate = Callable[[Visit, Memory, Request], Awaitable[None]]
 
 
 async def _visit(visit: Visit, memory: Memory, gate: Gate) -> dict[str, dict[str, Any]]:
-    """The results by host, and under the empty name that of any other."""
+    """Returns the results by host. The empty name has the result for every other host."""
     request: Request | str = await visit.ask("read_request")
     if isinstance(request, str):
         return {"": {"failed": True, "msg": request}}
@@ -181,7 +184,7 @@ async def _visit(visit: Visit, memory: Memory, gate: Gate) -> dict[str, dict[str
     memory.failures += run.causes
     session.reported = dict.fromkeys(request.whole_play, report.never_begun("")) | session.reported
     session.note(run)
-    # Nothing runs when the play ends, so each gate writes the report as if that were next.
+    # A role cannot run when the play ends, so each gate writes the report as if it were the last.
     left = [name for name in request.whole_play if session.reported[name]["state"] != "done" and not run.check_mode]
     message = " ".join([*memory.failures, *[f"Not done: {listing(left)}."] * bool(left)]) or None
     stats = {
@@ -190,7 +193,8 @@ async def _visit(visit: Visit, memory: Memory, gate: Gate) -> dict[str, dict[str
         "per_host": False,
     }
     good, bad = {"ansible_stats": stats}, {"failed": True, "msg": failure}
-    # Ansible goes on unless the whole batch fails. So all fail for an exposure, and for a host that cannot itself.
+    # Ansible goes on unless the whole batch fails. So fail every host if one was exposed, or if the host at fault does
+    # not run the role and so cannot be failed.
     stops_all = any(
         host.causes and (host.phase is Phase.DONE or name not in request.running) for name, host in batch.hosts.items()
     )
@@ -201,7 +205,7 @@ async def _visit(visit: Visit, memory: Memory, gate: Gate) -> dict[str, dict[str
 
 async def _take_out(visit: Visit, memory: Memory, request: Request) -> None:
     batch, run = request.batch, request.batch.run
-    await _see_to_earlier_failures(visit, memory, batch)
+    await _handle_watch_failures(visit, memory, batch)
     if run.causes:
         return
     for name in batch.hosts:
@@ -221,13 +225,13 @@ async def _take_out(visit: Visit, memory: Memory, request: Request) -> None:
 
 async def _put_back(visit: Visit, memory: Memory, request: Request) -> None:
     batch, run = request.batch, request.batch.run
-    # A run that was refused a host must not get it by asking for it back.
+    # A run whose take_out was refused a host must not take it over through put_back.
     run.adopts = memory.tried.isdisjoint(batch.hosts)
     for name in list(batch.hosts):
         earlier, then = memory.out.get(name, (None, None))
         has_come = request.flushes.get(name, 0) > (then.flushes.get(name, 0) if then else 0)
         request.running.difference_update([] if has_come else [name])
-        # A host on its way to a `rescue` is still in the batch. It has a new failure, and has not come by the role.
+        # Leave out a host that has failed since take_out. On its way to a `rescue`, Ansible still has it in the batch.
         if then and name in request.in_play and not has_come and request.failures.get(name) != then.failures.get(name):
             del batch.hosts[name]
             continue
@@ -243,27 +247,27 @@ async def _put_back(visit: Visit, memory: Memory, request: Request) -> None:
     for balancer in batch.balancers:
         balancer.servers = [server for server in balancer.servers if server["host"] in batch.hosts]
     batch.balancers = [balancer for balancer in batch.balancers if balancer.servers]
-    # Where each host names itself, the others are on their way.
+    # Warn only of hosts that went out as a whole batch. If each names itself, the others' put_back is still to come.
     were_named_together = (
         name
         for name, (each, then) in memory.out.items()
         if name in then.in_play and each.hosts.keys() >= set(then.in_play)
     )
     if left := list(were_named_together):
-        visit.warn(f"Not put back, and so still out: {listing(left)}")
+        visit.warn(f"Not put back, and so still out: {listing(left)}. Run put_back for them once they are fixed")
     batch.move(batch.hosts, Phase.RETURNING)
     await returning.put_back(batch, memory.watcher)
     is_last = set(request.remaining[-1:]).issubset(request.in_play)
     if is_last := is_last and memory.out.keys().isdisjoint(request.remaining):
         await waiting.after_the_last_batch(run, memory.watcher)
-    await _see_to_earlier_failures(visit, memory, batch)
+    await _handle_watch_failures(visit, memory, batch)
     await leaving.release_failed(batch)
     if is_last:
         memory.end_watch()
 
 
-async def _see_to_earlier_failures(visit: Visit, memory: Memory, batch: Batch) -> None:
-    """A host that has failed its watch stays out. The play learns of that only here, and must not go on."""
+async def _handle_watch_failures(visit: Visit, memory: Memory, batch: Batch) -> None:
+    """Keeps out the hosts that failed their watch in the background, and stops the play at this gate."""
     async with memory.watcher.ejecting:
         failed, memory.watcher.with_failures = memory.watcher.with_failures, []
     for earlier in failed:
@@ -285,7 +289,7 @@ def _carry_over(name: str, earlier: Batch, batch: Batch) -> None:
 
 
 async def _forget(visit: Visit, _memory: Memory, request: Request) -> None:
-    """A balancer may have gone with the hosts."""
+    """Drops retired hosts from the records. A failure is only a warning: the balancer may be retired too."""
 
     async def forget(balancer: Balancer) -> None:
         if (reply := await balancer.send("forget", balancer.hosts)).get("failed"):

@@ -46,7 +46,7 @@ class Session:
         return entries
 
     def write_report(self, failure: str | None, resume_from: list[str], check_mode: bool) -> dict[str, Any]:
-        """One that cannot be written is a failure."""
+        """Returns the report. If the file cannot be written, the returned report is a failed one."""
         document = report.document(self.reported, failure, resume_from, check_mode)
         try:
             if self.report_file:

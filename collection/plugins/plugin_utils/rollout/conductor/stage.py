@@ -23,7 +23,7 @@ PROGRESS_SECONDS = 7
 TICK_SECONDS = 0.25
 # How long a line of progress waits for the count of sessions.
 COUNTING_SECONDS = 2
-# Where calls take turns, another waits so long for a guard at most.
+# On a link that makes one call at a time, a guard's call is this short, so that it does not block the others.
 SHORT_GUARD_SECONDS = 1
 
 
@@ -39,11 +39,11 @@ class Stage:
         self.has_changed = False
         self._jobs: dict[int, asyncio.Future[Any]] = {}
         self._numbers = itertools.count()
-        # What is asked for in the same moment makes one job: by its method, the arguments so far and the answer.
+        # Requests made at the same moment share one job. By method: the arguments so far, and the future answer.
         self._bundles: dict[str, tuple[dict[str, Any], asyncio.Future[Any]]] = {}
         self._calls: dict[int, tuple[str, Request, float]] = {}
         self._ticker: asyncio.Future[None] | None = None
-        self._last_word = time.monotonic()
+        self._last_output = time.monotonic()
 
     def take(self, run: Run) -> None:
         self.run, run.world = run, self
@@ -65,7 +65,7 @@ class Stage:
             self._jobs.popitem()[1].cancel()
 
     async def with_tasks(self, method: str, items: dict[str, Any]) -> Any:
-        """A job that takes a play or a task."""
+        """A job for which Ansible must run a play or a task."""
         return await self.ask(method, items)
 
     async def _bundled(self, method: str, key: str, item: Any) -> Any:
@@ -86,7 +86,7 @@ class Stage:
         return owner.is_alive(other)
 
     def say(self, line: str) -> None:
-        self._last_word = time.monotonic()
+        self._last_output = time.monotonic()
         self.peer.send(Say(line, "line"))
 
     def warn(self, warning: str) -> None:
@@ -98,10 +98,10 @@ class Stage:
         return task
 
     def _end_of_background(self, task: asyncio.Future[None]) -> None:
-        """A guard or a watch that has died must not pass for one that has seen nothing."""
+        """Stops the run if a guard or the watch has crashed, or its silence would look like success."""
         self.session.background.discard(task)
         if not task.cancelled() and (error := task.exception()) and self.run:
-            self.run.stop(f"sluice.lb has failed in the background: {error!r}.")
+            self.run.stop(f"sluice.lb has hit an internal error while guarding or watching the hosts: {error!r}.")
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -135,7 +135,7 @@ class Stage:
         link = links[key] = links.pop(key)
         if is_guard:
             return await link.call(request | ({} if link.is_concurrent else {"timeout": SHORT_GUARD_SECONDS}), False)
-        # Nobody reads what we say while the user's tasks run.
+        # These run in the background, while Ansible is busy with the user's tasks and prints nothing of ours.
         if request["step"] in ("watch", "note"):
             return await link.call(request, False)
         began = time.monotonic()
@@ -155,13 +155,13 @@ class Stage:
         return reply
 
     async def _tick(self) -> None:
-        """Keeps the beat through calls that follow one another."""
-        self._last_word = time.monotonic()
+        """Prints progress at a steady interval, across consecutive calls."""
+        self._last_output = time.monotonic()
         while self.run and (
             (watched := [each for each in self.run.batches if each.in_phase(Phase.WATCHED)]) or self._calls
         ):
-            if time.monotonic() - self._last_word >= PROGRESS_SECONDS:
-                self._last_word = time.monotonic()
+            if time.monotonic() - self._last_output >= PROGRESS_SECONDS:
+                self._last_output = time.monotonic()
                 for batch in watched:
                     self.peer.send(Say(progress.watching(batch), "progress"))
                 await asyncio.gather(*(self._show(self.run, *call) for call in self._calls.values()))

@@ -36,7 +36,7 @@ def action(task: Any) -> str:
 
 
 def needs_lockstep(task: Any) -> Iterator[str]:
-    """What would mean something else if each host went at its own pace."""
+    """The task's keywords or actions that need all hosts to run it together, which a sliding window does not do."""
     yield from (keyword for keyword in ("run_once", "throttle") if getattr(task, keyword))
     yield from {action(task)}.intersection(("pause", "add_host"))
     yield from {str(task.args.get("_raw_params"))}.intersection(
@@ -45,13 +45,13 @@ def needs_lockstep(task: Any) -> Iterator[str]:
 
 
 def must_run_once(task: Any) -> bool:
-    """A fact that is set once, such as a time, would differ from batch to batch."""
+    """Whether repeating a run_once task in each batch would matter. It does for set_fact, as of a timestamp."""
     is_harmless = action(task) in HARMLESS and action(task) != "set_fact"
     return bool(task.run_once) and not is_harmless
 
 
 def left_running(tasks: list[Any]) -> Iterator[Any]:
-    """Those that Ansible does not wait for, and that no later task may wait for."""
+    """The tasks with `poll: 0` that are not followed by any task that could wait for them."""
     for task in reversed(tasks):
         if task.until or action(task).rpartition(".")[2].startswith(WAITING):
             return

@@ -21,7 +21,7 @@ from ..config.values import Templated
 from .hooks import MarkedPlay
 from .tasks import HARMLESS, action
 
-# These describe the play's hosts and their work, and not a balancer.
+# Play keywords that are meant for the play's hosts, and must not apply to the connection to a balancer.
 NOT_FOR_LINKS = ("connection", "port", "environment", "module_defaults", "timeout", "no_log")
 
 
@@ -38,7 +38,7 @@ class Wrap:
         ]
         # The hosts whose tasks have begun.
         self.begun: set[str] = set()
-        # In a play without `serial`: the tasks that were to run once, by their place, with the batch that ran them.
+        # In a play without `serial`: by file and line, each run_once task that has run, with the batch that ran it.
         self.have_run_once: dict[str, object] | None = None
 
     def hosts_without_limit(self) -> list[str]:
@@ -56,7 +56,7 @@ class Wrap:
         return any(host in hosts_of(play) for play in self.mark.later)
 
     def switch(self, keyword: str, host: str | None) -> bool:
-        """Ansible resolves a play's template in such a keyword only for each task."""
+        """The value of a boolean play keyword. It may be a template, which Ansible resolves only for each task."""
         value = getattr(self.play, keyword)
         return (
             value if isinstance(value, bool) else bool(boolean(self.variables(host).templar.template(value) or False))
@@ -98,7 +98,7 @@ class Wrap:
     def renew_roles(self, play: Any, hosts: list[str]) -> None:
         """Our plays share their roles, and Ansible would skip a dependency that one of them has run on the host."""
         for each in (play, self.play):
-            # Before ansible-core 2.15, it has another name, and holds dictionaries.
+            # Before ansible-core 2.15, it has another name, and contains dictionaries.
             for roles in (each.role_cache if hasattr(each, "role_cache") else each.ROLE_CACHE).values():
                 for role, name in itertools.product(roles.values() if isinstance(roles, dict) else roles, hosts):
                     role._completed.pop(name, None)
@@ -120,7 +120,10 @@ class Wrap:
         return "here" if any(name == wanted or fnmatch.fnmatch(name, wanted) for name in names) else "later"
 
     def _copy(self, last_tasks: list[Any], emptied: Iterable[str] = ()) -> Any:
-        """With two more passes of the handlers, and then `last_tasks`. The noops show who has come so far."""
+        """A copy of the play, with two more passes of the handlers and then `last_tasks`.
+
+        The noops mark the end of the user's tasks and of ours, which shows whether a host has ended early.
+        """
         play = self.play.copy()
 
         def unseen(*metas: str) -> list[Any]:
@@ -162,7 +165,7 @@ class Wrap:
         return play
 
     def result(self, at_fault: Iterable[str] | None = None) -> int:
-        """What Ansible expects of a play. Given hosts, even none, it has failed, and no later play runs."""
+        """The play's result code. Unless `at_fault` is None, the play has failed, and no later play runs."""
         queue = self.queue
         for name in at_fault or ():
             if not queue._stats.failures.get(name):
@@ -174,8 +177,8 @@ class Wrap:
             return int(queue.RUN_UNREACHABLE_HOSTS)
         return int(queue.RUN_FAILED_HOSTS if queue._failed_hosts else queue.RUN_OK)
 
-    def excuse(self, hosts: Iterable[str]) -> None:
-        """That we could not gather their facts must not fail the playbook."""
+    def clear_failures(self, hosts: Iterable[str]) -> None:
+        """For cordoned hosts, which may be down: a failure to gather their facts must not fail the playbook."""
         for name in set(hosts).difference(self.failed_earlier):
             self.queue._failed_hosts.pop(name, None)
             self.queue._unreachable_hosts.pop(name, None)

@@ -29,7 +29,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
 
 def _entries(value: Any) -> list[Mapping[str, Any]]:
     value = given(value)
-    # INI files and cloud tags can only hold text.
+    # INI files and cloud tags can only contain text.
     if isinstance(value, str) and value.startswith(("[", "{")):
         try:
             value = yaml.safe_load(value[:MAX_TEXT])
@@ -100,7 +100,7 @@ def balancers(hosts: Iterable[str], hostvars: HostVars) -> list[Balancer]:
             own: list[str] = []
             for each in memberships(host, hostvars):
                 own.append(identity := json.dumps([each.machine, each.options, each.optional], default=str))
-                # Files of tasks take one server at a time, so a host's second is that of another balancer.
+                # A file of tasks handles one server at a time, so a host's second entry is a separate balancer.
                 identity += str(own.count(identity)) * bool(each.FILE_KEYS)
                 if found.setdefault(identity, each) is not each:
                     found[identity].servers.extend(each.servers)
@@ -121,7 +121,7 @@ def of_any_host(host: str, hostvars: HostVars) -> list[Balancer]:
 
 
 def _peers(own: Balancer, hostvars: HostVars) -> list[Balancer]:
-    """The other machines that its entry names, or else all that have such an entry. Each with its own settings."""
+    """The VRRP peers that the entry names, or else all machines with a VRRP entry. Each has its own settings."""
     named, found = sorted(peer.machine for peer in own.peers), []
     for name in named or [name for name in plain(hostvars[own.machine]["groups"]["all"]) if name != own.machine]:
         peer = next((each for each in of_any_host(name, hostvars) if isinstance(each, type(own))), None)
@@ -133,7 +133,7 @@ def _peers(own: Balancer, hostvars: HostVars) -> list[Balancer]:
 
 
 def require_unshadowed(host: str, variables: Mapping[str, Any], hostvars: HostVars) -> None:
-    """`variables` are all that the host's task sees."""
+    """Refuses a `sluice_balancers` that is set outside the inventory. `variables` are those of the host's task."""
     if "sluice_balancers" in variables:
         # A play's variables are not in hostvars, and so would do nothing.
         if "sluice_balancers" not in hostvars[host]:

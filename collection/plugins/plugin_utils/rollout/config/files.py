@@ -39,7 +39,7 @@ def named(name: str, variables: Templated) -> str | None:
 
 
 def check_loaded(of_host: Templated, of_play: Templated, problems: Problems) -> None:
-    """Otherwise Ansible has loaded no tasks, and the rollout would only take hosts out and put them back."""
+    """Refuses a STATIC variable that comes from the inventory. Ansible would load no tasks, and deploy nothing."""
     for name in STATIC:
         if name in of_host and (value := named(name, of_host)) is not None and value != named(name, of_play):
             problems.add(
@@ -54,7 +54,7 @@ def find_tasks(name: str, value: str) -> str:
         with Path(path).open("rb") as file:
             document = yaml.compose(file.read(MAX_BYTES), yaml.SafeLoader)
     except (yaml.YAMLError, OSError, RecursionError):
-        # Ansible says it better.
+        # Ansible gives a better error when it loads the file.
         return path
     if _is_play(document):
         raise AnsibleFilterError(f"{name} must be a list of tasks, and {path} is a playbook. {PLAY_ADVICE}")
@@ -63,7 +63,7 @@ def find_tasks(name: str, value: str) -> str:
 
 @functools.cache
 def find_included(name: str, value: str) -> str:
-    """For tasks that Ansible reads only when a host is out already. A fault is a ValueError."""
+    """Finds and checks a file that Ansible would read only once a host is out. A mistake in it is a ValueError."""
     try:
         path = find(value)
         with Path(path).open("rb") as file:
@@ -99,7 +99,7 @@ def _is_play(document: Any) -> bool:
 
 
 def playbook_folders() -> list[Path]:
-    """Beside the user's playbooks on the command line."""
+    """The folders of the user's playbooks on the command line."""
     return [path.absolute().parent for path in map(Path, context.CLIARGS.get("args", ())) if path.is_file()]
 
 
@@ -131,6 +131,6 @@ def find(name: Any) -> str:
 
 
 def base_folder(tasks: str | None) -> Path:
-    """What stands for the playbook's folder where the play is ours, so that Ansible loads the user's group_vars."""
+    """The folder to use as `playbook_dir` for our own playbooks, so that Ansible loads the user's group_vars."""
     likely = [*(playbook_folders() or [Path.cwd()]), *([Path(find(tasks)).parent] if tasks else [])]
     return next((each for each in likely if (each / "group_vars").is_dir() or (each / "host_vars").is_dir()), likely[0])

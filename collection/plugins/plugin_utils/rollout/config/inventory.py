@@ -29,7 +29,7 @@ def clusters(found: Iterable[Balancer]) -> dict[str, frozenset[str]]:
 def check_kinds(
     found: Iterable[Balancer], hosts: Mapping[str, Host], idle: Collection[str], problems: Problems
 ) -> None:
-    """What a balancer that tasks drive cannot do. The `idle` hosts will run no task."""
+    """Refuses what a balancer of the type tasks cannot do. The `idle` hosts will run no task."""
     for name in (name for each in found if each.FILE_KEYS for name in each.hosts):
         if name in idle:
             problems.add("a balancer of the type tasks needs the host to be in the batch, and run the role", name)
@@ -46,7 +46,7 @@ def check_spelling(hosts: Iterable[str], hostvars: HostVars, problems: Problems,
 
 
 def has_balancers(variables: Mapping[str, Any]) -> bool:
-    """`[]` counts: it says that there are none."""
+    """Whether `sluice_balancers` is set. `[]` counts: it says that the host has none."""
     try:
         return given(read(variables, spelling.BALANCERS)) is not None
     except ValueError:
@@ -54,7 +54,7 @@ def has_balancers(variables: Mapping[str, Any]) -> bool:
 
 
 def unlisted(hosts: Collection[str], hostvars: HostVars, problems: Problems) -> dict[str, set[str]]:
-    """The hosts without `sluice_balancers`, each with what a balancer may call it. They must not be all."""
+    """The hosts without `sluice_balancers`, each with what a balancer may call it. It is a problem if all lack it."""
     found = {name: _aliases(name, hostvars) for name in hosts if not has_balancers(hostvars[name])}
     if hosts and len(found) == len(hosts):
         problems.add(
@@ -72,7 +72,7 @@ def _aliases(host: str, hostvars: HostVars) -> set[str]:
 
 
 def identify(servers: list[Listed], everyone: Iterable[str], hostvars: HostVars) -> list[str]:
-    """The names of those that belong to a host. A balancer's own error page, on its loopback address, does not."""
+    """The servers that belong to an inventory host. One on loopback, such as a balancer's error page, does not."""
     known = set()
     for host in plain(list(everyone)):
         entries = balancers.of_any_host(host, hostvars)
@@ -92,11 +92,11 @@ def rivals(everyone: Iterable[str], hostvars: HostVars) -> dict[str, set[str]]:
 
 
 def extra_hosts(batch: list[str], variables: Mapping[str, Any], hostvars: HostVars) -> list[Balancer] | str:
-    """The balancers of a batch and of the hosts that go out with it, or else what is wrong with those."""
+    """The balancers of a batch and of the extra hosts that go out with it, or an error message."""
     try:
         out, back = (inventory_hosts(read(variables, name) or batch, hostvars) for name in EXTRA_HOSTS)
         if set(out) != set(back) or not set(out).issuperset(batch):
-            raise ValueError("must be the same, and hold the whole batch. For anything else, use the roles")
+            raise ValueError("must be the same, and include the whole batch. For anything else, use the roles")
         found = balancers.balancers(out, hostvars)
         if others := {name for each in found if not each.HAS_POOLS for name in each.hosts} - set(batch):
             raise ValueError(f"{listing(sorted(others))}: a host of the type tasks or vrrp cannot go out with others")

@@ -21,12 +21,12 @@ NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]{1,15})?")
 SIZE = re.compile(r"([0-9]{1,15})(?:\.0+)? *(%?)")
 
 
-class Rare(TypedDict, total=False):
+class OptionalKeys(TypedDict, total=False):
     zone: str
     window: int
 
 
-class Batch(Rare):
+class Batch(OptionalKeys):
     hosts: list[str]
     order: float | None
     strategy: str
@@ -62,14 +62,14 @@ class BatchSizes(tuple[BatchSize, ...]):
 
 
 class Rules(NamedTuple):
-    """What the run adds to the inventory's word."""
+    """What shapes the plan besides the inventory's `patching_*` variables."""
 
-    # The hosts that stand in for each other, by a name for each such cluster.
+    # For each VRRP host, a key that it shares with the hosts that can take over from it.
     clusters: Mapping[str, Hashable] = {}
     # The play's own `serial`, and `rolling_window`.
     serial: Collection[Any] = ()
     window: str | None = None
-    # For each balancer, those that must not be in its batch. It is asked only if a batch has several hosts.
+    # For each balancer, the balancers that must not be in its batch. Called only if a batch has several hosts.
     rivals: Callable[[], Mapping[str, set[str]]] = dict
 
 
@@ -153,12 +153,12 @@ def _read(hosts: Iterable[str], hostvars: HostVars) -> list[Host]:
 
 
 def _require_agreement(group: list[Host], variable: str, value: Callable[[Host], object], problems: Problems) -> None:
-    camps: dict[object, list[str]] = {}
+    by_value: dict[object, list[str]] = {}
     for host in group:
-        camps.setdefault(value(host), []).append(host.name)
-    if len(camps) > 1:
+        by_value.setdefault(value(host), []).append(host.name)
+    if len(by_value) > 1:
         whose = "without a patching_order" if group[0].order == LAST else f"with patching_order {group[0].order}"
-        sides = "; ".join(f"{side} for {listing(hosts)}" for side, hosts in camps.items())
+        sides = "; ".join(f"{side} for {listing(hosts)}" for side, hosts in by_value.items())
         problems.add(f"The hosts {whose} disagree on {variable}: {sides}")
 
 
@@ -198,7 +198,7 @@ def _by_default(zone: list[Host]) -> Iterator[list[str]]:
 
 
 def _serial(rules: Rules) -> BatchSizes | None:
-    """To Ansible, 0 and less are all the hosts."""
+    """The play's `serial` as batch sizes. To Ansible, 0 or less means all the hosts."""
     given = [(int(str(size).rstrip("%")), str(size)) for size in rules.serial]
     sizes = ["100%" if amount <= 0 or (amount > 100 and "%" in text) else text for amount, text in given]
     return _batch_sizes(sizes) if sizes else None
@@ -210,7 +210,7 @@ def _batches(hosts: list[Host], rules: Rules) -> Iterator[Batch]:
         groups.setdefault(host.order, []).append(host)
     problems = Problems()
     for order, group in groups.items():
-        strategy, chosen, more = group[0].strategy, group[0].batch_size or _serial(rules), Rare()
+        strategy, chosen, more = group[0].strategy, group[0].batch_size or _serial(rules), OptionalKeys()
         _require_agreement(group, "patching_order_strategy", lambda host: host.strategy, problems)
         if strategy == "parallel":
             _require_agreement(group, "patching_batch_size", lambda host: host.batch_size or "none", problems)
@@ -220,7 +220,7 @@ def _batches(hosts: list[Host], rules: Rules) -> Iterator[Batch]:
                 problems.add(f"rolling_window cannot follow the batch sizes {chosen}. Give the canary a patching_order")
             sizes, more["window"] = itertools.repeat(len(group)), _batch_sizes(rules.window)[0].of(len(group))
         for zone in _zones(group):
-            named = Rare(zone=zone[0].zone) if zone[0].zone else Rare()
+            named = OptionalKeys(zone=zone[0].zone) if zone[0].zone else OptionalKeys()
             for whole in _cut([host.name for host in zone], sizes) if sizes else _by_default(zone):
                 for members in _apart(whole, rules):
                     yield {
@@ -234,7 +234,7 @@ def _batches(hosts: list[Host], rules: Rules) -> Iterator[Batch]:
 
 
 def _gather(batches: list[Batch], clusters: Mapping[str, Hashable]) -> list[Batch]:
-    """Each cluster becomes a batch, at the place of its first host. Only its balancers can tell the order within."""
+    """Makes each VRRP cluster one batch, at the place of its first host. The survey later orders its hosts."""
     gathered: list[Batch] = []
     own: dict[Hashable, Batch] = {}
     for batch in batches:

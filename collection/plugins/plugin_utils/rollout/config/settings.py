@@ -91,7 +91,7 @@ def factor(value: Any) -> float:
 
 
 def ramp(value: Any) -> tuple[int, ...]:
-    """Ends with 100."""
+    """The ramp's percentages, always ending with 100."""
     shares = [int(match[1]) if match else 0 for match in map(FLOOR.fullmatch, items(value))]
     if shares != sorted(set(shares)) or not all(0 < share <= 100 for share in shares) or len(shares) > MAX_RAMP_STEPS:
         raise ValueError(f"a list of up to {MAX_RAMP_STEPS} rising whole percentages, such as [10%, 50%]")
@@ -126,7 +126,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "rolling_rollback_all": switch,
     "rolling_rollback_only": switch,
 }
-# Those that must be the same for all hosts that have them.
+# The variables that must be the same for all hosts that set them.
 OF_RUN = (
     "rolling_max_failures",
     "rolling_stop_after",
@@ -135,7 +135,7 @@ OF_RUN = (
     "rolling_rollback_all",
     "rolling_rollback_only",
 )
-# With their fields of Watch.
+# The watch's variables, each with its field of Watch.
 OF_WATCH = {
     "rolling_watch": "seconds",
     "rolling_ramp": "shares",
@@ -147,7 +147,7 @@ OF_WATCH = {
 
 
 def parse(variables: Mapping[str, Any], problems: Problems, *hosts: str) -> dict[str, Any]:
-    """Those of our variables that are given and make sense. The others' problems name the hosts."""
+    """Returns our variables that are set and valid. An invalid one is added to `problems`, under `hosts`."""
     parsed = {}
     for name, parser in PARSERS.items():
         try:
@@ -168,13 +168,13 @@ def parse(variables: Mapping[str, Any], problems: Problems, *hosts: str) -> dict
 def of_run(by_host: Mapping[str, Mapping[str, Any]], problems: Problems) -> dict[str, Any]:
     agreed = {}
     for name in OF_RUN:
-        camps: dict[Any, list[str]] = {}
+        by_value: dict[Any, list[str]] = {}
         for host, parsed in by_host.items():
             if name in parsed:
-                camps.setdefault(parsed[name], []).append(host)
+                by_value.setdefault(parsed[name], []).append(host)
                 agreed[name] = parsed[name]
-        if len(camps) > 1:
-            sides = "; ".join(f"{side} for {listing(hosts)}" for side, hosts in camps.items())
+        if len(by_value) > 1:
+            sides = "; ".join(f"{side} for {listing(hosts)}" for side, hosts in by_value.items())
             problems.add(f"{name} is for the whole run, and the hosts disagree on it: {sides}")
     return agreed
 

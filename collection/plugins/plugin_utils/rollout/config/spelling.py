@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Variables that are nearly ours. Ansible ignores them, and the rollout would go on without them. Pure."""
+"""Finds misspellings of our variables. Ansible ignores them, and the rollout would go on without them. Pure."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ OURS = (
     *("rolling_vars_files", "rolling_hosts", "rolling_from", "take_out_hosts", "put_back_hosts"),
     "sluice_lb_cache",
 )
-# One or two slips in a name of this length. `patching_group` is further off.
+# A similarity that allows one or two typos in a name. `patching_group` is further off.
 CLOSE = 0.88
-# As close as that to `rolling_watch`, and words of their own.
+# These are within CLOSE of `rolling_watch`, but are not typos.
 UNRELATED = ("rolling_batch", "rolling_patch")
 PREFIXES = ("rolling_", "patching_", "take_out_", "put_back_")
 # A site may well have a `patching_hosts` or a `patching_window` of its own.

@@ -18,7 +18,7 @@ from .values import is_list, items
 
 
 def as_tasks(value: Any, tasks: str | None) -> str:
-    """YAML. Imports, unlike includes, load before the plan, and have handlers and tags as a play's roles do."""
+    """Returns YAML. Imports, unlike includes, load before the plan, and have handlers and tags as a play's roles do."""
     roles = value if is_list(value) else [value] if isinstance(value, Mapping) else items(value)
     imports = [*map(_task, roles), *([{"ansible.builtin.import_tasks": tasks}] if tasks else [])]
     return str(yaml.dump(imports, Dumper=AnsibleDumper, sort_keys=False))
@@ -36,6 +36,9 @@ def _task(role: Any) -> dict[str, Any]:
 
 
 def look_beside_the_users_files() -> None:
-    """In the order that Ansible has for a playbook's own folder. A path in place of a name would become `role_name`."""
+    """Adds the user's folders to the roles path, in the order in which Ansible searches beside a playbook.
+
+    Importing a role by its path instead would change its `role_name`.
+    """
     folders, known = list(dict.fromkeys(files.folders())), constants.DEFAULT_ROLES_PATH
     known[:] = dict.fromkeys([*(str(folder / "roles") for folder in folders), *known, *map(str, folders)])

@@ -14,14 +14,14 @@ from ..core.words import MAX_NAMES_SHOWN, listing
 
 HostVars = Mapping[str, Mapping[str, Any]]
 
-# Ansible's own, which are large and hold no templates.
+# Ansible's own variables, which are large and contain no templates.
 MAGIC = ("hostvars", "inventory_hostname", "ansible_play_hosts_all", "ansible_play_batch", "groups")
 # Before 2.19, hostvars hands a template back as it is if a variable in it is undefined.
 KEEPS_BROKEN_TEMPLATES = tuple(map(int, ansible_version.split(".")[:2])) < (2, 19)
 
 
 class ReadOnce(dict[str, Mapping[str, Any]]):
-    """Ansible gathers a host's variables anew at each look, and that is most of the time a plan takes."""
+    """Caches `hostvars`. Ansible rebuilds a host's variables at each access, which is most of the time a plan takes."""
 
     def __init__(self, hostvars: HostVars) -> None:
         super().__init__()

@@ -14,12 +14,12 @@ from typing import Any, ClassVar
 
 from . import ownership
 from .messages import BalancerOptions, Reply, Request, ServerOptions
-from .state import Batch, Hold, Host, Phase, Run
+from .state import Batch, Host, Phase, Recorded, Run
 from .words import listing, reason
 
 EXPOSURE_ADVICE = "To go on regardless, set rolling_allow_exposure=true."
 CORDON_ADVICE = "Leave it out with --limit, or run sluice.lb.uncordon"
-# A host that is done may yet be withdrawn, for the tasks of a rollback.
+# The phases in which a host's next tasks have not begun. DONE is one, since a rollback may follow.
 BEFORE_TASKS = {Phase.WAITING, Phase.LEAVING, Phase.DONE, Phase.WITHDRAWING, Phase.CORDONED}
 PROBE_KEYS = ("probe", "probe_port", "probe_path", "probe_https", "probe_host")
 
@@ -28,12 +28,12 @@ PROBE_KEYS = ("probe", "probe_port", "probe_path", "probe_https", "probe_host")
 class Balancer:
     """A balancer on one machine, and what it last showed of one batch's hosts."""
 
-    # The keys of `sluice_balancers` that tell one balancer from another, those that describe a server in it, and
-    # those of the first that name files of tasks.
+    # Keys of `sluice_balancers`. KEYS identify the balancer, SERVER_KEYS describe a server in it, and FILE_KEYS are the
+    # KEYS that name files of tasks.
     KEYS: ClassVar[tuple[str, ...]]
     SERVER_KEYS: ClassVar[tuple[str, ...]]
     FILE_KEYS: ClassVar[tuple[str, ...]] = ()
-    # Hosts go back to a lower rank first.
+    # Hosts are put back into balancers of a lower rank first.
     RANK: ClassVar[int]
     # It has its own pools and record, on a machine of its own. Only then may it be optional, serve for a sliding
     # window, or take a host out that does not run the play.
@@ -52,11 +52,11 @@ class Balancer:
     # By host: its entries in the record, if a rollout has it out here.
     entries: dict[str, str] = field(default_factory=dict)
     serving: set[str] = field(default_factory=set)
-    # The names of those that have the hosts.
+    # The names of the pools that have the hosts.
     pools: set[str] = field(default_factory=set)
-    # Those that served when the run began.
+    # The hosts that served when the run began.
     served: set[str] = field(default_factory=set)
-    # The hosts of a call that did not say where it leaves them.
+    # The hosts whose state here is unknown, because a call failed without reporting it.
     unknown: set[str] = field(default_factory=set)
     # The hosts that have left its configuration.
     missing: set[str] = field(default_factory=set)
@@ -102,7 +102,7 @@ class Balancer:
 
     @property
     def needs(self) -> Collection[Hashable]:
-        """Two balancers that need the same thing take turns."""
+        """What a call occupies. Two balancers that need the same thing take turns."""
         return [self.machine]
 
     def in_phase(self, phase: Phase) -> list[str]:
@@ -129,8 +129,8 @@ class Balancer:
 
     async def survey(self, list_servers: bool = False) -> Reply:
         reply = await self.ask("survey", self.hosts, {"list_servers": list_servers})
-        for hold in ownership.holds(reply, self.machine):
-            ownership.note(self.run, hold)
+        for entry in ownership.recorded(reply, self.machine):
+            ownership.note(self.run, entry)
         for name, left in reply.get("unfinished", {}).items():
             if host := self.batch.hosts.get(name):
                 host.handlers = tuple(dict.fromkeys([*(host.handlers or ()), *left["handlers"]]))
@@ -160,7 +160,7 @@ class Balancer:
         raise NotImplementedError
 
     async def start(self, hosts: list[str]) -> None:
-        """Begin to check the hosts, if the restore has to wait for its turn."""
+        """Start the health checks early, where the restore has to wait for another balancer's."""
 
     async def restore(self, hosts: list[str]) -> None:
         self.judge_return(hosts, await self.ask("restore", hosts, self.share()))
@@ -181,10 +181,10 @@ class Balancer:
         """Give watched hosts the batch's share of their weight."""
 
     async def eject(self, hosts: list[str]) -> None:
-        """Out at once, if it can. If that fails, so will the drain or the release that follows."""
+        """Take the hosts out without draining. A failure is ignored: the drain or release that follows reports it."""
 
     async def end_watch(self, hosts: list[str]) -> None:
-        """The hosts have passed."""
+        """The hosts have passed their watch: give them their full weight."""
 
     async def undo(self, hosts: list[str]) -> None:
         if self.touched and (reply := await self.ask("undo", hosts)).get("failed"):
@@ -209,7 +209,7 @@ class Balancer:
             self.refuse(hosts, f"The drain on {self.machine} is in doubt: {doubts} {EXPOSURE_ADVICE}")
 
     def refuse(self, hosts: list[str], problem: str) -> None:
-        """The hosts cannot be taken out. Before a rollback, that is a failure of theirs alone."""
+        """The hosts cannot be taken out. That stops the run, or before a rollback fails only these hosts."""
         if any(self.batch.hosts[name].had_rollback for name in hosts):
             self.batch.fail(self.in_phase(Phase.WITHDRAWING), f"{problem[0].lower()}{problem[1:-1]}")
         else:
@@ -223,27 +223,27 @@ class Balancer:
             self.batch.stop(f"Cannot put the hosts back on {self.machine}: {reason(reply)}.", hosts)
 
     def judge_exposure(self, reply: Reply) -> None:
-        """What a balancer shows that the run had not assumed. The batch is finished all the same."""
+        """Stops the run, after this batch, if a host was in service when it should be out, or has left a pool."""
         exposed = reply.get("exposed", {})
         for name, what in exposed.items():
-            news = f"{name} was exposed on {self.machine} while it should have been out: {what}."
+            message = f"{name} was exposed on {self.machine} while it should have been out: {what}."
             if self.run.allow_exposure or self.batch.hosts[name].phase is Phase.CORDONED:
-                self.run.world.warn(news)
+                self.run.world.warn(message)
             else:
-                self.batch.stop(f"{news} {EXPOSURE_ADVICE}", [name])
+                self.batch.stop(f"{message} {EXPOSURE_ADVICE}", [name])
         for name, what in reply.get("vanished", {}).items():
-            news = f"{name} no longer serves where it did on {self.machine}: {what}."
-            # With a new pool in its place, it was renamed.
+            message = f"{name} no longer serves where it did on {self.machine}: {what}."
+            # If it has also appeared in a new pool, the pool was probably renamed.
             if self.run.allow_exposure and name in exposed:
-                self.run.world.warn(news)
+                self.run.world.warn(message)
             else:
-                self.batch.stop(news, [name])
+                self.batch.stop(message, [name])
 
     async def send(self, step: str, hosts: Collection[str], more: Request | None = None) -> Reply:
-        """One call, which leaves the state as it is."""
+        """Makes one call. Unlike `ask`, it neither retries nor updates what is known of the hosts."""
         run, batch = self.run, self.batch
         own = {name: batch.hosts[name] for name in hosts if name in batch.hosts}
-        held = (name for name, host in own.items() if host.phase is not Phase.WAITING and name not in self.released)
+        locked = (name for name, host in own.items() if host.phase is not Phase.WAITING and name not in self.released)
         request: Request = {
             "step": step,  # type: ignore[typeddict-item]
             "balancer": self.options,
@@ -255,10 +255,10 @@ class Balancer:
             "min_available": batch.settings.take_out_min_available,
             "backups": sorted(self.backups),
             "owner": run.owner,  # type: ignore[typeddict-item]
-            "take_over": sorted(run.succeeds),
+            "take_over": sorted(run.dead_owners),
             "taken_out": sorted(name for name, host in own.items() if host.taken_out),
             "served": sorted(self.served.intersection(hosts)),
-            "entries": [self.entries[name] for name in held if name in self.entries and self.touched],
+            "entries": [self.entries[name] for name in locked if name in self.entries and self.touched],
             "releases": run.releases_at_once,
             "await_certainty": not run.allow_exposure,
         }
@@ -271,22 +271,25 @@ class Balancer:
         return reply
 
     async def ask(self, step: str, hosts: list[str], more: Request | None = None) -> Reply:
-        """Calls until the reply is one for the caller to judge. Empty if nothing is left to ask."""
+        """Makes a call, and repeats it after a takeover, a skipped host or newly counted backup servers.
+
+        The reply is empty if no host is left to ask about, or the balancer is optional and down.
+        """
         run = self.run
         while (hosts := [name for name in hosts if name not in self.missing]) and not self.absent:
             is_early = step != "undo" and self.batch.hosts[hosts[0]].phase in (Phase.WAITING, Phase.LEAVING)
-            known = len(run.succeeds), len(self.backups)
+            known = len(run.dead_owners), len(self.backups)
             reply = await self._observed(step, hosts, more, is_early)
             cause = reply.get("cause")
-            cordons = [each for each in ownership.holds(reply, self.machine) if each.cordon and not run.cordoning]
-            if cause == "held" and cordons and step != "release":
-                if not self._skips(cordons):
+            cordons = [each for each in ownership.recorded(reply, self.machine) if each.cordon and not run.cordoning]
+            if cause == "locked" and cordons and step != "release":
+                if not self._skip_cordoned(cordons):
                     return reply | {
                         "msg": f"{cordons[0].host} was cordoned {ownership.whose(cordons[0])}. {CORDON_ADVICE}"
                     }
                 hosts = [name for name in hosts if self.batch.hosts[name].phase is not Phase.CORDONED]
                 continue
-            if cause == "held" and (refusal := ownership.contest(run, ownership.holds(reply, self.machine))):
+            if cause == "locked" and (refusal := ownership.contest(run, ownership.recorded(reply, self.machine))):
                 reply["msg"] = refusal
                 return reply
             if cause == "floor" and (backups := [each for each in reply.get("roster", ()) if each["backup"]]):
@@ -299,19 +302,22 @@ class Balancer:
             elif cause == "unavailable" and self.optional:
                 self.absent = True
                 run.world.warn(f"Skipping the optional balancer {self.machine}: {reply['msg']}")
-            elif cause not in ("held", "floor") or known == (len(run.succeeds), len(self.backups)):
+            elif cause not in ("locked", "floor") or known == (len(run.dead_owners), len(self.backups)):
                 return reply
         return {}
 
-    def _skips(self, cordons: list[Hold]) -> bool:
-        """Hosts that were cordoned after the plan was made. A role cannot keep the play's tasks from a host."""
+    def _skip_cordoned(self, cordons: list[Recorded]) -> bool:
+        """Skips hosts that were cordoned after the plan was made. Returns False if it cannot.
+
+        It cannot once their tasks have begun, or in a role, which has no way to keep the play's tasks off a host.
+        """
         phases = {self.batch.hosts[each.host].phase for each in cordons}
         if not phases <= BEFORE_TASKS or self.run.owner["by"] != "playbook":
             return False
-        for hold in (each for each in cordons if self.batch.hosts[each.host].phase is not Phase.CORDONED):
-            self.run.holds[hold.host] = hold
-            self.batch.move([hold.host], Phase.CORDONED)
-            self.run.world.say(f"{hold.host}: skipped, since it was cordoned {ownership.whose(hold)}")
+        for entry in (each for each in cordons if self.batch.hosts[each.host].phase is not Phase.CORDONED):
+            self.run.recorded[entry.host] = entry
+            self.batch.move([entry.host], Phase.CORDONED)
+            self.run.world.say(f"{entry.host}: skipped, since it was cordoned {ownership.whose(entry)}")
         return True
 
     async def _observed(self, step: str, hosts: list[str], more: Request | None, is_early: bool) -> Reply:

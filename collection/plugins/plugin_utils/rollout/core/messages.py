@@ -120,7 +120,7 @@ class Request(TypedDict, total=False):
     addresses: list[str]
 
 
-class Holding(TypedDict):
+class RecordedHost(TypedDict):
     host: str
     owner: Owner | None
     since: str
@@ -131,7 +131,7 @@ class Holding(TypedDict):
         "failed",
         "watched",
     ]
-    held: bool
+    locked: bool
     out: bool
     cordon: Cordon | None
 
@@ -168,7 +168,7 @@ class ServerStatus(TypedDict):
     serving: bool
     weight: int
     sessions: int | None
-    hold: Holding | None
+    recorded: RecordedHost | None
 
 
 class Unfinished(TypedDict):
@@ -227,7 +227,7 @@ class Instance(TypedDict):
 
 class Reply(Result, total=False):
     cause: Literal[
-        "held",
+        "locked",
         "floor",
         "unavailable",
         "not_found",
@@ -236,7 +236,7 @@ class Reply(Result, total=False):
     ]
     missing: str
     sick: dict[str, str]
-    holds: list[Holding]
+    recorded: list[RecordedHost]
     doubts: list[str]
     exposed: dict[str, str]
     vanished: dict[str, str]

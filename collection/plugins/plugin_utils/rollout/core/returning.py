@@ -46,7 +46,7 @@ def _conclude(batch: Batch, phase: Phase, watches: bool) -> None:
     for name in batch.in_phase(phase):
         host = batch.hosts[name]
         if _has_failed(batch, name) and watches:
-            # It has not proved itself, and so must not stay in the balancers that did take it.
+            # It has not passed a watch, so it must also come out of the balancers that did take it back.
             batch.fail([name], "it could not be watched")
         elif _has_failed(batch, name):
             batch.move([name], Phase.FAILED)

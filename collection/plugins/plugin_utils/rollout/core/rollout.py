@@ -25,7 +25,7 @@ UNFINISHED = {
 
 
 async def roll(run: Run, begin: Callable[[Batch], Awaitable[None]]) -> None:
-    """`begin` has the last word on a batch: it may add hosts that only go out with it, or stop the run."""
+    """`begin` is called before each batch. It may add hosts that only go out with the batch, or stop the run."""
     watcher = Watcher()
     try:
         for batch in run.batches:
@@ -35,17 +35,17 @@ async def roll(run: Run, begin: Callable[[Batch], Awaitable[None]]) -> None:
         for _window, batches in itertools.groupby(run.due()[: run.allowance], lambda batch: id(batch.window or batch)):
             await _roll_window(list(batches), watcher, begin)
         await waiting.after_the_last_batch(run, watcher)
-        await _mend_earlier(watcher)
+        await _handle_earlier_failures(watcher)
         if run.rolls_back_all and len(run.failed) > run.max_failures:
             await _roll_back_the_done(run, watcher)
     finally:
         watcher.is_on = False
-    await _mend_earlier(watcher)
+    await _handle_earlier_failures(watcher)
     await watcher.note_the_bad_build(run)
 
 
 async def _roll_window(batches: list[Batch], watcher: Watcher, begin: Callable[[Batch], Awaitable[None]]) -> None:
-    """A batch that is in no sliding window is one by itself."""
+    """Rolls the batches of one sliding window. A batch outside any window is passed alone."""
     running: dict[asyncio.Task[None], Batch] = {}
     try:
         for batch in batches:
@@ -53,7 +53,7 @@ async def _roll_window(batches: list[Batch], watcher: Watcher, begin: Callable[[
                 for ended in (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0]:
                     del running[ended]
                     ended.result()
-            await _mend_earlier(watcher, but=running.values())
+            await _handle_earlier_failures(watcher, but=running.values())
             if not batch.run.causes:
                 await begin(batch)
             if batch.run.causes:
@@ -88,10 +88,10 @@ async def _roll_batch(batch: Batch, watcher: Watcher) -> None:
     await cordon.keep_out(batch)
     watcher.expect(batch, batch.in_phase(Phase.OUT))
     await _work(batch, watcher, Part.DEPLOY, Phase.OUT)
-    await _mend(batch, watcher)
+    await _handle_failures(batch, watcher)
 
 
-async def _mend(batch: Batch, watcher: Watcher) -> None:
+async def _handle_failures(batch: Batch, watcher: Watcher) -> None:
     """Rolls the failed hosts back, or else keeps them out."""
     async with watcher.ejecting:
         watcher.with_failures = [each for each in watcher.with_failures if each is not batch]
@@ -106,14 +106,17 @@ async def _mend(batch: Batch, watcher: Watcher) -> None:
     await leaving.release_failed(batch)
 
 
-async def _mend_earlier(watcher: Watcher, but: Collection[Batch] = ()) -> None:
-    """For hosts that the watch has failed while the play was at other hosts."""
+async def _handle_earlier_failures(watcher: Watcher, but: Collection[Batch] = ()) -> None:
+    """Handles hosts of earlier batches that have since failed their watch."""
     while batch := next((each for each in watcher.with_failures if each not in but), None):
-        await _mend(batch, watcher)
+        await _handle_failures(batch, watcher)
 
 
 async def _roll_back_the_done(run: Run, watcher: Watcher) -> None:
-    """The newest first. It ends at the first that does not come back, or a broken rollback would empty the pool."""
+    """Rolls back the hosts that are done, newest first.
+
+    It stops at the first host that does not come back, or a broken rollback would empty the pool.
+    """
     for batch in reversed(run.batches):
         while done := [name for name in reversed(batch.in_phase(Phase.DONE)) if name in batch.rolled]:
             hosts = done[:1] if len(done) > 1 and await _is_at_the_floor(batch, Phase.DONE) else done
@@ -128,17 +131,17 @@ async def _roll_back_the_done(run: Run, watcher: Watcher) -> None:
             await leaving.release_failed(batch)
             if any(batch.hosts[name].phase is not Phase.ROLLED_BACK for name in hosts):
                 return
-            await _mend_earlier(watcher)
+            await _handle_earlier_failures(watcher)
 
 
 async def _work(batch: Batch, watcher: Watcher, part: Part, phase: Phase) -> None:
-    """The user's tasks on the hosts that are out for them, and the way back."""
+    """Runs the user's tasks on the hosts that are out, and puts back those that pass."""
     if not (hosts := [name for name in batch.in_phase(phase) if name in batch.rolled]):
         return
     is_deploy = part is Part.DEPLOY
     run = batch.run
     inherited = {
-        name: Inherited(batch.hosts[name].handlers or (), name in run.holds)
+        name: Inherited(batch.hosts[name].handlers or (), name in run.recorded)
         for name in hosts
         if is_deploy and not run.only_rolls_back
     }
@@ -159,13 +162,13 @@ async def _work(batch: Batch, watcher: Watcher, part: Part, phase: Phase) -> Non
     if played.end:
         batch.run.stop(played.end)
     if len(played.failures) < len(hosts):
-        # With them go those that only went out with the batch.
+        # The extra hosts of `take_out_hosts` go back with them.
         batch.move(batch.in_phase(phase, Phase.OUT), Phase.RETURNING)
         await returning.put_back(batch, watcher)
 
 
 def note_handlers(run: Run, pending: Mapping[str, tuple[str, ...]]) -> None:
-    """While the user's tasks run, so that the record has them even if the playbook is killed."""
+    """Records pending handlers while the user's tasks run, so that they survive if the playbook is killed."""
 
     async def note(batch: Batch, earlier: list[Awaitable[None]]) -> None:
         await asyncio.gather(*earlier)
@@ -178,9 +181,9 @@ def note_handlers(run: Run, pending: Mapping[str, tuple[str, ...]]) -> None:
 
 
 async def settle(batch: Batch, begun: Collection[str] | None) -> None:
-    """After an interruption. `begun` are the hosts whose tasks have begun.
+    """Cleans up after an interruption. `begun` are the hosts whose tasks have begun.
 
-    It is None if the playbook has died. Those tasks may then still be running, so their hosts stay held.
+    `begun` is None if the playbook has died. Tasks may then still be running, so the hosts that are out stay locked.
     """
     await asyncio.gather(*batch.noting, return_exceptions=True)
     if begun is not None and set(begun).isdisjoint(batch.rolled):

@@ -46,7 +46,10 @@ async def survey(whole: Batch, unlisted: Mapping[str, Collection[str]]) -> None:
 
 
 def _require_all_balancers(run: Run, rosters: list[tuple[Balancer, list[Listed]]], pooled: dict[str, set[str]]) -> None:
-    """A server with the same name and address as on one of a host's balancers is that host's."""
+    """Stops the run if a host is a server on a balancer that its `sluice_balancers` does not list.
+
+    A server counts as the host's if it has the same name and address as on one of the listed balancers.
+    """
     hosts = {}
     for balancer, roster in rosters:
         by_name = {server["server"]: server["host"] for server in balancer.servers}
@@ -66,27 +69,27 @@ def schedule(whole: Batch, plan: Sequence[Planned], unloaded: Mapping[str, str])
     `unloaded` are the hosts that have failed before the plan, and why.
     """
     run, planned = whole.run, {name for each in plan for name in each.hosts}
-    # One that `rolling_from` skips must be kept out all the same.
+    # A cordoned host that `rolling_from` skips must still be kept out.
     if cordoned := [
-        name for name in whole.hosts if name not in planned and name in run.holds and run.holds[name].cordon
+        name for name in whole.hosts if name not in planned and name in run.recorded and run.recorded[name].cordon
     ]:
         plan, planned = [*plan, *(Planned([name], "cordoned") for name in cordoned)], planned.union(cordoned)
-    if refusal := ownership.contest(run, [hold for hold in run.held if hold.host in planned]):
+    if refusal := ownership.contest(run, [entry for entry in run.locked if entry.host in planned]):
         run.stop(f"{refusal}.")
-    # The user's word was about the owners that are there now, not about one who comes later.
+    # rolling_take_over applies to the owners found now, and not to a run that locks a host later.
     run.take_over = False
     places: dict[str, list[tuple[int, ServerOptions]]] = {}
     for index, balancer in enumerate(whole.balancers):
         for server in balancer.servers:
             places.setdefault(server["host"], []).append((index, server))
     run.skipped = [name for name in whole.hosts if name not in planned]
-    for name in {*run.skipped, *run.holds, *(name for name, host in whole.hosts.items() if host.has_bad_build)}:
+    for name in {*run.skipped, *run.recorded, *(name for name, host in whole.hosts.items() if host.has_bad_build)}:
         for index, server in places.get(name, ()):
             run.newer.setdefault(whole.balancers[index].identity, {}).setdefault(name, []).append(server)
     peers = {each.machine: each for each in whole.balancers if each.HAS_PEERS}
     for first in (True, False):
         for index, original in enumerate(plan):
-            names = [name for name in original.hosts if (name in run.holds) == first]
+            names = [name for name in original.hosts if (name in run.recorded) == first]
             # The plan has put hosts that have peers in batches of their own.
             are_peers = bool(names) and names[0] in peers
             names.sort(key=lambda name: peers[name].turn() if name in peers else ())
@@ -96,7 +99,7 @@ def schedule(whole: Batch, plan: Sequence[Planned], unloaded: Mapping[str, str])
                 batch.window = names if original.width else []
                 for name in part:
                     batch.hosts[name].planned_batch = index
-                    if name in run.holds and run.holds[name].cordon:
+                    if name in run.recorded and run.recorded[name].cordon:
                         batch.hosts[name].phase = Phase.CORDONED
                     elif name in unloaded:
                         batch.drop(name, unloaded[name])

@@ -54,17 +54,17 @@ class Host:
     only_goes_out: bool = False
     # This run took it out, so a balancer that has it in service has exposed it.
     taken_out: bool = False
-    # It failed in itself, so it must stay out of every balancer.
+    # The host itself failed, rather than a balancer, so it must stay out of every balancer.
     broken: bool = False
     can_roll_back: bool = True
     had_rollback: bool = False
-    # Those that were notified and have not run. None while the record's are not known, and must stay as they are.
+    # Handlers that were notified and have not run. None means unknown: leave the record's list as it is.
     handlers: tuple[str, ...] | None = None
-    # It has the build of a run whose watch failed. None while the record's mark must stay as it is.
+    # It has a build that failed a watch. None means unknown: leave the record's flag as it is.
     has_bad_build: bool | None = None
     # By pool, its traffic since it came back.
     trials: dict[str, Trial] = field(default_factory=dict)
-    # Those that were open on its virtual addresses as they moved.
+    # The connections that were open on its virtual addresses as they moved.
     lost_connections: int = 0
     # What went wrong for it. Ansible counts a host that has any as failed.
     causes: list[str] = field(default_factory=list)
@@ -82,7 +82,7 @@ class Host:
         self.phase, self.since = phase, now
 
 
-class Hold(NamedTuple):
+class Recorded(NamedTuple):
     """What a balancer's record says of a host."""
 
     host: str
@@ -92,7 +92,7 @@ class Hold(NamedTuple):
     # None in a record of version 1.
     owner: Owner | None
     # Its owner has not released it.
-    held: bool
+    locked: bool
     # False if somebody has put it back by hand.
     out: bool
     cordon: Cordon | None = None
@@ -100,24 +100,24 @@ class Hold(NamedTuple):
 
 @dataclass
 class Run:
-    """What holds for all of a rollout's batches."""
+    """The settings and state that all of a rollout's batches share."""
 
     owner: Owner
     world: World = field(init=False)
     check_mode: bool = False
     allow_exposure: bool = False
-    # The user's word that the owners met now are dead.
+    # `rolling_take_over`: the user says that the owners found by the survey are dead.
     take_over: bool = False
-    # The user asks for hosts back that a role took out in another run.
+    # put_back may take over hosts that the role take_out left locked in another run.
     adopts: bool = False
     # The hosts are not being worked on, so the run releases them as soon as they are out.
     releases_at_once: bool = False
     prepares: bool = False
     rolls_back: bool = False
     rolls_back_all: bool = False
-    # The user's rollback stands in for the play.
+    # `rolling_rollback_only`: the user's rollback runs instead of the play.
     only_rolls_back: bool = False
-    # What it does with the hosts' cordons. A rollout skips such a host, and a role is refused it.
+    # Set by the cordon and uncordon playbooks. With None, a rollout skips a cordoned host, and a role is refused it.
     cordoning: Literal["set", "keep"] | None = None
     # The hosts that `rolling_from` skips.
     skipped: list[str] = field(default_factory=list)
@@ -127,16 +127,16 @@ class Run:
     allowance: int | None = None
     max_failures: int = 0
     # The ids of the owners whose hosts it may take.
-    succeeds: set[str] = field(default_factory=set)
-    # What the survey found, by host.
-    holds: dict[str, Hold] = field(default_factory=dict)
-    # Those with an owner, of which a host may have one on each balancer.
-    held: list[Hold] = field(default_factory=list)
+    dead_owners: set[str] = field(default_factory=set)
+    # By host, the survey's entry for each host that is out, locked or cordoned.
+    recorded: dict[str, Recorded] = field(default_factory=dict)
+    # All the locked entries. A host may have one on each balancer.
+    locked: list[Recorded] = field(default_factory=list)
     batches: list[Batch] = field(default_factory=list)
     # The number of the last batch that has begun.
     current: int = 0
     failed: list[str] = field(default_factory=list)
-    # The failures that it went on past.
+    # The messages of the failures that `rolling_max_failures` allowed.
     tolerated: list[str] = field(default_factory=list)
     # Why it has stopped.
     causes: list[str] = field(default_factory=list)
@@ -150,22 +150,22 @@ class Run:
     def left_out(self) -> set[str]:
         """The hosts that an earlier run has left out, and whose traffic until then was that of the old build."""
         bad = (name for batch in self.batches for name, host in batch.hosts.items() if host.has_bad_build)
-        return self.holds.keys() - {*bad, *self.skipped}
+        return self.recorded.keys() - {*bad, *self.skipped}
 
     def due(self) -> list[Batch]:
         """The batches that have a host to roll."""
         return [each for each in self.batches if len(each.hosts) > len(each.in_phase(Phase.CORDONED))]
 
-    def left_by_others(self) -> dict[str, Hold]:
+    def left_by_others(self) -> dict[str, Recorded]:
         """The hosts that other runs have out, and that this one does not roll."""
         planned = {name for batch in self.batches for name in batch.planned}
-        return {name: hold for name, hold in self.holds.items() if name not in planned}
+        return {name: entry for name, entry in self.recorded.items() if name not in planned}
 
 
 @dataclass(eq=False)
 class Batch:
     run: Run
-    # Tells this taking out from every other, so that only it is undone.
+    # Goes into the record, so that an undo puts back only what this batch took out.
     id: str
     hosts: dict[str, Host]
     balancers: list[Balancer] = field(default_factory=list)
@@ -209,7 +209,7 @@ class Batch:
 
     @property
     def first_share(self) -> int | None:
-        """Of the weight, for hosts that are watched for a set time. Those that were rolled back are not."""
+        """The first percentage of the weight under `rolling_watch`. None without it, and after a rollback."""
         is_watched = self.watch.seconds and not any(host.had_rollback for host in self.hosts.values())
         return self.watch.shares[0] if is_watched else None
 
@@ -220,7 +220,7 @@ class Batch:
         return [balancer for balancer in self.balancers if host in balancer.hosts]
 
     def unanswered(self, names: Collection[str]) -> list[str]:
-        """Those whose balancers are all optional, and absent."""
+        """The hosts whose balancers are all optional, and did not answer."""
         answered = {name for balancer in self.balancers if not balancer.absent for name in balancer.hosts}
         return [name for name in names if name not in answered and self.balancers_of(name)]
 
@@ -229,7 +229,7 @@ class Batch:
             self.hosts[name].enter(phase, self.run.world.now())
 
     def fail(self, names: Iterable[str], why: str) -> None:
-        """The hosts have failed in themselves."""
+        """The hosts themselves have failed, rather than a balancer. Each counts against `rolling_max_failures`."""
         for name in list(names):
             host = self.hosts[name]
             self.move([name], Phase.FAILED)

@@ -12,7 +12,7 @@ from .messages import Listed, Owner, Reply, Request
 
 
 class Part(Enum):
-    """Of the user's work."""
+    """A part of the user's work."""
 
     PREPARE = "prepare"
     DEPLOY = "deploy"
@@ -23,7 +23,7 @@ class Failure(NamedTuple):
     why: str
     # False for a host that can run no more tasks.
     can_roll_back: bool = True
-    # Those that were notified and have not run.
+    # The handlers that were notified and have not run.
     handlers: tuple[str, ...] = ()
 
 
@@ -31,7 +31,7 @@ class Inherited(NamedTuple):
     """The handlers that an earlier run has left pending on a host."""
 
     handlers: tuple[str, ...]
-    # The host was left out for them, so it may not go back without them.
+    # The earlier run left the host out, so it must not go back until they have run.
     are_required: bool
 
 
@@ -49,7 +49,7 @@ class UserFile(NamedTuple):
     path: str
     # What those tasks see as `sluice_entry`.
     entry: dict[str, str | None]
-    # False while the host may still serve, so that handlers from before must wait.
+    # False while the host may still serve: flushing would also run handlers that were notified earlier.
     may_run_handlers: bool
 
 
@@ -73,13 +73,13 @@ class World(Protocol):
         """By the clock of `now`."""
 
     async def call(self, machine: str, request: Request, check_mode: bool) -> Reply:
-        """A failure is in the reply. Unless that is a refusal by the balancer, it has `changed` if it may have."""
+        """Runs a step on the machine. A failure is in the reply, with `changed` if anything may have changed."""
 
     async def play(self, part: Part, hosts: list[str], window: list[str], inherited: dict[str, Inherited]) -> Played:
         """`window` has the hosts that may join these while they run. `inherited` are earlier runs' handlers."""
 
     async def run_file(self, host: str, file: UserFile) -> str | None:
-        """Gives why it failed."""
+        """Runs the file for the host. Returns why it failed, or None."""
 
     async def identify(self, servers: list[Listed]) -> list[str]:
-        """The names of those that belong to a host of the inventory."""
+        """The names of the servers that belong to a host of the inventory."""

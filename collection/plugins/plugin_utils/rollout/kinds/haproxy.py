@@ -16,7 +16,7 @@ SOCKET_KEYS = ("socket", "master_socket", "state_file")
 class Haproxy(Pools):
     KEYS = (*SOCKET_KEYS, "agent", "record_dir")
     SERVER_KEYS = ("address", "backend", *PROBE_KEYS, "health")
-    # Its checks know more than a probe does.
+    # First, because HAProxy's health checks say more about a host than the other kinds' probes do.
     RANK = 0
     COUNTS_PROBES = False
 
@@ -27,7 +27,7 @@ class Haproxy(Pools):
         entry.setdefault("server", entry.get("address", host))
 
     async def start(self, hosts: list[str]) -> None:
-        # The restore may yet bring them back. The run stops all the same: only this call could tell of an exposure.
+        # A failure stops the run even if the restore then succeeds: only this call could have seen an exposure.
         if self is not self._first_on_its_machine():
             reply = await self.ask("start", hosts, self.share())
             if reply.get("failed"):

@@ -11,8 +11,8 @@ from ..core.messages import Reply, Request
 from ..core.state import Phase
 from ..core.words import listing, reason
 
-# A module can outlive its controller. So the call that may cut sessions is a short one of its own, and long enough to
-# give sticky clients their last five seconds.
+# Sessions are cut only by a short last call, because a module can outlive a killed controller and must not cut them
+# long after. This is long enough to give sticky clients their last five seconds.
 CUTTING_SECONDS = 10
 GUARD_SECONDS = 3600
 WEIGHING_TRIES = 3
@@ -52,7 +52,7 @@ class Pools(Balancer):
         super().judge_leaving(hosts, reply, advice)
 
     async def weigh(self, hosts: list[str]) -> None:
-        # One may meet a reload. If all fail, so does the watch or the restore that follows.
+        # A try may fail during a reload. If all fail, the watch or the restore that follows reports it.
         for _try in range(WEIGHING_TRIES):
             if not (await self.ask("weigh", hosts, {"share": self.batch.share})).get("failed"):
                 return
@@ -72,7 +72,7 @@ class Pools(Balancer):
             self.run.world.in_background(self._guard(hosts))
 
     async def _guard(self, hosts: list[str]) -> None:
-        """The balancer ends it, at the next step that changes the hosts' entries."""
+        """Keeps the hosts out in the background, until the next step changes their entries in the record."""
         is_out = (Phase.LEAVING, Phase.OUT, Phase.FAILED, Phase.WITHDRAWING, Phase.ROLLING_BACK, Phase.CORDONED)
         while hosts := [name for name in hosts if self.batch.hosts[name].phase in is_out]:
             reply = await self.send("guard", hosts, {"timeout": GUARD_SECONDS, "entries": []})

@@ -1,6 +1,6 @@
 # Copyright (c) The sluice.lb authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""A balancer that the user's own tasks drive. Nothing can be observed of it, so what those did is remembered."""
+"""A balancer that the user's own tasks drive. It cannot be queried, so its state is inferred from those tasks."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Tasks(Balancer):
 
     @property
     def name(self) -> str:
-        """Tasks that name no machine are probed from their own host."""
+        """An entry without a `balancer` has the host itself as its machine, so name it by its file of tasks."""
         is_nameless = self.hosts == [self.machine]
         return f"the balancer of {PurePath(self._option('take_out')).name}" if is_nameless else self.machine
 
@@ -78,7 +78,7 @@ class Tasks(Balancer):
         return self.hosts == [self.machine] and reply.get("cause") == "unavailable"
 
     async def check(self, hosts: list[str]) -> None:
-        """A probe that cannot be made must not leave a host out. The user's tasks will find one that is unreachable."""
+        """Stops the run early if the probes cannot be made. An unreachable host will fail in the user's tasks."""
         if (
             self.in_phase(Phase.LEAVING)
             and (reply := await self.ask("check", hosts)).get("failed")
@@ -100,7 +100,7 @@ class Tasks(Balancer):
         await self._run("take_out", [name for name in due if self._may_serve(name)])
 
     async def restore(self, hosts: list[str]) -> None:
-        # The taking out may have been another run's.
+        # Another run may have taken the hosts out, so assume that they are out.
         self.entries.update(dict.fromkeys(hosts, ""))
         for name, why in (await self._probe(hosts, self.batch.settings.put_back_timeout)).items():
             self.batch.fail([name], f"it does not pass its probe: {why}")
@@ -148,7 +148,7 @@ class Tasks(Balancer):
                 self.serving.add(name)
             return
         why = f"its {step} tasks for {self.name} failed: {failure}"
-        # Such tasks often end by waiting for the host's health, so a failure to put it back is its own.
+        # Such tasks often end by waiting for the host's health, so their failure counts as the host's.
         if phase in (Phase.RETURNING, Phase.WITHDRAWING):
             batch.fail([name], why)
         else:

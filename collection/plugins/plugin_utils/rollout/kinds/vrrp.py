@@ -17,7 +17,7 @@ from .haproxy import SOCKET_KEYS
 
 # A backup that preempts does so after discarding adverts for up to four intervals.
 PREEMPTING_INTERVALS = 4
-# For the call that ends its hold to get there.
+# Time for the call that ends the hold to reach the machine.
 SLACK_SECONDS = 5
 
 
@@ -50,13 +50,13 @@ class Vrrp(Balancer):
 
     def narrowed(self, servers: list[ServerOptions], surveyed: Collection[Balancer]) -> Balancer:
         """Without the peers that the survey has shown to share no instance with it."""
-        part, strangers = super().narrowed(servers, surveyed), []
+        part, unrelated = super().narrowed(servers, surveyed), []
         for other in (each for each in surveyed if isinstance(each, Vrrp)):
             pairs = [
                 fitness.is_same(ours, theirs) for ours in self.seen["instances"] for theirs in other.seen["instances"]
             ]
-            strangers += [other.machine] * (bool(pairs) and not any(pairs))
-        part.peers = [peer for peer in part.peers if peer.machine not in strangers]
+            unrelated += [other.machine] * (bool(pairs) and not any(pairs))
+        part.peers = [peer for peer in part.peers if peer.machine not in unrelated]
         return part
 
     def turn(self) -> tuple[int, ...]:
@@ -64,7 +64,10 @@ class Vrrp(Balancer):
         return not self.seen["unfit"], sum(each["state"] == "master" for each in self.seen["instances"])
 
     def review(self, surveyed: Collection[Balancer]) -> None:
-        """Warn of each second handover, and refuse one that comes too late for its connections to be let finish."""
+        """Warns if the machine will preempt, which moves its addresses a second time.
+
+        With a `preempt_delay` it refuses: that move would come after the rollout, with nothing to drain connections.
+        """
         peers = (peer for peer in surveyed if isinstance(peer, Vrrp) and peer is not self)
         others = [each for peer in peers for each in peer.seen["instances"]]
         for instance in (each for each in self.seen["instances"] if each["preempts"] and each["state"] == "master"):
@@ -72,14 +75,14 @@ class Vrrp(Balancer):
             if instance["effective_priority"] <= max(rivals, default=0):
                 continue
             late = f", {instance['preempt_delay']:g} s later, which loses its open connections"
-            news = (
+            message = (
                 f"{instance['name']} preempts, so {self.machine} takes {listing(instance['addresses'])} back when "
                 f"it returns{late * bool(instance['preempt_delay'])}"
             )
             if instance["preempt_delay"] and not self.run.allow_exposure:
-                self.run.stop(f"{news}. Put nopreempt in place of its preempt_delay, or set rolling_allow_exposure.")
+                self.run.stop(f"{message}. Put nopreempt in place of its preempt_delay, or set rolling_allow_exposure.")
             else:
-                self.run.world.warn(f"{news}. That is a second handover; see nopreempt")
+                self.run.world.warn(f"{message}. That is a second handover; see nopreempt")
 
     async def inspect(self, more: Request | None = None, step: str = "inspect") -> None:
         reply = await self.send(step, self.hosts, {"timeout": 0, "entries": [], **(more or {})})
@@ -97,7 +100,7 @@ class Vrrp(Balancer):
             return self.seen["unfit"]
         instances = self.seen["instances"]
         active = [instance for instance in instances if instance["state"] != "fault"]
-        # Under the hold of an earlier run, a FAULT may be the work of that run's deploy.
+        # Do not take a FAULT as normal under an earlier run's hold: that run's deploy may have caused it.
         if self.in_phase(Phase.LEAVING) and (active or (instances and not self.seen["held"])):
             self.before = instances
             is_backup = all(instance["state"] != "master" for instance in instances)
@@ -110,7 +113,7 @@ class Vrrp(Balancer):
             self.refuse(hosts, f"Cannot take {self.machine} out: {why}.")
 
     async def stop(self, hosts: list[str]) -> None:
-        """An address moves only once every other balancer has agreed."""
+        """Does nothing: the address moves in `drain`, after every other balancer has stopped traffic."""
 
     async def drain(self, hosts: list[str]) -> None:
         more = self.share() | {"timeout": self.batch.settings.take_out_timeout}
@@ -137,14 +140,15 @@ class Vrrp(Balancer):
             self.judge_return(hosts, await self.ask("restore", hosts, more))
         await self.inspect()
         await asyncio.gather(*(peer.inspect(step="resume") for peer in self.peers))
-        # Holding it again would be worse: the neighbours have learnt its hardware address, and the peer would not know.
+        # Report a split brain, but do not take the machine out again. The network has learnt its MAC address, and the
+        # peer would not announce its own.
         silent = [f"{each.machine} ({each.seen['unfit']})" for each in (self, *self.peers) if each.is_silent]
-        problems = [f"Cannot ask {silent[0]} how it has returned."] if self.is_silent else []
+        problems = [f"Cannot read the VRRP state of {silent[0]} after its return."] if self.is_silent else []
         for problem in problems + fitness.two_masters(self.machine, self.seen, self._others, silent):
             self.batch.stop(problem, hosts)
 
     def _masters(self) -> list[Inspection]:
-        """Those that stand in for it."""
+        """The peers that have taken over its addresses."""
         return [peer.seen for peer in self.peers if fitness.taken(self.seen, peer.seen) or not self.seen["instances"]]
 
     def _expectations(self) -> Request:
@@ -152,7 +156,10 @@ class Vrrp(Balancer):
         return {"pools": sorted({pool for peer in self._masters() for pool in peer["pools"]}), "faulted": faulted}
 
     def _expected_boost(self) -> int | None:
-        """Of a machine that preempts. If this run never saw it in service, its peer's checks are likely the same."""
+        """What keepalived's checks should add to the priority, if the machine preempts.
+
+        If this run never saw it in service, the peer's figure is used, as its checks are likely the same.
+        """
         was_in_service = any(each["state"] != "fault" for each in self.before)
         model = (
             self.before if was_in_service else next(filter(None, (each["instances"] for each in self._masters())), [])
@@ -182,7 +189,7 @@ class Vrrp(Balancer):
         return True
 
     async def _yields(self, peer: Vrrp) -> bool:
-        """Lets the peer's connections finish. With a `preempt_delay`, the addresses move after the rollout."""
+        """Drains the peer before this machine preempts it, unless a `preempt_delay` puts that after the rollout."""
         if not (taken := [each for each in fitness.retaken(self.seen, peer.seen) if not each["preempt_delay"]]):
             return True
         seconds = max(instance["advert_interval"] for instance in taken) * PREEMPTING_INTERVALS + SLACK_SECONDS

@@ -15,20 +15,20 @@ Peers = Mapping[str, Inspection]
 
 def lack(own: Instance, peers: Peers) -> str | None:
     """Why the instance cannot do without this machine, if it cannot."""
-    fit, unfit, heirs = [], [], []
+    fit, unfit, unfit_priorities = [], [], []
     for name, peer in peers.items():
         theirs = next((each for each in peer["instances"] if is_same(own, each)), None)
         if theirs is None:
-            # It may have been the peer.
+            # A machine that shows no instances may be the peer, and be down.
             unfit += [f"{name}: {peer['unfit']}"] * (not peer["instances"])
         elif why := _unfitness(own, theirs) or peer["unfit"]:
             unfit.append(f"{name}: {why}")
             is_in_the_way = theirs["state"] == "master" or (own["state"] == "master" and theirs["hears_adverts"])
-            heirs += [theirs["effective_priority"] + 256 * (theirs["state"] == "master")] * is_in_the_way
+            unfit_priorities += [theirs["effective_priority"] + 256 * (theirs["state"] == "master")] * is_in_the_way
         else:
             fit.append(theirs["effective_priority"] + 256 * (theirs["state"] == "master"))
-    # Of three machines, it is keepalived that chooses which one takes over.
-    if fit and max(fit) > max(heirs, default=-1):
+    # keepalived elects the successor by priority, so a fit peer must outrank every unfit one that could win.
+    if fit and max(fit) > max(unfit_priorities, default=-1):
         return None
     reasons = "; ".join(unfit) or "no other machine that was asked has it"
     return f"no peer is fit to have {listing(own['addresses']) if own['addresses'] else own['name']} ({reasons})"
@@ -67,7 +67,7 @@ def taken(own: Inspection, peer: Inspection) -> list[Instance]:
 
 
 def retaken(own: Inspection, peer: Inspection) -> list[Instance]:
-    """Those of them that it will take back once its hold ends."""
+    """The instances that the machine will take back from the peer once its hold ends."""
 
     def outranks(instance: Instance) -> bool:
         rivals = (theirs for theirs in peer["instances"] if is_same(instance, theirs))
@@ -77,7 +77,7 @@ def retaken(own: Inspection, peer: Inspection) -> list[Instance]:
 
 
 def two_masters(machine: str, own: Inspection, peers: Peers, silent: list[str]) -> list[str]:
-    """After the machine has returned. `silent` describes the machines that could not be asked."""
+    """Finds a split brain after the machine has returned. `silent` describes the machines that could not be asked."""
     problems = []
     for instance in (each for each in own["instances"] if each["state"] == "master"):
         name, addresses = instance["name"], set(instance["addresses"])

@@ -41,17 +41,17 @@ def entries(run: Run, wall_clock: float) -> dict[str, Entry]:
     found = {}
     for batch in run.batches:
         for name, host in batch.planned.items():
-            # What is left could not be kept out.
+            # A host that is not done, untouched or out has failed, and could not be kept out.
             state = states.get(name, "failed")
             if host.phase is Phase.ROLLED_BACK or (state == "done" and run.only_rolls_back):
                 state = "rolled_back"
             if run.check_mode:
-                state = "out" if name in run.holds and run.holds[name].out else "untouched"
+                state = "out" if name in run.recorded and run.recorded[name].out else "untouched"
             times = _times(run, host, wall_clock) if not run.check_mode else {}
             found[name] = {**never_begun(" ".join(host.causes)), "state": state, "batch": batch.number, **times}
             found[name]["traffic"] = _traffic(host)
             if host.phase is Phase.CORDONED:
-                found[name] |= {"state": "cordoned", "cause": f"{summary.left(run.holds[name])}."}
+                found[name] |= {"state": "cordoned", "cause": f"{summary.left(run.recorded[name])}."}
             if any(balancer.HAS_PEERS for balancer in batch.balancers_of(name)):
                 found[name]["lost_connections"] = host.lost_connections
     return found
@@ -118,7 +118,7 @@ def document(hosts: dict[str, Entry], failure: str | None, resume_from: list[str
 
 
 def clear(path: str) -> Path:
-    """Sees that a report can be written there, or raises a ValueError. An older one must not pass for this run's."""
+    """Checks that the report can be written, or raises a ValueError. Removes an old one, which could pass for new."""
     try:
         file = Path(path).expanduser().resolve()
         if file.exists() and not file.is_file():

@@ -30,7 +30,7 @@ def table(batch: Batch, replies: list[Reply]) -> list[str]:
 
 
 def _state(server: Mapping[str, Any]) -> str:
-    if (server["hold"] or {}).get("cordon"):
+    if (server["recorded"] or {}).get("cordon"):
         return "cordoned, and yet in service" if server["in_service"] else "cordoned"
     if not server["in_service"]:
         return f"out ({server['setting']})"
@@ -38,14 +38,19 @@ def _state(server: Mapping[str, Any]) -> str:
 
 
 def _cells(server: Mapping[str, Any]) -> list[str]:
-    hold = server.get("hold") or {}
-    if cordon := hold.get("cordon"):
-        hold = {**cordon, "phase": "", "out": True}
+    entry = server.get("recorded") or {}
+    if cordon := entry.get("cordon"):
+        entry = {**cordon, "phase": "", "out": True}
     # An entry outlasts a server that was put back by hand.
-    hold = hold if hold.get("held") or hold.get("out") else {}
-    who, why = "a rollout" if hold else "" if server.get("in_service", True) else "no rollout", ""
-    if owner := hold.get("owner"):
-        who, why = f"{owner['user']}@{owner['controller']}", ": ".join(filter(None, [hold["phase"], owner["reason"]]))
-    cells = (*map(server.get, ("host", "balancer", "pool", "state", "weight", "sessions")), who, hold.get("since"), why)
+    entry = entry if entry.get("locked") or entry.get("out") else {}
+    who, why = "a rollout" if entry else "" if server.get("in_service", True) else "no rollout", ""
+    if owner := entry.get("owner"):
+        who, why = f"{owner['user']}@{owner['controller']}", ": ".join(filter(None, [entry["phase"], owner["reason"]]))
+    cells = (
+        *map(server.get, ("host", "balancer", "pool", "state", "weight", "sessions")),
+        who,
+        entry.get("since"),
+        why,
+    )
     # Others can write the record, and a terminal would obey its control characters.
     return ["-" if cell in (None, "") else "".join(filter(str.isprintable, str(cell))) for cell in cells]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..core.ownership import whose
-from ..core.state import Batch, Hold, Phase, Run
+from ..core.state import Batch, Phase, Recorded, Run
 from ..core.words import listing
 
 
@@ -17,7 +17,7 @@ class Standing(NamedTuple):
     done: list[str]
     out: list[str]
     untouched: list[str]
-    # What those three cannot say, such as that a failed host still serves.
+    # What those lists do not show, such as that a failed host still serves.
     remarks: list[str]
 
 
@@ -29,10 +29,10 @@ def plan(run: Run) -> list[str]:
         lines.append(f"Batch {batch.number} ({batch.label}): {hosts}; balancers: {listing(machines)}{_watch(batch)}")
         lines += [f"  Left as it is: {cause}" for host in batch.dropped.values() for cause in host.causes]
         lines += [
-            f"  {left(run.holds[name])}. "
-            + ("It is skipped" if run.holds[name].cordon else "It goes first, and is put back if it is healthy")
+            f"  {left(run.recorded[name])}. "
+            + ("It is skipped" if run.recorded[name].cordon else "It goes first, and is put back if it is healthy")
             for name in batch.hosts
-            if name in run.holds
+            if name in run.recorded
         ]
     if run.allowance is not None and run.allowance < len(run.batches):
         lines.append(f"Pauses before batch {run.allowance + 1}, for rolling_stop_after")
@@ -44,21 +44,21 @@ def _watch(batch: Batch) -> str:
     return f"; watched for {batch.watch.seconds} s{steps}" if batch.watch.seconds else ""
 
 
-def left(hold: Hold) -> str:
-    if hold.cordon:
-        return f"{hold.host} was cordoned {whose(hold)}"
-    return f"{hold.host} was left out{' as failed' if hold.phase == 'failed' else ''} {whose(hold)}"
+def left(entry: Recorded) -> str:
+    if entry.cordon:
+        return f"{entry.host} was cordoned {whose(entry)}"
+    return f"{entry.host} was left out{' as failed' if entry.phase == 'failed' else ''} {whose(entry)}"
 
 
 def left_alone(run: Run) -> list[str]:
-    return [left(hold) for hold in run.left_by_others().values()]
+    return [left(entry) for entry in run.left_by_others().values()]
 
 
 def standing(batches: Sequence[Batch]) -> Standing:
     found = Standing([], [], [], [])
     for batch in batches:
         for name in batch.dropped:
-            was_left_out = name in batch.run.holds and batch.run.holds[name].out
+            was_left_out = name in batch.run.recorded and batch.run.recorded[name].out
             (found.out if was_left_out else found.untouched).append(name)
         for name, host in batch.hosts.items():
             balancers = batch.balancers_of(name)

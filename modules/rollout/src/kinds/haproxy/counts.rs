@@ -40,7 +40,7 @@ pub fn of(snapshots: &[Snapshot], hosts: &[(&Host, Selection)]) -> Reading {
     }
 }
 
-/// HAProxy's own 502, 503 and 504 are no answers of the server's: they show only as faults.
+/// HAProxy's own 502, 503 and 504 do not count as the server's answers. They show only as faults.
 fn add(count: &mut Count, server: &Server) {
     let Some(it) = &server.stat.counters else { return };
     let sum = |figures: &[Option<u64>]| figures.iter().flatten().sum::<u64>();

@@ -18,7 +18,7 @@ const RELOAD_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Service {
     pub haproxy: Access,
-    /// False where the user vouches for it.
+    /// False with `probe: false`: the service is then assumed to work.
     pub is_checked: bool,
     pub probe: Option<Probe>,
     /// What serves on the machine that this one stands in for.
@@ -144,7 +144,7 @@ fn shortfall(expected: &[Pool], found: &Pools, is_probed: bool) -> Option<String
     let is_missed = |kind| match kind {
         PoolKind::Frontend | PoolKind::Backend => !has(kind),
         PoolKind::Ipvs => true,
-        // None is seen of an HAProxy in a container.
+        // The ports of an HAProxy in a container cannot be seen, so a port counts only if others are visible.
         PoolKind::Port => has(kind),
     };
     let failing = expected.iter().filter(|pool| found.get(pool).map_or(is_missed(pool.0), |serves| !serves));
