@@ -88,195 +88,221 @@ releases:
   2.0.0:
     changes:
       breaking_changes:
-        - 'haproxy - A drain waits for all HTTP clients of old workers. A task with
-          ``wait_connections: true`` or ``drain: true`` fails if its drain is in doubt,
-          as from another host without ``master_socket``. For the old behaviour, set
-          ``allow_exposure: true``; in a rollout, ``rolling_allow_exposure: true``.'
-        - 'haproxy - Taking a server out is refused where clients would still reach
-          it or be cut: a cookie with ``option persist``, ``force-persist`` or ``on-marked-down
-          shutdown-sessions``, or ``nbproc`` with a process out of reach. For the
-          old behaviour, set ``allow_exposure: true``; in a rollout, ``rolling_allow_exposure:
+        - 'haproxy - If you take a server out of all backends, and the same address
+          and port stay in service under another name, the task fails. List both names,
+          or name the ``backend``. For the old behaviour, set ``allow_exposure: true``.'
+        - 'haproxy - If you take out a server that is in no backend, the task fails.
+          For the old behaviour, set ``fail_on_not_found: false``.'
+        - 'haproxy - If you use ``drain: true`` and sessions outlast the wait, the
+          task fails instead of warning. For the old behaviour with ``state: disabled``,
+          leave out ``drain`` and set ``wait_retries: 25``.'
+        - 'haproxy - If you use ``state: disabled`` without a wait option, the task
+          waits up to 30 s for the sessions. A server that is still busy then stays
+          in DRAIN, if MAINT could cut its sessions. For the old behaviour, set ``wait_connections:
+          false``.'
+        - 'haproxy - If you use ``state: enabled`` without ``wait``, the task keeps
+          traffic away until the checks pass, and waits up to 30 s for that. For the
+          old behaviour, set ``wait: false``.'
+        - 'haproxy modules and rollouts - If HAProxy has old workers, a drain waits
+          for all their HTTP clients. With ``wait_connections: true`` or ``drain:
+          true``, a task fails if it cannot be sure of the drain, as when it runs
+          on another host without ``master_socket``. For the old behaviour, set ``allow_exposure:
+          true``, or in a rollout ``rolling_allow_exposure: true``.'
+        - 'haproxy modules and rollouts - If HAProxy''s configuration names state
+          files, tasks write them, with only the lines that a reload needs. A task
+          stops if it may not write them or read the configuration, so it usually
+          needs ``become``. For the old behaviour, set ``state_file: false``.'
+        - haproxy modules and rollouts - If a backend has a stick table and ``on-marked-down
+          shutdown-sessions``, ``option persist`` or ``force-persist``, a drain clears
+          the entries that point to the server. Its clients then move to other servers.
+          No option keeps the entries while a task waits.
+        - 'haproxy modules and rollouts - If a server has an agent check, that is
+          switched off while the server is out. For the old behaviour, set ``agent:
+          false`` in the ``haproxy`` task, or in the entry of ``sluice_balancers``.'
+        - 'haproxy modules and rollouts - If clients would still reach a server that
+          is out, or be cut, taking it out is refused. That affects a backend with
+          a cookie and ``option persist``, ``force-persist`` or ``on-marked-down shutdown-sessions``,
+          and ``nbproc`` with a process that the task cannot reach. For the old behaviour,
+          set ``allow_exposure: true``, or in a rollout ``rolling_allow_exposure:
           true``.'
-        - 'haproxy - Taking a server out of all backends is refused while one of another
-          name, with the same address and port, stays in service. For the old behaviour,
-          set ``allow_exposure: true``, or name the ``backend``.'
-        - 'haproxy - The modules and rollouts switch a server''s agent check off while
-          it is out. For the old behaviour, set ``agent: false``, in ``haproxy`` and
-          rollouts.'
-        - 'haproxy - The modules and rollouts write the state files that HAProxy''s
-          configuration names, with only the lines that a reload needs. They stop
-          if they cannot, or may not read the configuration. That usually takes ``become``.
-          For the old behaviour, set ``state_file: false``.'
-        - 'haproxy - ``haproxy`` and ``haproxy_server`` refuse to take out the last
-          serving server of a backend that has several. A backup does not count. For
-          the old behaviour, set ``min_available: 0``.'
-        - 'haproxy - ``haproxy`` fails when it is to take out a server that it finds
-          nowhere. For the old behaviour, set ``fail_on_not_found: false``.'
-        - 'haproxy - ``haproxy`` with ``drain: true`` fails if sessions outlast the
-          wait. For the old behaviour, leave out ``drain``, and set ``wait_retries:
-          25``.'
-        - 'haproxy - ``haproxy`` with ``state: disabled`` waits up to 30 s for the
-          sessions. A busy server stays in DRAIN after that if MAINT may cut them.
-          For the old behaviour, set ``wait_connections: false``.'
-        - 'haproxy - ``haproxy`` with ``state: enabled`` keeps traffic away until
-          the checks pass, and waits up to 30 s. ``haproxy_server`` waits for the
-          servers that it adds or moves. For the old behaviour, set ``wait: false``.'
-        - haproxy_cert - ``haproxy_cert`` keeps the ``DH PARAMETERS`` of the old file,
-          unless the renewal has its own. To drop them, remove them from the file.
-        - haproxy_cert - ``haproxy_cert`` keeps the old chain for a renewal that has
-          none, and saves a key in the key file where HAProxy reads one. It refuses
-          to replace a key file that certificates share, so give each its own.
-        - 'haproxy_cert - ``haproxy_cert`` refuses a new certificate that sorts first
-          in its folder and would become the default. Give it a name that sorts later.
-          For the old behaviour, set ``allow_unverified: true``.'
-        - 'haproxy_cert - ``haproxy_cert`` refuses a renewal that loses a name, a
-          purpose or its chain, or that leads to an unknown root. For the old behaviour,
-          set ``allow_unverified: true``.'
-        - 'haproxy_cert - ``haproxy_cert`` refuses to remove a certificate that the
-          configuration names, and before HAProxy 3.0 to renew a default entry with
-          only ``!*``. Change the configuration, or set ``allow_unloaded: true``,
-          and then reload.'
-        - haproxy_map, haproxy_acl - ``haproxy_acl`` refuses a line that is not an
-          address, in a list of addresses that HAProxy has not loaded yet. If the
-          list is text, give its ACL a match method such as ``-m str``.
-        - haproxy_map, haproxy_acl - ``haproxy_map`` and ``haproxy_acl`` change only
-          the entries that the task names, and no longer copy others between HAProxy
-          and the file. To load a file that you have edited, run the task without
-          entries.
-        - 'haproxy_map, haproxy_acl - ``haproxy_map`` refuses a value that names no
-          backend, in a map that ``use_backend`` reads. For the old behaviour, set
-          ``allow_missing_backends: true``.'
-        - 'haproxy_map, haproxy_acl - ``haproxy_map``, ``haproxy_acl`` and ``haproxy_cert``
-          write a file that the configuration names and HAProxy has not loaded yet,
-          where they used to fail. For the old behaviour, set ``failed_when: not result.loaded``.'
-        - 'haproxy_map, haproxy_acl - ``haproxy_map``, ``haproxy_acl``, ``haproxy_server``
-          and ``lvs_service`` refuse an ``exclusive`` that would leave nothing, and
-          the first two refuse to load an empty file. For the old behaviour, set ``allow_empty:
-          true``.'
-        - haproxy_reload - ``haproxy_reload`` keeps a server that ``haproxy_server``
-          deleted in maintenance, while the configuration has it at the same address.
-          To bring it back, enable it or add it with a task.
-        - 'haproxy_reload - ``haproxy_reload`` keeps the servers that ``haproxy_server``
-          added, and the entries of stick tables. If you reloaded to drop them, use
-          ``state: absent`` and HAProxy''s ``clear table``.'
-        - haproxy_reload - ``haproxy_reload`` lets a new weight in the configuration
-          replace one that was set at run time, unless that is 0. To keep yours, set
-          it again after the reload.
-        - 'haproxy_reload - ``haproxy_reload`` refuses a reload that would lose an
-          added server or a stick table, make two frontends share an address, or fail
-          for want of a capability or of open files. For the old behaviour, set ``allow_exposure:
-          true``.'
-        - haproxy_server - ``haproxy_server`` fails to remove ``web1.example.org``
-          where there is only ``web1``, and the reverse. To go ahead, also list the
-          server that stays.
-        - 'haproxy_server - ``haproxy_server`` gives a new server the keywords of
-          its own line or of ``default-server``, and a cookie. It fails where it cannot
-          read or set those, as over a socket on another host. For the old behaviour,
-          set ``inherit_defaults: false``.'
-        - 'haproxy_server - ``haproxy_server`` refuses to move a server where requests
-          could reach an unchecked address or the old one. For the old behaviour,
-          set ``allow_exposure: true``.'
-        - 'haproxy_server - ``haproxy_server`` waits 30 s in all, not 125. For the
-          old behaviour, set ``wait_retries: 25``.'
-        - 'lvs - A TCP server gets its weight back, or joins a service that has clients,
-          only once it accepts a connection from the director. After 30 s the task
-          fails. For the old behaviour, set ``wait: false``, which a ``dr`` server
-          needs if it listens only on the virtual address.'
-        - 'lvs - A new IPVS server gets the forwarding method of the service''s other
-          servers. If they differ, the task fails. For the old behaviour, set ``packet_forward_method:
-          dr``.'
-        - 'lvs - Taking an IPVS server out is refused under ``dh``, with ``conn_reuse_mode=0``
-          before Linux 5.16, under a keepalived without a hold, and for persistent
-          clients unless ``wait_connections`` is true. So is removing a server that
-          keepalived manages. For the old behaviour, set ``allow_exposure: true``;
-          in a rollout, ``rolling_allow_exposure: true``.'
-        - 'lvs - Taking an IPVS server out may turn on the fallback flag of ``sh``
-          or ``mh`` and, if it has connections, ``net.ipv4.vs.expire_nodest_conn``.
-          That sysctl holds for every service: an idle connection no longer survives
-          its server being removed and added again. If a task sets ``scheduler_flags``,
-          add the fallback flag there.'
-        - 'lvs - ``lvs_server`` and ``lvs_service`` fail for ``weight: 0`` on a server
-          that is not there, and for ``state: absent`` on one that is there only on
-          another port. For the old behaviour, set ``fail_on_not_found: false``.'
-        - 'lvs - ``lvs_server`` and ``lvs_service`` refuse to take out the last serving
-          server of several, and to remove the only server while it has connections.
+        - 'haproxy, haproxy_server - If you take out the last serving server of a
+          backend that has several, the task fails. A backup server does not count.
           For the old behaviour, set ``min_available: 0``.'
-        - 'lvs - ``lvs_server`` and ``lvs_service`` wait up to 30 s for connections
-          at weight 0 and before a removal. A removal that would cut fails. For the
-          old behaviour, set ``wait_connections: false``.'
-        - 'port_precheck - ``port_precheck`` fails for a port that it could not check,
-          with the status ``unchecked``. Add ``become: true``, or ``probe: false``
-          for an address without a route. For the old behaviour, set ``allow_unchecked:
-          true``; in the playbook, ``precheck_allow_unchecked``.'
-        - 'port_precheck - ``port_precheck`` fails for a port whose clients a TPROXY
-          rule takes. For the old behaviour, set ``allow_nat: true``.'
-        - 'rollouts - A VRRP rollout lets open connections finish, which needs nftables.
-          It refuses a master with ``preempt_delay``. For the old behaviour, set ``hold_connections:
-          false`` and ``rolling_allow_exposure: true``.'
-        - 'rollouts - A backup server counts towards a rollout''s floor only if it
-          belongs to a host of the inventory. For the old behaviour, set ``take_out_min_available:
-          0``.'
-        - rollouts - A host that failed in an earlier play stops a rollout. To roll
-          the other hosts all the same, set ``rolling_max_failures``.
-        - rollouts - A host that was unreachable has failed, even with ``ignore_unreachable``.
-          To roll the other hosts all the same, set ``rolling_max_failures``.
-        - rollouts - A reload that puts a host back no longer stops the run, if no
-          request reached the host. You need do nothing.
-        - rollouts - A rerun runs the handlers that a failed host had pending, and
-          fails the host if one is gone. If you rename a handler after a failure,
-          keep the old name for one run.
-        - rollouts - A rollout fails if an inventory file cannot be parsed, or if
-          its pattern matches no host. Mend the file or the pattern, or put a ``when``
-          on the import.
-        - rollouts - A rollout is refused a host that another user's record on the
-          balancer has. A user other than root writes a copy of the record to ``/var/tmp``.
-          Give all users one ``record_dir``.
-        - 'rollouts - A rollout or ``take_out`` stops if no host has ``sluice_balancers``,
-          or if a host is a server on one of the run''s balancers that it does not
-          name, or is such a balancer. For the old behaviour, set ``sluice_balancers:
-          []``.'
-        - rollouts - A rollout prints its own lines, and no longer shows as tasks.
-          Ansible's ``task_timeout`` does not limit its waits. Programs should read
-          the report. Limit the waits with ``take_out_timeout`` and ``put_back_timeout``.
-        - 'rollouts - A rollout refuses a task with ``poll: 0``. For the old behaviour,
-          set ``rolling_allow_exposure: true``.'
-        - 'rollouts - A rollout, and the roles, watch every host that is back until
-          the run ends, and take out one that fails. The first batch holds the run
-          up for less than 5 s. For the old behaviour, set ``rolling_watch: 0``.'
-        - rollouts - A slot of a ``server-template`` that DNS fills cannot be rolled
-          by its name. Give its entry the key ``address``.
-        - rollouts - A variable whose name is nearly one of ours stops the run. Rename
-          it, or set ours too.
-        - 'rollouts - An entry of the type ``tasks`` needs a port to probe. For the
-          old behaviour, set ``probe: false``.'
-        - 'rollouts - Hosts behind balancers go one at a time. Two balancers of one
-          host are never in a batch. For the old behaviour, set ``patching_batch_size:
-          100%``; the balancers stay apart.'
-        - rollouts - The record ``rolling.json`` is version 3. Versions 1 and 2 are
-          read, but 1.1.0 cannot read version 3. Upgrade all controllers together.
-        - rollouts - ``--tags`` no longer skips the roles ``take_out`` and ``put_back``
-          for the hosts of the play. For the old behaviour, give the roles a tag of
-          their own.
-        - rollouts - ``--tags`` that select none of your tasks take no host out, and
-          so skip ``rolling_prepare`` and ``rolling_verify``. To run those, tag one
-          of your tasks.
-        - rollouts - ``sluice.lb.rolling`` loads the ``group_vars`` and ``host_vars``
-          beside your playbook or tasks, and ``playbook_dir`` is that folder. A short
-          module name such as ``haproxy`` in your files no longer means ours. Write
-          ``sluice.lb.haproxy``.
-        - 'rollouts - ``sluice.lb.rolling`` needs ``rolling_hosts`` or ``--limit``.
-          For the old behaviour, set ``rolling_hosts: all``.'
-        - 'stack_teardown - ``stack_teardown`` keeps the stack while instances have
-          the cluster''s tag, after the destroy command too. For a failed stack it
-          needs ``stack_teardown_cluster_tag`` and ``ec2:DescribeInstances``. For
-          the old behaviour, set ``stack_teardown_leave_cluster: true``.'
-        - 'stack_teardown - ``stack_teardown`` stops if an archive path or the cluster''s
-          folder is missing or would not be fetched, or if it may not read global
-          CloudTrail events. For the old behaviour, set ``stack_teardown_allow_missing_evidence:
+        - haproxy_acl - If a list of addresses that HAProxy has not loaded yet would
+          get a line that is not an address, the task fails. If the list is text,
+          give its ACL a match method such as ``-m str``.
+        - haproxy_cert - If HAProxy reads the key from a file of its own, the task
+          saves the key there. It refuses to replace a key file that certificates
+          share, so give each its own.
+        - 'haproxy_cert - If a new certificate sorts first in its folder and would
+          become the default, the task fails. Give it a name that sorts later. For
+          the old behaviour, set ``allow_unverified: true``.'
+        - haproxy_cert - If a renewal has no chain, the task keeps the old one. To
+          replace the chain, include the new one.
+        - 'haproxy_cert - If a renewal loses a name, a purpose or its chain, or leads
+          to an unknown root, the task fails. For the old behaviour, set ``allow_unverified:
           true``.'
+        - haproxy_cert - If the old file has ``DH PARAMETERS`` and the renewal has
+          none, the task keeps them. To drop them, remove them from the file.
+        - 'haproxy_cert - If you remove a certificate that the configuration names,
+          or before HAProxy 3.0 renew a default entry with only ``!*``, the task fails.
+          Change the configuration, or set ``allow_unloaded: true``, and then reload.'
+        - 'haproxy_map - If a value names no backend, in a map that ``use_backend``
+          reads, the task fails. For the old behaviour, set ``allow_missing_backends:
+          true``.'
+        - haproxy_map, haproxy_acl - If HAProxy and the file differ in entries that
+          the task does not name, it no longer copies those. To load a file that you
+          have edited, run the task without entries.
+        - 'haproxy_map, haproxy_acl, haproxy_cert - If the configuration names a file
+          that HAProxy has not loaded yet, the task writes it instead of failing.
+          For the old behaviour, register the result and set ``failed_when: not result.loaded``.'
+        - 'haproxy_map, haproxy_acl, haproxy_server, lvs_service - If ``exclusive``
+          would leave nothing, the task fails. So does loading an empty file into
+          a map or an ACL. For the old behaviour, set ``allow_empty: true``.'
+        - haproxy_reload - If ``haproxy_server`` deleted a server that the configuration
+          still has at the same address, it is in maintenance after the reload. To
+          bring it back, enable it or add it with a task.
+        - haproxy_reload - If the configuration has a new weight for a server, that
+          replaces a weight other than 0 that was set at run time. To keep yours,
+          set it again after the reload.
+        - 'haproxy_reload - If the reload would lose an added server or a stick table,
+          make two frontends share an address, or lack a capability or enough open
+          files, the task fails before it. For the old behaviour, set ``allow_exposure:
+          true``.'
+        - 'haproxy_reload - If you reload to drop the servers that ``haproxy_server``
+          added, or the entries of stick tables, the task now keeps them. Use ``state:
+          absent``, and HAProxy''s ``clear table``.'
+        - 'haproxy_server - If you add a server, it gets the keywords of its own line
+          in the configuration or of ``default-server``, and a cookie. The task fails
+          if it cannot read or set those, as over a socket on another host. For the
+          old behaviour, set ``inherit_defaults: false``.'
+        - 'haproxy_server - If you add or move a server without ``wait``, the task
+          waits for its checks. For the old behaviour, set ``wait: false``.'
+        - 'haproxy_server - If you move a server, and requests could then reach an
+          unchecked address or the old one, the task fails. For the old behaviour,
+          set ``allow_exposure: true``.'
+        - haproxy_server - If you remove ``web1.example.org`` where there is only
+          ``web1``, or the reverse, the task fails. To go ahead, also list the server
+          that stays.
+        - 'haproxy_server - If you set no wait option, the task''s waits last 30 s
+          in all, not 125 s. For the old behaviour, set ``wait_retries: 25``.'
+        - 'lvs modules and rollouts - If requests would still reach a server or be
+          refused, taking it out fails. That affects the scheduler ``dh``, ``conn_reuse_mode=0``
+          before Linux 5.16, keepalived without a track file for the server, and persistent
+          clients unless ``wait_connections`` is true. Removing a server that keepalived
+          manages fails too. For the old behaviour, set ``allow_exposure: true``,
+          or in a rollout ``rolling_allow_exposure: true``.'
+        - 'lvs modules and rollouts - If you take a server out, the task may turn
+          on the fallback flag of ``sh`` or ``mh`` and, if the server has connections,
+          ``net.ipv4.vs.expire_nodest_conn``. That sysctl applies to every service:
+          an idle connection no longer survives its server being removed and added
+          again. No option restores the old behaviour. If a task sets ``scheduler_flags``,
+          add the fallback flag there.'
+        - 'lvs_server, lvs_service - If you add a server without ``packet_forward_method``,
+          it gets the method of the service''s other servers. If they differ, the
+          task fails. For the old behaviour, set ``packet_forward_method: dr``.'
+        - 'lvs_server, lvs_service - If you give a TCP server its weight back, or
+          add one to a service that has clients, it must first accept a connection
+          from the director. After 30 s the task fails. That affects a ``dr`` server
+          that listens only on the virtual address. For the old behaviour, set ``wait:
+          false``.'
+        - 'lvs_server, lvs_service - If you set ``weight: 0`` for a server that is
+          not there, or ``state: absent`` for one that is there only on another port,
+          the task fails. For the old behaviour, set ``fail_on_not_found: false``.'
+        - 'lvs_server, lvs_service - If you set weight 0 or remove a server, the task
+          waits up to 30 s for its connections. A removal fails if any are left. For
+          the old behaviour, set ``wait_connections: false``.'
+        - 'lvs_server, lvs_service - If you take out the last serving server of several,
+          or remove the only server while it has connections, the task fails. For
+          the old behaviour, set ``min_available: 0``.'
+        - 'port_precheck - If a TPROXY rule takes a port''s clients, the task fails.
+          For the old behaviour, set ``allow_nat: true``.'
+        - 'port_precheck - If a port cannot be checked, as without root, the task
+          fails, and the port has the status ``unchecked``. Add ``become: true``,
+          or ``probe: false`` for an address without a route. For the old behaviour,
+          set ``allow_unchecked: true``, or for the playbook ``precheck_allow_unchecked:
+          true``.'
+        - rollouts - If ``--tags`` selects none of your tasks, no host is taken out,
+          and ``rolling_prepare`` and ``rolling_verify`` are skipped. To run those,
+          give one of your tasks the tag.
+        - 'rollouts - If a backup server is not a host of the inventory, it does not
+          count towards ``take_out_min_available``. For the old behaviour, set ``take_out_min_available:
+          0``.'
+        - rollouts - If a host failed in an earlier play, the run stops. To roll the
+          other hosts all the same, set ``rolling_max_failures``.
+        - rollouts - If a host failed with handlers pending, a rerun runs them, and
+          fails the host if one no longer exists. If you rename a handler after a
+          failure, keep the old name for one run.
+        - 'rollouts - If a host is a server on one of the run''s balancers, and its
+          ``sluice_balancers`` names only others, the run stops. Add that balancer.
+          For the old behaviour, set ``rolling_allow_exposure: true``.'
+        - rollouts - If a host is unreachable, it has failed, even with ``ignore_unreachable``.
+          To roll the other hosts all the same, set ``rolling_max_failures``.
+        - rollouts - If a program reads Ansible's output, have it read ``rolling_report``
+          instead. A rollout prints its own lines, and its steps no longer show as
+          tasks.
+        - rollouts - If a reload puts a host back and no request reaches it, the run
+          takes it out again and warns, instead of stopping. No option restores the
+          old behaviour.
+        - 'rollouts - If a task has ``poll: 0``, and no later task waits, the run
+          stops. For the old behaviour, set ``rolling_allow_exposure: true``.'
+        - 'rollouts - If an entry of the type ``tasks`` has no port to probe, the
+          run stops. Set ``probe_port``. For the old behaviour, set ``probe: false``.'
+        - rollouts - If an inventory file cannot be parsed, or the host pattern matches
+          no host, the run fails. Mend the file or the pattern, or put a ``when``
+          on the import.
+        - 'rollouts - If no host has ``sluice_balancers``, a rollout or ``take_out``
+          stops. It also stops for a host without that variable which is a server
+          on one of the run''s balancers, or is such a balancer. For the old behaviour,
+          set ``sluice_balancers: []``.'
+        - rollouts - If people log in to a balancer as different users, a run refuses
+          a host that is in another user's record. Each user but root writes a copy
+          of the record to ``/var/tmp``. To take over each other's hosts, give all
+          users one ``record_dir``.
+        - rollouts - If several controllers share a balancer, upgrade them together.
+          The record ``rolling.json`` is version 3, which 1.1.0 cannot read. Versions
+          1 and 2 are still read.
+        - 'rollouts - If you do not set ``rolling_watch``, a rollout or the roles
+          watch every host that is back until the run ends, and take out one that
+          fails more requests than the others. This delays the run by less than 5
+          s. For the old behaviour, set ``rolling_watch: 0``.'
+        - rollouts - If you have ``group_vars`` or ``host_vars`` beside your playbook
+          or file of tasks, ``sluice.lb.rolling`` loads them, and ``playbook_dir``
+          is that folder. No option restores the old behaviour.
+        - rollouts - If you have a variable whose name is nearly one of the collection's,
+          such as ``rolling_batch_size``, the run stops instead of warning. Rename
+          it, or also set the variable that it resembles.
+        - rollouts - If you limit a rollout's waits with Ansible's ``task_timeout``,
+          that no longer works. Set ``take_out_timeout`` and ``put_back_timeout``.
+        - rollouts - If you name a slot of a ``server-template`` that DNS fills in
+          ``server``, the run stops. Use the key ``address`` instead.
+        - 'rollouts - If you roll a VRRP master that has a ``preempt_delay``, the
+          run stops. For the old behaviour, set ``rolling_allow_exposure: true``.'
+        - 'rollouts - If you roll hosts of the type ``vrrp``, open connections finish
+          before an address moves, which needs nftables. For the old behaviour, set
+          ``hold_connections: false``.'
+        - 'rollouts - If you run ``sluice.lb.rolling`` without ``rolling_hosts`` or
+          ``--limit``, it stops. For the old behaviour, set ``rolling_hosts: all``.'
+        - 'rollouts - If you set no batch size, hosts behind a balancer go one at
+          a time. For the old behaviour, set ``patching_batch_size: 100%``. Two balancers
+          of the same host are never in one batch, whatever you set.'
+        - rollouts - If you use ``--tags``, it no longer skips the roles ``take_out``
+          and ``put_back`` for the hosts of the play. For the old behaviour, give
+          the roles a tag of their own.
+        - rollouts - If your file of tasks uses a short module name such as ``haproxy``,
+          that no longer means this collection's module. Write ``sluice.lb.haproxy``.
+        - 'stack_teardown - If an archive path or the cluster''s folder is missing
+          or would not be fetched, or if the role may not read global CloudTrail events,
+          it stops. For the old behaviour, set ``stack_teardown_allow_missing_evidence:
+          true``.'
+        - 'stack_teardown - If instances still have the cluster''s tag, even after
+          the destroy command, the role keeps the stack. To retire a failed stack,
+          it needs ``stack_teardown_cluster_tag`` and ``ec2:DescribeInstances``. For
+          the old behaviour, set ``stack_teardown_leave_cluster: true``.'
       bugfixes:
-        - 'A host whose failure ``meta: clear_host_errors`` cleared is no longer done.'
-        - A reload that is stuck no longer holds up tasks for other HAProxies on the
+        - 'A host whose failure ``meta: clear_host_errors`` cleared no longer counts
+          as done.'
+        - A reload that is stuck no longer delays tasks for other HAProxies on the
           machine.
         - A rollout no longer takes counters from a ``stats-file`` for requests that
           reached a drained server.
@@ -300,13 +326,13 @@ releases:
         - '``haproxy_server`` starts over after another program''s reload, and a rerun
           after a kill resumes.'
       minor_changes:
-        - A rollout ends cleanly on Ctrl-C and SIGTERM, and calls its balancers side
-          by side.
+        - A rollout ends cleanly on Ctrl-C and SIGTERM, and calls its balancers in
+          parallel.
         - A rollout, and the roles, take a host out again at once when a reload puts
           it back.
         - A task finds the other processes under ``nbproc``, and up to HAProxy 3.0
           the master of an HAProxy on another host.
-        - HAProxy 3.2 and 3.4, and keepalived 2.3.
+        - HAProxy 3.2 and 3.4, and keepalived 2.3, are supported.
         - HAProxy's configuration is read with its quotes, variables, ``.if`` blocks
           and ``default-path``.
         - The binary is position-independent, so it runs with address space randomisation.
@@ -325,7 +351,7 @@ releases:
           answers, and for 4xx.'
         - '``rolling_rollback_all`` and ``rolling_rollback_only`` roll back the hosts
           that are done.'
-        - '``rolling_window``, a sliding window in place of batches.'
+        - '``rolling_window`` rolls the hosts in a sliding window, in place of batches.'
         - '``sluice.lb.cordon`` and ``sluice.lb.uncordon`` keep a host out of service
           and out of rollouts.'
         - '``sluice.lb.roll_next_play`` rolls the play that you already have.'

@@ -87,7 +87,7 @@ options:
     description:
       - >-
         The master socket (HAProxy's C(-S)), alone or beside O(socket). Through it, the sessions that old
-        workers hold after a reload are waited for and cut too. A list serves several instances.
+        workers have after a reload are waited for and cut too. A list serves several instances.
       - >-
         By default it is found from the running process, if that is on this host.
     type: list
@@ -96,7 +96,7 @@ options:
     description:
       - >-
         The state files that HAProxy's configuration names are replaced after every change, so that a reload
-        keeps the state. Each keeps its owner and mode, and holds only the servers that need a line.
+        keeps the state. Each keeps its owner and mode, and contains only the servers that need a line.
       - >-
         Give a path on this host where the task cannot read the configuration. V(false) writes no file.
     type: path
@@ -115,7 +115,7 @@ options:
         With O(state=enabled), keep traffic away until new health checks have passed and any agent has
         answered anew, and wait for that.
       - >-
-        By default the task waits, and warns at the deadline. V(true) fails there. V(false) gives the server
+        By default the task waits, and warns at the deadline. V(true) fails instead. V(false) gives the server
         traffic at once.
     type: bool
   wait_connections:
@@ -188,7 +188,7 @@ notes:
     While it waits for sessions, a server is in DRAIN, because C(on-marked-down shutdown-sessions) makes MAINT
     cut them. It enters MAINT when it is empty, or to stop sticky clients where that cuts nothing.
   - >-
-    Traffic never counts as a change. The state, the weight, the check switches and sessions cut do.
+    The task reports a change if it sets a state or a weight, switches a check, or cuts sessions.
   - >-
     It reads the configuration that the running process was started with, as HAProxy does. It cannot know a
     variable without the right to read HAProxy's environment, the lines under an C(.if) that asks about
@@ -206,8 +206,8 @@ notes:
     Without O(backend), the task is refused if another backend has the same address and port under another
     name. List both names, or choose by O(address).
   - >-
-    A backup server may be only a page of apology, so backups count towards the floor only if O(min_available)
-    is set. They then count as one server, once no active one is left.
+    A backup server may be only a maintenance page, so backups count towards the floor only if
+    O(min_available) is set. They then count as one server, once no active one is left.
   - >-
     Tasks for one HAProxy on one machine take turns. Tasks on different machines count the servers again after
     their change, and undo it, so a backend can be under its floor for a few milliseconds.
@@ -237,11 +237,11 @@ notes:
     disabled.
   - >-
     Under C(nbproc), the task finds the other processes through the master, or through stats sockets that each
-    have one process. If it cannot, it takes no server out. The floor holds in each process.
+    have one process. If it cannot, it takes no server out. The floor applies in each process.
   - >-
-    A silent socket fails the task after 5 seconds. One that is away, as in a reload, gets 2 seconds at first
-    contact (8 for the master), and 10 later. A reply may take 30 seconds and 128 MiB, which is about 400,000
-    servers. Sessions that outlive a cut fail the task after 5 seconds.
+    A silent socket fails the task after 5 seconds. One that is missing, as in a reload, gets 2 seconds at
+    first contact (8 for the master), and 10 later. A reply may take 30 seconds and 128 MiB, which is about
+    400,000 servers. Sessions that outlive a cut fail the task after 5 seconds.
   - >-
     Two servers of one name in a backend cannot be changed.
 """
@@ -393,7 +393,7 @@ servers:
     sessions_left:
       description:
         - >-
-          Sessions and queued requests. Null if an unseen process may hold some.
+          Sessions and queued requests. Null if an unseen process may have some.
       type: int
       returned: success
     sessions_cut:

@@ -89,8 +89,8 @@ options:
   allow_unloaded:
     description:
       - >-
-        Write only the files where HAProxy is not running, does not know O(path) yet, or cannot take the
-        change without a reload. A file that the configuration on disk already names needs no such leave.
+        Write only the files if HAProxy is not running, does not know O(path) yet, or cannot take the change
+        without a reload. It is not needed for a new file that the configuration on disk already names.
     type: bool
     version_added: 2.0.0
     default: false
@@ -189,7 +189,7 @@ options:
     version_added: 2.0.0
 notes:
   - >-
-    Without O(entries), O(content) and O(src), HAProxy gets what its file holds, as by a reload.
+    Without O(entries), O(content) and O(src), HAProxy gets what its file contains, as by a reload.
   - >-
     Without O(exclusive), only the given entries change, even where HAProxy and the file differ in others.
   - >-
@@ -208,7 +208,7 @@ notes:
     C(#) after an entry is part of it, as in HAProxy. So are an indented comment on disk, a blank at a
     pattern's end and invisible characters, and the task warns of those.
   - >-
-    It refuses what a file cannot hold: a line break, a leading C(#) or blank, a blank in a map's key, and
+    It refuses what a file cannot store: a line break, a leading C(#) or blank, a blank in a map's key, and
     blanks around a value. A running HAProxy resolves no host name in a list of addresses, so O(exclusive)
     cannot keep one.
   - >-
@@ -250,7 +250,7 @@ RETURN = r"""
 added:
   description:
     - >-
-      How many entries came.
+      How many entries were added.
   type: int
   returned: success
 updated:
@@ -262,7 +262,7 @@ updated:
 removed:
   description:
     - >-
-      How many went.
+      How many were removed.
   type: int
   returned: success
 total:

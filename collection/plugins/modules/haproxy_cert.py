@@ -118,8 +118,8 @@ options:
   allow_unloaded:
     description:
       - >-
-        Write only the files where HAProxy is not running, does not know O(path) yet, or cannot take the
-        change without a reload. A file that the configuration on disk already names needs no such leave.
+        Write only the files if HAProxy is not running, does not know O(path) yet, or cannot take the change
+        without a reload. It is not needed for a new file that the configuration on disk already names.
     type: bool
     version_added: 2.0.0
     default: false
@@ -339,7 +339,7 @@ certificate:
     chain_length:
       description:
         - >-
-          How many further certificates are sent with it. Null likewise.
+          How many further certificates are sent with it. Null where HAProxy hides the chain.
       type: int
       returned: success
 previous:
@@ -389,7 +389,7 @@ previous:
     chain_length:
       description:
         - >-
-          How many further certificates are sent with it. Null likewise.
+          How many further certificates are sent with it. Null where HAProxy hides the chain.
       type: int
       returned: success
 files:

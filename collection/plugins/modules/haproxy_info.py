@@ -63,7 +63,7 @@ options:
   master_socket:
     description:
       - >-
-        The master socket, alone or beside O(socket). Adds the sessions that old workers hold. Of a list, only
+        The master socket, alone or beside O(socket). Adds the sessions that old workers have. Of a list, only
         the master of the process that is read counts.
     type: raw
   include:
@@ -146,7 +146,7 @@ notes:
   - >-
     A dead server has no 5xx answers, so compare its good answers with its sessions.
   - >-
-    It misses a map or an ACL file that some hundred rules use, because HAProxy leaves that out of its list.
+    It misses a map or an ACL file that hundreds of rules use, because HAProxy leaves that out of its list.
 """
 
 EXAMPLES = r"""
@@ -370,7 +370,7 @@ servers:
     empty_slot:
       description:
         - >-
-          Whether it is a slot of a C(server-template) that holds no server.
+          Whether it is a slot of a C(server-template) that has no server.
       type: bool
       version_added: 1.1.0
       returned: success
@@ -678,7 +678,7 @@ certificates:
     chain_length:
       description:
         - >-
-          How many further certificates are sent with it. Null likewise.
+          How many further certificates are sent with it. Null where HAProxy hides the chain.
       type: int
       returned: success
 """

@@ -15,7 +15,7 @@ description:
     A handler in place of C(service) with C(state=reloaded). It checks the configuration and its ports,
     reloads through the master, and says ok only once a new worker answers.
   - >-
-    Servers that were drained, disabled, reweighed or down are so afterwards. Addresses and ports are the new
+    Servers that were drained, disabled, reweighed or down stay that way. Addresses and ports are the new
     configuration's. Stick tables, and the servers that M(sluice.lb.haproxy_server) added, are kept.
   - >-
     It needs no Python on the load balancer.
@@ -209,14 +209,14 @@ reloaded:
 added:
   description:
     - >-
-      The servers that came, each as V(BACKEND/SERVER). In check mode, a prediction.
+      The servers that were added, each as V(BACKEND/SERVER). In check mode, a prediction.
   type: list
   elements: str
   returned: success
 removed:
   description:
     - >-
-      The servers that went.
+      The servers that were removed.
   type: list
   elements: str
   returned: success
@@ -237,7 +237,7 @@ workers:
 old_workers:
   description:
     - >-
-      Those of the workers that still finish their sessions.
+      The process ids of the old workers that still have sessions.
   type: list
   elements: int
   returned: after a reload

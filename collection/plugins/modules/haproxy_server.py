@@ -14,7 +14,7 @@ description:
   - >-
     Brings one server, or all of a backend's, to the given state in the running process, and reads that back.
   - >-
-    A new server gets no traffic until its checks pass. One that is to go is drained first, and after the new
+    A new server gets no traffic until its checks pass. One that is to go is drained and deleted once the new
     ones are healthy.
   - >-
     It needs no Python on the load balancer.
@@ -110,7 +110,7 @@ options:
         Refuse, changing nothing, if the backend would be left with fewer servers that take traffic. A count,
         or a percentage of the active servers that it has before the task, rounded up.
       - >-
-        By default 1, unless it has only one server.
+        By default 1, unless it has only one server. Backup servers count only if this option is set.
     type: str
   socket:
     description:
@@ -135,8 +135,8 @@ options:
         By default the task waits for the checks of the servers that it adds or moves, and warns at the
         deadline.
       - >-
-        V(true) waits for all that are to be present and are not disabled, and fails there. V(false) does not
-        wait.
+        V(true) waits for every listed server that is not disabled, and fails at the deadline. V(false) does
+        not wait.
     type: bool
   wait_connections:
     description:
@@ -250,8 +250,8 @@ notes:
     O(options). A keyword that HAProxy cannot set at run time, such as C(non-stick), or C(cookie) before 3.0,
     needs a reload.
   - >-
-    A listed server that has been down since the last reload counts as new, and holds up deletions. Any that
-    is down holds up moves. Disable it, or take it off the list.
+    A listed server that has been down since the last reload counts as new, and blocks deletions. Any that is
+    down blocks moves. Disable it, or take it off the list.
   - >-
     Servers move one at a time, and each is in DRAIN until a check has passed at the new address. An agent
     that answers C(ready) ends that early.

@@ -24,8 +24,8 @@ options:
   listen:
     description:
       - >-
-        Wait until each backup has taken an advert, which is what tells RV(instances[].hears_adverts). That
-        lasts one advert interval, or four for a backup that receives none.
+        Wait until each backup has received an advert, which RV(instances[].hears_adverts) needs. That takes
+        one advert interval, or four for a backup that receives none.
     type: bool
     default: true
 notes:
@@ -144,7 +144,7 @@ instances:
     hears_adverts:
       description:
         - >-
-          Whether it is a backup that took an advert. See O(listen).
+          Whether it is a backup that received an advert. See O(listen).
       type: bool
       returned: success
     track_files:

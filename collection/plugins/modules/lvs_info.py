@@ -41,7 +41,7 @@ options:
   connections:
     description:
       - >-
-        Also list the single connections, at most 100,000. Their numbers are always returned.
+        Also list each connection, up to 100,000. The counts are always returned.
     type: bool
     default: false
   name:
@@ -86,6 +86,24 @@ options:
         Ignored, so that C(module_defaults) can give it to the whole action group.
     type: raw
     version_added: 1.1.0
+  wait:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 2.0.0
+  fail_on_not_found:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 2.0.0
+  allow_exposure:
+    description:
+      - >-
+        Ignored, so that C(module_defaults) can give it to the whole action group.
+    type: raw
+    version_added: 2.0.0
 notes:
   - >-
     Needs root and Linux 4.1 or later. Loads C(ip_vs) if need be.

@@ -133,8 +133,8 @@ options:
   allow_empty:
     description:
       - >-
-        Let O(exclusive) remove every server when O(servers) is empty, as it also is after a lookup that
-        failed.
+        Let O(exclusive) remove every server when O(servers) is empty. That is refused by default, because a
+        failed lookup gives an empty list too.
     type: bool
     version_added: 2.0.0
     default: false
@@ -180,16 +180,16 @@ options:
         Wait until a TCP server accepts a connection from the director, before it gets a weight. At the
         deadline the task fails, and changes nothing.
       - >-
-        If it is not set, that holds for a server of weight 0, and for a new one in a service that has
+        If it is not set, the task checks a server that has weight 0 now, and a new one in a service that has
         clients. V(true) checks every new server, and V(false) none.
     type: bool
-    version_added: 1.1.0
+    version_added: 2.0.0
   wait_retries:
     description:
       - >-
-        Each wait lasts at most O(wait_retries) times O(wait_interval) seconds, which count as 25 and 5 where
-        they are not set. With neither, a wait that no option asked for lasts 30 seconds, except that for
-        keepalived's checks.
+        Each wait lasts at most O(wait_retries) times O(wait_interval) seconds, which default to 25 and 5. If
+        neither is set, the waits that happen by default last 30 seconds, unless O(wait) or
+        O(wait_connections) asks for them. The wait for keepalived's checks always gets the full time.
     type: int
   wait_interval:
     description:
@@ -211,29 +211,28 @@ options:
         Refuse, before any change, to leave the service with fewer servers of a weight above 0 than this. A
         count, or a percentage of all its servers such as V(50%), rounded up.
       - >-
-        It holds among tasks that run on one director at the same time. IPVS does not know if a server is
-        healthy.
+        It also works for tasks that run on one director at once. IPVS does not know if a server is healthy.
       - >-
-        If it is not set, the last such server of several is refused, and so is removing the only server while
-        it has connections, active or inactive. Neither holds if the service is removed too.
+        If it is not set, the task refuses to take out the last such server of several, or to remove the only
+        server while it has connections, active or inactive. Neither applies if the service is removed too.
     type: str
   fail_on_not_found:
     description:
       - >-
-        Fail if a server that is to get weight 0 is not there, and name the nearest. That is the default. So
-        is failing if one that is to be removed is there only on another port.
+        By default, the task fails and names the nearest match if a server that is to get weight 0 is missing,
+        or if one that is to be removed exists only on another port.
       - >-
-        V(true) also fails for what is to be removed and is not there. With V(false), a missing server is
-        added at weight 0, unless O(wait_connections=true).
+        V(true) also fails if anything to be removed is missing. With V(false), a missing server is added at
+        weight 0, unless O(wait_connections=true).
     type: bool
-    version_added: 1.1.0
+    version_added: 2.0.0
   allow_exposure:
     description:
       - >-
         Go ahead although requests may still reach the server, or be refused because of it. Without this, such
-        a task fails before any change, and names the cure.
+        a task fails before any change, and says how to fix that.
     type: bool
-    version_added: 1.1.0
+    version_added: 2.0.0
     default: false
 notes:
   - >-
@@ -242,8 +241,8 @@ notes:
     The table lives in the kernel and does not survive a reboot. M(sluice.lb.lvs_info) returns rules to save.
   - >-
     To take a server out without loss, a task may turn on the sysctl C(net.ipv4.vs.expire_nodest_conn) and the
-    fallback flag of V(sh) or V(mh). The diff shows them, and they stay on. The sysctl holds for every service
-    of the director, so it is turned on only for a server that has clients.
+    fallback flag of V(sh) or V(mh). The diff shows them, and they stay on. The sysctl applies to every
+    service of the director, so it is turned on only for a server that has clients.
   - >-
     A server that keepalived manages is held at weight 0 through its C(FILE_CHECK), if it has one. A weight
     above 0 releases that hold, and waits for keepalived's checks. To ask keepalived, the module sends it
@@ -260,7 +259,7 @@ notes:
     that you name.
   - >-
     keepalived may undo any change but a hold, so that is a warning. Only keepalived gives weight to a server
-    that its checks hold down.
+    whose checks have failed.
   - >-
     To remove a V(nat) server whose host is also a V(dr) one, name its method. Under a persistent mark the
     kernel keeps the client's port, even with V(nat). A service on port 0 needs persistence, and a server of

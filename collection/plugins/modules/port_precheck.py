@@ -55,15 +55,15 @@ options:
         The stats socket of the HAProxy being deployed, at any level: a path or C(tcp://host:port). For
         HAProxy in a container, give the path on the host.
       - >-
-        A port that this HAProxy holds is no conflict. Nor is an entry named exactly as one of its proxies,
-        unless another local process holds the port.
+        A port that this HAProxy uses is no conflict. Nor is an entry named exactly as one of its proxies,
+        unless another local process uses the port.
       - >-
         A missing or stale socket means that HAProxy is not running. One that cannot be read is an error.
     type: path
   allowed_processes:
     description:
       - >-
-        Names of other processes that may hold the ports, as C(ps -e) shows them.
+        Names of other processes that may use the ports, as C(ps -e) shows them.
     type: list
     elements: str
   allow_ipvs:
@@ -88,13 +88,13 @@ options:
         Whether the task passes with ports that it could not check, as without root. They are V(unchecked)
         either way, and a conflict that was found still fails.
     type: bool
-    version_added: 1.1.0
+    version_added: 2.0.0
     default: false
   probe:
     description:
       - >-
-        Whether to try a TCP connection to each port that no local socket holds. Turn it off on a standby
-        whose peer holds the address.
+        Whether to try a TCP connection to each port that no local socket uses. Turn it off on a standby whose
+        peer has the address.
     type: bool
     default: true
   connect_timeout:
@@ -136,8 +136,8 @@ notes:
     addresses but loopback and link-local ones.
   - >-
     A port is unchecked if the host has no route to it, if a rule depends on a mark or an ipset of
-    destinations, or if a service goes by a firewall mark. So it is if the rules take over 10 seconds to read,
-    or if iptables-legacy has over 1 MiB of them or lacks its program.
+    destinations, or if a service goes by a firewall mark. It is also unchecked if the rules take over 10
+    seconds to read, or if iptables-legacy has over 1 MiB of them or lacks its program.
   - >-
     It sees only the task's network namespace, and needs the kernel's C(tcp_diag), C(udp_diag) and
     C(unix_diag). It makes 4,096 probes at a time, or as many as the limit on open files allows.
@@ -254,7 +254,7 @@ conflicts:
     process:
       description:
         - >-
-          The name of the process that holds the port, or null.
+          The name of the process that uses the port, or null.
       type: str
       returned: success
     pid:

@@ -47,6 +47,11 @@ impl MinAvailable {
         !matches!(self, Self::Count(0) | Self::Percent(0))
     }
 
+    /// A backup may serve only a maintenance page, so by default none counts towards the floor.
+    pub fn counts_backups(self) -> bool {
+        self != Self::OneOfSeveral
+    }
+
     /// The floor as a count, for a pool of this size.
     pub fn needed(self, servers: usize) -> usize {
         match self {

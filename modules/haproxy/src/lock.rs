@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ring::digest::{SHA256, digest};
-use sluice_sys::lock::{Lock, TIMEOUT};
+use sluice_sys::lock::Lock;
 
 use crate::Address;
 
@@ -70,8 +70,8 @@ impl Locks {
     }
 
     /// Waits for a reload to end. It takes no lock, so waiting tasks do not block each other.
-    pub fn await_reload(&self) {
-        Lock::await_free(self.subjects(Purpose::Reload), TIMEOUT);
+    pub fn await_reload(&self, timeout: Duration) -> bool {
+        Lock::await_free(self.subjects(Purpose::Reload), timeout)
     }
 
     fn subjects(&self, purpose: Purpose) -> impl Iterator<Item = String> {

@@ -37,7 +37,7 @@ impl FromStr for Name {
         }
         match text.chars().find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_' | '.' | ':')) {
             Some(bad) => Err(format!(
-                "{text:?} holds {bad:?}; a name in HAProxy has only letters, digits, '-', '_', '.' and ':'"
+                "{text:?} contains {bad:?}; a name in HAProxy has only letters, digits, '-', '_', '.' and ':'"
             )),
             None => Ok(Name(text.into())),
         }

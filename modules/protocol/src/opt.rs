@@ -180,8 +180,8 @@ impl Opt {
     }
 
     /// Whether it is secret, or has a suboption that is.
-    pub fn holds_secret(&self) -> bool {
-        self.no_log || matches!(&self.kind, Type::Dict(inner) if inner.iter().any(Opt::holds_secret))
+    pub fn has_secret(&self) -> bool {
+        self.no_log || matches!(&self.kind, Type::Dict(inner) if inner.iter().any(Opt::has_secret))
     }
 }
 

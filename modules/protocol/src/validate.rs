@@ -24,7 +24,7 @@ fn validate_at(prefix: &str, options: &[Opt], mut given: Map<String, Value>) -> 
         let names = || options.iter().map(|option| option.name);
         let hint = close_matches(unknown, names()).first().map(|name| format!(" Did you mean {name}?"));
         // A secret with a space in it, written as `key=value`, spills over into a key.
-        let may_be_secret = hint.is_none() && options.iter().any(Opt::holds_secret);
+        let may_be_secret = hint.is_none() && options.iter().any(Opt::has_secret);
         bail!(
             "unknown option {}.{} The options are: {}",
             if may_be_secret { "(hidden)".into() } else { shown(&format!("{prefix}{unknown}").into()) },
@@ -84,7 +84,7 @@ fn convert(place: &str, option: &Opt, value: Value) -> Result<Value> {
 }
 
 fn refusal(place: &str, option: &Opt, wanted: &str, value: &Value) -> anyhow::Error {
-    match option.holds_secret() {
+    match option.has_secret() {
         true => anyhow!("option {place} must be {wanted}"),
         false => anyhow!("option {place} must be {wanted}, not {}", shown(value)),
     }

@@ -32,7 +32,7 @@ fn the_controller_knows_each_module_and_its_secrets() {
     let mut manifest = BTreeMap::new();
     for module in MODULES {
         let secret =
-            (module.options)().into_iter().filter(|option| option.holds_secret()).map(|option| option.name);
+            (module.options)().into_iter().filter(|option| option.has_secret()).map(|option| option.name);
         manifest.insert(module.spec.name, json!({"secret_options": Vec::from_iter(secret)}));
     }
     keep("plugin_utils/delivery/modules.json", &(serde_json::to_string_pretty(&manifest).unwrap() + "\n"));

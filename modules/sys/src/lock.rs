@@ -43,15 +43,16 @@ impl Lock {
         })
     }
 
-    /// Waits until all these locks are free. It takes none, and so delays nobody.
-    pub fn await_free(subjects: impl Iterator<Item = String>, timeout: Duration) {
+    /// Waits until all these locks are free, and returns false if one is not by then. It takes none of them.
+    pub fn await_free(mut subjects: impl Iterator<Item = String>, timeout: Duration) -> bool {
         let deadline = Deadline::after(timeout);
-        for subject in subjects {
-            let _ = deadline.until(|| {
+        subjects.all(|subject| {
+            let is_free = || {
                 let address = SocketAddr::from_abstract_name(name(&subject))?;
                 UnixDatagram::unbound().map(|probe| probe.connect_addr(&address).is_err())
-            });
-        }
+            };
+            deadline.until(is_free).unwrap_or(false)
+        })
     }
 }
 
@@ -111,6 +112,15 @@ mod tests {
     #[test]
     fn a_name_admits_one_owner() {
         admits_one_owner_at_a_time(|_| Lock::acquire(&format!("test-{}", std::process::id())).unwrap());
+    }
+
+    #[test]
+    fn a_wait_tells_whether_the_locks_are_free() {
+        let subjects = ["free", "taken"].map(|it| format!("test-{it}-{}", std::process::id()));
+        let lock = Lock::acquire(&subjects[1]).unwrap();
+        assert!(!Lock::await_free(subjects.iter().cloned(), Duration::from_millis(20)));
+        drop(lock);
+        assert!(Lock::await_free(subjects.iter().cloned(), TIMEOUT));
     }
 
     #[test]

@@ -314,3 +314,13 @@ def test_weights_can_be_swapped_under_the_floor(farm):
     with Load([farm.front], ["/"] * 2) as load:
         ok(server(farm, servers=[entry(farm.web1, weight=0), entry(farm.web2, weight=100)], min_available=1))
     assert (farm.lb.weight("www/web1"), farm.lb.weight("www/web2"), load.failures) == (0, 100, [])
+
+
+@pytest.mark.parametrize("change", ["state", "weight", "address"])
+def test_a_backup_is_no_capacity_unless_min_available_is_set(make_farm, change):
+    farm = make_farm(POOL.replace("{web2} check", "{web2} check backup"))
+    task = {"server": "web1", change: {"state": "absent", "weight": 0, "address": at(farm.web3.address)}[change]}
+    with Load([farm.front]) as load:
+        assert not failed(server(farm, **task), "refused by min_available")["changed"]
+    assert (load.failures, farm.lb.stats()["www/web2"]["stot"]) == ([], "0")
+    assert ok(server(farm, **task, min_available=1))["changed"]

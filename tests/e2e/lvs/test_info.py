@@ -91,4 +91,5 @@ def test_connections_and_counters_and_zeroing_them(director, network, port, info
 def test_it_takes_what_the_other_modules_of_its_group_share(director, info):
     director.restore(*TABLE)
     shared = {"min_available": "50%", "wait_connections": True, "wait_retries": 3, "wait_interval": 0.5}
+    shared |= {"wait": True, "fail_on_not_found": False, "allow_exposure": True}
     assert info(**shared, shutdown_sessions=True, name="web", state="absent")["rules"] == TABLE

@@ -53,7 +53,7 @@ def test_a_hold_outlasts_checks_and_a_restart_and_only_keepalived_gives_the_weig
         "checks": [{"type": "HTTP_GET", "up": False}, {"type": "FILE_CHECK", "up": False}],
     }
     assert (info["instances"], info["servers"][1]["held"], info["servers"][1]["checks"][0]["up"]) == ([], False, True)
-    assert failed(server(WEB1, weight=5, wait_retries=0), "keepalived's checks hold it down")["changed"]
+    assert failed(server(WEB1, weight=5, wait_retries=0), "keepalived's checks mark it down")["changed"]
     assert (keepalived.weights(WEB)["web1"], keepalived.holds()) == (0, [])
 
     # A server that is down already gets its hold, and tells its configured weight.
@@ -142,7 +142,7 @@ def test_a_server_that_keepalived_removed_is_not_made_again(director, network, k
     assert (result["held"], result["drained"]) == (False, False)
     ok(server(WEB2, weight=5))
     keepalived.sicken("web1")
-    assert not failed(server(WEB1, weight=5, wait_retries=0), "hold it down")["changed"]
+    assert not failed(server(WEB1, weight=5, wait_retries=0), "mark it down")["changed"]
     for arguments in ({}, {"weight": 0}, DRAIN, {"packet_forward_method": "nat"}):
         assert not ok(server(WEB1, **arguments, allow_exposure=True))["changed"]
     assert ok(server("198.51.100.13", wait=False, _ansible_check_mode=True))["after"]["packet_forward_method"] == "nat"

@@ -96,7 +96,7 @@ def test_without_a_hold_it_warns_first_and_leaves_the_weight_to_keepalived(site,
     site.sicken("web1")
     site.sicken("web2")
     # Both pass the TCP probe.
-    result = failed(site.step("restore", "web1", "web2", timeout=1), "keepalived's checks hold it down")
+    result = failed(site.step("restore", "web1", "web2", timeout=1), "keepalived's checks mark it down")
     assert (list(result["sick"]), site.weights(WEB)) == (["web1", "web2"], {"web2": 0, "web3": 5})
 
     # A rerun finds the server that keepalived removed.

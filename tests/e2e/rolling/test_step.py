@@ -164,7 +164,7 @@ def test_bad_input_names_the_cause_and_changes_nothing(fleet, lb):
     for server, more, message in [
         ("wep2", {}, "sluice_balancers of wep2: unable to find server wep2 in any backend"),
         ({**web2, "backend": ["www", "apy"]}, {}, "did you mean api?"),
-        ("web2; disable server www/web3", {}, "holds ';'"),
+        ("web2; disable server www/web3", {}, "contains ';'"),
         ({**web2, "probe_path": "/a b"}, {}, "is not a path"),
         (web2, {"timeout": -1}, "option timeout must be between"),
         (web2, {"min_available": "most"}, "neither a count"),

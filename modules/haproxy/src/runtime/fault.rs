@@ -39,6 +39,8 @@ pub enum Cause {
     OtherMaster,
     /// A reload has replaced the process that a pinned session works on.
     Replaced,
+    /// Another task has been reloading HAProxy, or changing its maps or certificates, for this long.
+    Busy(Duration),
     Refused {
         command: String,
         reply: String,
@@ -134,6 +136,10 @@ impl Cause {
             Cause::WorkerGone => {
                 format!("the master at {socket} has no running worker. Check HAProxy's log")
             }
+            Cause::Busy(time) => format!(
+                "another task has been reloading or changing the HAProxy behind {socket} for over {time:?}. Run this \
+                 task again when that one has ended"
+            ),
             Cause::Replaced => format!("the HAProxy behind {socket} kept reloading. Run the task again"),
             Cause::OtherMaster => format!("the master at {socket} belongs to another HAProxy"),
             Cause::Refused { command, reply } if reply.is_empty() => {

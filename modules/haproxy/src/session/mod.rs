@@ -7,8 +7,8 @@ mod sockets;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
-
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -167,7 +167,11 @@ impl Session {
     /// Waits for a reload that a task on this machine is making. Until it ends, what is read of a process is not
     /// what will stay.
     pub(crate) fn await_reload(&self) -> Result<(), Fault> {
-        self.locks().map(Locks::await_reload)
+        const TIMEOUT: Duration = Duration::from_secs(120);
+        match self.locks()?.await_reload(TIMEOUT) {
+            true => Ok(()),
+            false => Err(self.clients()[0].fault(Cause::Busy(TIMEOUT))),
+        }
     }
 
     /// One of each process, once no task is reloading it.

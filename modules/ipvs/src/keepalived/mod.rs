@@ -185,7 +185,7 @@ pub fn await_weight(ipvs: &mut Ipvs, places: &[Place], deadline: &Deadline) -> R
         let why = |(place, weight): (&Place, u32)| {
             let why = match keepalived.standing(*place, weight) {
                 Some(Standing::Held(file, holders)) => format!("{} holds it {holders}", file.display()),
-                Some(Standing::Down) => "keepalived's checks hold it down".into(),
+                Some(Standing::Down) => "keepalived's checks mark it down".into(),
                 _ if weight == 0 => "keepalived has not given it a weight".into(),
                 _ => return None,
             };

@@ -122,8 +122,7 @@ impl Options {
         };
         let cuts = empties && self.shutdown_sessions;
         Desired {
-            // A backup may serve only a maintenance page, so by default none counts towards the floor.
-            backups: self.min_available.is_none().then(Default::default),
+            backups: None,
             state: match self.state {
                 None => state::State::AtLeast(Admin::Ready),
                 Some(State::Enabled) => state::State::Exactly(Admin::Ready),

@@ -31,7 +31,7 @@ options! {
         /// Refuse, changing nothing, if the backend would be left with fewer servers that take traffic. A count,
         /// or a percentage of the active servers that it has before the task, rounded up.
         ///
-        /// By default 1, unless it has only one server.
+        /// By default 1, unless it has only one server. Backup servers count only if this option is set.
         min_available: Option<MinAvailable> = opt::string(),
         /// The C(stats socket), or several, as in M(sluice.lb.haproxy).
         socket: Option<Vec<Address>> = opt::list(opt::path()),
@@ -184,6 +184,7 @@ impl Options {
             inherits: self.inherit_defaults,
             allows_unsafe_moves: self.allow_exposure,
             floor: self.min_available.unwrap_or_default(),
+            counts_backups: self.min_available.unwrap_or_default().counts_backups(),
             allow_exposure: self.allow_exposure || self.wait_connections == Some(false),
             must_be_certain: asks_for_drain,
             awaits_health: self.wait,

@@ -37,6 +37,12 @@ options! {
         wait_interval: IgnoredAny = opt::raw().added("1.1.0"),
         /// Ignored, so that C(module_defaults) can give it to the whole action group.
         shutdown_sessions: IgnoredAny = opt::raw().added("1.1.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        wait: IgnoredAny = opt::raw().added("2.0.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        fail_on_not_found: IgnoredAny = opt::raw().added("2.0.0"),
+        /// Ignored, so that C(module_defaults) can give it to the whole action group.
+        allow_exposure: IgnoredAny = opt::raw().added("2.0.0"),
     }
 }
 

@@ -34,7 +34,7 @@ options! {
         allow_nat: bool = opt::boolean().default("false").added("1.1.0"),
         /// Whether the task passes with ports that it could not check, as without root. They are V(unchecked) either
         /// way, and a conflict that was found still fails.
-        allow_unchecked: bool = opt::boolean().default("false").added("1.1.0"),
+        allow_unchecked: bool = opt::boolean().default("false").added("2.0.0"),
         /// Whether to try a TCP connection to each port that no local socket uses. Turn it off on a standby
         /// whose peer has the address.
         probe: bool = opt::boolean().default("true"),

@@ -97,7 +97,7 @@ options! {
         ///
         /// If it is not set, the task checks a server that has weight 0 now, and a new one in a service that
         /// has clients. V(true) checks every new server, and V(false) none.
-        wait: Option<bool> = opt::boolean().added("1.1.0"),
+        wait: Option<bool> = opt::boolean().added("2.0.0"),
         /// Each wait lasts at most O(wait_retries) times O(wait_interval) seconds, which default to 25 and 5.
         /// If neither is set, the waits that happen by default last 30 seconds, unless O(wait) or
         /// O(wait_connections) asks for them. The wait for keepalived's checks always gets the full
@@ -125,10 +125,10 @@ options! {
         ///
         /// V(true) also fails if anything to be removed is missing. With V(false), a missing server is
         /// added at weight 0, unless O(wait_connections=true).
-        fail_on_not_found: Option<bool> = opt::boolean().added("1.1.0"),
+        fail_on_not_found: Option<bool> = opt::boolean().added("2.0.0"),
         /// Go ahead although requests may still reach the server, or be refused because of it. Without this,
         /// such a task fails before any change, and says how to fix that.
-        allow_exposure: bool = opt::flag().added("1.1.0"),
+        allow_exposure: bool = opt::flag().added("2.0.0"),
     }
 }
 

@@ -124,10 +124,6 @@ class Problems:
     def add(self, problem: str, *hosts: str) -> None:
         self._hosts.setdefault(problem, []).extend(hosts)
 
-    def include(self, other: Problems, *hosts: str) -> None:
-        for problem in other._hosts:
-            self.add(problem, *hosts)
-
     def raise_any(self) -> None:
         if self._hosts:
             found = [f"{listing(hosts)}: {what}" if hosts else what for what, hosts in self._hosts.items()]

@@ -30,10 +30,10 @@ async def cordon(batch: Batch) -> None:
 
 async def uncordon(batch: Batch) -> None:
     """Puts the cordoned hosts back. One that is not healthy keeps its cordon."""
-    run, holds = batch.run, batch.run.holds
-    cordoned = [name for name in batch.hosts if name in holds and holds[name].cordon]
+    run, recorded = batch.run, batch.run.recorded
+    cordoned = [name for name in batch.hosts if name in recorded and recorded[name].cordon]
     for name in (name for name in batch.hosts if name not in cordoned):
-        if name in holds:
+        if name in recorded:
             batch.stop(f"{name} is not cordoned. A rollout or a role has it out, so roll it, or use put_back.", [name])
         else:
             run.world.say(f"{name}: is not cordoned")

@@ -92,7 +92,7 @@ impl Copy<'_> {
         let missed = wanted.iter().copied().find(|line| found.next() != Some(line)).or_else(|| found.next());
         let Some(line) = missed else { return Ok(()) };
         Err(anyhow!(
-            "HAProxy at {} does not hold what it was given, from {} on. It ignores a value of the wrong type, and \
+            "HAProxy at {} does not have what it was given, from {} on. It ignores a value of the wrong type, and \
              its own rules may be changing {} too",
             self.client.address(),
             quoted(line, self.is_secret),

@@ -166,9 +166,14 @@ impl Plan {
 
     fn remove(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
         let Desired { floor, wait, leftovers, allow_exposure, must_be_certain, .. } = self.desired;
+        let backups = (!self.desired.counts_backups).then(Default::default);
         let idled =
             self.all(|steps| steps.reweighed.iter().filter(|it| it.1 == 0).map(|it| it.0.clone()).collect());
-        self.converge_any(idled, state::Desired { floor, ..with_weight(0) }, outcome)?;
+        self.converge_any(
+            idled,
+            state::Desired { floor, backups: backups.clone(), ..with_weight(0) },
+            outcome,
+        )?;
 
         let removed = self.all(|steps| steps.removed.clone());
         if removed.is_empty() {
@@ -178,6 +183,7 @@ impl Plan {
 
         let desired = state::Desired {
             floor,
+            backups,
             wait,
             leftovers,
             timeout: deadline.remaining(),

@@ -21,6 +21,8 @@ pub struct Desired {
     /// Moves a server also where requests could then reach an unchecked or an old address.
     pub allows_unsafe_moves: bool,
     pub floor: MinAvailable,
+    /// Whether backup servers count towards the floor.
+    pub counts_backups: bool,
     /// Whether to wait for the servers that are to be present. `None` waits only for those that change, and warns at
     /// the deadline.
     pub awaits_health: Option<bool>,

@@ -172,7 +172,8 @@ impl Steps {
             name: &format!("backend {}", desired.backend),
             servers: pool.len() + self.added.len(),
             serving_before: most + 1 - usize::from(lost == 0 && !moving),
-            serving_after: (most - lost.max(moving.into())).max(has_backup.into()),
+            serving_after: (most - lost.max(moving.into()))
+                .max((has_backup && desired.counts_backups).into()),
         })
     }
 }
@@ -258,6 +259,7 @@ mod tests {
             inherits: true,
             allows_unsafe_moves: false,
             floor: MinAvailable::Count(floor),
+            counts_backups: true,
             awaits_health: None,
             allow_exposure: false,
             must_be_certain: false,

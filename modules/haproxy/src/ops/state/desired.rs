@@ -74,7 +74,7 @@ pub struct Desired {
     pub must_be_certain: bool,
     pub leftovers: Leftovers,
     pub floor: MinAvailable,
-    /// The names of the backup servers that count towards the floor. `None` is all.
+    /// The names of the backup servers that count towards the floor. With `None`, the floor decides.
     pub backups: Option<BTreeSet<String>>,
     pub must_exist: MustExist,
 }

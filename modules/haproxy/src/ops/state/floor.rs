@@ -52,7 +52,8 @@ impl Loss {
 
     /// Works on a snapshot from before the change or after it.
     pub fn check(&self, snapshot: &Snapshot, floor: MinAvailable) -> Result<Vec<LastServer>, Shortfall> {
-        let check = |pool| floor.check(&Self::counted(pool, floor, &name(pool), self.left(pool).len()));
+        let check =
+            |pool| floor.check(&Self::counted(pool, floor, &name(pool), self.left(pool, floor).len()));
         self.pools(snapshot).filter_map(|pool| check(pool).transpose()).collect()
     }
 
@@ -62,7 +63,7 @@ impl Loss {
             |server: &&Server| server.stat.backup || server.state.operational == Operational::Starting;
         let suspects = self.pools(snapshot).filter(|pool| pool.iter().any(|server| is_weak(&server)));
         let thin = suspects.filter_map(|pool| {
-            let (weak, sound): (Vec<&Server>, Vec<_>) = self.left(pool).into_iter().partition(is_weak);
+            let (weak, sound): (Vec<&Server>, Vec<_>) = self.left(pool, floor).into_iter().partition(is_weak);
             let needs_them =
                 !weak.is_empty() && floor.check(&Self::counted(pool, floor, "", sound.len())) != Ok(None);
             needs_them.then(|| Thin {
@@ -87,10 +88,12 @@ impl Loss {
         snapshot.pools().filter(|pool| self.backends.contains(&pool[0].id().backend))
     }
 
-    fn left<'a>(&self, pool: &'a [Server]) -> Vec<&'a Server> {
+    fn left<'a>(&self, pool: &'a [Server], floor: MinAvailable) -> Vec<&'a Server> {
         let mut left =
             serving(pool.iter().filter(|server| server.is_usable() && !self.servers.contains(server.id())));
-        let counts = |name: &Name| self.backups.as_ref().is_none_or(|names| names.contains(name.as_str()));
+        let counts = |name: &Name| {
+            self.backups.as_ref().map_or(floor.counts_backups(), |names| names.contains(name.as_str()))
+        };
         left.retain(|server| !server.stat.backup || counts(&server.id().name));
         left
     }
