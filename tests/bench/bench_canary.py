@@ -18,6 +18,8 @@ from support.system import scratch
 COMMAND = ("sluice.lb.rolling", "-e", "rolling_hosts=web", "-e", "rolling_tasks=deploy.yml")
 HOSTS = ("web1", "web2", "web3", "web4")
 BACKGROUND_ERRORS = 0.01
+# Large pools are read only every 15 s, so a shorter time would depend on how many readings fall into it.
+CPU_SECONDS = 90
 # A check times out with its interval. On a busy machine, a short one would mark healthy servers down.
 PATIENT_CHECK = "check inter 2s fastinter 2s downinter 100ms rise 1 fall 3"
 
@@ -113,37 +115,42 @@ def added_time(per_second):
     report(f"The time that the watch adds, at {per_second} requests a second", figures, "at most 5 s", added <= 5)
 
 
-def haproxys_cpu(backends_with_hosts):
-    """During a long task on the last host, less the same without the watch."""
+def cpu_share(backends_with_hosts, arguments):
+    """HAProxy's, during a long task on the last host."""
     with scratch() as folder, Fleet(HOSTS, ["lb"], check="") as fleet, traffic(fleet, 2):
-        ansible, lb, address = Ansible(folder), fleet.lbs["lb"], at(fleet.webs["web1"].address)
+        ansible, lb, address, shares = Ansible(folder), fleet.lbs["lb"], at(fleet.webs["web1"].address), []
 
         def backend(number):
             names = [*HOSTS[: 4 * (number < backends_with_hosts)], *(f"other{each}" for each in range(10))][:10]
             lines = (f" server {name} {address if name in HOSTS else '127.0.0.1:1'}\n" for name in names)
             return f"backend b{number}\n{''.join(lines)}"
 
-        def share(*arguments):
-            shares = []
-
-            def measure():
-                before, elapsed = cpu_seconds(lb.pid), seconds(lambda: time.sleep(20))
-                shares.append((cpu_seconds(lb.pid) - before) / elapsed)
-
-            fleet.deploys.deploy = lambda host: host == HOSTS[-1] and measure()
-            ansible.playbook(*COMMAND, *arguments)
-            return shares[0]
+        def measure():
+            before, elapsed = cpu_seconds(lb.pid), seconds(lambda: time.sleep(CPU_SECONDS))
+            shares.append((cpu_seconds(lb.pid) - before) / elapsed)
 
         fleet.reconfigure("lb", "listen api", "".join(map(backend, range(1000))) + "listen api")
         fleet.write_inventory(ansible)
-        added = share() - share("-erolling_watch=0")
+        fleet.deploys.deploy = lambda host: host == HOSTS[-1] and measure()
+        ansible.playbook(*COMMAND, *arguments)
+    return shares[0]
+
+
+def haproxys_cpu(backends_with_hosts):
+    """With the watch and without it at the same time, so that a change in the machine's speed affects both."""
+    with ProcessPoolExecutor(2) as runs:
+        watched, unwatched = runs.map(cpu_share, [backends_with_hosts] * 2, [[], ["-erolling_watch=0"]])
+    added = watched - unwatched
     measure = f"HAProxy's CPU for the watch, with the hosts in {backends_with_hosts} of 1,000 backends"
-    report(measure, f"{added:.2%} of a core", "under 1%", added < 0.01)
+    report(measure, f"{added:.2%} of a core, on top of {unwatched:.2%}", "under 1%", added < 0.01)
 
 
 def costs():
     added_time(100)
     added_time(5)
+
+
+def cpu():
     haproxys_cpu(10)
     haproxys_cpu(1000)
 
@@ -154,6 +161,6 @@ def canaries():
 
 
 if __name__ == "__main__":
-    for section in (canaries, costs, healthy_rollouts):
+    for section in (canaries, costs, cpu, healthy_rollouts):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             section()
