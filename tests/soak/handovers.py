@@ -11,7 +11,7 @@ from support.system import scratch
 
 def roll(site, ansible):
     with site.load(clients=8) as load:
-        files = {"rolling_tasks": "deploy.yml", "rolling_report": "report.json"}
+        files = {"rolling_hosts": "web", "rolling_tasks": "deploy.yml", "rolling_report": "report.json"}
         ansible.playbook("sluice.lb.rolling", variables=files)
     hosts = json.loads((ansible.folder / "report.json").read_text())["hosts"]
     return load["sent"], load["failures"], sum(host["lost_connections"] for host in hosts.values())
