@@ -388,3 +388,14 @@ def test_a_first_deploy_refuses_a_line_that_would_fail_the_reload(edge):
     ok(edge.run(ACL, path=f"{edge.files}/text.acl", content=f"{PUBLISHED}word\n"))
     edge.reload()
     assert edge.answer("word") == "blocked"
+
+
+def test_a_first_deploy_reads_the_list_as_its_own_negated_braces_say(edge):
+    path = f"{edge.files}/new.acl"
+    edge.configure(PROXIES + "    http-request deny if {{ path -m beg /admin }} !{{ src -f {files}/new.acl }}\n")
+    edge.refuses(ACL, "Not Found", path=path, content="Not Found\n")
+    ok(edge.run(ACL, path=path, content=PUBLISHED))
+    edge.reload()
+    edge.configure(PROXIES + "    http-request deny if {{ src 192.0.2.0/24 }} !{{ path -f {files}/text.acl }}\n")
+    ok(edge.run(ACL, path=f"{edge.files}/text.acl", content="/health\n"))
+    edge.reload()

@@ -40,8 +40,8 @@ impl Configuration {
         for line in self.directives(&[]) {
             for (place, pair) in line.words.windows(2).enumerate() {
                 if pair[0] == "-f" && Self::pattern_file(pair[1]) == name {
-                    let start =
-                        line.words[..place].iter().rposition(|word| *word == "{").map_or(2, |it| it + 1);
+                    let opens = |word: &&str| word.trim_start_matches('!') == "{";
+                    let start = line.words[..place].iter().rposition(opens).map_or(2, |it| it + 1);
                     uses.push(line.words.get(start..place).and_then(matches_addresses));
                 }
             }
