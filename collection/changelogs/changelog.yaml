@@ -162,6 +162,9 @@ releases:
         - haproxy_reload - If ``haproxy_server`` deleted a server that the configuration
           still has at the same address, it is in maintenance after the reload. To
           bring it back, enable it or add it with a task.
+        - 'haproxy_reload - If ``haproxy_server`` has moved a server and its line
+          still has the old address, the task fails. For the old behaviour, set ``allow_exposure:
+          true``.'
         - haproxy_reload - If the configuration has a new weight for a server, that
           replaces a weight other than 0 that was set at run time. To keep yours,
           set it again after the reload.
@@ -178,9 +181,13 @@ releases:
           old behaviour, set ``inherit_defaults: false``.'
         - 'haproxy_server - If you add or move a server without ``wait``, the task
           waits for its checks. For the old behaviour, set ``wait: false``.'
+        - 'haproxy_server - If you delete or move a backend''s only server while it
+          is in use, the task fails. For the old behaviour, set ``min_available: 0``.'
         - 'haproxy_server - If you move a server, and requests could then reach an
           unchecked address or the old one, the task fails. For the old behaviour,
           set ``allow_exposure: true``.'
+        - 'haproxy_server - If you raise a weight from 0, the server gets traffic
+          only after a new check. For the old behaviour, set ``wait: false``.'
         - haproxy_server - If you remove ``web1.example.org`` where there is only
           ``web1``, or the reverse, the task fails. To go ahead, also list the server
           that stays.

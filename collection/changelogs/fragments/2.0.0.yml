@@ -42,6 +42,15 @@ breaking_changes:
     haproxy, haproxy_server - If you take out the last serving server of a backend that has several, the task fails. A
     backup server does not count. For the old behaviour, set ``min_available: 0``.
   - >-
+    haproxy_server - If you delete or move a backend's only server while it is in use, the task fails. For the old
+    behaviour, set ``min_available: 0``.
+  - >-
+    haproxy_server - If you raise a weight from 0, the server gets traffic only after a new check. For the old behaviour,
+    set ``wait: false``.
+  - >-
+    haproxy_reload - If ``haproxy_server`` has moved a server and its line still has the old address, the task fails.
+    For the old behaviour, set ``allow_exposure: true``.
+  - >-
     haproxy_acl - If a list of addresses that HAProxy has not loaded yet would get a line that is not an address, the
     task fails. If the list is text, give its ACL a match method such as ``-m str``.
   - >-

@@ -91,7 +91,7 @@ options:
     description:
       - >-
         Let O(exclusive) delete every server when O(servers) is empty, as it also is after a lookup that
-        failed.
+        failed. O(min_available) still applies.
     type: bool
     version_added: 2.0.0
     default: false
@@ -110,7 +110,8 @@ options:
         Refuse, changing nothing, if the backend would be left with fewer servers that take traffic. A count,
         or a percentage of the active servers that it has before the task, rounded up.
       - >-
-        By default 1, unless it has only one server. Backup servers count only if this option is set.
+        By default 1, unless it has only one server, and that is idle or only gets weight 0. Backup servers
+        count only if this option is set.
     type: str
   socket:
     description:
@@ -145,7 +146,8 @@ options:
         deadline O(shutdown_sessions) cuts them; without it the task fails, and the server stays out of
         rotation.
       - >-
-        By default true, unless O(shutdown_sessions) is.
+        By default true, unless O(shutdown_sessions) is. A server of weight 0 is waited for only if this is
+        set.
     type: bool
   drain:
     description:

@@ -132,7 +132,7 @@ def test_an_empty_list_deletes_nothing_unless_that_is_allowed(make_farm):
     farm, arguments = make_farm(POOL), {"backend": "www", "servers": [], "exclusive": True}
     assert not failed(farm.run("haproxy_server", **arguments), "allow_empty: true")["changed"]
     assert answers(farm) == {"web1": 6}
-    assert ok(farm.run("haproxy_server", **arguments, allow_empty=True))["removed"] == ["web1"]
+    assert ok(farm.run("haproxy_server", **arguments, allow_empty=True, min_available=0))["removed"] == ["web1"]
 
 
 def test_a_swap_starts_over_when_another_program_reloads(make_farm):

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from support.certificates import Issued
 from support.farm import edit, reload
 from support.haproxy import ask, at
 from support.load import Load
@@ -25,6 +26,7 @@ listen www
 backend bans
     stick-table type string size 100k expire 1h store gpc0,conn_cur,http_req_rate(1h),http_req_cnt
 """
+PAIR = "listen www\n bind {front}\n default-server check inter 100\n server web1 {web1}\n server web2 {web2}\n"
 CLIENTS = ["a", "b c", "d=;\\<<", "e"]
 
 
@@ -171,6 +173,19 @@ def test_bans_outlast_a_change_that_the_local_peer_cannot_follow(make_farm, chan
     assert servers_of(farm, ["banned", "other"]) == {"banned": None, "other": "web1"}
 
 
+def test_bans_outlast_a_change_of_the_peers_to_tls(make_farm):
+    peer = at(free_address())
+    bans = "backend bans\n stick-table type ip size 1k expire 1h peers p store gpc0\n"
+    peers = f"peers p\n bind {peer}\n server here\n"
+    farm = make_farm(PAIR + bans + peers, mode="-W -db -L here -S {folder}/master.sock")
+    farm.lb.cli("set table bans key 192.0.2.7 data.gpc0 1")
+    (pem := farm.lb.folder / "peer.pem").write_text(Issued("peer.test").pem)
+    outlast_the_start()
+    edit(farm, f"bind {peer}", f"bind {peer} ssl crt {pem}\n default-server ssl verify none")
+    ok(reload(farm))
+    assert "key=192.0.2.7" in farm.lb.cli("show table bans")
+
+
 def test_a_binary_table_that_its_local_peer_would_lose_is_refused(make_farm):
     peer = at(free_address())
     proxies = STICKY.replace("type string size 1k", "type binary len 8 size 1k peers p")
@@ -223,3 +238,37 @@ def test_a_deletion_ends_with_a_task_or_with_its_line(make_farm, end):
         edit(farm, "# no line", line)
     assert "warnings" not in ok(reload(farm))
     eventually(lambda: answers(farm) == {"web2", "web3" if end == "moved" else "web1"})
+
+
+def web1(farm, **arguments):
+    return farm.run("haproxy_server", backend="www", server="web1", **arguments)
+
+
+@pytest.mark.needs_haproxy(since="2.5")
+@pytest.mark.parametrize("first", ["nothing", "deleted", "deleted and reloaded"])
+def test_a_moved_server_never_goes_back_to_its_old_address(make_farm, first):
+    farm = make_farm(PAIR)
+    if first != "nothing":
+        ok(web1(farm, state="absent"))
+    if first == "deleted and reloaded":
+        ok(reload(farm))
+    farm.web1.stop()
+    ok(web1(farm, address=at(farm.web3.address), wait=True, wait_retries=1, wait_interval=10))
+    assert not failed(reload(farm), f"its line would move it back to {at(farm.web1.address)}")["changed"]
+    edit(farm, at(farm.web1.address), at(farm.web3.address))
+    ok(reload(farm))
+    eventually(lambda: answers(farm) == {"web2", "web3"})
+
+
+@pytest.mark.needs_haproxy(since="2.5")
+@pytest.mark.parametrize("change", ["added beside a backup", "the other line goes"])
+def test_no_reload_leaves_a_backend_in_use_without_an_active_server(make_farm, change):
+    has_backup = change == "added beside a backup"
+    farm = make_farm(PAIR.replace("{web2}", "{web2} backup") if has_backup else PAIR)
+    if has_backup:
+        ok(farm.run("haproxy_server", backend="www", server="web3", address=at(farm.web3.address)))
+    ok(web1(farm, state="absent"))
+    if not has_backup:
+        edit(farm, " server web2", " # server web2")
+    assert answers(farm) == {"web3" if has_backup else "web2"}
+    assert not failed(reload(farm), "backend www is in use")["changed"]

@@ -2,6 +2,7 @@
 
 import itertools
 import socket
+import threading
 
 import pytest
 
@@ -324,3 +325,35 @@ def test_a_backup_is_no_capacity_unless_min_available_is_set(make_farm, change):
         assert not failed(server(farm, **task), "refused by min_available")["changed"]
     assert (load.failures, farm.lb.stats()["www/web2"]["stot"]) == ([], "0")
     assert ok(server(farm, **task, min_available=1))["changed"]
+
+
+@pytest.mark.parametrize("change", ["state", "address"])
+def test_the_only_server_is_not_deleted_or_moved_while_it_is_in_use(farm, change):
+    task = {"server": "web1", change: {"state": "absent", "address": at(farm.web3.address)}[change]}
+    with Load([farm.front]) as load:
+        ok(server(farm, server="web2", state="absent"))
+        eventually(lambda: farm.web1.requests)
+        assert not failed(server(farm, **task), "refused by min_available")["changed"]
+    assert load.failures == []
+
+
+def test_a_weight_that_rises_from_0_waits_for_a_new_check(make_farm):
+    farm = make_farm(POOL.replace("fall 3", "fall 1000"))
+    ok(server(farm, server="web1", weight=0))
+    farm.web1.stop()
+    restart = threading.Timer(1, farm.web1.start)
+    with Load([farm.front]) as load:
+        restart.start()
+        ok(server(farm, server="web1", weight=1))
+        restart.join()
+        eventually(lambda: farm.web1.requests)
+    assert load.failures == []
+
+
+def test_weight_0_waits_for_the_sessions_when_asked(make_farm):
+    farm = make_farm(POOL.replace("{extra}", "use-server web1 if {{ hdr(x-to) web1 }}"))
+    task = {"server": "web1", "weight": 0, "wait_connections": True, **BRIEFLY}
+    farm.request()
+    assert [failed(server(farm, **task), "www/web1")["changed"] for _ in range(2)] == [True, False]
+    assert ok(server(farm, **task, shutdown_sessions=True))["drained"]
+    eventually(lambda: farm.lb.sessions("www/web1") == 0)

@@ -25,6 +25,8 @@ pub struct Note {
     pub is_configured: bool,
     /// A task has drained it to move it, and has not put it back yet.
     pub is_moving: bool,
+    /// The address in its line of the configuration, when a task gave it another.
+    pub outdated_address: Option<SocketAddr>,
 }
 
 impl Note {
@@ -40,6 +42,7 @@ impl Note {
             is_started: true,
             is_configured: true,
             is_moving: false,
+            outdated_address: None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a `server` line, and the `default-server` lines before it, say of a server.
 
 use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -38,6 +39,7 @@ pub struct ServerLine {
     pub agent_interval: Known<Duration>,
     pub weight: Known<u16>,
     pub maxconn: Known<u32>,
+    pub is_backup: Known<bool>,
     /// It has `on-marked-down`.
     pub cuts_when_down: Known<bool>,
     /// Its `init-state` keeps it down in a new process until it has been checked.
@@ -64,11 +66,18 @@ impl ServerLine {
             agent_interval: Ok(DEFAULT_INTERVAL),
             weight: Ok(1),
             maxconn: Ok(0),
+            is_backup: Ok(false),
             cuts_when_down: Ok(false),
             starts_down: Ok(false),
             follows_dns: Ok(false),
             init_addr: Ok(InitAddr { state_file: true, libc: true }),
         }
+    }
+
+    /// `None` unless the line gives an IP address.
+    pub fn address(&self) -> Option<SocketAddr> {
+        let target = self.target.as_ref().ok()?;
+        Some((target.ip()?, target.port).into())
     }
 
     /// Makes every setting unknown.
@@ -77,6 +86,7 @@ impl ServerLine {
         self.agent_interval = Err(why.clone());
         self.weight = Err(why.clone());
         self.maxconn = Err(why.clone());
+        self.is_backup = Err(why.clone());
         self.cuts_when_down = Err(why.clone());
         self.starts_down = Err(why.clone());
         self.follows_dns = Err(why.clone());
@@ -93,6 +103,9 @@ impl ServerLine {
                 Ok("agent-inter") => self.agent_interval = value().and_then(duration),
                 Ok("weight") => self.weight = value().and_then(number),
                 Ok("maxconn") => self.maxconn = value().and_then(number),
+                Ok(word @ ("backup" | "no-backup")) => {
+                    self.is_backup = is_read.clone().map(|()| word == "backup")
+                }
                 Ok("on-marked-down") => self.cuts_when_down = value().map(|_| true),
                 Ok("init-state") => self.starts_down = value().map(|state| state.ends_with("down")),
                 Ok("resolvers") => self.follows_dns = value().map(|_| true),

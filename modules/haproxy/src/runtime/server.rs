@@ -63,6 +63,10 @@ impl Server {
         self.stat.idle_seconds.is_some_and(|seconds| seconds < QUIET_SECONDS)
     }
 
+    pub fn is_in_use(&self) -> bool {
+        self.load() > 0 || self.was_reached_lately()
+    }
+
     /// Whether it is in use, and has clients that pass by the balancing algorithm.
     pub fn has_sticky_clients(&self) -> bool {
         self.stat.arrivals() > self.stat.balanced && self.was_reached_lately()

@@ -24,6 +24,7 @@ options! {
         /// Delete the backend's servers that are not in O(servers), once the new ones are healthy.
         exclusive: bool = opt::flag(),
         /// Let O(exclusive) delete every server when O(servers) is empty, as it also is after a lookup that failed.
+        /// O(min_available) still applies.
         allow_empty: bool = opt::flag().added("2.0.0"),
         /// A new server gets the keywords of its own line in the configuration, or else those of C(default-server) and
         /// a cookie. The task fails where those cannot be read or set. With V(false) it gets only O(options).
@@ -31,7 +32,7 @@ options! {
         /// Refuse, changing nothing, if the backend would be left with fewer servers that take traffic. A count,
         /// or a percentage of the active servers that it has before the task, rounded up.
         ///
-        /// By default 1, unless it has only one server. Backup servers count only if this option is set.
+        /// By default 1, unless it has only one server, and that is idle or only gets weight 0. Backup servers count only if this option is set.
         min_available: Option<MinAvailable> = opt::string(),
         /// The C(stats socket), or several, as in M(sluice.lb.haproxy).
         socket: Option<Vec<Address>> = opt::list(opt::path()),
@@ -47,7 +48,7 @@ options! {
         /// Wait for the sessions of a server that is to go, since HAProxy deletes none that has any. At the
         /// deadline O(shutdown_sessions) cuts them; without it the task fails, and the server stays out of rotation.
         ///
-        /// By default true, unless O(shutdown_sessions) is.
+        /// By default true, unless O(shutdown_sessions) is. A server of weight 0 is waited for only if this is set.
         wait_connections: Option<bool> = opt::boolean(),
         /// The same as O(wait_connections=true).
         drain: bool = opt::flag(),

@@ -30,22 +30,23 @@ impl<'a> Survivors<'a> {
         info: &Info,
     ) -> Self {
         let (mut it, mut templates) = (Survivors::default(), HashMap::new());
-        let notes = Vec::from_iter(notes.iter().filter(|note| !note.is_configured));
-        if notes.is_empty() {
+        if notes.is_empty() && deleted.is_empty() {
             return it;
         }
         let running: HashMap<&ServerId, &Server> = before.iter().map(|it| (it.id(), it)).collect();
         let mut declared: HashMap<_, _> = next.iter().flat_map(|it| it.servers()).collect();
         // These will be in maintenance, so they neither serve nor stand in for an added server.
-        for it in deleted.iter().filter(|it| next.as_ref().is_ok_and(|next| it.target_in(next).is_some())) {
-            declared.remove(&it.id);
-        }
+        let returns = |it: &&Deleted| next.as_ref().is_ok_and(|next| it.target_in(next).is_some());
+        let kept_out = Vec::from_iter(deleted.iter().filter(returns).map(|it| &it.id));
+        declared.retain(|id, _| !kept_out.contains(&id));
+        it.losses.extend(notes.iter().filter_map(|note| undone_move(note, &running, &declared)));
         let place = |(id, line): (&ServerId, &&ServerLine)| {
-            let target = line.target.as_ref().ok().filter(|_| !running.contains_key(id))?;
-            Some((id.backend.clone(), (target.ip()?, target.port).into()))
+            Some((id.backend.clone(), line.address().filter(|_| !running.contains_key(id))?))
         };
         let newcomers: HashSet<_> = declared.iter().filter_map(place).collect();
-        for note @ Note { id, keywords, weight, maxconn, inherits, .. } in notes {
+        for note @ Note { id, keywords, weight, maxconn, inherits, .. } in
+            notes.iter().filter(|it| !it.is_configured)
+        {
             let Some((server, address)) = running.get(id).and_then(|it| Some((it, it.address()?))) else {
                 continue;
             };
@@ -78,18 +79,10 @@ impl<'a> Survivors<'a> {
                 )),
             }
         }
-        let will_serve = |id: &&ServerId| running.get(id).is_none_or(|server| server.is_usable());
-        let served: HashSet<&Name> = declared.keys().filter(will_serve).map(|id| &id.backend).collect();
-        let is_in_use = |it: &Server| it.is_usable() && (it.load() > 0 || it.was_reached_lately());
-        let in_use = it.ids().filter(|id| is_in_use(running[id]));
-        let bare = in_use.map(|id| &id.backend).filter(|it| next.is_ok() && !served.contains(it));
-        let bare = BTreeSet::from_iter(bare.map(Name::to_string));
-        it.losses.extend(bare.iter().map(|backend| {
-            format!(
-                "backend {backend} is in use, and only servers that were added at run time serve it, so requests would \
-                 fail until they are added again. Put one of them into the configuration"
-            )
-        }));
+        if next.is_ok() {
+            let losses = unserved(&it.ids().collect(), &kept_out, &running, &declared);
+            it.losses.extend(losses);
+        }
         it
     }
 
@@ -115,4 +108,49 @@ impl<'a> Survivors<'a> {
         let cookies = self.lacking_cookies.into_iter().map(|backend| vec![commands::renew_cookies(backend)]);
         Ok(client.change(&Vec::from_iter(cookies), |_| {})?)
     }
+}
+
+type Running<'a> = HashMap<&'a ServerId, &'a Server>;
+type Declared<'a> = HashMap<ServerId, &'a ServerLine>;
+
+fn undone_move(note: &Note, running: &Running, declared: &Declared) -> Option<String> {
+    let old = declared.get(&note.id)?.address().filter(|it| note.outdated_address == Some(*it))?;
+    let new = running.get(&note.id)?.address().filter(|it| *it != old)?;
+    Some(format!(
+        "a task moved {} to {new}, and its line would move it back to {old}. Change that line",
+        note.id
+    ))
+}
+
+/// A sentence for each backend in use in which no active server of the configuration would serve, because of servers
+/// that tasks have added or deleted. A backup may be only a maintenance page, so none counts.
+fn unserved(
+    added: &HashSet<&ServerId>,
+    kept_out: &[&ServerId],
+    running: &Running,
+    declared: &Declared,
+) -> Vec<String> {
+    let will_serve = |(id, line): &(&ServerId, &&ServerLine)| {
+        line.is_backup != Ok(true) && running.get(id).is_none_or(|server| server.is_usable())
+    };
+    let served: HashSet<&Name> = declared.iter().filter(will_serve).map(|(id, _)| &id.backend).collect();
+    let mut sentences = BTreeSet::new();
+    for (id, server) in running.iter().filter(|(id, _)| !served.contains(&id.backend)) {
+        let backend = &id.backend;
+        if !server.is_usable() || !server.is_in_use() {
+            continue;
+        } else if added.contains(id) {
+            sentences.insert(format!(
+                "backend {backend} is in use, and only servers that were added at run time serve it, so requests would \
+                 fail until they are added again. Put one of them into the configuration"
+            ));
+        } else if let Some(deleted) = kept_out.iter().find(|it| it.backend == *backend && !server.stat.backup)
+        {
+            sentences.insert(format!(
+                "backend {backend} is in use, and no server would serve it, as a task has deleted {deleted}. Enable or \
+                 add that again, or put another server into the configuration"
+            ));
+        }
+    }
+    sentences.into_iter().collect()
 }

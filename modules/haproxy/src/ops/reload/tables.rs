@@ -24,7 +24,7 @@ const NOT_CARRIED: [&str; 3] = ["conn_cur", "server_key", "server_name"];
 #[derive(Default)]
 pub struct Choice {
     pub carried: Vec<Table>,
-    /// A local peer hands these on unless their `len` changes, and HAProxy does not show the old one.
+    /// A local peer hands these on, unless an edit has changed their `len` or the peers' TLS, which HAProxy does not show.
     pub doubtful: Vec<Table>,
     /// A sentence for each table that cannot be carried.
     pub losses: Vec<String>,
@@ -61,16 +61,16 @@ pub fn choose(client: &Client, info: &Info, next: Option<&Configuration>, is_edi
             continue;
         }
         let obstacle = match table.kind.as_str() {
-            _ if has_local_peer && kind == table.kind && shared.get(&table.name) == Some(&true) => {
-                doubtful.extend((is_edited && kind == "string").then_some(table));
-                continue;
-            }
-            "binary" => "has binary keys",
-            _ if has_arrays && !info.is_at_least(SETS_ARRAYS) => "stores arrays",
-            _ => {
-                carried.push(table);
-                continue;
-            }
+            "binary" => Some("has binary keys"),
+            _ => (has_arrays && !info.is_at_least(SETS_ARRAYS)).then_some("stores arrays"),
+        };
+        if has_local_peer && kind == table.kind && shared.get(&table.name) == Some(&true) {
+            doubtful.extend((is_edited && (obstacle.is_none() || kind == "string")).then_some(table));
+            continue;
+        }
+        let Some(obstacle) = obstacle else {
+            carried.push(table);
+            continue;
         };
         losses.push(format!(
             "stick table {} {obstacle}, which this HAProxy's socket cannot set, so its {} entries would be lost. A \

@@ -7,6 +7,7 @@ use sluice_sys::wait::Deadline;
 
 use super::{Desired, Outcome, Plan, Settings};
 use crate::added::{self, NewServer, Note};
+use crate::config::ServerLine;
 use crate::deleted::{self, Deleted};
 use crate::lock::Purpose;
 use crate::notes::Notes;
@@ -43,8 +44,14 @@ impl Plan {
         added
     }
 
-    pub(super) fn start(&self, _: &Deadline, outcome: &mut Outcome) -> Result<End> {
-        for ((client, _, steps), template) in self.each().zip(&self.templates) {
+    pub(super) fn start(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
+        for ((client, pool, steps), template) in self.each().zip(&self.templates) {
+            // A deleted server that a reload has brought back must leave its old address before it is enabled.
+            for (id, address) in steps.moved.iter().filter(|(id, _)| steps.started.contains(id)) {
+                let server = pool.iter().find(|it| it.id() == id).expect("only a server of the pool moves");
+                outcome.has_changed = true;
+                self.shift_one(client, server, *address, false, deadline, &mut outcome.notices)?;
+            }
             let has_new = !steps.added.is_empty() || !steps.started.is_empty();
             if has_new && template.as_ref().is_some_and(|it| it.lacks_dynamic_cookies()) {
                 client.change(&[vec![commands::renew_cookies(&self.desired.backend)]], |_| {})?;
@@ -85,8 +92,20 @@ impl Plan {
                         is_started,
                         is_configured: false,
                         is_moving: false,
+                        outdated_address: None,
                     })
                 }));
+                let placed = steps.added.iter().filter_map(|(id, it)| Some((id, it.address?)));
+                for (id, address) in placed.chain(steps.moved.iter().map(|(id, address)| (id, *address))) {
+                    let line = worker.next_configuration().and_then(|it| it.server(id)).ok().flatten();
+                    let outdated_address = line.and_then(ServerLine::address).filter(|it| *it != address);
+                    if outdated_address.is_some() {
+                        match notes.iter_mut().find(|note| note.id == *id) {
+                            Some(note) => note.outdated_address = outdated_address,
+                            None => notes.push(Note { outdated_address, ..Note::of_configured(id.clone()) }),
+                        }
+                    }
+                }
                 for note in notes {
                     note.maxconn = limits.get(&note.id).copied().or(note.maxconn);
                     note.is_started |= have_started && started.contains(&note.id);

@@ -1,6 +1,6 @@
 //! Carries a plan out, and reads the result back.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use sluice_sys::lock::Lock;
@@ -10,10 +10,9 @@ use sluice_sys::wait::Deadline;
 use super::plan::MOMENT;
 use super::refusals::require_deletable;
 use super::steps::{self, Steps};
-use super::{Desired, Outcome, Plan};
+use super::{Desired, Outcome, Plan, Wanted};
 use crate::lock::short_name;
 use crate::ops::state::{self, Agent, End, MustExist, Notice, State, Weight};
-use crate::reply::Switch;
 use crate::runtime::PATIENCE;
 use crate::runtime::server_commands::{self as commands, Recheck};
 use crate::state_file::StateFiles;
@@ -126,13 +125,16 @@ impl Plan {
     }
 
     fn update(&self, _: &Deadline, outcome: &mut Outcome) -> Result<End> {
-        for (client, pool, steps) in self.each() {
-            let is_idled = |it: &&Server| it.state.weight == 0 && it.state.agent == Switch::Disabled;
-            for server in pool.iter().filter(is_idled) {
-                if let Some((id, weight @ 1..)) = steps.reweighed.iter().find(|(id, _)| id == server.id()) {
-                    self.converge([id.clone()].into(), with_weight(*weight), outcome)?;
-                }
-            }
+        // Weight 0 is how some deploys take a server out, so its last check may be from before a restart.
+        let mut returning = BTreeMap::<u16, BTreeSet<ServerId>>::new();
+        for (id, weight) in self.returning() {
+            returning.entry(weight).or_default().insert(id);
+        }
+        for (weight, ids) in returning {
+            let prove_health = self.desired.awaits_health != Some(false);
+            self.converge(ids, state::Desired { prove_health, ..with_weight(weight) }, outcome)?;
+        }
+        for (client, _, steps) in self.each() {
             let weights = steps.reweighed.iter().filter(|(_, weight)| *weight > 0);
             let weights = weights.map(|(id, weight)| Command::new("set weight").arg(id).arg(weight));
             let limits =
@@ -143,13 +145,20 @@ impl Plan {
         Ok(End::Reached)
     }
 
+    fn returning(&self) -> impl Iterator<Item = (ServerId, u16)> {
+        self.each().flat_map(|(_, pool, steps)| steps.reweighed_from_zero(pool))
+    }
+
     /// Servers that serve are removed only once the new ones have passed a check.
     fn await_health(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
         let removes_one = self.each().any(|(_, pool, steps)| steps.leaving(pool).any(Server::is_usable));
-        let (moved, awaits) = (self.moved(), self.desired.awaits_health);
+        let (mut checked, awaits) = (self.moved(), self.desired.awaits_health);
+        checked.extend(self.returning().map(|(id, _)| id));
         if !removes_one && awaits != Some(true) {
-            let changed =
-                moved.into_iter().chain(self.all(|steps| steps.started.clone())).filter(|_| awaits.is_none());
+            let changed = checked
+                .into_iter()
+                .chain(self.all(|steps| steps.started.clone()))
+                .filter(|_| awaits.is_none());
             return Ok(match self.await_these(changed.collect(), deadline, outcome)? {
                 End::NotHealthy(sick) if sick.iter().all(Server::returns_unaided) => {
                     outcome.notices.push(Notice::StillOut(sick));
@@ -159,7 +168,8 @@ impl Plan {
             });
         }
         let (present, pool) = (BTreeSet::from_iter(self.present()), self.observe()?);
-        let is_due = |it: &&Server| awaits == Some(true) || steps::is_unproven(it) || moved.contains(it.id());
+        let is_due =
+            |it: &&Server| awaits == Some(true) || steps::is_unproven(it) || checked.contains(it.id());
         let due = pool.iter().filter(|server| present.contains(server.id())).filter(is_due);
         self.await_these(due.map(|server| server.id().clone()).collect(), deadline, outcome)
     }
@@ -167,13 +177,20 @@ impl Plan {
     fn remove(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
         let Desired { floor, wait, leftovers, allow_exposure, must_be_certain, .. } = self.desired;
         let backups = (!self.desired.counts_backups).then(Default::default);
-        let idled =
+        let mut idled =
             self.all(|steps| steps.reweighed.iter().filter(|it| it.1 == 0).map(|it| it.0.clone()).collect());
-        self.converge_any(
-            idled,
-            state::Desired { floor, backups: backups.clone(), ..with_weight(0) },
-            outcome,
-        )?;
+        let mut idling = state::Desired { floor, backups: backups.clone(), ..with_weight(0) };
+        // As in the module haproxy, weight 0 waits for the sessions only if the task asks for a drain.
+        if must_be_certain {
+            let is_idle = |it: &&Wanted| it.settings.as_ref().is_some_and(|it| it.weight == Some(0));
+            idled.extend(self.desired.servers.iter().filter(is_idle).map(|it| it.id.clone()));
+            let timeout = deadline.remaining();
+            idling = state::Desired { wait, leftovers, timeout, allow_exposure, must_be_certain, ..idling };
+        }
+        match self.converge_any(idled, idling, outcome)? {
+            End::Reached => {}
+            end => return Ok(end),
+        }
 
         let removed = self.all(|steps| steps.removed.clone());
         if removed.is_empty() {

@@ -20,7 +20,7 @@ use crate::{Admin, Client, Command, Server, ServerId};
 impl Plan {
     /// Moves the servers one at a time. Each is out until its check passes at the new address.
     pub(super) fn shift(&self, deadline: &Deadline, outcome: &mut Outcome) -> Result<End> {
-        let moved = self.moved();
+        let moved = &self.moved() - &self.all(|steps| steps.started.clone());
         // Wait for these too: an earlier task may have moved one and stopped when its check failed.
         let mut staying = Vec::from_iter(self.present().filter(|id| !moved.contains(id)).cloned());
         let mut last = None;
@@ -74,7 +74,7 @@ impl Plan {
 
     /// A check that is under way at the old address would count for the new one. So the server stays in DRAIN until
     /// that check has ended, and is then marked unhealthy until the next one passes.
-    fn shift_one(
+    pub(super) fn shift_one(
         &self,
         client: &Client,
         server: &Server,

@@ -132,9 +132,8 @@ fn danger_of_move(
     let leaves_check =
         (checked.is_some() && checked != Some(new.ip()) && server.state.ip() != Some(new.ip()))
             || leader.is_some_and(|it| it.address() == server.address());
-    let is_in_use = server.load() > 0 || server.was_reached_lately();
     let has_sticky_clients =
-        server.takes_clients() && is_in_use && server.stat.arrivals() > server.stat.balanced;
+        server.takes_clients() && server.is_in_use() && server.stat.arrivals() > server.stat.balanced;
     if *unresolved || *from_srv_record || (fqdn.is_some() && may_have(|it| &it.follows_dns)) {
         Some("DNS sets its address, and would move it back unchecked. Change its record")
     } else if leaves_check && leader.is_some() {

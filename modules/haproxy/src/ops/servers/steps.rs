@@ -131,6 +131,13 @@ impl Steps {
         (disabled, unlike)
     }
 
+    /// The servers whose weight rises from 0, with their new weights.
+    pub fn reweighed_from_zero(&self, pool: &[Server]) -> Vec<(ServerId, u16)> {
+        let idle: HashSet<&ServerId> =
+            pool.iter().filter(|it| it.state.weight == 0).map(Server::id).collect();
+        self.reweighed.iter().filter(|(id, _)| idle.contains(id)).cloned().collect()
+    }
+
     /// The servers that are to get no more traffic.
     pub fn leaving<'a>(&self, pool: &'a [Server]) -> impl Iterator<Item = &'a Server> {
         let idled = self.reweighed.iter().filter(|(_, weight)| *weight == 0).map(|(id, _)| id);
@@ -194,10 +201,19 @@ pub fn are_declared(desired: &Desired, configuration: &Configuration) -> bool {
         && (!desired.exclusive || configuration.count_servers(&desired.backend) == Ok(present))
 }
 
-/// The floor as a number of servers. By default a backend's only server may go, but not when others replace it.
+/// The floor as a number of servers. By default a backend's only server may be deleted or moved, but not while it is
+/// in use, nor before the servers that replace it are healthy.
 pub fn count_of(floor: MinAvailable, pool: &[Server], steps: &Steps) -> MinAvailable {
-    let new = if floor == MinAvailable::OneOfSeveral { steps.added.len() } else { 0 };
-    MinAvailable::Count(floor.needed(Loss::size(pool, floor) + new))
+    let count = floor.needed(Loss::size(pool, floor));
+    let goes =
+        |it: &&Server| steps.removed.contains(it.id()) || steps.moved.iter().any(|(id, _)| id == it.id());
+    let is_needed =
+        || Loss::size(pool, floor) + steps.added.len() > 1 || pool.iter().filter(goes).any(Server::is_in_use);
+    MinAvailable::Count(if floor == MinAvailable::OneOfSeveral && count == 0 {
+        is_needed().into()
+    } else {
+        count
+    })
 }
 
 fn differing<T: PartialEq>(id: &ServerId, wanted: Option<T>, now: Option<T>) -> Option<(ServerId, T)> {
