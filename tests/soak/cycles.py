@@ -20,6 +20,8 @@ defaults
     timeout connect 5s
     timeout client 1m
     timeout server 1m
+    # Without this a check times out with its interval, and a busy machine would mark healthy servers down.
+    timeout check 5s
     # A retry would hide a request that was sent to a dead server.
     retries 0
     load-server-state-from-file global
