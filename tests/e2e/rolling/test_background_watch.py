@@ -56,6 +56,22 @@ def test_a_host_that_goes_bad_later_comes_out_while_the_play_runs_and_no_new_bat
     assert how == "roles" or "with --limit web1,web2,web3 -e rolling_rollback_only=true" in words(output)
 
 
+def test_a_fault_of_the_last_host_alone_fails_the_run(ansible, four):
+    four.write_inventory(ansible)
+    four.deploys.deploy = lambda host: host == "web4" and setattr(four.webs[host], "fault", every(1))
+    with traffic(four):
+        ansible.playbook(plays(four)["wrapped"], variables=REPORT, succeeds=False)
+    assert (states(ansible), four.out()) == ("done done done out", ["web4"])
+
+
+def test_with_little_traffic_a_build_that_fails_every_request_reaches_one_host(ansible, four):
+    four.write_inventory(ansible)
+    builds(four, lambda: every(1))
+    with paced([four.fronts["lb", "www"]], per_second=2):
+        output = ansible.playbook(plays(four)["wrapped"], variables=REPORT, succeeds=False).stdout
+    assert (four.deploys.hosts, four.out(), "has failed every request so far" in output) == (["web1"], ["web1"], True)
+
+
 def test_a_build_that_hangs_half_its_requests_reaches_one_host(ansible, rolling, pair):
     pair.write_inventory(ansible, take_out_timeout=1)
     builds(pair, lambda: every(2, "hang"))

@@ -28,7 +28,7 @@ def fails(ansible, fleet, **variables):
 def test_a_condition_on_the_import_is_each_hosts_own(ansible, four):
     four.write_inventory(ansible, **PAIRS)
     output = ansible.playbook(imported(when="inventory_hostname not in ['web1', 'web3']")).stdout
-    assert "Batch 1 (no order, parallel): web2, web4" in output
+    assert "Batch 1 (parallel): web2, web4" in output
     assert sorted(four.deploys.hosts) == ["web2", "web4"]
 
 

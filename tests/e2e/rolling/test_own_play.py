@@ -204,3 +204,23 @@ def test_the_plays_become_applies_to_its_tasks_and_to_the_balancer(ansible, pair
         assert "permission denied" in ansible.playbook(wrapped(*tasks), succeeds=False).stdout.lower()
         ansible.playbook(wrapped(*tasks, become=True))
     assert (states(ansible), pair.out()) == ("done done", [])
+
+
+@every_ansible
+def test_the_command_line_refuses_a_later_play_that_could_restart_the_hosts(folder, pair, venv):
+    ansible = Ansible(folder, venv)
+    pair.write_inventory(ansible)
+    common, restart = own_play(pair.deploys.task), pair.deploys.step("restart")
+    copy = {"name": "Copy", "debug": {}, "changed_when": True, "notify": "restart", "tags": "app"}
+
+    def roll(later, *arguments, **options):
+        site = ansible.write("site.yml", common + later)
+        return words(ansible.playbook(LINE["import_playbook"], site, *arguments, **options).stdout)
+
+    deploy = own_play(copy, handlers=[restart])
+    assert "its task 'Copy' may restart them" in roll(deploy, succeeds=False)
+    assert "may restart them" in roll(own_play({"service": "name=shop state=restarted"}), succeeds=False)
+    assert pair.deploys.log == []
+    roll(deploy, "--limit", "web1", "--skip-tags", "app")
+    roll([LINE, *deploy], "--limit", "web2")
+    assert pair.deploys.log == ["Deploy web1", "Deploy web2", "restart web2"]

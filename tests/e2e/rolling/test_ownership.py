@@ -33,7 +33,8 @@ def test_a_second_rollout_is_refused_and_told_who_owns_the_host_since_when_and_w
     pair.write_inventory(ansible, **SEQUENTIAL)
     with paused_at(pair, "web1", lambda: rolling.start("-e", "rolling_reason=CVE-1")) as first:
         (since,) = {entry["hold"]["since"] for entry in pair.entries("lb")}
-        refusal = f"web1: locked by {getpass.getuser()}@{socket.gethostname()} since {since} (out on lb), for 'CVE-1'"
+        refusal = f"web1: locked by {getpass.getuser()}@{socket.gethostname()} since {since} (lb lists it as out)"
+        refusal += ", for 'CVE-1'"
         # By another way to the same HAProxy, and with a word that does not outweigh what can be seen.
         through_master = {"host": "lb", "master_socket": lb.master_socket, "record_dir": pair.entry("lb")["record_dir"]}
         pair.write_inventory(ansible, sluice_balancers=[through_master], **SEQUENTIAL)
@@ -61,7 +62,7 @@ def test_hosts_that_a_killed_run_left_out_go_first(ansible, rolling, fleet):
 
     fleet.deploys.hosts = []
     output = words(rolling())
-    assert "Batch 1 (no order, parallel): web3, web4; balancers: lb1, lb2" in output
+    assert "Batch 1 (parallel): web3, web4; balancers: lb1, lb2" in output
     assert "whose run has ended" in output
     assert (sorted(fleet.deploys.hosts[:2]), len(fleet.deploys.hosts), fleet.out()) == (["web3", "web4"], 4, [])
 

@@ -3,12 +3,14 @@
 import json
 import re
 import shlex
+import signal
 
 import pytest
 
 from support.ansible import Ansible
 from support.delivery import VENVS
 from support.load import Load
+from support.paths import BUILD
 from support.rollouts import PAIRS, REPORT, breaks, own_play, paused_at, states, words, wrapped
 from support.system import eventually
 
@@ -129,6 +131,31 @@ def test_they_outlive_a_kill_and_one_that_is_gone_stops_the_rerun(ansible, pair)
     # No task notifies it any more.
     ansible.playbook(wrapped(hosts="web1", handlers=[pair.deploys.step("restart")]))
     assert (pair.deploys.log[-1], pair.out()) == ("restart web1", [])
+
+
+@pytest.mark.parametrize(
+    ("end", "venv"), [("kill", "venv-oldest"), ("Ctrl-C", "venv-newest"), ("failure", "venv")], ids=lambda each: each
+)
+def test_a_task_that_ends_between_its_change_and_its_notification_still_owes_its_handler(folder, pair, end, venv):
+    ansible = Ansible(folder, BUILD / venv)
+    pair.write_inventory(ansible)
+    handlers = [pair.deploys.step("restart"), pair.deploys.step("other")]
+    unchanged = {"changed_when": False}
+    tasks = [{"debug": {}, "notify": "other"}, pair.deploys.task | unchanged | {"notify": "restart"}]
+    site = ansible.write("site.yml", wrapped(*tasks, hosts="web1", handlers=handlers))
+    if end == "failure":
+        pair.deploys.deploy = breaks("web1")
+        ansible.playbook(site, succeeds=False)
+    else:
+        with paused_at(pair, "web1", lambda: ansible.start("ansible-playbook", site)) as playbook:
+            eventually(lambda: pending(pair) == {"web1": ["restart"]}, "the note")
+            if end == "Ctrl-C":
+                playbook.send_signal(signal.SIGINT)
+                assert "new build" not in playbook.communicate(timeout=120)[0]
+    pair.deploys.deploy, pair.deploys.log = breaks(None), []
+    ansible.playbook(site)
+    ansible.playbook(site)
+    assert (pair.deploys.log, pair.out()) == (["Deploy web1", "restart web1", "Deploy web1"], [])
 
 
 def test_they_outlive_a_rollback_and_wait_for_the_play_that_has_them(ansible, pair):

@@ -90,7 +90,7 @@ def test_the_last_server_is_taken_out_only_when_told(ansible, rolling, fleet):
 def test_check_mode_shows_the_plan_and_changes_nothing(ansible, rolling, fleet):
     fleet.write_inventory(ansible, **SEQUENTIAL)
     output = rolling("--check", "--diff", "--limit", "web2,web4")
-    assert "Batch 2 (no order, sequential): web4" in output
+    assert "Batch 2 (sequential): web4" in output
     assert "+www/web2: maint" in output
     assert fleet.deploys.hosts == []
     assert {lb.stats()[f"{backend}/web2"]["chkdown"] for lb in fleet.lbs.values() for backend in BACKENDS} == {"0"}

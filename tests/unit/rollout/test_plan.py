@@ -144,7 +144,7 @@ def test_no_batch_spans_two_zones_and_a_zone_is_finished_before_the_next():
     planned = rolling_plan(list(hostvars), hostvars)
     assert hosts_of(planned) == ["b", "d f", "g", "c e", "h", "a"]
     labels = [for_the_run(batch).label for batch in planned["batches"]]
-    assert labels[3::2] == ["no order, parallel, zone east", "no order, parallel"]
+    assert labels[3::2] == ["parallel, zone east", "parallel"]
 
 
 BALANCED = {"sluice_balancers": "lb"}

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import uuid
 from collections.abc import Mapping
@@ -19,7 +20,7 @@ from ..core.trial import Watch
 from ..core.words import listing
 from . import owner
 from .operations import Order
-from .tasks import LEFT_RUNNING, RUN_ONCE, action, left_running, must_run_once, needs_lockstep
+from .tasks import LEFT_RUNNING, RUN_ONCE, UNROLLED, action, left_running, may_restart, must_run_once, needs_lockstep
 from .wrap import Wrap
 
 
@@ -140,6 +141,7 @@ def order(
         problems.add(LEFT_RUNNING.format(str(task.get_name())))
     problems.raise_any()
     if wrap.mark.purpose == "play":
+        _check_later_plays(wrap, {name for each in batch.balancers for name in each.hosts}, problems)
         _check_users_play(wrap, len(planned["batches"]), problems)
     batch.run.max_failures = settings.allowed_failures(agreed, len(planned["hosts"]))
     batch.run.rolls_back_all = agreed.get("rolling_rollback_all", False)
@@ -152,6 +154,15 @@ def order(
 
 def _all_tasks(wrap: Wrap) -> list[Any]:
     return [*wrap.selected_tasks(), *wrap.handlers()]
+
+
+def _check_later_plays(wrap: Wrap, balanced: set[str], problems: Problems) -> None:
+    for play in wrap.mark.unrolled:
+        if task := next(filter(may_restart, wrap.selected_tasks(play)), None):
+            # Its `hosts` may use a variable that only an earlier play sets.
+            with contextlib.suppress(AnsibleError):
+                if hosts := [name for name in wrap.hosts_of(play) if name in balanced]:
+                    problems.add(UNROLLED.format(str(play.get_name()), str(task.get_name())), *hosts)
 
 
 def _check_users_play(wrap: Wrap, batches: int, problems: Problems) -> None:

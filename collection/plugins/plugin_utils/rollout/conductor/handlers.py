@@ -25,6 +25,8 @@ class Handlers:
         # By host: all pending handlers, and those left by an earlier run that this run has not notified yet.
         self.pending: dict[str, dict[str, None]] = {}
         self.inherited: dict[str, list[str]] = {}
+        # By host and task: the handlers of tasks that have begun and not passed, and so may have changed something.
+        self._unsure: dict[str, dict[str, list[str]]] = {}
 
     def inherit(self, host: str, names: list[str]) -> None:
         self.pending[host], self.inherited[host] = dict.fromkeys(names), list(names)
@@ -61,25 +63,37 @@ class Handlers:
         direct = (self._name(each) for each in self.iterator.handlers if host in each.notified_hosts)
         return [*self._meant_by(said), *direct]
 
-    def follow(self, host: Any) -> bool:
-        """Called between tasks to update the host's pending handlers. Returns whether there are new ones."""
+    def owed(self, host: str) -> tuple[str, ...]:
+        """The handlers that a rerun must run, if the host's tasks end now."""
+        unsure = (name for names in self._unsure.get(host, {}).values() for name in names)
+        return tuple(dict.fromkeys([*self.pending.get(host, ()), *unsure]))
+
+    def follow(self, host: Any) -> None:
+        """Called between tasks to update the host's pending handlers."""
         state, pending = self.iterator.host_states[host.name], self.pending.setdefault(host.name, {})
         if state.cur_block >= len(state._blocks) - self.iterator._play.blocks_added:
             self._notify(host, self.inherited.get(host.name, []))
-        before = len(pending)
         pending.update(dict.fromkeys(self.notified(host)))
-        return len(pending) > before
+
+    def _of_task(self, task: Any) -> list[str]:
+        return self._meant_by([task.notify] if isinstance(task.notify, str) else task.notify or [])
+
+    def task_begins(self, host: Any, task: Any) -> None:
+        """A task that is interrupted or fails notifies nothing, although it may already have made its change."""
+        self._unsure.setdefault(host.name, {})[task._uuid] = self._of_task(task)
 
     def task_has_passed(self, host: Any, task: Any) -> None:
         """Notifies a handler left by an earlier run once a task that notifies it has passed, changed or not.
 
         Any sooner, the handler might restart a service whose files are not fixed yet.
         """
+        self._unsure.get(host.name, {}).pop(task._uuid, None)
+        self.pending.setdefault(host.name, {}).update(dict.fromkeys(self.notified(host) if task.notify else ()))
         if isinstance(task, Handler) and not action(task).startswith("include_"):
             self.pending.get(host.name, {}).pop(name := self._name(task), None)
             self.inherited[host.name] = [each for each in self.inherited.get(host.name, ()) if each != name]
         elif self.inherited.get(host.name) and task.notify:
-            self._notify(host, self._meant_by([task.notify] if isinstance(task.notify, str) else task.notify))
+            self._notify(host, self._of_task(task))
 
     def _notify(self, host: Any, names: list[str]) -> None:
         by_name = self._by_name() if names else {}

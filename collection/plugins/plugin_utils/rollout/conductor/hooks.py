@@ -46,6 +46,8 @@ class Mark(NamedTuple):
     is_only_play: bool = False
     # The plays of its playbook that are marked after it.
     later: tuple[Any, ...] = ()
+    # The plays after it, if only the command line has marked it. Nobody has then chosen to leave them unrolled.
+    unrolled: tuple[Any, ...] = ()
 
 
 class Listeners:
@@ -98,7 +100,10 @@ def _patch(driver: Callable[[Any, MarkedPlay], Any]) -> None:
         plays = _marked(original(playbook), waiting)
         is_last = _get_collection_playbook_path(last := context.CLIARGS["args"][-1])
         if waiting and not _only_lists() and (plays or playbook._file_name in (last, is_last and is_last[1])):
-            raise AnsibleError("sluice.lb.roll_next_play rolls the play that follows it, and none does")
+            raise AnsibleError(
+                "sluice.lb.roll_next_play rolls the play that follows it, and none does. Name it before your playbook. "
+                "A playbook that was named before it has already run, without a drain"
+            )
         emptied[:] = [playbook] * (not plays)
         return plays
 
@@ -168,4 +173,6 @@ def _marked(plays: list[Any], waiting: list[Any]) -> list[Any]:
     # A rollback must not run the plays that upload the build or migrate the database.
     if kept and boolean(kept[0]._variable_manager.extra_vars.get("rolling_rollback_only", False), strict=False):
         return [each for each in kept if isinstance(each, MarkedPlay) or _changes_nothing(each)]
+    if marked and is_from_command_line and len(kept) == len(plays):
+        marked[0].mark = marked[0].mark._replace(unrolled=tuple(kept[kept.index(marked[0]) + 1 :]))
     return kept

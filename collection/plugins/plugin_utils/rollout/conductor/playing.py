@@ -41,8 +41,9 @@ class Playing:
         self.handlers = Handlers(lambda text: str(wrap.variables(hosts[0]).templar.template(text)))
         # The hosts that fail if the play lacks a handler that an earlier run left pending.
         self.need_all_handlers: set[str] = set()
-        # Called with the pending handlers of each host that has new ones.
+        # Called with the handlers that a rerun would owe to each host, when those change.
         self.on_pending: Callable[[dict[str, tuple[str, ...]]], None] | None = None
+        self._reported: dict[str, tuple[str, ...]] = {}
 
     def _count_faults(self, name: str) -> int:
         """The host's failures in Ansible's statistics, which `meta: clear_host_errors` does not reset."""
@@ -54,10 +55,10 @@ class Playing:
 
         def turn(strategy: Any, iterator: Any) -> list[Any] | None:
             self.strategy, self.iterator, self.handlers.iterator = strategy, iterator, iterator
-            active = (host for host in hosts if host.name in self.admitted and not self._is_complete(host.name))
-            grown = [host.name for host in active if self.handlers.follow(host)]
-            if grown and self.on_pending:
-                self.on_pending({name: tuple(self.handlers.pending[name]) for name in grown})
+            active = [host for host in hosts if host.name in self.admitted and not self._is_complete(host.name)]
+            for host in active:
+                self.handlers.follow(host)
+            self._report_handlers(active)
             if on_turn:
                 strategy._blocked_hosts.update(
                     (name, True) for name in self.hosts if name not in self.admitted and not self._is_complete(name)
@@ -78,6 +79,8 @@ class Playing:
                 raise AnsibleError(RUN_ONCE.format(str(task.get_name())))
             self.wrap.begun.update([host.name] if are_users_tasks and action(task) != "gather_facts" else [])
             self._running[host.name] = task
+            self.handlers.task_begins(host, task)
+            self._report_handlers([host])
             if self._count_faults(host.name) == self._faults[host.name]:
                 self._last_task[host.name] = str(task.name or task.action)
 
@@ -102,6 +105,12 @@ class Playing:
         queue._failed_hosts.update(known[0][1])
         queue._unreachable_hosts.update(known[1][1])
 
+    def _report_handlers(self, hosts: list[Any]) -> None:
+        owed = ((host.name, self.handlers.owed(host.name)) for host in hosts)
+        if self.on_pending and (changed := {name: its for name, its in owed if its != self._reported.get(name, ())}):
+            self._reported |= changed
+            self.on_pending(changed)
+
     def _task_ends(self, name: str, outcome: str) -> None:
         if (task := self._running.get(name)) is None:
             return
@@ -121,12 +130,12 @@ class Playing:
             return Failure("Ansible no longer has it in the play", can_roll_back=False)
         host = self.wrap.inventory.get_host(name)
         notified = self.handlers.notified(host)
-        pending = self.handlers.pending.setdefault(name, {})
-        pending.update(dict.fromkeys(notified))
+        self.handlers.pending.setdefault(name, {}).update(dict.fromkeys(notified))
         self.handlers.forget(host)
+        owed = self.handlers.owed(name)
         if name in self.queue._unreachable_hosts or self._unreached.get(name):
-            return Failure("it became unreachable", False, tuple(pending))
-        return Failure(why, True, tuple(pending)) if (why := self._why_failed(host, notified)) else None
+            return Failure("it became unreachable", False, owed)
+        return Failure(why, True, owed) if (why := self._why_failed(host, notified)) else None
 
     def _why_failed(self, host: Any, notified: list[str]) -> str | None:
         name, state = host.name, self.iterator.host_states[host.name]

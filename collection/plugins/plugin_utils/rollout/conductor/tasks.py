@@ -25,6 +25,11 @@ LEFT_RUNNING = (
     "The task {!r} has `poll: 0`, and so may still run when its host is back. Wait for it, as with async_status or "
     "wait_for, or set rolling_allow_exposure"
 )
+RESTARTING = ("reboot", "service", "systemd", "systemd_service", "sysvinit")
+UNROLLED = (
+    "The later play {!r} would run on these hosts while they serve, and its task {!r} may restart them. Write "
+    "`- import_playbook: sluice.lb.roll_next_play` above each play that needs a drain"
+)
 RUN_ONCE = (
     "The task {!r} has run_once, and would run once in each batch. Move it to a play of its own, or give this play "
     "a `serial` if that is meant"
@@ -48,6 +53,12 @@ def must_run_once(task: Any) -> bool:
     """Whether repeating a run_once task in each batch would matter. It does for set_fact, as of a timestamp."""
     is_harmless = action(task) in HARMLESS and action(task) != "set_fact"
     return bool(task.run_once) and not is_harmless
+
+
+def may_restart(task: Any) -> bool:
+    if action(task) in RESTARTING:
+        return task.args.get("state") != "started" and (action(task) == "reboot" or "state" in task.args)
+    return bool(task.notify)
 
 
 def left_running(tasks: list[Any]) -> Iterator[Any]:

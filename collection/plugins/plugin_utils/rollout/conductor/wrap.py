@@ -44,16 +44,13 @@ class Wrap:
     def hosts_without_limit(self) -> list[str]:
         return [host.name for host in self.inventory.get_hosts(self.play.hosts, ignore_limits=True)]
 
+    def hosts_of(self, play: Any) -> list[str]:
+        templar = Templar(loader=self.loader, variables=self.queue._variable_manager.get_vars(play=play))
+        return [each.name for each in self.inventory.get_hosts(templar.template(play.hosts), ignore_restrictions=True)]
+
     def rolls_later(self, host: str) -> bool:
         """Whether a later rollout of the playbook has the host."""
-
-        def hosts_of(play: Any) -> list[str]:
-            templar = Templar(loader=self.loader, variables=self.queue._variable_manager.get_vars(play=play))
-            return [
-                each.name for each in self.inventory.get_hosts(templar.template(play.hosts), ignore_restrictions=True)
-            ]
-
-        return any(host in hosts_of(play) for play in self.mark.later)
+        return any(host in self.hosts_of(play) for play in self.mark.later)
 
     def switch(self, keyword: str, host: str | None) -> bool:
         """The value of a boolean play keyword. It may be a template, which Ansible resolves only for each task."""
@@ -85,10 +82,10 @@ class Wrap:
         task.when, task._loader = self.mark.conditions, self.loader
         return bool(task.evaluate_conditional(templar, templar.available_variables))
 
-    def selected_tasks(self) -> list[Any]:
-        """Those of the play that --tags leaves."""
-        variables = self.queue._variable_manager.get_vars(play=self.play)
-        return [task for block in self.play.compile() for task in block.filter_tagged_tasks(variables).get_tasks()]
+    def selected_tasks(self, play: Any = None) -> list[Any]:
+        """The tasks that --tags leaves, of this play or another."""
+        variables = self.queue._variable_manager.get_vars(play=(play := play or self.play))
+        return [task for block in play.compile() for task in block.filter_tagged_tasks(variables).get_tasks()]
 
     def handlers(self) -> list[Any]:
         return [

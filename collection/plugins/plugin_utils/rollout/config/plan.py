@@ -276,7 +276,7 @@ def plan(hosts: Iterable[str], hostvars: HostVars, start: list[str], rules: Rule
 
 
 def for_the_run(batch: Batch) -> Planned:
-    order = "no order" if batch["order"] is None else f"order {batch['order']}"
+    order = "" if batch["order"] is None else f"order {batch['order']}, "
     how = f"window of {batch['window']}" if "window" in batch else batch["strategy"]
     zone = f", zone {batch['zone']}" if "zone" in batch else ""
-    return Planned(batch["hosts"], f"{order}, {how}{zone}", batch.get("window"))
+    return Planned(batch["hosts"], f"{order}{how}{zone}", batch.get("window"))

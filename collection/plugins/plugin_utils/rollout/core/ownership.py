@@ -64,7 +64,7 @@ def whose(entry: Recorded) -> str:
         return f"by {_who(cordon['owner'])} since {cordon['since']}{_why(cordon['owner'])}"
     if not entry.owner:
         return f"by an earlier rollout, on {entry.machine}"
-    return f"by {_who(entry.owner)} since {entry.since} ({entry.phase} on {entry.machine}){_why(entry.owner)}"
+    return f"by {_who(entry.owner)} since {entry.since} ({entry.machine} lists it as {entry.phase}){_why(entry.owner)}"
 
 
 def _who(owner: Owner) -> str:

@@ -22,6 +22,12 @@ async def put_back(batch: Batch, watcher: Watcher) -> None:
     if not batch.run.check_mode:
         tell(batch, [name for name in batch.in_phase(Phase.RETURNING) if not _has_failed(batch, name)], "back in {}")
     returning = batch.in_phase(Phase.RETURNING)
+    for name in returning:
+        if (handlers := batch.hosts[name].handlers) and not batch.hosts[name].had_rollback:
+            batch.run.world.warn(
+                f"{name}: these handlers of an earlier run stay pending: {listing(handlers)}. It may serve its old "
+                "build until you roll it with the play that has them"
+            )
     _conclude(batch, Phase.RETURNING, watches=bool(batch.first_share) and not batch.run.check_mode)
     watcher.begin(batch, [name for name in batch.in_phase(Phase.WATCHED, Phase.DONE) if name in returning])
     if batch.watch.seconds and batch.in_phase(Phase.WATCHED):
@@ -33,6 +39,7 @@ async def put_back(batch: Batch, watcher: Watcher) -> None:
         _conclude(batch, Phase.WATCHED, watches=False)
     elif not any(batch.hosts[name].had_rollback for name in returning):
         await waiting.for_the_first_batch(batch, watcher)
+        await waiting.for_a_first_success(batch.run, watcher)
 
 
 def _has_failed(batch: Batch, name: str) -> bool:

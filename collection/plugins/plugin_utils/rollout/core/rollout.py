@@ -12,7 +12,6 @@ from . import cordon, leaving, returning, waiting
 from .balancer import together
 from .state import Batch, Phase, Run
 from .watch import Watcher
-from .words import listing
 from .world import Inherited, Part
 
 UNFINISHED = {
@@ -150,10 +149,6 @@ async def _work(batch: Batch, watcher: Watcher, part: Part, phase: Phase) -> Non
     for name in inherited:
         failure, lacking = played.failures.get(name), played.lacking.get(name, ())
         batch.hosts[name].handlers = failure.handlers if failure else lacking
-        if lacking and not failure:
-            run.world.warn(
-                f"{name}: these handlers of an earlier run stay pending, as this play lacks them: {listing(lacking)}"
-            )
     for name in set(hosts).difference(played.failures):
         batch.hosts[name].has_bad_build = False
     for name, failure in played.failures.items():
@@ -172,12 +167,14 @@ def note_handlers(run: Run, pending: Mapping[str, tuple[str, ...]]) -> None:
 
     async def note(batch: Batch, earlier: list[Awaitable[None]]) -> None:
         await asyncio.gather(*earlier)
+        batch.has_note_queued = False
         await together(batch.balancers, Phase.OUT, lambda each, hosts: each.note(hosts))
 
     for batch in (each for each in run.batches if not pending.keys().isdisjoint(each.hosts) and not run.check_mode):
         for name in pending.keys() & batch.hosts.keys():
             batch.hosts[name].handlers = pending[name]
-        batch.noting = [run.world.in_background(note(batch, batch.noting))]
+        if not batch.has_note_queued:
+            batch.has_note_queued, batch.noting = True, [run.world.in_background(note(batch, batch.noting))]
 
 
 async def settle(batch: Batch, begun: Collection[str] | None) -> None:

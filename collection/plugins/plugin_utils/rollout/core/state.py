@@ -180,6 +180,7 @@ class Batch:
     share_ends: float = 0
     # The last call that writes its hosts' pending handlers into the record.
     noting: list[Awaitable[None]] = field(default_factory=list)
+    has_note_queued: bool = False
     # The hosts that failed before any was taken out. They are not among `hosts`.
     dropped: dict[str, Host] = field(default_factory=dict)
 

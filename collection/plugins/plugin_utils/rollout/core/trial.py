@@ -119,6 +119,12 @@ class Trial:
         seems_worse = own.failed > 1 and error_rates.seems_worse(own, baseline, self.watch.max_error_rate)
         return seems_worse or self._stuck(self.sums.own.waiting, now) >= error_rates.FEWEST_FAILURES
 
+    @property
+    def has_only_failed(self) -> bool:
+        """Whether all its requests so far have failed, in a pool where most succeed."""
+        counts_4xx = self.watch.counts_4xx
+        return self.sums.own.share(counts_4xx) == 1 and self.baseline.share(counts_4xx) < 1 / 2
+
     def _stuck(self, waiting: int, now: float) -> int:
         """How many more requests are in progress than the host's response time and the pool's history explain."""
         if self.history.most_open is None:

@@ -16,6 +16,8 @@ from .words import listing
 
 # The run goes on once each host of the first batch has finished this many requests, or probes where only those count.
 ENOUGH_REQUESTS, ENOUGH_PROBES = 50, 10
+# Of the time that a run may wait, this much is kept for its last batch, until each host has finished a few requests.
+LAST_BATCH_SECONDS, LAST_BATCH_REQUESTS = 1, 10
 # This many failed calls in a row end a wait. One may be a reload, or a dropped connection.
 MAX_LAPSES = 3
 LONGER = "To watch for longer, set rolling_watch"
@@ -40,7 +42,8 @@ async def for_the_first_batch(batch: Batch, watcher: Watcher) -> None:
             return True
         enough = ENOUGH_PROBES if all(each.readings.are_probes for each in its) else ENOUGH_REQUESTS
         is_timed = not host.watch.max_slowdown or any(each.has_shown_its_speed for each in host.trials.values())
-        return is_timed and _requests(host, {}) >= enough
+        is_late = world.now() - began >= watcher.wait_left - LAST_BATCH_SECONDS
+        return is_timed and _requests(host, {}) >= (1 if is_late else enough)
 
     def is_over() -> bool:
         in_use = {source for name in hosts if batch.hosts[name].phase is Phase.DONE for source in busy(name)}
@@ -57,6 +60,22 @@ async def for_the_first_batch(batch: Batch, watcher: Watcher) -> None:
     _require_readable(batch.run, sources)
     watcher.awaited.update(pools if any(map(busy, hosts)) else ())
     watcher.wait_left = max(watcher.wait_left - (world.now() - began), 0)
+
+
+async def for_a_first_success(run: Run, watcher: Watcher) -> None:
+    """With little traffic, a build that fails every request would reach all hosts before it had failed enough."""
+
+    def doubted() -> list[str]:
+        sources = (each for each in watcher.sources.values() if not _is_lost(each))
+        hosts = {name: host for each in sources for name, host in watcher.watched(each).items()}
+        return [name for name, host in hosts.items() if any(each.has_only_failed for each in host.trials.values())]
+
+    if run.causes or not watcher.doubt_left or not (hosts := doubted()):
+        return
+    run.world.say(f"{listing(hosts)}: has failed every request so far. Waiting for more")
+    began, sources = run.world.now(), watcher.sources_of(hosts)
+    await _until(run, sources, watcher.doubt_left, lambda: bool(run.causes) or not doubted())
+    watcher.doubt_left = max(watcher.doubt_left - (run.world.now() - began), 0)
 
 
 async def for_the_set_time(batch: Batch, watcher: Watcher, seconds: int) -> None:
@@ -88,10 +107,22 @@ async def for_the_set_time(batch: Batch, watcher: Watcher, seconds: int) -> None
 
 
 async def after_the_last_batch(run: Run, watcher: Watcher) -> None:
-    """Looks once more, and for a little longer at a host that looks bad."""
-    sources = [each for each in watcher.sources.values() if watcher.watched(each)]
+    """Looks once more when the last hosts have had a few requests, and for longer at a host that looks bad."""
+    sources, began = [each for each in watcher.sources.values() if watcher.watched(each)], run.world.now()
+
+    def have_had_requests() -> bool:
+        return bool(run.causes) or all(
+            host.watch.seconds or each.readings.is_idle(name) or _requests(host, {}) >= LAST_BATCH_REQUESTS
+            for each in sources
+            if not _is_lost(each) and not each.readings.are_probes
+            for name, host in watcher.watched(each).items()
+        )
+
+    await _until(run, sources, min(watcher.wait_left, LAST_BATCH_SECONDS), have_had_requests)
     await _look(run, watcher, sources, is_final=True)
-    await _until(run, sources, watcher.wait_left, lambda: not any(map(watcher.is_suspect, sources)))
+    wait_left = watcher.wait_left - (run.world.now() - began)
+    await _until(run, sources, wait_left, lambda: not any(map(watcher.is_suspect, sources)))
+    await for_a_first_success(run, watcher)
     await _await_checks(run, watcher, sources)
     _require_readable(run, sources)
     for name, host in {name: host for each in sources for name, host in watcher.watched(each).items()}.items():

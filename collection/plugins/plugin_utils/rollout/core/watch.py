@@ -25,6 +25,8 @@ QUICK_PROBES = 5
 MOST_SELF_PROBING = 10
 # The longest that a run waits for its watch in all, unless rolling_watch has a time.
 MAX_WAIT_SECONDS = 4.5
+# The longest that it waits beyond that, in all, for hosts that have failed every request so far.
+MAX_DOUBT_SECONDS = 60.0
 POOL_WIDE = (
     "All the servers of the pool have the new build and fail, so the cause may be elsewhere, and they stay in service."
 )
@@ -72,7 +74,8 @@ class Watcher:
         self.ejecting = asyncio.Lock()
         # The pools for which the run has waited.
         self.awaited: set[str] = set()
-        self.wait_left, self.is_on, self.has_failed_one = MAX_WAIT_SECONDS, False, False
+        self.wait_left, self.doubt_left = MAX_WAIT_SECONDS, MAX_DOUBT_SECONDS
+        self.is_on = self.has_failed_one = False
 
     def expect(self, batch: Batch, hosts: Collection[str]) -> None:
         """The hosts are out, and no longer a baseline. A reading now shows how their pools have fared so far."""

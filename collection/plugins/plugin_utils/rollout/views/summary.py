@@ -137,7 +137,7 @@ def _advice_on_the_build(run: Run) -> str:
         *run.skipped,
         *(name for name, host in hosts if host.has_bad_build or host.phase in (Phase.DONE, Phase.FAILED)),
     ]
-    if not run.failed or not have_it or run.check_mode or run.only_rolls_back:
+    if not run.failed or not have_it or run.check_mode or run.only_rolls_back or run.is_interrupted:
         return ""
     rollback = " -e rolling_rollback=FILE" * (not run.rolls_back)
     return (
