@@ -177,7 +177,7 @@ def test_what_may_surprise_is_a_warning(make_edge):
     [expired] = ok(edge.run(CERT, path=f"{edge.files}/default.pem", content=Issued("default.test").pem + old.leaf))[
         "warnings"
     ]
-    assert expired.endswith("at /CN=Old")
+    assert "has expired certificates: /CN=Old." in expired
 
 
 @pytest.mark.every_haproxy
