@@ -130,6 +130,16 @@ def test_a_host_at_the_very_limit_is_hardly_ever_failed_however_often_it_is_look
     assert alarms == 0
 
 
+@pytest.mark.parametrize(("others_failed", "own_failed", "failed"), [(2, 15, []), (0, 26, ["a"])])
+def test_a_host_that_returns_into_a_burst_is_not_compared_with_the_calm_before_it(others_failed, own_failed, failed):
+    pool = Pool()
+    pool.counts["a"]["serving"] = False
+    pool.roll("a").counts["a"]["serving"] = True
+    assert (
+        pool.run(0.5, requests=60, others={"failed": others_failed}, a={"requests": 26, "failed": own_failed}) == failed
+    )
+
+
 def test_a_build_that_goes_bad_late_is_not_diluted_by_its_good_start():
     pool = Pool().roll("a")
     assert (pool.run(600), pool.run(1.5, a={"failed": 10})) == ([], ["a"])

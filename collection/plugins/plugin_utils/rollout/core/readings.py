@@ -6,10 +6,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from . import traffic
+from .error_rates import FEWEST_FAILURES
 from .messages import Count
 from .state import Host
 from .traffic import Flow, History, Level, Meter
@@ -40,6 +41,8 @@ class Server(Meter):
     was_down: bool = False
     has_joined: bool = False
     down_since: float | None = None
+    # It did not serve at the reading before the last.
+    has_just_returned: bool = False
     # It has gone down during the run, without the new build.
     has_fallen: bool = False
     # It has failed its watch, and has not been taken out since.
@@ -117,6 +120,7 @@ class Readings:
             name, host, serves = count["server"], count["host"], count["serving"]
             server = pool.servers[name] = known.get(name) or Server(count, served_at_first=serves)
             before, is_watched = server.last, host in watched
+            server.has_just_returned = not before["serving"] and not self.are_probes
             flow = server.advance(count)
             flow = traffic.whole(count) if self.are_probes else flow
             pool.has_traffic |= bool(flow.requests or count["attempts"] != before["attempts"])
@@ -168,6 +172,8 @@ class Readings:
                 host.trials[key] = Trial(key, host.watch, now, history, server.earlier_excess(host.watch.counts_4xx))
             is_shared = len(flows) > 1 and pool.is_in_a_burst(host.watch.counts_4xx, now)
             compared = others if serving or others.requests else total - flow if is_shared else None
+            if compared and server.has_just_returned and flow.failed >= FEWEST_FAILURES:
+                compared = _at_its_worst(compared, flow.requests)
             host.trials[key].add((self, name), flow, others, history, compared)
 
     def is_in_a_burst(self, watched: Mapping[str, Host]) -> bool:
@@ -228,3 +234,11 @@ class Readings:
 def _active(pool: Pool) -> list[Server]:
     """Backups are left out, since one may serve only an error page."""
     return [each for each in pool.servers.values() if each.last["in_service"] and not each.last["is_backup"]]
+
+
+def _at_its_worst(baseline: Flow, requests: int) -> Flow:
+    """As if all its failures were among that many requests.
+
+    A server that came back between two readings has served for only part of that time, perhaps during a shared burst.
+    """
+    return replace(baseline, requests=min(baseline.requests, max(requests, baseline.failed)))
