@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.fleet import Fleet
+from support.processes import marked
 from support.rollouts import SEQUENTIAL, failures, own_play, role, words
 from support.system import eventually
 from support.web import Request
@@ -69,6 +70,8 @@ def test_health_any_is_each_servers_own(ansible, rolling):
 def test_an_exposure_between_two_jobs_is_a_warning(ansible, pair):
     pair.write_inventory(ansible)
     ansible.playbook(own_play(role("take_out"), hosts="web1"))
+    # The first job's guard outlives it by a moment, and would take the server out again.
+    eventually(lambda: not marked(ansible.environment["ANSIBLE_CONFIG"]), "the first job's processes to end")
     pair.lbs["lb"].reload()
     assert "www/web1 was exposed" in words(ansible.playbook(own_play(role("put_back"), hosts="web1")).stdout)
 
