@@ -1,7 +1,6 @@
 //! What a `server` line, and the `default-server` lines before it, say of a server.
 
-use std::net::IpAddr;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 

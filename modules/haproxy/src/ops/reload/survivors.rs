@@ -38,7 +38,9 @@ impl<'a> Survivors<'a> {
         // These will be in maintenance, so they neither serve nor stand in for an added server.
         let returns = |it: &&Deleted| next.as_ref().is_ok_and(|next| it.target_in(next).is_some());
         let kept_out = Vec::from_iter(deleted.iter().filter(returns).map(|it| &it.id));
-        declared.retain(|id, _| !kept_out.contains(&id));
+        for id in &kept_out {
+            declared.remove(*id);
+        }
         it.losses.extend(notes.iter().filter_map(|note| undone_move(note, &running, &declared)));
         let place = |(id, line): (&ServerId, &&ServerLine)| {
             Some((id.backend.clone(), line.address().filter(|_| !running.contains_key(id))?))
@@ -135,11 +137,10 @@ fn unserved(
     };
     let served: HashSet<&Name> = declared.iter().filter(will_serve).map(|(id, _)| &id.backend).collect();
     let mut sentences = BTreeSet::new();
-    for (id, server) in running.iter().filter(|(id, _)| !served.contains(&id.backend)) {
+    let in_use = running.iter().filter(|(_, server)| server.is_usable() && server.is_in_use());
+    for (id, server) in in_use.filter(|(id, _)| !served.contains(&id.backend)) {
         let backend = &id.backend;
-        if !server.is_usable() || !server.is_in_use() {
-            continue;
-        } else if added.contains(id) {
+        if added.contains(id) {
             sentences.insert(format!(
                 "backend {backend} is in use, and only servers that were added at run time serve it, so requests would \
                  fail until they are added again. Put one of them into the configuration"
