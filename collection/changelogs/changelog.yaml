@@ -183,6 +183,9 @@ releases:
           waits for its checks. For the old behaviour, set ``wait: false``.'
         - 'haproxy_server - If you delete or move a backend''s only server while it
           is in use, the task fails. For the old behaviour, set ``min_available: 0``.'
+        - 'haproxy_server - If you give weight 0 with ``wait_connections: true`` or
+          ``drain: true``, the task waits for the server''s sessions. For the old
+          behaviour, leave those options out.'
         - 'haproxy_server - If you move a server, and requests could then reach an
           unchecked address or the old one, the task fails. For the old behaviour,
           set ``allow_exposure: true``.'
@@ -272,7 +275,8 @@ releases:
         - 'rollouts - If you do not set ``rolling_watch``, a rollout or the roles
           watch every host that is back until the run ends, and take out one that
           fails more requests than the others. This delays the run by less than 5
-          s. For the old behaviour, set ``rolling_watch: 0``.'
+          s, or by up to a minute more while a host has failed every request. For
+          the old behaviour, set ``rolling_watch: 0``.'
         - rollouts - If you have ``group_vars`` or ``host_vars`` beside your playbook
           or file of tasks, ``sluice.lb.rolling`` loads them, and ``playbook_dir``
           is that folder. No option restores the old behaviour.

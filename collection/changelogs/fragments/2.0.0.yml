@@ -48,6 +48,9 @@ breaking_changes:
     haproxy_server - If you raise a weight from 0, the server gets traffic only after a new check. For the old behaviour,
     set ``wait: false``.
   - >-
+    haproxy_server - If you give weight 0 with ``wait_connections: true`` or ``drain: true``, the task waits for the
+    server's sessions. For the old behaviour, leave those options out.
+  - >-
     haproxy_reload - If ``haproxy_server`` has moved a server and its line still has the old address, the task fails.
     For the old behaviour, set ``allow_exposure: true``.
   - >-
@@ -204,7 +207,8 @@ breaking_changes:
     users one ``record_dir``.
   - >-
     rollouts - If you do not set ``rolling_watch``, a rollout or the roles watch every host that is back until the run
-    ends, and take out one that fails more requests than the others. This delays the run by less than 5 s. For the old
+    ends, and take out one that fails more requests than the others. This delays the run by less than 5 s, or by up to a
+    minute more while a host has failed every request. For the old
     behaviour, set ``rolling_watch: 0``.
   - >-
     rollouts - If a host failed with handlers pending, a rerun runs them, and fails the host if one no longer exists.
